@@ -1,0 +1,53 @@
+"""The errors and warnings that this package raises on purpose."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class DataError(ValueError):
+    """A file or a value is damaged, or is not what it claims to be."""
+
+
+class UsageError(ValueError):
+    """A call cannot work with the arguments it was given."""
+
+
+class NotFoundError(UsageError, FileNotFoundError):
+    """A path names nothing."""
+
+
+class RangeError(UsageError, IndexError):
+    """There is no such episode, step or batch."""
+
+
+class MissingExtraError(UsageError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class DataWarning(UserWarning):
+    """Some of the data is left out."""
+
+
+def unknown(what: str, name: object, known: Iterable[object]) -> UsageError:
+    names = [str(item) for item in known]
+    near = difflib.get_close_matches(str(name), names, n=1) or [n for n in names if n.endswith(f"/{name}")]
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return UsageError(f"Unknown {what} {name!r}.{hint} Choose from: {some(map(repr, names), 40) or 'nothing'}.")
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """Lists the first few items and counts the rest."""
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the '{extra}' extra ({error}). In a clone of episode-pipeline, run: "
+            f"pip install '.[{extra}]'"
+        ) from error

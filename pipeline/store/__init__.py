@@ -1,0 +1,1 @@
+"""The dataset format, read and written. Nothing here imports Grain or JAX."""
