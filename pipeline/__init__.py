@@ -1,0 +1,64 @@
+"""Fast, deterministic, resumable batches of episodes for JAX.
+
+Names load on first use: importing Grain takes seconds, and writing or converting data never needs it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipeline import jasmine as jasmine
+    from pipeline import transforms as transforms
+    from pipeline.checkpoint import IteratorRestore as IteratorRestore
+    from pipeline.checkpoint import IteratorSave as IteratorSave
+    from pipeline.dropin import get_dataloader as get_dataloader
+    from pipeline.errors import DataError as DataError
+    from pipeline.errors import DataWarning as DataWarning
+    from pipeline.errors import UsageError as UsageError
+    from pipeline.iterator import IteratorStats as IteratorStats
+    from pipeline.iterator import LoaderIterator as LoaderIterator
+    from pipeline.loader import Loader as Loader
+    from pipeline.mixture import Mixture as Mixture
+    from pipeline.sampling.window import Window as Window
+    from pipeline.source import EpisodeSource as EpisodeSource
+    from pipeline.statistics.results import FieldStats as FieldStats
+    from pipeline.statistics.results import Statistics as Statistics
+    from pipeline.store.fields import Field as Field
+    from pipeline.store.images import EncodedImages as EncodedImages
+    from pipeline.store.parts import join_parts as join_parts
+    from pipeline.store.writer import EpisodeWriter as EpisodeWriter
+    from pipeline.transforms import *  # noqa: F403
+
+_EXPORTS = {
+    "checkpoint": "IteratorRestore IteratorSave",
+    "dropin": "get_dataloader",
+    "errors": "DataError DataWarning UsageError",
+    "iterator": "IteratorStats LoaderIterator",
+    "loader": "Loader",
+    "mixture": "Mixture",
+    "sampling.window": "Window",
+    "source": "EpisodeSource",
+    "statistics.results": "FieldStats Statistics",
+    "store.fields": "Field",
+    "store.images": "EncodedImages",
+    "store.parts": "join_parts",
+    "store.writer": "EpisodeWriter",
+    "transforms": (
+        "Batch BatchTransform Cast CenterCrop ColorJitter Cutout Dequantize Normalize PadVector PerSample PickOne "
+        "PixelNoise Plan RandomCrop RandomFlip ReadWindows Rename Resize Rows ShardRows SliceWindows TimeMajor"
+    ),
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name in ("checkpoint", "jasmine", "transforms"):
+            return importlib.import_module(f"pipeline.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"pipeline.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

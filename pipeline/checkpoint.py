@@ -1,0 +1,64 @@
+"""Saves an iterator beside the model with Orbax, so that any number of processes can restore it."""
+
+import dataclasses
+import json
+from typing import Any
+
+import orbax.checkpoint as ocp
+from etils import epath
+
+from pipeline import jsonfile
+from pipeline.errors import DataError
+
+_FILE = "state.json"
+
+
+def read_state(directory: Any) -> dict[str, Any]:
+    """Reads our file, or any one of Grain's, which has a file per process. All processes have the same state."""
+    directory = epath.Path(directory)
+    names = sorted(file.name for file in directory.iterdir()) if directory.exists() else []
+    for name in names:
+        if name == _FILE or (name.startswith("process_") and name.endswith(".json")):
+            return jsonfile.parse_object((directory / name).read_bytes(), directory / name)
+    raise DataError(f"{directory} holds no iterator state. Start at the model's step with loader.iter_from(step).")
+
+
+class IteratorHandler(ocp.CheckpointHandler):
+    """Orbax finds it through `IteratorSave` and `IteratorRestore`."""
+
+    def save(self, directory: Any, args: "IteratorSave") -> None:
+        if ocp.multihost.is_primary_host(0):
+            (directory / _FILE).write_text(json.dumps(args.state, indent=1))
+
+    def restore(self, directory: Any, args: "IteratorRestore | None" = None) -> Any:
+        state = read_state(directory)
+        if args is None or args.item is None:
+            return state
+        args.item.set_state(state)
+        args.item.start_prefetch()
+        return args.item
+
+    @classmethod
+    def typestr(cls) -> str:
+        return "pipeline.checkpoint.IteratorHandler"  # stored in checkpoints, so it must outlast any move
+
+
+@dataclasses.dataclass
+class IteratorSave(ocp.args.CheckpointArgs):
+    """Takes the state now, so that an asynchronous save cannot see a later one."""
+
+    item: Any
+
+    def __post_init__(self) -> None:
+        self.state = self.item.get_state()
+
+
+@dataclasses.dataclass
+class IteratorRestore(ocp.args.CheckpointArgs):
+    """Sets the iterator's state in place. Without an iterator, the restored value is the state."""
+
+    item: Any = None
+
+
+ocp.args.register_with_handler(IteratorHandler, for_save=True)(IteratorSave)
+ocp.args.register_with_handler(IteratorHandler, for_restore=True)(IteratorRestore)

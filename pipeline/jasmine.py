@@ -1,0 +1,38 @@
+"""The data loader of Jasmine's trainers (github.com/p-doom/jasmine), over a converted dataset."""
+
+from pipeline import arguments
+from pipeline.cores import available_cores
+from pipeline.dropin import Paths, open_videos
+from pipeline.loader import Loader
+from pipeline.transforms import Rename
+
+
+def get_dataloader(
+    array_record_paths: Paths,
+    seq_len: int,
+    global_batch_size: int,
+    image_h: int,
+    image_w: int,
+    image_c: int,
+    num_workers: int = 1,
+    prefetch_buffer_size: int = 1,
+    seed: int = 42,
+) -> Loader:
+    """An endless loader of this host's uint8 `videos`, and `actions` where stored. Iterate with `iter(loader)`.
+
+    `num_workers` and `prefetch_buffer_size` were sized for processes, so they can only raise the defaults.
+    """
+    source = open_videos(array_record_paths, (image_h, image_w, image_c))
+    workers = arguments.integer("num_workers", num_workers, 0)
+    ahead = workers * arguments.integer("prefetch_buffer_size", prefetch_buffer_size, 0)
+    loader = Loader(
+        source,
+        arguments.integer("seq_len", seq_len, 1),
+        global_batch_size,
+        seed=seed,
+        fields=[name for name in ("video", "actions") if name in source.fields],
+        transforms=[Rename({"video": "videos"})],
+    )
+    loader.num_threads = max(loader.num_threads, min(workers, available_cores()))
+    loader.prefetch = max(loader.prefetch, loader.num_threads, ahead)
+    return loader

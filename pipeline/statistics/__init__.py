@@ -1,0 +1,1 @@
+"""Per-dimension statistics of fields, for normalization."""

@@ -1,0 +1,105 @@
+"""Statistics as values and as JSON files."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline import arguments, jsonfile, limits
+from pipeline.errors import DataError, NotFoundError
+from pipeline.hashing import Array
+from pipeline.store.location import PathLike, locate
+
+VERSION = 1
+_COUNTS = ("count", "nan_count", "inf_count")
+_VALUES = ("mean", "std", "min", "max", "p01", "p99")
+
+
+@dataclass(frozen=True, eq=False)
+class FieldStats:
+    """Arrays with the shape of one step, or one entry per channel for images. Only finite values take part.
+
+    A percentile is off by at most `rank_error` of the values; 0 means that it is exact.
+    """
+
+    count: Array
+    mean: Array
+    std: Array
+    min: Array
+    max: Array
+    p01: Array
+    p99: Array
+    nan_count: Array
+    inf_count: Array
+    rank_error: float
+    dtype: str
+
+    def __getitem__(self, name: str) -> Any:
+        arguments.choice("statistic", name, vars(self))
+        return getattr(self, name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FieldStats) and self.to_json() == other.to_json()
+
+    def to_json(self) -> dict[str, Any]:
+        document = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        counts = {name: document[name].tolist() for name in _COUNTS}
+        # JSON has no NaN, which is what a dimension without a finite value gets.
+        values = {
+            name: np.where(np.isfinite(document[name]), document[name], np.array(None)).tolist() for name in _VALUES
+        }
+        return {**document, **counts, **values}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "FieldStats":
+        arrays = {name: np.array(document[name], np.int64) for name in _COUNTS}
+        arrays |= {name: np.array(document[name], np.float64) for name in _VALUES}
+        if len({array.shape for array in arrays.values()}) > 1:
+            raise ValueError("its lists differ in length")
+        return cls(**arrays, rank_error=float(document["rank_error"]), dtype=str(document["dtype"]))
+
+
+class Statistics(Mapping[str, FieldStats]):
+    """`FieldStats` by field name."""
+
+    def __init__(self, fields: Mapping[str, FieldStats]) -> None:
+        self._fields = dict(fields)
+
+    def __getitem__(self, name: str) -> FieldStats:
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"Statistics({self._fields})"
+
+    def save(self, path: PathLike) -> None:
+        document = {"version": VERSION, "fields": {name: stats.to_json() for name, stats in self.items()}}
+        locate(path).write(json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Statistics":
+        file = locate(path)
+        if not file.exists():
+            raise NotFoundError(f"{file} does not exist. Write it with `episodes stats`.")
+        document = jsonfile.parse_object(file.read(0, limits.JSON_BYTES + 1), file)
+        if isinstance(version := document.get("version"), int) and version > VERSION:
+            raise DataError(
+                f"{file} has version {version}, but this release reads {VERSION}. Upgrade episode-pipeline."
+            )
+        where, fields = "", {}
+        try:
+            for name, stats in document["fields"].items():
+                where = f"in {name!r}, "
+                fields[name] = FieldStats.from_json(stats)
+        except jsonfile.MALFORMED as error:
+            problem = f"{where}{jsonfile.explain(error)}"
+            raise DataError(f"{file} is no statistics file: {problem}. Write it with `episodes stats`.") from error
+        return cls(fields)
