@@ -1,0 +1,1 @@
+"""One module per kind of input. Each yields episodes; everything after that is shared."""

@@ -1,0 +1,64 @@
+"""What a reader of one kind of input provides."""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from converters.datasets import Members
+from converters.episode import SKIP_ADVICE, Entry, failed
+from converters.options import Options
+from pipeline.errors import DataError
+from pipeline.store.fields import Field
+
+
+class Unit(NamedTuple):
+    """The least that a worker takes on: a file, or a stretch of one. `start` and `stop` are the reader's own."""
+
+    file: int
+    size: int
+    start: int = 0
+    stop: int | None = None
+    record: int = 0
+
+
+class Reader(abc.ABC):
+    """It looks at the first few episodes when it is made, and is then pickled for the workers."""
+
+    layout: str
+    compressed = False
+    expansion = 1  # roughly how much larger the output is than the input
+
+    def __init__(self, members: Members, options: Options) -> None:
+        self.files, self.options = members.files, options
+        self.fields: dict[str, Field] = {}  # those that the first episode alone would not tell
+        self.notes: list[str] = []
+        self.names: list[str] = []
+        self.consumed = 0  # bytes of input that the entries so far stand for
+
+    def bind(self, names: Sequence[str]) -> None:
+        """Must be called with the input's field names before the options are consulted."""
+        self.names, self.options = list(names), self.options.bound(names)
+
+    def units(self, size: int) -> list[Unit]:
+        """Cuts the input into units, of about `size` bytes where the format allows."""
+        return [Unit(number, file.size) for number, file in enumerate(self.files)]
+
+    @abc.abstractmethod
+    def read(self, unit: Unit) -> Iterator[Entry]: ...
+
+    def entries(self, units: Sequence[Unit], first: int, stop: int) -> Iterator[Entry]:
+        """The episodes that begin in units[first:stop]."""
+        for unit in units[first:stop]:
+            try:
+                yield from self.read(unit)
+            except DataError as error:
+                yield failed(str(self.files[unit.file]), error)
+
+    def bind_from_first(self, names_in: Callable[[int], Sequence[str]]) -> None:
+        """Binds the names in the first file, or in the first good one if bad input is being skipped."""
+        for number, file in enumerate(self.files):
+            try:
+                return self.bind(names_in(number))
+            except DataError as error:
+                if self.options.on_error != "skip" or number == len(self.files) - 1:
+                    raise DataError(f"{file}: {error} {SKIP_ADVICE}") from error

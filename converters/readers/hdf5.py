@@ -1,0 +1,165 @@
+"""HDF5 files: an episode per file, or per group. Attributes of an episode's group are per-episode fields."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from converters.datasets import Members
+from converters.episode import Entry, failed
+from converters.inputs import natural_key
+from converters.options import Options
+from converters.readers import arrays
+from converters.readers.base import Reader, Unit
+from pipeline import limits
+from pipeline.errors import DataError, UsageError, import_extra, some
+from pipeline.store.location import Local
+
+_EPISODE = re.compile(r"(?i)((demo|episode|ep|traj|trajectory|rollout|trial)[_-]?)?\d+")
+
+
+@contextlib.contextmanager
+def _as_data_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, TypeError) as error:
+        raise DataError(f"it is damaged, or no HDF5 file that can be read ({error}).") from error
+
+
+class _Dataset:
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self.shape, self.dtype = dataset, dataset.shape or (), dataset.dtype
+
+    def __getitem__(self, steps: Any) -> Any:
+        with _as_data_errors():
+            return self._dataset[steps]
+
+
+class Hdf5Reader(Reader):
+    layout = "HDF5"
+
+    def __init__(self, members: Members, options: Options) -> None:
+        super().__init__(members, options)
+        options.refuse("HDF5 files", "fps", "schema")
+
+        def names(number: int) -> list[str]:
+            with self._open(number) as file, _as_data_errors():
+                groups = self._episodes(file)
+                self._note_the_rest(file, groups)
+                found, attributes = self._contents(file[groups[0]])
+                return [*found, *attributes]
+
+        self.bind_from_first(names)
+
+    @contextlib.contextmanager
+    def _open(self, number: int) -> Iterator[Any]:
+        h5py, location = import_extra("h5py", "hdf5", "Reading HDF5"), self.files[number].location
+        with contextlib.ExitStack() as resources:
+            source = location.path if isinstance(location, Local) else resources.enter_context(location.open())
+            with _as_data_errors():
+                file = resources.enter_context(h5py.File(source, "r", locking=False))
+            yield file
+
+    def _episodes(self, file: Any) -> list[str]:
+        """The paths of the groups that hold an episode each."""
+        if self.options.group:
+            paths = [""]
+            for pattern in self.options.group.strip("/").split("/"):
+                paths = [f"{p}/{name}" for p in paths for name in _groups(file[p or "/"]) if fnmatchcase(name, pattern)]
+            if not paths:
+                raise UsageError(f"--group {self.options.group} matches no group. The top level has {some(file)}.")
+            return sorted(paths, key=natural_key)
+        if self.options.episode_per_file:
+            return ["/"]
+        for parent in ["", *(f"/{name}" for name in _groups(file))]:
+            group = file[parent or "/"]
+            names = _groups(group)
+            episodes = [name for name in names if _EPISODE.fullmatch(name)]
+            # Bare numbers beside other data may count cameras.
+            if episodes and (not episodes[0].isdecimal() or (len(episodes) == len(group) and parent in ("", "/data"))):
+                others = [
+                    name
+                    for name in _groups(file)
+                    if parent and name != parent[1:] and any(map(_EPISODE.fullmatch, _groups(file[name])))
+                ]
+                if others:
+                    raise UsageError(
+                        f"Both {parent!r} and {others[0]!r} hold episodes. Pick one: --group '{parent[1:]}/*'."
+                    )
+                return sorted((f"{parent}/{name}" for name in episodes), key=natural_key)
+            alone = not parent or len(file) == 1
+            if alone and len(names) == len(group) > 1 and len({tuple(group[name]) for name in names}) == 1:
+                raise UsageError(
+                    f"The groups {some(names, 3)} look alike. If each is an episode, pass --group "
+                    f"'{parent[1:] + '/' if parent else ''}*'; if they are parts of one, pass --episode-per-file."
+                )
+        return ["/"]
+
+    def _note_the_rest(self, file: Any, groups: list[str]) -> None:
+        parents = {
+            "/".join(path.split("/")[:depth])
+            for path in groups
+            if path != "/"
+            for depth in range(1, path.count("/") + 1)
+        }
+        inside = parents | set(groups)
+        rest = [f"{p}/{name}" for p in sorted(parents) for name in file[p or "/"] if f"{p}/{name}" not in inside]
+        rest += [f"the attribute {name} of {p or '/'}" for p in sorted(parents) for name in file[p or "/"].attrs]
+        if rest:
+            self.notes.append(f"Not converted, since they lie outside the episodes: {some(rest, 20)}.")
+
+    def _contents(self, group: Any, prefix: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
+        limits.check("The nesting of groups", prefix.count("/"), limits.NESTING)
+        found: dict[str, Any] = {}
+        attributes = _attributes(group, prefix, taken=group)
+        for name in group:
+            if type(group.get(name, getlink=True)).__name__ == "ExternalLink":
+                raise DataError(f"{prefix + name!r} links to another file, which is not followed. Copy the data in.")
+            item = group[name]
+            if hasattr(item, "keys"):
+                inner, more = self._contents(item, f"{prefix}{name}/")
+                found |= inner
+            else:
+                found[prefix + name], more = _Dataset(item), _attributes(item, f"{prefix}{name}/", taken=())
+                self.compressed |= item.compression is not None
+            attributes |= more
+            limits.check("The number of fields", len(found) + len(attributes), limits.FIELDS)
+        return found, attributes
+
+    def units(self, size: int) -> list[Unit]:
+        units = []
+        for number, file in enumerate(self.files):
+            total = 1
+            if file.size > size:
+                with contextlib.suppress(DataError), self._open(number) as opened, _as_data_errors():
+                    total = len(self._episodes(opened))
+            starts = range(0, total, step := max(1, total * size // max(file.size, 1)))
+            for start, stop in itertools.zip_longest(starts, starts[1:]):
+                units.append(Unit(number, file.size * min(step, total - start) // total, start, stop))
+        return units
+
+    def read(self, unit: Unit) -> Iterator[Entry]:
+        with self._open(unit.file) as file:
+            with _as_data_errors():
+                groups = self._episodes(file)[unit.start : unit.stop]
+            for path in groups:
+                where = str(self.files[unit.file]) + (f", group {path}" if path != "/" else "")
+                try:
+                    with _as_data_errors():
+                        found, attributes = self._contents(file[path])
+                    entries = arrays.entries(where, found, attributes, self.options)
+                    yield from arrays.counted(self, unit.size // len(groups), entries)
+                except DataError as error:
+                    yield failed(where, error)
+
+
+def _groups(group: Any) -> list[str]:
+    return [name for name in group if group.get(name, getclass=True).__name__ == "Group"]
+
+
+def _attributes(item: Any, prefix: str, taken: Any) -> dict[str, Any]:
+    return {
+        f"{prefix}{'attrs/' if name in taken else ''}{name}": arrays.plain(value) for name, value in item.attrs.items()
+    }

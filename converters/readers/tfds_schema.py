@@ -1,0 +1,110 @@
+"""Reads features.json, in any of its dialects, into a flat list of leaves. No class that it names is imported."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline import jsonfile, limits
+from pipeline.errors import DataError
+from pipeline.store.fields import Field, Shape
+
+_KINDS = ("featuresDict", "sequence", "tensor", "image", "video", "text", "classLabel", "audio", "boundingBox")
+_KIND_OF_CLASS = {
+    "FeaturesDict": "featuresDict",
+    "Sequence": "sequence",
+    "Dataset": "sequence",
+    "Tensor": "tensor",
+    "Scalar": "tensor",
+    "Image": "image",
+    "LabeledImage": "image",
+    "Video": "video",
+    "Text": "text",
+    "ClassLabel": "classLabel",
+    "Audio": "audio",
+    "BBoxFeature": "boundingBox",
+}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    key: str
+    element: Field  # one tensor or image
+    lengths: tuple[int | None, ...]  # of the sequences around it, outermost first
+    encoding: str  # none, bytes, zlib or image
+    optional: bool = False
+
+
+def leaves(schema: dict[str, Any], where: str) -> list[Leaf]:
+    found: list[Leaf] = []
+    try:
+        for leaf in _walk(schema, (), (), 0):
+            found.append(leaf)
+            limits.check("The number of fields", len(found), limits.FIELDS)
+        if len({leaf.key for leaf in found}) < len(found):
+            raise ValueError("two features have the same key")
+    except (*jsonfile.MALFORMED, RecursionError) as error:
+        raise DataError(f"{where} is no TFDS schema that can be read: {jsonfile.explain(error)}.") from error
+    return found
+
+
+def _node(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A node's kind and its content, whatever the dialect."""
+    if "type" not in node:
+        for kind in _KINDS:
+            if kind in node:
+                return kind, node[kind]
+        if "translation" in node and not node["translation"].get("variableLanguagesPerExample"):
+            return "featuresDict", {"features": {name: {"text": {}} for name in node["translation"]["languages"]}}
+        return "unknown", {"class": node.get("pythonClassName", list(node))}
+    content = json.loads(node["content"]) if isinstance(node["content"], str) else node["content"]
+    kind = _KIND_OF_CLASS.get(node["type"].rpartition(".")[2], "unknown")
+    if kind == "featuresDict" and "proto_cls" not in node:
+        content = {"features": content}
+    elif kind == "sequence" and "proto_cls" in node:
+        content = {"length": 0, **content}
+    return kind, content if kind != "unknown" else {"class": node["type"]}
+
+
+def _walk(node: dict[str, Any], path: tuple[str, ...], lengths: Shape, depth: int) -> Iterator[Leaf]:
+    limits.check("The nesting of features", depth, limits.NESTING)
+    kind, content = _node(node)
+    key = "/".join(path)
+    if kind == "featuresDict":
+        for name, child in sorted(content.get("features", {}).items()):
+            yield from _walk(child, (*path, name), lengths, depth + 1)
+    elif kind == "sequence":
+        yield from _walk(content["feature"], path, (*lengths, _side(content.get("length")) or None), depth + 1)
+    elif kind in ("image", "video"):
+        shape = _shape(content["shape"])
+        outer, shape = (shape[:1], shape[1:]) if kind == "video" else ((), shape)
+        named = content.get("encodingFormat") or content.get("encoding_format")
+        element = Field(
+            content.get("dtype", "uint8"), (*shape[:2], shape[2] or 3), codec="jpeg" if named == "jpeg" else "png"
+        )
+        yield Leaf(key, element, (*lengths, *outer), "image")
+    elif kind in ("tensor", "audio"):
+        dtype, encoding = content.get("dtype", "int64" if kind == "audio" else None), content.get("encoding") or "none"
+        if encoding.lower() not in ("none", "bytes", "zlib") or not isinstance(dtype, str):
+            raise ValueError(f"{key!r} has the dtype {dtype!r} and the encoding {encoding!r}")
+        element = Field(str if dtype in ("string", "str", "object") else dtype, _shape(content.get("shape", {})))
+        yield Leaf(key, element, lengths, encoding.lower(), bool(content.get("optional")))
+    elif kind == "text" and not content.get("use_encoder"):
+        yield Leaf(key, Field(str), lengths, "none")
+    elif kind in ("classLabel", "boundingBox"):
+        yield Leaf(key, Field("int64") if kind == "classLabel" else Field("float32", (4,)), lengths, "none")
+    else:
+        raise ValueError(
+            f"{key!r} is a custom feature ({content.get('class', kind)}). Describe it as a tensor in a copy of the "
+            "file, and pass that with --schema"
+        )
+
+
+def _side(side: Any) -> int | None:
+    if isinstance(side, float | bool):
+        raise ValueError(f"{side!r} is no size")
+    return None if side is None or int(side) == -1 else int(side)
+
+
+def _shape(shape: Any) -> Shape:
+    return tuple(map(_side, shape.get("dimensions", []) if isinstance(shape, dict) else list(shape)))

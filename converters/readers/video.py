@@ -1,0 +1,111 @@
+"""Video files, an episode each, decoded to RGB a few frames at a time."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from converters.datasets import Members
+from converters.episode import PIECE_BYTES, Entry, Episode
+from converters.inputs import InputFile
+from converters.options import CUTS, Options
+from converters.readers.base import Reader, Unit
+from pipeline import limits
+from pipeline.errors import DataError, import_extra
+from pipeline.hashing import Array
+
+# Playlists and the like would make FFmpeg open other files or addresses.
+_FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe"
+
+
+class VideoReader(Reader):
+    layout = "video files"
+    compressed = True
+    expansion = 50
+
+    def __init__(self, members: Members, options: Options) -> None:
+        super().__init__(members, options)
+        options.refuse("video files", "group", "schema", "steps_from", "per_episode", *CUTS)
+        self.bind(["video", "file_name"])
+
+    def read(self, unit: Unit) -> Iterator[Entry]:
+        file = self.files[unit.file]
+        with _opened(file) as (container, stream):
+            rate = self.options.fps or stream.average_rate or 30
+            steps = round((container.duration or 0) / 1e6 * rate)
+        self.consumed += unit.size
+        yield Entry(str(file), functools.partial(self._pieces, file), steps)
+
+    def _pieces(self, file: InputFile) -> Iterator[Episode]:
+        held: list[Array] = []
+        metadata = {"file_name": file.location.name}
+        with _opened(file) as (container, stream):
+            frames = _decoded(container, stream)
+            for frame in _resampled(frames, stream, self.options.fps) if self.options.fps else frames:
+                pixels = frame.to_ndarray(format="rgb24")
+                if held and (len(held) * pixels.nbytes >= PIECE_BYTES or pixels.shape != held[0].shape):
+                    piece, held = np.stack(held), []
+                    yield Episode({"video": piece}, metadata)
+                held.append(pixels)
+        if not held:
+            raise DataError("it holds no frame that can be decoded.")
+        yield Episode({"video": np.stack(held)}, metadata)
+
+
+@contextlib.contextmanager
+def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
+    av = import_extra("av", "video", "Reading video files")
+    try:
+        with (
+            file.location.open() as source,
+            av.open(source, "r", container_options={"format_whitelist": _FORMATS}) as container,
+        ):
+            if not container.streams.video:
+                raise DataError("it holds no video stream.")
+            stream = container.streams.video[0]
+            limits.check("The number of pixels in a frame", stream.width * stream.height, limits.IMAGE_PIXELS)
+            # By default a decoder papers over damage with made-up pixels.
+            stream.codec_context.options = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_PIXELS)}
+            yield container, stream
+    except av.FFmpegError as error:
+        raise DataError(
+            f"it is damaged or truncated, or no video ({error.strerror}). Copy or encode it again."
+        ) from error
+
+
+def _decoded(container: Any, stream: Any) -> Iterator[Any]:
+    packets = 0
+    for packet in container.demux(stream):
+        packets += packet.size > 0
+        for frame in packet.decode():
+            if frame.is_corrupt:
+                raise DataError(f"the frame at {frame.time} s is damaged. Copy or encode the file again.")
+            yield frame
+    # Only MP4 lists every frame, and its index can promise frames that a truncated file lacks.
+    if "mp4" in container.format.name and packets < len(getattr(stream, "index_entries", range(stream.frames))):
+        raise DataError(f"it is truncated after {packets:,} of {stream.frames:,} frames. Copy it again.")
+
+
+def _resampled(frames: Iterator[Any], stream: Any, fps: float) -> Iterator[Any]:
+    """The frame on screen at 0, 1/fps, 2/fps, ... seconds."""
+    rate, period = (
+        Fraction(fps).limit_denominator(100_000),
+        1 / Fraction(stream.average_rate or stream.guessed_rate or 30),
+    )
+    slack = min(stream.time_base, period / 4)  # timestamps are rounded to the time base
+    shown: Any = None
+    origin: Any = None
+    time, step = -period, 0
+    for frame in frames:
+        time = time + period if frame.pts is None else frame.pts * stream.time_base
+        origin = time if origin is None else origin
+        while shown is not None and step / rate < time - origin - slack:
+            yield shown
+            step += 1
+        shown = frame
+    while shown is not None and step / rate < time - origin + period - slack:
+        yield shown
+        step += 1
