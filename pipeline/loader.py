@@ -63,7 +63,8 @@ class Loader:
         self.num_threads, self.prefetch = defaults(
             None if num_threads is None else arguments.integer("num_threads", num_threads, 0),
             None if prefetch is None else arguments.integer("prefetch", prefetch, 0),
-            self._try_out() * len(self.rows),
+            len(self.rows),
+            self._try_out(),
             remote=any("://" in part.source.path for part in components_of(source)),
         )
 

@@ -12,16 +12,18 @@ from pipeline.cores import available_cores
 
 _MOST_THREADS = 16
 _REMOTE_THREADS = 8
+_TINY_ROW = 16 << 10
 _PREFETCH_BYTES = 1 << 30
 _TRANSFERS_AHEAD = 2  # device memory is scarcer than the host's
 
 
-def defaults(threads: int | None, depth: int | None, batch_bytes: int, remote: bool) -> tuple[int, int]:
+def defaults(threads: int | None, depth: int | None, rows: int, row_bytes: int, remote: bool) -> tuple[int, int]:
     """Fills in the number of threads and of batches made ahead. Either at 0 means no threads."""
-    fitting = max(2, _PREFETCH_BYTES // max(batch_bytes, 1))
+    fitting = max(2, _PREFETCH_BYTES // max(rows * row_bytes, 1))
     if threads is None:
-        # Threads that wait on an object store use no core.
-        threads = min(max(available_cores(), _REMOTE_THREADS if remote else 1), _MOST_THREADS, depth or fitting)
+        # Waiting on an object store takes no core. Reading tiny rows is all Python, which threads only slow down.
+        wanted = _REMOTE_THREADS if remote else 1 if row_bytes < _TINY_ROW else available_cores()
+        threads = min(max(wanted, available_cores() if remote else 1), _MOST_THREADS, depth or fitting)
     if depth is None:
         depth = max(threads, min(2 * threads, fitting))
     return (min(threads, depth), depth) if threads and depth else (0, 0)

@@ -17,7 +17,7 @@ ENTRY_BYTES = 16  # a payload's offset from the start of the episode and its siz
 _SMALL_FIELD = 1024
 _RECORD = 4096
 _OFFSETS_RECORD = 1024
-_COMPRESSED_RECORD = 48 * 1024  # similar frames compress far better together
+_COMPRESSED_RECORD = 192 * 1024  # similar frames compress far better together
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,53 @@
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import conversion, remote, report, robots, scale, video
+from benchmarks.harness import ENVIRONMENT, Settings
+
+CASES = {
+    "video": video.cached,
+    "cold": video.cold,
+    "rlds": robots.rlds,
+    "small": robots.small,
+    "long": scale.long_episodes,
+    "steady": scale.steady,
+    "open": scale.many_episodes,
+    "gil": scale.gil,
+    "convert": conversion.raw,
+    "remote": remote.latency,
+    "dataset": video.own_dataset,
+}
+
+
+def main():
+    memory = "/dev/shm" if os.path.isdir("/dev/shm") else tempfile.gettempdir()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run with nothing else running.")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument(
+        "--video", action="append", default=[], help="take frames from this file, not a made-up texture"
+    )
+    parser.add_argument("--dataset", help="a converted dataset, for the case 'dataset'")
+    parser.add_argument("--warm", type=Path, default=Path(memory), help="a tmpfs with 6 GB free")
+    parser.add_argument("--disk", type=Path, default=Path("."), help="a folder on a disk, for the case 'cold'")
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2, help="per contender and round")
+    parser.add_argument("--scale", type=float, default=1, help="of the amount of data")
+    given = parser.parse_args()
+    if unknown := set(given.cases) - set(CASES):
+        parser.error(f"unknown case {min(unknown)!r}; choose from {', '.join(CASES)}")
+    os.environ.update(ENVIRONMENT)
+    settings = Settings(given.warm, given.disk, given.video, given.dataset, given.rounds, given.seconds, given.scale)
+    results = []
+    for name in given.cases or CASES:
+        for result in CASES[name](settings):
+            print(report.markdown(result), flush=True)
+            results.append(result)
+            report.save(results, given.out, [Path(path).name for path in given.video] or "made up")
+    print(f"The table, JSON and chart are in {given.out}.")
+
+
+if __name__ == "__main__":
+    main()

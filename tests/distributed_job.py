@@ -1,0 +1,84 @@
+"""One process of a jax.distributed job on loopback."""
+
+import json
+import runpy
+
+import jax
+
+from tests.helpers import ROOT, digest
+
+
+def main(address, count, index, task, *arguments):
+    jax.distributed.initialize(
+        coordinator_address=address,
+        coordinator_bind_address=address,
+        num_processes=int(count),
+        process_id=int(index),
+        cluster_detection_method="deactivate",
+    )
+    if task == "train":
+        runpy.run_path(str(ROOT / "examples" / "next_frame.py"))["main"](*arguments)
+    else:
+        print("RESULT", json.dumps(stream(task, *arguments)))
+
+
+def make_loader(path, **settings):
+    import pipeline
+
+    transforms = [pipeline.RandomCrop("video", 4), pipeline.Cast(["code", "level"], "int32")]
+    return pipeline.Loader(
+        pipeline.EpisodeSource(path), pipeline.Window(4, pad="edge"), 8, transforms=transforms, **settings
+    )
+
+
+def stream(task, path, checkpoints):
+    import grain
+    import numpy as np
+    import orbax.checkpoint as ocp
+    import orbax.checkpoint.experimental.v1 as v1
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    import pipeline
+
+    devices = np.array(jax.devices())
+    layouts = {
+        "data": (Mesh(devices, ("data",)), PartitionSpec("data")),
+        "permuted": (Mesh(devices[[2, 0, 3, 1]], ("data",)), PartitionSpec("data")),
+        "model": (Mesh(devices.reshape(2, 2), ("model", "data")), PartitionSpec("data")),
+        "time": (Mesh(devices.reshape(2, 2), ("data", "time")), PartitionSpec("data", "time")),
+    }
+
+    def whole(batch, mesh):
+        return digest(jax.device_get(jax.jit(lambda x: x, out_shardings=NamedSharding(mesh, PartitionSpec()))(batch)))
+
+    result = {}
+    for name, (mesh, spec) in layouts.items():
+        loader = make_loader(path, sharding=NamedSharding(mesh, spec))
+        iterator = iter(loader)
+        if jax.process_index() == 0:  # alone, which would hang if `next` held a collective
+            next(iter(loader))
+        result[name] = {"rows": list(loader.rows), "batches": [whole(next(iterator), mesh) for _ in range(2)]}
+
+    model = jax.jit(lambda: jax.numpy.arange(4), out_shardings=NamedSharding(mesh, PartitionSpec()))()
+    iterators = {name: iter(loader) for name in ("ours", "v1", "ours from grain's")}
+    with ocp.CheckpointManager(f"{checkpoints}/v0") as manager:
+        if task == "save":
+            saving = {"data": pipeline.IteratorSave(iterator), "grain": grain.checkpoint.CheckpointSave(iterator)}
+            manager.save(2, args=ocp.args.Composite(model=ocp.args.StandardSave({"w": model}), **saving))
+            v1.save_checkpointables(f"{checkpoints}/v1", {"data": iterator})
+            next(iterator)
+            manager.wait_until_finished()
+            iterators["grain"] = iter(loader)
+            manager.restore(2, args=ocp.args.Composite(grain=grain.checkpoint.CheckpointRestore(iterators["grain"])))
+    with ocp.CheckpointManager(f"{checkpoints}/v0") as manager:
+        restoring = {
+            "data": pipeline.IteratorRestore(iterators["ours"]),
+            "grain": pipeline.IteratorRestore(iterators["ours from grain's"]),
+        }
+        restored = manager.restore(
+            2, args=ocp.args.Composite(model=ocp.args.StandardRestore({"w": model}), **restoring)
+        )
+    v1.load_checkpointables(f"{checkpoints}/v1", {"data": iterators["v1"]})
+    result["weights"] = jax.device_get(restored.model["w"]).tolist()
+    result["resumed"] = {name: [whole(next(it), mesh) for _ in range(2)] for name, it in iterators.items()}
+    return result

@@ -1,0 +1,94 @@
+import threading
+
+import grain
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+
+import pipeline
+from pipeline import Loader
+from tests.helpers import assert_same, run_python, take, write
+
+
+@pytest.fixture
+def sharding():
+    return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec("data"))
+
+
+def test_numbers_go_to_the_device_and_text_stays(long_enough, sharding):
+    settings = {"fields": ["video", "title", "level"], "num_epochs": 1}
+    for given in (sharding, SingleDeviceSharding(jax.devices()[0])):
+        loader = Loader(long_enough, 4, 4, sharding=given, **settings)
+        for batch, host in zip(loader, Loader(long_enough, 4, 4, **settings), strict=True):
+            assert batch["video"].sharding == batch["_valid"].sharding == given
+            assert isinstance(batch["title"], np.ndarray)
+            assert_same(jax.device_get(batch), {**host, "level": host["level"].astype(np.int32)})
+        assert isinstance(loader.batch_at(0)["video"], jax.Array)
+
+
+@pytest.mark.parametrize("value", [np.int64(2**31), np.int64(-(2**31) - 1), np.uint64(2**32), np.float64(1e300)])
+def test_a_value_that_32_bits_cannot_hold_is_an_error(tmp_path, sharding, value):
+    iterator = iter(Loader(write(tmp_path, [{"stamp": np.full(2, value)}]), 2, 1, sharding=sharding))
+    with pytest.raises(pipeline.DataError, match=r"'stamp'.*jax_enable_x64"):
+        next(iterator)
+    assert iterator.sample == 0
+
+
+def test_transfers_run_ahead_in_another_thread_and_are_not_counted(long_enough, sharding, monkeypatch):
+    real, transfers, threads = jax.make_array_from_callback, threading.Semaphore(0), set()
+
+    def watched(*arguments):
+        threads.add(threading.current_thread())
+        transfers.release()
+        return real(*arguments)
+
+    monkeypatch.setattr(jax, "make_array_from_callback", watched)
+    with iter(Loader(long_enough, 4, 2, fields="video", sharding=sharding, prefetch=8)) as iterator:
+        next(iterator)
+        assert all(transfers.acquire(timeout=30) for _ in range(3))
+        assert iterator.get_state()["sample"] == 2
+    assert not transfers.acquire(blocking=False)
+    assert threading.current_thread() not in threads
+
+
+def test_several_devices_with_time_major_and_a_bad_batch_size(source):
+    code = """
+        import sys, jax, numpy as np, pipeline, pytest
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "time"))
+        def loader(window, size, **settings):
+            source = pipeline.EpisodeSource(sys.argv[1]).select([4, 5])
+            return pipeline.Loader(source, window, size, transforms=[pipeline.TimeMajor()], **settings)
+        batch = next(iter(loader(4, 6, sharding=NamedSharding(mesh, P("data")))))
+        assert (batch["video"].sharding.spec, batch["level"].sharding.spec) == (P(None, "data"), P("data"))
+        assert np.array_equal(batch["video"], loader(4, 6).batch_at(0)["video"])
+        with pytest.raises(pipeline.UsageError, match="global_batch_size 5"):
+            loader(4, 5, sharding=NamedSharding(mesh, P("data")))
+        with pytest.raises(pipeline.UsageError, match="'video'"):
+            loader(3, 6, sharding=NamedSharding(mesh, P("data", "time")))
+        left_open = iter(loader(4, 6, sharding=NamedSharding(mesh, P("data"))))
+        next(left_open)
+    """
+    assert run_python(code, source.path, env={"JAX_NUM_CPU_DEVICES": "4"}).err == ""
+
+
+def test_an_asynchronous_save_keeps_the_state_at_its_call(tmp_path, long_enough):
+    loader = Loader(long_enough, 4, 2)
+    iterator, restored = loader.iter_from(5), iter(loader)
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.save(0, args=pipeline.IteratorSave(iterator))
+        expected = take(iterator, 3)
+        manager.wait_until_finished()
+        manager.restore(0, args=pipeline.IteratorRestore(restored))
+    assert_same(take(restored, 3), expected)
+
+
+@pytest.mark.parametrize("restore", [pipeline.IteratorRestore, grain.checkpoint.CheckpointRestore])
+def test_an_old_data_loader_checkpoint_points_to_iter_from(tmp_path, long_enough, restore):
+    old = iter(grain.DataLoader(data_source=[1, 2], sampler=grain.samplers.IndexSampler(2)))
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.save(0, args=ocp.args.Composite(data=grain.checkpoint.CheckpointSave(old)))
+    with ocp.CheckpointManager(tmp_path) as manager, pytest.raises(pipeline.UsageError, match="iter_from"):
+        manager.restore(0, args=ocp.args.Composite(data=restore(iter(Loader(long_enough, 4, 2)))))

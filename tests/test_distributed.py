@@ -1,0 +1,85 @@
+"""Real jax.distributed jobs of CPU processes on loopback."""
+
+import contextlib
+import json
+import socket
+
+import pytest
+
+from tests.distributed_job import make_loader
+from tests.helpers import digest, finish, start_python, take, write_coded
+
+
+@contextlib.contextmanager
+def job(count, devices, *arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    code = "import sys; from tests.distributed_job import main; main(*sys.argv[1:])"
+    environment = {"JAX_NUM_CPU_DEVICES": str(devices // count)}
+    with contextlib.ExitStack() as stack:
+        processes = [
+            stack.enter_context(start_python(code, address, count, i, *arguments, env=environment))
+            for i in range(count)
+        ]
+        for process in processes:
+            stack.callback(process.kill)
+        yield processes
+
+
+@pytest.fixture(scope="module")
+def results(source, tmp_path_factory):
+    """By process count, each process's report. Two processes save; one and four restore."""
+    checkpoints, found = tmp_path_factory.mktemp("checkpoints"), {}
+    for count, task in ((2, "save"), (1, "restore"), (4, "restore")):
+        with job(count, 4, task, source.path, checkpoints) as processes:
+            found[count] = [json.loads(finish(p).out.partition("RESULT")[2].splitlines()[0]) for p in processes]
+    return found
+
+
+@pytest.fixture(scope="module")
+def expected(source):
+    return list(map(digest, take(make_loader(source.path), 4)))
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("mesh", ["data", "permuted", "model", "time"])
+def test_the_global_array_is_the_one_host_batch(results, expected, count, mesh):
+    assert [report[mesh]["batches"] for report in results[count]] == [expected[:2]] * count
+
+
+def test_each_host_reads_the_rows_of_its_devices(results):
+    assert [report["permuted"]["rows"] for report in results[2]] == [[2, 3, 6, 7], [0, 1, 4, 5]]
+    assert [report["model"]["rows"] for report in results[4]] == [[0, 1, 2, 3], [4, 5, 6, 7]] * 2
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_a_checkpoint_of_two_processes_continues_on_any_count(results, expected, count):
+    for report in results[count]:
+        assert report["weights"] == [0, 1, 2, 3]
+        assert list(report["resumed"].values()) == [expected[2:]] * (4 if count == 2 else 3)
+
+
+def test_the_example_trainer_survives_sigkill_with_identical_losses(tmp_path):
+    source = write_coded(tmp_path / "data", [9, 14, 6, 21] * 6)
+
+    def losses(lines):
+        return dict(line.split()[1::2] for line in lines if line.startswith("step "))
+
+    with job(2, 2, "train", source.path, tmp_path / "unbroken", 60) as processes:
+        unbroken = [finish(process).out for process in processes][0].splitlines()
+    with job(2, 2, "train", source.path, tmp_path / "killed", 10**6) as processes:
+        before = []
+        for line in processes[0].stdout:
+            before.append(line)
+            if line.startswith("step 34 "):
+                break
+    with job(2, 2, "train", source.path, tmp_path / "killed", 60) as processes:
+        after = [finish(process).out for process in processes][0].splitlines()
+    assert 10 < min(map(int, losses(after))) <= 41
+    assert losses(after).items() < losses(unbroken).items()
+    assert {**losses(unbroken), **losses(before)} == losses(unbroken)
+    assert float(losses(unbroken)["60"]) < float(losses(unbroken)["1"])
+    windows = (source.split({"train": 0.8, "val": 0.2})["val"].lengths // 4).sum()
+    assert f"over {windows} windows" in after[-1]
+    assert after[-1].partition(";")[0] == unbroken[-1].partition(";")[0]

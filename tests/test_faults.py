@@ -1,0 +1,150 @@
+"""Damage to a dataset gives the right data or an error that names the file."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import converters
+import pipeline
+from tests.helpers import assert_same, coded, episodes, take, write
+
+SHARD = "shard-00000-00001.array_record"
+
+
+def make(path, shift):
+    def episode(number):
+        steps = coded(number + shift, 12, (28, 28))
+        small = steps["video"][:, :6, :6]
+        return {**steps, "packed": small, "picture": small, "say": ["hello"] * 12}, {
+            "level": number + shift,
+            "title": "t",
+        }
+
+    codecs = {"packed": "zstd", "picture": "png"}
+    with pipeline.EpisodeWriter(path, codecs=codecs, shard_size=70_000) as writer:
+        for number in range(6):
+            writer.write(*episode(number), id=number)  # the same ids and shapes, whatever the shift
+    return Path(path)
+
+
+def loader(path, **settings):
+    source = pipeline.EpisodeSource(path)
+    return pipeline.Loader(source, 4, 3, fields=list(source.fields), sampling="tile", num_epochs=1, **settings)
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    return make(folder / "good", 0), make(folder / "twin", 10), list(loader(folder / "good"))
+
+
+@pytest.fixture
+def copy(tmp_path, originals):
+    return Path(shutil.copytree(originals[0], tmp_path / "copy"))
+
+
+def outcome(batches, expected):
+    """The error, or None if every batch came. No batch may be wrong either way."""
+    found = []
+    try:
+        found.extend(batches())
+    except pipeline.DataError as error:
+        return str(error)
+    finally:
+        assert_same(found, expected[: len(found)])
+    assert len(found) == len(expected)
+    return None
+
+
+@pytest.mark.parametrize(("name", "stride"), [(SHARD, 509), ("index.bin", 3), ("manifest.json", 29)])
+def test_flipped_bits(copy, originals, name, stride):
+    data, errors = (copy / name).read_bytes(), 0
+    for place in range(0, min(len(data), 66_000), stride):
+        (copy / name).write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
+        error = outcome(lambda: loader(copy, num_threads=0), originals[2])
+        assert error is None or name in error
+        assert error is None or name != SHARD or "episode 2" in error or "episode 3" in error
+        errors += error is not None
+    assert errors > 60
+
+
+DAMAGE = {
+    "truncated": lambda file, twin: file.write_bytes(file.read_bytes()[: min(file.stat().st_size // 2, 40_000)]),
+    "emptied": lambda file, twin: file.write_bytes(b""),
+    "zeroed": lambda file, twin: file.write_bytes(bytes(file.stat().st_size)),
+    "deleted": lambda file, twin: file.unlink(),
+    "swapped": lambda file, twin: shutil.copyfile(twin / file.name, file),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("name", [SHARD, "index.bin", "manifest.json"])
+def test_damage_before_opening(copy, originals, name, damage):
+    DAMAGE[damage](copy / name, originals[1])
+    error = outcome(lambda: loader(copy), originals[2])
+    assert name in error
+    result = episodes("verify", copy)
+    assert (result.status, name in result.out) == (1, True)
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("name", [SHARD, "index.bin", "manifest.json"])
+def test_damage_during_iteration_and_its_repair(copy, originals, name, damage):
+    iterator = iter(loader(copy, num_threads=1, prefetch=1))
+    found = take(iterator, 1)
+    DAMAGE[damage](copy / name, originals[1])
+    try:
+        found.extend(iterator)
+    except pipeline.DataError as error:
+        assert name in str(error)
+        assert iterator.sample == 3 * len(found)
+        shutil.copy(originals[0] / name, copy / "repaired")
+        (copy / "repaired").replace(copy / name)
+        found.extend(iterator)
+    else:
+        assert name != SHARD or damage == "deleted"  # an open file outlives its name
+    assert_same(found, originals[2])
+
+
+def test_shards_of_one_dataset_cannot_trade_places(copy, originals):
+    shutil.copyfile(copy / "shard-00000-00000.array_record", copy / SHARD)
+    with pytest.raises(pipeline.DataError, match=f"{SHARD}, episode 2"):
+        pipeline.EpisodeSource(copy).read(2, 5, 7, "video")
+
+
+def test_records_cannot_trade_places(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (4, 3000), np.uint8)
+    source, shard = write(tmp_path, [{"x": frames}]), tmp_path / "shard-00000-00000.array_record"
+    data = bytearray(shard.read_bytes())
+    first, second = (data.index(frame.tobytes()) - 4 for frame in frames[1:3])
+    data[first : first + 3008] = data[second : second + 3008]
+    shard.write_bytes(data)
+    with pytest.raises(pipeline.DataError, match="checksum"):
+        source.read(0, 1, 2)
+
+
+def test_a_newer_format_says_to_upgrade_and_reformatting_is_harmless(copy):
+    document = json.loads((copy / "manifest.json").read_text())
+    (copy / "manifest.json").write_text(json.dumps(document, indent=4).replace("\n", "\r\n"), "utf-8-sig")
+    assert len(pipeline.EpisodeSource(copy)) == 6
+    (copy / "manifest.json").write_text(json.dumps({**document, "version": 2}))
+    with pytest.raises(pipeline.DataError, match=r"version 2.*Upgrade"):
+        pipeline.EpisodeSource(copy)
+
+
+def test_verify_lists_every_damaged_episode_and_sees_unused_bytes(copy):
+    assert converters.verify(copy).ok
+    for name, place in (
+        (SHARD, 50_000),
+        ("shard-00000-00000.array_record", 5000),
+        ("shard-00000-00002.array_record", -9),
+    ):
+        data = bytearray((copy / name).read_bytes())
+        data[place] ^= 1
+        (copy / name).write_bytes(data)
+    problems = converters.verify(copy).problems
+    assert [text.split("episode ")[1][0] for text in problems if ", episode " in text] == ["0", "3"]
+    assert sum("has changed" in text for text in problems) == 3

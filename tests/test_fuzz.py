@@ -1,0 +1,233 @@
+"""Our parsers give a result or one of our errors, whatever they are fed. FUZZ_EXAMPLES=N makes a long random run."""
+
+import contextlib
+import copy
+import gzip
+import io
+import json
+import pickle
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xxhash
+from hypothesis import given
+from hypothesis import strategies as st
+
+import converters
+import pipeline
+from converters.readers import tfrecord, unpickle
+from pipeline.store import manifest
+from tests.helpers import coded, example, framed, put, video_example, write
+from tests.test_store import png
+
+OURS = (pipeline.DataError, pipeline.UsageError)
+WORDS = st.sampled_from(
+    ["", "-1", "0", "3", "raw", "zstd", "png", "offsets", "text", "bytes", "zlib", "uint8", "../x", "video"]
+)
+NUMBERS = st.integers(-2, 9) | st.sampled_from([2**31, 2**63, 10**30, 0.5, float("nan"), float("inf")])
+JSON = st.recursive(
+    st.none() | st.booleans() | NUMBERS | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+def places(node):
+    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
+    for key in keys:
+        yield node, key
+        yield from places(node[key])
+
+
+def mutated(data, document):
+    document = copy.deepcopy(document)
+    for _ in range(data.draw(st.integers(1, 2))):
+        if found := list(places(document)):
+            node, key = found[data.draw(st.integers(0, len(found) - 1))]
+            if data.draw(st.integers(0, 4)):
+                node[key] = data.draw(JSON)
+            else:
+                del node[key]
+    return document
+
+
+def mangled(data, original):
+    result = bytearray(original)
+    for _ in range(data.draw(st.integers(1, 3))):
+        at = data.draw(st.integers(0, len(result)))
+        new = data.draw(st.binary(max_size=4))
+        result[at : at + data.draw(st.just(len(new)) | st.integers(0, 9))] = new
+    return bytes(result)
+
+
+@given(st.data(), st.sampled_from([bytes, gzip.compress]))
+def test_framing_yields_only_records_that_were_written(data, wrap):
+    records = [b"first", b"", b"third" * 9]
+    file = mangled(data, wrap(framed(*records)))
+    found = list(tfrecord.records(io.BytesIO(file), "file", len(file)))
+    assert all(record.problem or record.data in records for record in found)
+
+
+def converts_faithfully_or_is_refused(files, **options):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, content in files.items():
+            put(folder / "in" / file, content)
+        try:
+            converters.convert(folder / "in", folder / "out", workers=1, **options)
+        except OURS as error:
+            assert len(str(error)) > 20
+        else:  # a flipped pixel inside an image file shows only when it is decoded
+            assert all("cannot be decoded" in p for p in converters.verify(folder / "out", folder / "in").problems)
+
+
+EPISODE = coded(0, 2, (2, 2))
+FILES = list(map(png, EPISODE["video"]))
+RECORDS = [
+    video_example(EPISODE["video"], actions=EPISODE["code"]),
+    example({"image": FILES, "action": EPISODE["action"], "name": "n"}),
+    example({"name": "n"}, {"image": FILES, "action": EPISODE["action"]}),
+    example({"0/a": 1, "1/a": 2, "0/b": "x", "1/b": "y"}),
+]
+
+
+@given(st.data(), st.sampled_from(RECORDS), st.integers(0, 2))
+def test_records_with_valid_crcs(data, record, position):
+    records = [record] * data.draw(st.integers(0, 2))
+    records.insert(position, mangled(data, record))
+    converts_faithfully_or_is_refused({"data": framed(*records)})
+
+
+def tensor(dtype, *shape, encoding="none"):
+    return {"tensor": {"dtype": dtype, "encoding": encoding, "shape": {"dimensions": list(shape)}}}
+
+
+def sequence(feature):
+    return {"sequence": {"feature": feature, "length": "-1"}}
+
+
+STEPS = {
+    "action": tensor("float32", "2"),
+    "packed": tensor("int64", encoding="bytes"),
+    "image": {"image": {"shape": {"dimensions": ["2", "2", "3"]}, "dtype": "uint8"}},
+    "ragged": sequence(tensor("int32")),
+}
+OLD_TEXT = {"type": "tensorflow_datasets.core.features.text_feature.Text", "content": {}}
+SCHEMA = {"featuresDict": {"features": {"steps": sequence({"featuresDict": {"features": STEPS}}), "name": OLD_TEXT}}}
+INFO = {"name": "d", "fileFormat": "tfrecord", "splits": [{"name": "train", "shardLengths": ["1"]}]}
+TFDS_RECORD = example(
+    {
+        "steps/action": EPISODE["action"],
+        "steps/packed": [code.tobytes() for code in EPISODE["code"]],
+        "steps/image": FILES,
+        "steps/ragged/ragged_flat_values": np.arange(3),
+        "steps/ragged/ragged_row_lengths_0": np.array([1, 2]),
+        "name": "n",
+    }
+)
+
+
+def tfds_files(schema=SCHEMA, info=INFO, record=TFDS_RECORD):
+    documents = {"features.json": schema, "dataset_info.json": info}
+    return {
+        "d-train.tfrecord-00000-of-00001": framed(record),
+        **{n: json.dumps(d).encode() for n, d in documents.items()},
+    }
+
+
+def test_the_seeds_themselves_convert(tmp_path):
+    for number, files in enumerate([tfds_files(), *({"data": framed(record)} for record in RECORDS)]):
+        for name, content in files.items():
+            put(tmp_path / f"in{number}" / name, content)
+        assert converters.convert(tmp_path / f"in{number}", tmp_path / str(number))[0].steps == 2
+
+
+@given(st.data())
+def test_schemas(data):
+    converts_faithfully_or_is_refused(tfds_files(schema=mutated(data, SCHEMA)))
+
+
+@given(st.data())
+def test_dataset_info(data):
+    converts_faithfully_or_is_refused(tfds_files(info=mutated(data, INFO)))
+
+
+@given(st.data())
+def test_tfds_records(data):
+    converts_faithfully_or_is_refused(tfds_files(record=mangled(data, TFDS_RECORD)))
+
+
+@given(st.data(), st.booleans())
+def test_numpy_files(data, zipped):
+    file = io.BytesIO()
+    np.savez_compressed(file, **EPISODE) if zipped else np.save(file, EPISODE["video"])
+    converts_faithfully_or_is_refused({"a.npz" if zipped else "a.npy": mangled(data, file.getvalue())})
+
+
+@given(st.data(), st.integers(2, 5))
+def test_pickles(data, protocol):
+    with contextlib.suppress(pipeline.DataError):
+        value = {"raw_video": b"abc", "actions": EPISODE["action"], "more": {"n": np.int8(1), "list": [1.5, "x"]}}
+        assert isinstance(unpickle.load_dict(mangled(data, pickle.dumps(value, protocol))), dict)
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    episode = {**EPISODE, "image": FILES, "say": ["a", "b"]}, {"level": 1, "title": "t", "blob": b"x"}
+    return Path(write(tmp_path_factory.mktemp("fuzz"), [episode] * 2, codecs={"video": "zstd"}).path)
+
+
+def reads_or_is_refused(dataset, document, index):
+    """The checksums are made to match, so that the parsers behind them are reached."""
+    with tempfile.TemporaryDirectory() as name, contextlib.suppress(*OURS):
+        shutil.copytree(dataset, name, dirs_exist_ok=True)
+        Path(name, "index.bin").write_bytes(index)
+        Path(name, "manifest.json").write_text(json.dumps({**document, "checksum": manifest._checksum(document)}))
+        source = pipeline.EpisodeSource(name)
+        for episode, length in enumerate(source.lengths):
+            assert source.read(episode, 0, min(length, 5)).keys() == source.fields.keys()
+
+
+def manifest_of(dataset):
+    return {
+        key: value for key, value in json.loads((dataset / "manifest.json").read_text()).items() if key != "checksum"
+    }
+
+
+@given(st.data())
+def test_manifests(dataset, data):
+    reads_or_is_refused(dataset, mutated(data, manifest_of(dataset)), (dataset / "index.bin").read_bytes())
+
+
+@given(st.data())
+def test_indexes(dataset, data):
+    document, index = manifest_of(dataset), mangled(data, (dataset / "index.bin").read_bytes())
+    for section in (document["index"]["table"], *document["index"]["columns"].values()):
+        section["checksum"] = xxhash.xxh3_64_hexdigest(index[section["offset"] :][: section["size"]])
+    reads_or_is_refused(dataset, document, index)
+
+
+@given(st.data())
+def test_states(long_enough, data):
+    loader = pipeline.Loader(pipeline.Mixture({"a": long_enough, "b": long_enough}), 4, 2, seed=3, num_threads=0)
+    iterator, saved = iter(loader), loader.iter_from(4).get_state()
+    state = mutated(data, saved)
+    try:
+        iterator.set_state(state)
+    except OURS:
+        assert iterator.sample == 0
+    else:
+        assert {**state, "sample": 8} == saved
+        assert len(next(iterator)["code"]) == 2
+
+
+@given(st.data())
+def test_statistics_files(source, data):
+    with tempfile.NamedTemporaryFile("w") as file, contextlib.suppress(*OURS):
+        json.dump(mutated(data, {"version": 1, "fields": {"action": source.stats("action")["action"].to_json()}}), file)
+        file.flush()
+        normalize = pipeline.Normalize("action", pipeline.Statistics.load(file.name))
+        assert normalize(np.zeros((1, 2), np.float32)).shape == (1, 2)

@@ -1,0 +1,92 @@
+"""Each case runs in a fresh process, whose threads, descriptors and stderr are its own."""
+
+import signal
+
+from tests.helpers import finish, run_python, start_python, write_coded
+
+SETUP = """
+        import gc, itertools, multiprocessing, os, resource, sys, threading, time, psutil, pipeline
+        from tests.helpers import digest, take
+        source = pipeline.EpisodeSource(sys.argv[1])
+        loader = pipeline.Loader(source, 1, 8, num_threads=3, shard_index=0, shard_count=1)
+        def usage():
+            return threading.active_count(), psutil.Process().num_fds()
+"""
+
+
+def test_iterators_leave_nothing_behind(source):
+    code = """
+        baseline = usage()
+        for turn in range(200):
+            iterator = iter(loader)
+            take(iterator, turn % 3)
+            if turn % 4 == 0:
+                iterator.close()
+                assert usage() == baseline
+            elif turn % 4 == 1:
+                iterator.cycle = iterator
+            del iterator
+            if turn % 4 == 1:
+                gc.collect(1)
+        gc.collect()
+        assert usage() == baseline, (usage(), baseline)
+        for batch in loader:
+            break
+        assert usage() == baseline
+        assert all(digest(a) == digest(b) for a, b in take(zip(loader, loader), 50))
+        assert usage() == baseline
+        left_open = iter(loader)
+        next(left_open)
+    """
+    assert run_python(SETUP + code, source.path).err == ""
+
+
+def test_forked_and_spawned_children_carry_on(source):
+    code = """
+        iterator = iter(loader)
+        next(iterator)
+        expected = [digest(loader.batch_at(step)) for step in (1, 2)]
+        for _ in range(10):
+            if not (child := os.fork()):
+                os._exit(list(map(digest, take(iterator, 2))) != expected or iterator.close() is not None)
+            assert os.waitpid(child, 0)[1] == 0
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert digest(pool.apply(loader.batch_at, (2,))) == expected[1]
+        assert list(map(digest, take(iterator, 2))) == expected
+    """
+    assert run_python(SETUP + code, source.path, env={"PYTHONWARNINGS": "ignore:This process"}).err == ""
+
+
+def test_ctrl_c_keeps_the_state_and_exits(source):
+    code = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+        def slow(sample):
+            time.sleep(0.05)
+            return sample
+        iterator = iter(pipeline.Loader(source, 1, 8, transforms=[slow]))
+        found = []
+        try:
+            found.append(next(iterator))
+            print(flush=True)
+            while True:
+                found.append(next(iterator))
+        except KeyboardInterrupt:
+            assert iterator.sample == 8 * iterator.stats().batches
+            step = iterator.stats().batches
+            assert digest(next(iterator)) == digest(loader.batch_at(step))
+    """
+    process = start_python(SETUP + code, source.path)
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert finish(process).err == ""
+
+
+def test_many_shards_and_sources_stay_under_the_descriptor_limit(tmp_path):
+    code = """
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        mixture = pipeline.Mixture({str(i): pipeline.EpisodeSource(sys.argv[1]) for i in range(8)})
+        for batch in take(pipeline.Loader(mixture, 1, 64, num_threads=4, provenance=True), 30):
+            assert (batch["code"][:, 0] // 1000 == batch["_episode"] + 1).all()
+    """
+    assert run_python(SETUP + code, write_coded(tmp_path, [2] * 100, shard_size=1).path).err == ""
