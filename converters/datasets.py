@@ -67,7 +67,7 @@ def _grouped(files: list[InputFile], splits: list[str]) -> dict[str, list[InputF
     groups: dict[str, list[InputFile]] = {}
     for file, split in zip(files, splits, strict=True):
         groups.setdefault(split, []).append(file)
-    return groups
+    return dict(sorted(groups.items()))
 
 
 def _by_names(files: list[InputFile], root: str) -> dict[str, list[InputFile]]:

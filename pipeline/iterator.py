@@ -1,5 +1,6 @@
 """The loader's iterator: one integer of state, and the threads that run ahead of it."""
 
+import itertools
 import os
 import sys
 import time
@@ -54,10 +55,7 @@ class LoaderIterator(grain.DatasetIterator):
             raise StopIteration
         try:
             self.start_prefetch()
-            if self._prefetcher:
-                batch = self._prefetcher.take()
-            else:
-                batch = loader.to_device(loader.host_batches(self._sample)[0])
+            batch = self._prefetcher.take() if self._prefetcher else loader.to_device(loader.host_batch(self._sample))
         except BaseException as error:
             # What was made ahead may have met the same fault, so the next call starts afresh.
             self._stop(_PATIENCE if isinstance(error, Exception) else 0)
@@ -76,11 +74,11 @@ class LoaderIterator(grain.DatasetIterator):
         running = self._prefetcher and self._prefetcher.pid == os.getpid()
         if running or self._closed or not loader.num_threads:
             return
-        make: Callable[[int], Any] = loader.host_batches(self._sample).__getitem__
-        finish = loader.to_device if loader.sharding is not None else None
-        self._prefetcher = Prefetcher(
-            make, finish, loader.steps_from(self._sample), loader.num_threads, loader.prefetch
+        samples = itertools.islice(
+            itertools.count(self._sample, loader.global_batch_size), loader.steps_from(self._sample)
         )
+        finish = loader.to_device if loader.sharding is not None else None
+        self._prefetcher = Prefetcher(loader.host_batch, finish, samples, loader.num_threads, loader.prefetch)
 
     def get_state(self) -> dict[str, Any]:
         """Plain JSON, the same on every host. It counts only the batches that were handed over."""

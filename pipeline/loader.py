@@ -85,14 +85,16 @@ class Loader:
         """The rows of the global batch that this host reads."""
         return self._shard.rows
 
-    @cached_property
+    @property
     def dataset(self) -> grain.MapDataset:
         """The batches by training step, for further Grain operations."""
-        return self.host_batches(self._shard.start_sample).map(self.to_device).map(dict)
+        dataset = grain.MapDataset.range(self.steps_from(self._shard.start_sample))
+        for transform in (self._shard, self._slice, self._read, *self._transforms, self.to_device, dict):
+            dataset = dataset.map(transform)
+        return dataset
 
     def batch_at(self, step: int) -> dict[str, Any]:
-        self._first_sample(step)
-        return dict(self.dataset[int(step)])
+        return dict(self.to_device(self.host_batch(self._first_sample(step))))
 
     def plan(self, step: int) -> Plan:
         """The source, episode and start of every row of the global batch. Nothing is read."""
@@ -131,12 +133,12 @@ class Loader:
             return sys.maxsize
         return min(max(0, -((sample - self.num_samples) // self.global_batch_size)), sys.maxsize)
 
-    def host_batches(self, sample: int) -> grain.MapDataset:
-        shard = ShardRows(self.global_batch_size, start_sample=sample, rows=self.rows)
-        dataset = grain.MapDataset.range(self.steps_from(sample))
-        for transform in (shard, self._slice, self._read, *self._transforms):
-            dataset = dataset.map(transform)
-        return dataset
+    def host_batch(self, sample: int) -> Batch:
+        """The chain's result for the batch that starts at a sample. MapDataset's bookkeeping would hold the GIL."""
+        batch: Batch = self._read.map(self._slice.map(Rows(sample, self.global_batch_size, self.rows)))
+        for transform in self._transforms:
+            batch = transform.map(batch)
+        return batch
 
     def to_device(self, batch: Batch) -> Batch:
         return self._placement.put(batch) if self._placement else batch

@@ -1,9 +1,10 @@
 """Makes the next few batches in threads, and says how many threads and batches suit this machine."""
 
+import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -30,27 +31,31 @@ def defaults(threads: int | None, depth: int | None, rows: int, row_bytes: int, 
 
 
 class Prefetcher:
-    """Gives `finish(make(0))`, `finish(make(1))`, ... in order. `finish` runs only a little ahead, in one thread.
+    """Gives `finish(make(sample))` for each sample, in order. `finish` runs only a little ahead, in one thread.
 
     Grain's prefetching would drop an element that fails, and leave the state behind.
     """
 
     def __init__(
-        self, make: Callable[[int], Any], finish: Callable[[Any], Any] | None, count: int, threads: int, depth: int
+        self,
+        make: Callable[[int], Any],
+        finish: Callable[[Any], Any] | None,
+        samples: Iterator[int],
+        threads: int,
+        depth: int,
     ) -> None:
-        self._make, self._finish, self._count, self._depth = make, finish, count, depth
+        self._make, self._finish, self._samples, self._depth = make, finish, samples, depth
         self.pid = os.getpid()
         self._threads: list[threading.Thread] = []
         self._readers = ThreadPoolExecutor(threads, "episodes-read", _enrol, (self._threads,))
         self._finisher = ThreadPoolExecutor(1, "episodes-transfer", _enrol, (self._threads,))
         self._ahead: deque[Future[Any]] = deque()
-        self._submitted = self._finishing = 0
+        self._finishing = 0
         self._fill()
 
     def _fill(self) -> None:
-        while len(self._ahead) < self._depth and self._submitted < self._count:
-            self._ahead.append(self._readers.submit(self._make, self._submitted))
-            self._submitted += 1
+        for sample in itertools.islice(self._samples, self._depth - len(self._ahead)):
+            self._ahead.append(self._readers.submit(self._make, sample))
         while self._finish and self._finishing < min(_TRANSFERS_AHEAD, len(self._ahead)):
             self._ahead[self._finishing] = self._finisher.submit(_then, self._ahead[self._finishing], self._finish)
             self._finishing += 1

@@ -1,7 +1,11 @@
 """One process of a jax.distributed job on loopback."""
 
+import faulthandler
 import json
+import os
 import runpy
+import sys
+import traceback
 
 import jax
 
@@ -9,6 +13,9 @@ from tests.helpers import ROOT, digest
 
 
 def main(address, count, index, task, *arguments):
+    # Without waiting for the other processes, as an ordinary exit would.
+    sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
+    faulthandler.dump_traceback_later(150, exit=True)
     jax.distributed.initialize(
         coordinator_address=address,
         coordinator_bind_address=address,

@@ -64,7 +64,7 @@ def canonical(value):
     if isinstance(value, list) or np.asarray(value).dtype == object:
         return [canonical(item) for item in value]
     value = np.asarray(value)
-    return str(value.dtype), value.shape, value.tobytes()
+    return str(value.dtype), value.shape, value.ravel().tolist() if value.dtype.char in "gG" else value.tobytes()
 
 
 def assert_same(found, expected):

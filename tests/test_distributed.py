@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
@@ -27,13 +28,23 @@ def job(count, devices, *arguments):
         yield processes
 
 
+def outputs(processes):
+    """Reports the process that fails first, not the ones that it leaves waiting."""
+    pool = ThreadPoolExecutor(len(processes))
+    futures = [pool.submit(finish, process) for process in processes]
+    pool.shutdown(wait=False)
+    for future in as_completed(futures):
+        future.result()
+    return [future.result().out for future in futures]
+
+
 @pytest.fixture(scope="module")
 def results(source, tmp_path_factory):
     """By process count, each process's report. Two processes save; one and four restore."""
     checkpoints, found = tmp_path_factory.mktemp("checkpoints"), {}
     for count, task in ((2, "save"), (1, "restore"), (4, "restore")):
         with job(count, 4, task, source.path, checkpoints) as processes:
-            found[count] = [json.loads(finish(p).out.partition("RESULT")[2].splitlines()[0]) for p in processes]
+            found[count] = [json.loads(out.partition("RESULT")[2].splitlines()[0]) for out in outputs(processes)]
     return found
 
 
@@ -67,7 +78,7 @@ def test_the_example_trainer_survives_sigkill_with_identical_losses(tmp_path):
         return dict(line.split()[1::2] for line in lines if line.startswith("step "))
 
     with job(2, 2, "train", source.path, tmp_path / "unbroken", 60) as processes:
-        unbroken = [finish(process).out for process in processes][0].splitlines()
+        unbroken = outputs(processes)[0].splitlines()
     with job(2, 2, "train", source.path, tmp_path / "killed", 10**6) as processes:
         before = []
         for line in processes[0].stdout:
@@ -75,7 +86,7 @@ def test_the_example_trainer_survives_sigkill_with_identical_losses(tmp_path):
             if line.startswith("step 34 "):
                 break
     with job(2, 2, "train", source.path, tmp_path / "killed", 60) as processes:
-        after = [finish(process).out for process in processes][0].splitlines()
+        after = outputs(processes)[0].splitlines()
     assert 10 < min(map(int, losses(after))) <= 41
     assert losses(after).items() < losses(unbroken).items()
     assert {**losses(unbroken), **losses(before)} == losses(unbroken)

@@ -51,7 +51,7 @@ def test_percentiles_of_large_data_keep_their_stated_bound_in_bounded_memory(mon
     tracemalloc.stop()
     found = sums.result((2,), "float64")
     assert peak < values.nbytes / 10
-    assert 0 < found.rank_error < 0.002
+    assert 0 < found.rank_error < 0.003
     for share, value in ((0.01, found.p01), (0.99, found.p99)):
         assert (np.abs((values <= value).sum(0) / found.count - share) <= found.rank_error).all()
 

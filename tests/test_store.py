@@ -14,16 +14,18 @@ from PIL import Image
 
 import pipeline
 from pipeline import Field
-from pipeline.store import container
-from pipeline.store.fields import DTYPES
+from pipeline.store import container, ranges
+from pipeline.store.fields import DTYPE_NAMES, as_dtype
 from tests.helpers import assert_same, coded, everything, files_of, write, write_coded
 
-NUMERIC = [name for name in DTYPES if name not in ("text", "bytes")]
+NUMERIC = [name for name in DTYPE_NAMES if name not in ("text", "bytes")]
 BLOCK = container.BLOCK_DATA
 
 
 def random_array(rng, shape, dtype):
-    dtype = DTYPES[dtype]
+    dtype = as_dtype(dtype)
+    if dtype.char in "gG":  # some of their bytes are padding
+        return (rng.random(shape) / np.longdouble(3) * np.ones(shape, dtype)).astype(dtype)
     if dtype.kind == "b":
         return rng.random(shape) < 0.5
     return rng.integers(0, 256, (*shape, dtype.itemsize), np.uint8).view(dtype).reshape(shape)
@@ -120,16 +122,9 @@ def test_a_block_header_may_fall_on_any_byte_around_a_payload(tmp_path):
 @pytest.mark.parametrize("most", [1, 7, 24, 4099, 65_540])
 def test_short_reads_are_continued(tmp_path, monkeypatch, most):
     episode = coded(0, 3 if most < 100 else 40, (40, 40))
-    source, real = write(tmp_path, [episode]), os.preadv
-
-    def short(descriptor, buffers, offset):
-        kept, left = [], most
-        for buffer in buffers:
-            kept.append(buffer[:left])
-            left -= len(kept[-1])
-        return real(descriptor, kept, offset)
-
-    monkeypatch.setattr(os, "preadv", short)
+    source, pread, preadv = write(tmp_path, [episode]), os.pread, ranges._preadv
+    monkeypatch.setattr(ranges, "_preadv", lambda file, table, count, at: preadv(file, table, count // 2, at))
+    monkeypatch.setattr(os, "pread", lambda file, size, at: pread(file, min(size, most), at))
     assert_same(source[0], episode)
 
 

@@ -127,7 +127,6 @@ def test_what_only_the_written_values_can_vouch_for(tmp_path, tfds):
     steps = {
         "one_unknown": f.Tensor(shape=(None, 2), dtype=np.int32, encoding="zlib"),
         "two_unknown": f.Tensor(shape=(None, None), dtype=np.float32, encoding="bytes"),
-        "agreeing": f.Tensor(shape=(None,), dtype=np.int64),
         "zero": f.Tensor(shape=(0,), dtype=np.float32),
         "ragged": f.Sequence(f.Tensor(shape=(2,), dtype=np.int64)),
         "twice": f.Sequence(f.Sequence(np.int64)),
@@ -143,7 +142,6 @@ def test_what_only_the_written_values_can_vouch_for(tmp_path, tfds):
         {
             "one_unknown": np.full((t, 2), t, np.int32),
             "two_unknown": np.full((t + 1, 2 * t), t, np.float32),
-            "agreeing": np.arange(4) + t,
             "zero": np.zeros(0, np.float32),
             "ragged": np.full((t, 2), t),
             "twice": [[t] * k for k in range(t + 1)],
@@ -162,6 +160,13 @@ def test_what_only_the_written_values_can_vouch_for(tmp_path, tfds):
     assert [v.tolist() for v in found["twice/ragged_row_lengths_1"]] == [[0], [0, 1], [0, 1, 2]]
     assert (found["steps/x"].tolist(), found["x"], found["maybe"]) == ([0, 1, 2], 5, -(2**31))
     assert (len(empty["ragged"]), empty["clip"].shape, empty["maybe"]) == (0, (0, 2, 3, 3, 1), 2)
+
+
+def test_a_plain_tensor_of_unknown_width(tmp_path, tfds):
+    f = tfds.features
+    features = f.FeaturesDict({"steps": f.Dataset({"wide": f.Tensor(shape=(None,), dtype=np.int64), "x": np.int64})})
+    convert_with(tmp_path, features, [{"steps": [{"wide": np.arange(n), "x": 0}] * 3} for n in (4, 2)])
+    assert_same([e["wide"] for e in everything(tmp_path / "out")], [[np.arange(n)] * 3 for n in (4, 2)])
 
 
 def test_images_are_read_by_their_bytes_in_the_declared_channels(tmp_path, tf, tfds):

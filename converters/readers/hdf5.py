@@ -89,7 +89,7 @@ class Hdf5Reader(Reader):
                         f"Both {parent!r} and {others[0]!r} hold episodes. Pick one: --group '{parent[1:]}/*'."
                     )
                 return sorted((f"{parent}/{name}" for name in episodes), key=natural_key)
-            alone = not parent or len(file) == 1
+            alone = len(_groups(file)) == len(file)  # arrays at the top would be the one episode's
             if alone and len(names) == len(group) > 1 and len({tuple(group[name]) for name in names}) == 1:
                 raise UsageError(
                     f"The groups {some(names, 3)} look alike. If each is an episode, pass --group "

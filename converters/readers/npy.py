@@ -1,6 +1,7 @@
 """`.npy` and `.npz` files, an episode each. Pickled objects in them are refused."""
 
 import contextlib
+import lzma
 import math
 import tokenize
 import zipfile
@@ -20,7 +21,19 @@ from pipeline import limits
 from pipeline.errors import DataError
 from pipeline.hashing import Array
 
-_FAILURES = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, RuntimeError)
+_FAILURES = (
+    ValueError,
+    TypeError,
+    OverflowError,
+    EOFError,
+    OSError,
+    SyntaxError,
+    RuntimeError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 
 @contextlib.contextmanager

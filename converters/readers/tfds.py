@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from converters.episode import Episode
@@ -215,8 +214,10 @@ def _missing(element: Field) -> Any:
     """What TFDS's own reader gives for an optional feature that was left out."""
     if not element.is_numeric:
         return np.full((1, *element.known_shape), "" if element.dtype == TEXT else b"", object)
-    info = np.iinfo if element.dtype.kind in "iu" else ml_dtypes.finfo
-    return np.full((1, *element.known_shape), element.dtype.kind != "b" and info(element.dtype).min, element.dtype)
+    if element.dtype.kind not in "iuf":
+        return np.zeros((1, *element.known_shape), element.dtype)
+    info: Any = np.finfo if element.dtype.kind == "f" else np.iinfo
+    return np.full((1, *element.known_shape), info(element.dtype).min, element.dtype)
 
 
 def _as_one(name: str, values: Any, leaf: Leaf) -> Any:

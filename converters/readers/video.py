@@ -77,16 +77,27 @@ def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
 
 
 def _decoded(container: Any, stream: Any) -> Iterator[Any]:
-    packets = 0
-    for packet in container.demux(stream):
+    packets, end = 0, Fraction(0)
+    for packet in container.demux():
+        if packet.dts is not None or packet.pts is not None:
+            end = max(end, (max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)) * packet.time_base)
+        if packet.stream is not stream:
+            continue
         packets += packet.size > 0
         for frame in packet.decode():
             if frame.is_corrupt:
                 raise DataError(f"the frame at {frame.time} s is damaged. Copy or encode the file again.")
             yield frame
-    # Only MP4 lists every frame, and its index can promise frames that a truncated file lacks.
-    if "mp4" in container.format.name and packets < len(getattr(stream, "index_entries", range(stream.frames))):
-        raise DataError(f"it is truncated after {packets:,} of {stream.frames:,} frames. Copy it again.")
+    if _is_truncated(container, stream, packets, end):
+        raise DataError(f"it is truncated after {packets:,} frames ({float(end):.1f} s). Copy it again.")
+
+
+def _is_truncated(container: Any, stream: Any, packets: int, end: Fraction) -> bool:
+    """FFmpeg takes the end of the file for the end of the video, so the header's promise is checked here."""
+    if "mp4" in container.format.name:  # an edit list can leave frames out of the index
+        return packets < len(getattr(stream, "index_entries", range(stream.frames)))
+    promised = stream.frames * stream.time_base if container.format.name == "avi" else (container.duration or 0) / 1e6
+    return bool(end < promised - max(0.25, 2 / (stream.average_rate or 1)))
 
 
 def _resampled(frames: Iterator[Any], stream: Any, fps: float) -> Iterator[Any]:

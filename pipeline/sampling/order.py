@@ -20,7 +20,8 @@ class Order:
         self._order_key, self._start_key = (hashing.make_key(seed, purpose, name) for purpose in ("order", "start"))
         first, count = window.valid_starts(lengths, tile=sampling == "tile")
         self._episodes = count.nonzero()[0]
-        self._first, self._count = first[self._episodes], count[self._episodes]
+        everything = len(self._episodes) == len(lengths)
+        self._first, self._count = (first, count) if everything else (first[self._episodes], count[self._episodes])
         self._ends = None if sampling == "episode" else self._count.cumsum()
         self.left_out = len(lengths) - len(self._episodes)
         self.epoch_size = len(self._episodes) if sampling == "episode" else int(self._count.sum())

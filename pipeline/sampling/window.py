@@ -67,16 +67,16 @@ class Window:
 
     def valid_starts(self, lengths: Array, tile: bool = False) -> tuple[Array, Array]:
         """Each episode's first start and its number of starts."""
-        first = np.zeros_like(lengths)
+        first = np.zeros(len(lengths), np.int64)
         if self.starts == "first":
             count = (lengths >= (1 if self.pad else self.span)).astype(np.int64)
         elif self.starts == "all" or (tile and self.pad):
             count = lengths
         else:
-            count = np.maximum(lengths - self.span + 1, 0)
-            first[count > 0] = self.before
-            if self.pad:
-                count = np.maximum(count, lengths > 0)
+            count = lengths - (self.span - 1)
+            if self.before:
+                first[count > 0] = self.before
+            np.maximum(count, lengths > 0 if self.pad else 0, out=count)
         if tile:
             blocks, rest = np.divmod(count, self.length * self.stride)
             count = blocks * self.stride + np.minimum(rest, self.stride)

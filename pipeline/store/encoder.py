@@ -4,7 +4,7 @@ import array
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -67,14 +67,16 @@ class Run:
         self._spill, self._places = spill, array.array("q")
         self._held: list[Bytes] = []
 
-    def add(self, payload: Bytes) -> None:
-        self.sizes.append(len(payload))
-        self.crcs.append(crc32c(payload, self.crcs[-1]))
-        if self._spill is None:
-            self._held.append(payload)
-        else:
-            self._places.append(self._spill.tell())
-            self._spill.write(payload)
+    def add(self, payloads: Iterable[Bytes]) -> None:
+        sizes, crcs, crc = self.sizes, self.crcs, self.crcs[-1]
+        for payload in payloads:
+            sizes.append(len(payload))
+            crcs.append(crc := crc32c(payload, crc))
+            if self._spill is None:
+                self._held.append(payload)
+            else:
+                self._places.append(self._spill.tell())
+                self._spill.write(payload)
 
     def payloads(self) -> Iterator[Bytes]:
         yield from self._held
@@ -112,7 +114,7 @@ class Encoder:
         values = self._add(metadata, per_step=False)
         for group, run in self._runs.items():
             if run.rest:
-                run.add(codecs.compress(run.rest, group.codec))
+                run.add([codecs.compress(run.rest, group.codec)])
         self._list_records()
         columns = {
             name: index.column_entry(np.asarray(values[name][0]), layout.fields[name]) for name in layout.columns
@@ -138,11 +140,9 @@ class Encoder:
         name, run = group.fields[0], self._runs[group]
         spec, first = self._layout.fields[name], values[name]
         if spec.codec in IMAGE_CODECS:
-            for file in self._image_files(name, spec, first):
-                run.add(file)
+            run.add(self._image_files(name, spec, first))
         elif not spec.is_fixed:
-            for value in decoded(first, spec):
-                run.add(codecs.frame(codecs.pack(value, spec), spec.codec))
+            run.add(codecs.frame(codecs.pack(value, spec), spec.codec) for value in decoded(first, spec))
         elif isinstance(first, EncodedImages):
             for frame in decoded(first, spec):
                 _cut(group, run, _flat(frame))
@@ -189,7 +189,7 @@ class Encoder:
                 run = self._runs[group]
                 _cut(group, run, _flat(np.hstack([entries[name] for name in group.fields])))
                 if run.rest:
-                    run.add(run.rest)
+                    run.add([run.rest])
 
 
 def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step: bool) -> dict[str, Values]:
@@ -213,9 +213,8 @@ def _cut(group: Group, run: Run, data: Array) -> None:
     size = group.steps_per_record * group.step_bytes
     view = memoryview(run.rest + data.data) if run.rest else data.data
     whole = len(view) - len(view) % size
-    for at in range(0, whole, size):
-        payload = view[at : at + size]
-        run.add(payload if group.codec == OFFSETS else codecs.compress(payload, group.codec))
+    plain = [view[at : at + size] for at in range(0, whole, size)]
+    run.add((codecs.compress(payload, group.codec) for payload in plain) if group.is_listed else plain)
     run.rest = bytes(view[whole:])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -14,33 +13,34 @@ from pipeline.errors import DataError, UsageError, unknown
 
 IMAGE_CODECS = ("jpeg", "png")
 CODECS = ("raw", "lz4", "zstd", *IMAGE_CODECS)
-TEXT, BYTES, BFLOAT16 = np.dtype(str), np.dtype(bytes), np.dtype(ml_dtypes.bfloat16)
-DTYPES: dict[str, np.dtype[Any]] = {
-    **{np.dtype(code).name: np.dtype(code) for code in "?bBhHiIlLefdgFDG"},
-    "bfloat16": BFLOAT16,
-    "text": TEXT,
-    "bytes": BYTES,
-}
+TEXT, BYTES = np.dtype(str), np.dtype(bytes)
+_DTYPES = {**{np.dtype(code).name: np.dtype(code) for code in "?bBhHiIlLefdgFDG"}, "text": TEXT, "bytes": BYTES}
+DTYPE_NAMES = (*_DTYPES, "bfloat16")
 
 Shape = tuple[int | None, ...]
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """One of the dtypes that can be stored, in native byte order."""
-    if isinstance(dtype, str) and dtype in DTYPES:
-        return DTYPES[dtype]
-    try:
-        found = np.dtype(dtype)
-    except (TypeError, ValueError, SyntaxError):
-        raise unknown("dtype", dtype, DTYPES) from None
-    name = {"U": "text", "T": "text", "S": "bytes"}.get(found.kind, found.name)
-    if name not in DTYPES:
-        raise unknown("dtype", name, DTYPES)
-    return DTYPES[name]
+    if isinstance(dtype, str) and dtype in DTYPE_NAMES:
+        name = dtype
+    else:
+        try:
+            found = np.dtype(dtype)
+        except (TypeError, ValueError, SyntaxError):
+            raise unknown("dtype", dtype, DTYPE_NAMES) from None
+        name = {"U": "text", "T": "text", "S": "bytes"}.get(found.kind, found.name)
+    if name == "bfloat16":
+        import ml_dtypes  # only now, since it takes longer to load than all else that a conversion needs
+
+        return np.dtype(ml_dtypes.bfloat16)
+    if name not in _DTYPES:
+        raise unknown("dtype", name, DTYPE_NAMES)
+    return _DTYPES[name]
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
 
 
 @dataclass(frozen=True, init=False)

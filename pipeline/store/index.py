@@ -11,7 +11,7 @@ from pipeline.hashing import Array
 from pipeline.store import codecs
 from pipeline.store.fields import Field
 from pipeline.store.location import Location
-from pipeline.store.manifest import Manifest, Section
+from pipeline.store.manifest import NAME, Manifest, Section
 
 # `offset` is the logical offset of the episode's first chunk in its shard. `seal` keys its checksums.
 ROW = np.dtype([("length", "<i8"), ("id", "<u8"), ("seal", "<u8"), ("offset", "<i8")])
@@ -76,4 +76,4 @@ def put(target: Array, place: int, value: Array) -> None:
 
 
 def _damaged(file: Location, problem: str) -> DataError:
-    return DataError(f"{file} {problem}: it is damaged or from another dataset. Restore it, or convert again.")
+    return DataError(f"{file} {problem}: it is damaged, or it and {NAME} are of different datasets. Restore them.")

@@ -13,6 +13,7 @@ from pipeline.store.location import Location, PathLike, locate
 from pipeline.store.manifest import Manifest
 
 SKIPPED = "skipped.jsonl"
+_HALF_WRITTEN = re.compile(rf"\.({manifest.NAME}|{manifest.INDEX}|{SKIPPED})\.[0-9a-f]+\.tmp")
 _PART = re.compile(r"part-(\d+)-of-(\d+)\.json")
 
 
@@ -103,7 +104,7 @@ def join(directory: Location, parts: list[Manifest], conversion: dict[str, Any])
     for part in parts:
         stored.update(part.stored_bytes)
     for name in present.keys() - {shard.name for shard in shards}:
-        if manifest.SHARD_NAME.fullmatch(name):  # left by a run that was killed
+        if manifest.SHARD_NAME.fullmatch(name) or _HALF_WRITTEN.fullmatch(name):  # left by a run that was killed
             (directory / name).remove()
     (directory / manifest.NAME).write(
         Manifest(layout, shards, *sections, dict(stored), attributes, conversion).to_bytes()

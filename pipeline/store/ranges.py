@@ -1,22 +1,53 @@
-"""Fills lists of buffers from byte ranges of shards: `preadv` on a disk, concurrent requests on an object store."""
+"""Scatters byte ranges of shards into memory: `preadv` on a disk, concurrent requests on an object store.
+
+libc's `preadv` takes a table that NumPy builds for a whole batch. `os.preadv` would need a Python object for every
+piece, and making those held the GIL for longer than all else in a batch.
+"""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import resource
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
+import numpy as np
+
+from pipeline.hashing import Array
 from pipeline.store.location import Local, Location
 
-# Fills the buffers from range number i, and returns how many bytes there were.
-Fill = Callable[[int, list[memoryview]], int]
+# Fills range number i, and says whether all its bytes were there.
+Fill = Callable[[int], bool]
 
 REQUESTS_PER_READ = 32
 _MAX_BUFFERS = 1024  # IOV_MAX
 _MAX_DESCRIPTORS = 4096
 _MAX_HOLE = 8 << 20
+
+
+_preadv = ctypes.CDLL(None).preadv
+_preadv.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_int64)
+_preadv.restype = ctypes.c_ssize_t
+_copy = ctypes.PyDLL(None).memcpy  # keeps the GIL, since taking it back would cost more than the copy
+_copy.argtypes, _copy.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t), None
+
+
+class Ranges(NamedTuple):
+    """Range i goes to the `pieces[i]` rows of `vectors`, each an (address, size), from row `first[i]` on."""
+
+    vectors: Array
+    shard: list[int]
+    start: list[int]
+    size: list[int]
+    window: list[int]
+    first: list[int]
+    pieces: list[int]
+
+    def vectors_of(self, i: int) -> Array:
+        return self.vectors[self.first[i] : self.first[i] + self.pieces[i]]
 
 
 class _Descriptor:
@@ -46,51 +77,48 @@ def _release(owner: int) -> None:
 class ShardFiles:
     def __init__(self, directory: Location, names: Sequence[str]) -> None:
         self.directory, self.names = directory, names
+        self._locations: dict[int, Location] = {}
         self._owner = next(_owners)
         weakref.finalize(self, _release, self._owner)
 
     def location(self, shard: int) -> Location:
-        return self.directory / self.names[shard]
+        if shard not in self._locations:
+            self._locations[shard] = self.directory / self.names[shard]
+        return self._locations[shard]
 
     def release(self) -> None:
         """Closes the cached descriptors. Later reads open the files again."""
         _release(self._owner)
 
     @contextlib.contextmanager
-    def fetch(
-        self, shards: list[int], starts: list[int], sizes: list[int], windows: list[int]
-    ) -> Iterator[tuple[Fill, int]]:
+    def fetch(self, ranges: Ranges) -> Iterator[tuple[Fill, int]]:
         """Gives a `Fill` for these ranges, and the number of bytes that they cost."""
         if isinstance(self.directory, Local):
-            yield self._local(shards, starts, sizes), sum(sizes)
+            yield self._local(ranges), sum(ranges.size)
             return
-        requests, request_of = _merge(shards, starts, sizes, windows)
+        requests, request_of = _merge(ranges)
         pool = ThreadPoolExecutor(REQUESTS_PER_READ, "episodes-fetch")
         try:
-            answers: list[Future[bytes]] = [
-                pool.submit(self.location(shard).read, start, end - start) for shard, start, end in requests
-            ]
+            answers = [pool.submit(self.location(shard).read, start, end - start) for shard, start, end in requests]
 
-            def fill(i: int, buffers: list[memoryview]) -> int:
-                at = starts[i] - requests[request_of[i]][1]
-                data = memoryview(answers[request_of[i]].result())[at : at + sizes[i]]
-                if len(data) == sizes[i]:
-                    for buffer, end in zip(buffers, itertools.accumulate(map(len, buffers)), strict=True):
-                        buffer[:] = data[end - len(buffer) : end]
-                return len(data)
+            def fill(i: int) -> bool:
+                at = ranges.start[i] - requests[request_of[i]][1]
+                return _scatter(
+                    memoryview(answers[request_of[i]].result())[at : at + ranges.size[i]], ranges.vectors_of(i)
+                )
 
             yield fill, sum(end - start for _, start, end in requests)
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _local(self, shards: list[int], starts: list[int], sizes: list[int]) -> Fill:
-        owner, cached = self._owner, _open.get
+    def _local(self, ranges: Ranges) -> Fill:
+        vectors, shards, starts, sizes, _, firsts, counts = ranges
+        owner, cached, table, width = self._owner, _open.get, vectors.ctypes.data, vectors.strides[0]
 
-        def fill(i: int, buffers: list[memoryview]) -> int:
+        def fill(i: int) -> bool:
             file = cached((owner, shards[i])) or self._open(shards[i])
-            if len(buffers) <= _MAX_BUFFERS and (done := os.preadv(file.number, buffers, starts[i])) == sizes[i]:
-                return done
-            return _read_fully(file.number, buffers, starts[i])
+            done = _preadv(file.number, table + width * firsts[i], counts[i], starts[i])
+            return done == sizes[i] or _read_in_turns(file.number, ranges.vectors_of(i), starts[i], sizes[i])
 
         return fill
 
@@ -104,30 +132,38 @@ class ShardFiles:
         return file
 
 
-def _read_fully(descriptor: int, buffers: list[memoryview], start: int) -> int:
-    """Carries on after short reads, which can end anywhere, until the buffers are full or the file ends."""
-    total = first = 0
-    while first < len(buffers):
-        done = os.preadv(descriptor, buffers[first : first + _MAX_BUFFERS], start + total)
-        if not done:
-            break
-        total += done
-        while first < len(buffers) and done >= len(buffers[first]):
-            done -= len(buffers[first])
-            first += 1
-        if done:
-            buffers[first] = buffers[first][done:]
-    return total
+def _read_in_turns(descriptor: int, vectors: Array, start: int, size: int) -> bool:
+    """For more vectors than one call takes, a read that came up short, or an error that Python should raise."""
+    end = start + size
+    for at in range(0, len(vectors), _MAX_BUFFERS):
+        some = vectors[at : at + _MAX_BUFFERS]
+        size = int(some[:, 1].sum())
+        if _preadv(descriptor, some.ctypes.data, len(some), start) != size:
+            data = bytearray()
+            while block := os.pread(descriptor, size - len(data), start + len(data)):
+                data += block
+            if not _scatter(memoryview(data), some):
+                return False
+        start += size
+    return start == end
 
 
-def _merge(
-    shards: list[int], starts: list[int], sizes: list[int], windows: list[int]
-) -> tuple[list[tuple[int, int, int]], list[int]]:
+def _scatter(data: memoryview, vectors: Array) -> bool:
+    if len(data) != vectors[:, 1].sum():
+        return False
+    source = np.frombuffer(data, np.uint8).ctypes.data
+    for address, size in vectors.tolist():
+        _copy(address, source, size)
+        source += size
+    return True
+
+
+def _merge(ranges: Ranges) -> tuple[list[tuple[int, int, int]], list[int]]:
     """One request per window, holes included: a stride's skipped steps cost less than a request each."""
     requests: list[tuple[int, int, int]] = []
     request_of = []
-    for i, (shard, start, size) in enumerate(zip(shards, starts, sizes, strict=True)):
-        if i and windows[i] == windows[i - 1] and 0 <= start - requests[-1][2] <= _MAX_HOLE:
+    for i, (shard, start, size) in enumerate(zip(ranges.shard, ranges.start, ranges.size, strict=True)):
+        if i and ranges.window[i] == ranges.window[i - 1] and 0 <= start - requests[-1][2] <= _MAX_HOLE:
             requests[-1] = (shard, requests[-1][1], start + size)
         else:
             requests.append((shard, start, start + size))

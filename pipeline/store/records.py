@@ -4,7 +4,6 @@ A record carries the running CRC32C of its group before and after its payload. A
 therefore checked by one call, however many it holds, and nothing beyond the run is read.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,9 @@ from pipeline.errors import DataError
 from pipeline.hashing import Array
 from pipeline.store import container
 from pipeline.store.container import BLOCK_DATA, BLOCK_HEADER, CHECK
-from pipeline.store.ranges import ShardFiles
+from pipeline.store.ranges import Ranges, ShardFiles
 
+_WORTH_RELEASING_THE_GIL = 32 << 10
 _RESTORE = "Restore the file from a copy, or convert again; `episodes verify` lists all damage."
 
 
@@ -41,92 +41,72 @@ class Records(NamedTuple):
     follows: Array
 
 
-class _Scratch(threading.local):
-    """Where the bytes around payloads go, by their number. A checksum word can have a block header inside."""
-
-    def __init__(self) -> None:
-        def views(sizes: range) -> list[memoryview]:
-            memory = memoryview(bytearray(sizes.stop))
-            return [memory[:size] for size in sizes]
-
-        self.gaps = np.fromiter(views(range(container.LARGEST_GAP + 1)), object)
-        self.heads, self.tails = (views(range(CHECK + BLOCK_HEADER + 1)) for _ in range(2))
-
-
-_scratch = _Scratch()
-
-
 def read(files: ShardFiles, rows: Rows, records: Records, slots: Array, out: Array) -> int:
     """Reads each payload to the byte offset `slots[i]` of `out`, a flat uint8 array. Returns the bytes read."""
     row, starts, sizes, follows = records
     if not len(row):
         return 0
-    ends = starts + sizes
+    filled = slots + sizes
+    if not (out.flags.carray and slots.min() >= 0 and sizes.min() > 0 and filled.max() <= out.nbytes):
+        raise ValueError("The records do not fit the array.")  # the kernel would write wherever it is told to
     opens = ~follows
-    opens[1:] |= slots[1:] != (slots + sizes)[:-1]
+    opens[1:] |= slots[1:] != filled[:-1]
     first = opens.nonzero()[0]
-    last = np.append(first[1:], len(row)) - 1
-    view = out.data
-    buffers, piece_of = _buffers(view, starts, ends, slots)
+    last = np.concatenate([first[1:], [len(row)]]) - 1
+    count, window = len(first), row[first]
 
-    window = row[first]
-    head, tail = starts[first] - CHECK, ends[last]
-    places = container.position(np.array([head, head + CHECK, tail - 1, tail + CHECK - 1]))
-    totals = (places[3] + 1 - places[0]).tolist()
-    runs = zip(
-        totals,
-        *np.array([piece_of[first], piece_of[last + 1], places[1] - places[0], places[3] - places[2]]).tolist(),
-        *container.masks(rows.seal[window], np.array([head, tail])).tolist(),
-        slots[first].tolist(),
-        (slots[last] + sizes[last]).tolist(),
-        strict=True,
-    )
-    heads, tails, word = _scratch.heads, _scratch.tails, int.from_bytes
-    with files.fetch(rows.shard[window].tolist(), places[0].tolist(), totals, window.tolist()) as (fill, cost):
-        for i, (total, low, high, head_size, tail_size, head_mask, tail_mask, begin, end) in enumerate(runs):
-            run = buffers[low:high]
-            before, after = heads[head_size], tails[tail_size]
-            run[0] = before
-            run.append(after)
+    # A run is its first checksum word, its payloads and its last word. The bytes between go to `spare`.
+    spare = np.empty(2 * count + container.LARGEST_GAP, np.uint32)
+    words, word_address = spare[: 2 * count].reshape(2, count), spare.ctypes.data
+    word_starts = np.array([starts[first] - CHECK, starts[last] + sizes[last]])
+    edges = np.array([first, last + 2]) + np.arange(0, 2 * count, 2)
+    segments = np.empty((3, len(row) + 2 * count), np.int64)
+    segments[:, np.arange(-1, len(row) - 1) + 2 * opens.cumsum()] = starts, sizes, slots + out.ctypes.data
+    segments[0, edges], segments[1, edges] = word_starts, CHECK
+    segments[2, edges] = np.arange(word_address, word_address + words.nbytes, CHECK).reshape(2, count)
+    ranges = _ranges(segments, edges, word_address + words.nbytes, rows.shard[window], window)
+
+    masks = container.masks(rows.seal[window], word_starts)
+    view, heads, found = out.data, words[0].data, list[int]()
+    runs = zip(slots[first].tolist(), filled[last].tolist(), masks[0].tolist(), strict=True)
+    with files.fetch(ranges) as (fill, cost):
+        for i, (begin, end, mask) in enumerate(runs):
             try:
-                complete = fill(i, run) == total
+                complete = fill(i)
             except OSError as error:
-                raise _failure(files, rows, window[i], places[0, i], error) from error
-            if head_size + tail_size != 2 * CHECK:
-                before, after = _without_header(before, head[i]), _without_header(after, tail[i])
-            found = crc32c(view[begin:end], word(before, "little") ^ head_mask, end - begin > 16384)
-            if not complete or found != word(after, "little") ^ tail_mask:
-                raise _failure(
-                    files, rows, window[i], places[0, i], "fails its checksum" if complete else "is cut short"
-                )
+                raise _failure(files, rows, window[i], ranges.start[i], error) from error
+            if not complete:
+                raise _failure(files, rows, window[i], ranges.start[i], "is cut short")
+            # Right after its read, while the bytes are still in the cache.
+            found.append(crc32c(view[begin:end], heads[i] ^ mask, end - begin > _WORTH_RELEASING_THE_GIL))
+    if len(wrong := (words[1] ^ masks[1] != found).nonzero()[0]):
+        raise _failure(files, rows, window[wrong[0]], ranges.start[wrong[0]], "fails its checksum")
     return cost
 
 
-def _buffers(view: memoryview, starts: Array, ends: Array, slots: Array) -> tuple[list[memoryview], Array]:
-    """Cuts the payloads at block headers. Returns gaps and pieces in turn, and where each record's begin."""
-    first_block = starts // BLOCK_DATA
+def _ranges(segments: Array, edges: Array, spare: int, shards: Array, windows: Array) -> Ranges:
+    """Cuts (logical start, size, address) segments at block headers, and puts a gap after each piece."""
+    starts, sizes, addresses = segments
+    ends, first_block = starts + sizes, starts // BLOCK_DATA
     counts = (ends - 1) // BLOCK_DATA - first_block + 1
-    piece_of = np.zeros(len(starts) + 1, np.int64)
-    counts.cumsum(out=piece_of[1:])
-    starts, ends, shifts, blocks = np.array([starts, ends, slots - starts, first_block - piece_of[:-1]]).repeat(
+    piece_ends = counts.cumsum()
+    piece_starts = piece_ends - counts
+    starts, ends, shifts, blocks = np.array([starts, ends, addresses - starts, first_block - piece_starts]).repeat(
         counts, 1
     )
     blocks += np.arange(len(blocks))
-    edges = blocks * BLOCK_DATA
-    low, high = np.maximum(starts, edges), np.minimum(ends, edges + BLOCK_DATA)
-    gaps = low + blocks * BLOCK_HEADER
-    gaps[1:] -= (high + blocks * BLOCK_HEADER)[:-1]
-    buffers = [view] * (2 * len(blocks))
-    buffers[0::2] = _scratch.gaps.take(gaps, mode="clip").tolist()  # the gap before a run is replaced later
-    buffers[1::2] = [view[a:b] for a, b in zip((low + shifts).tolist(), (high + shifts).tolist(), strict=True)]
-    return buffers, 2 * piece_of
-
-
-def _without_header(word: memoryview, logical: int) -> memoryview:
-    if len(word) == CHECK:
-        return word
-    cut = -int(logical) % BLOCK_DATA
-    return memoryview(bytes(word[:cut]) + word[cut + BLOCK_HEADER :])
+    block_starts = blocks * BLOCK_DATA
+    low = np.maximum(starts, block_starts)
+    size = np.minimum(ends, block_starts + BLOCK_DATA) - low
+    place = low + (blocks + 1) * BLOCK_HEADER
+    vectors = np.empty((len(blocks), 4), np.int64)
+    vectors[:, 0], vectors[:, 1], vectors[:, 2] = low + shifts, size, spare
+    # The gap after a run is never read. Any other that had to be clipped makes the run come up short.
+    vectors[:-1, 3] = np.minimum(np.maximum(place[1:] - (place + size)[:-1], 0), container.LARGEST_GAP)
+    first, last = piece_starts[edges[0]], piece_ends[edges[1]] - 1
+    begin = place[first]
+    columns = np.array([shards, begin, place[last] + size[last] - begin, windows, 2 * first, 2 * (last - first) + 1])
+    return Ranges(vectors.reshape(-1, 2), *columns.tolist())
 
 
 def _failure(files: ShardFiles, rows: Rows, row: int, byte: int, problem: str | OSError) -> Exception:

@@ -25,6 +25,16 @@ _jitter = random.SystemRandom()  # leaves the user's seeded generator alone
 
 class Remote(Location):
     def _filesystem(self) -> tuple[Any, str]:
+        # Kept on the instance, since looking it up costs a good part of a request. A fork needs its own.
+        if vars(self).get("_process") != os.getpid():
+            vars(self).update(_found=self._connect(), _process=os.getpid())
+        filesystem, path = vars(self)["_found"]
+        return filesystem, path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Remote, (self.path, self.options)
+
+    def _connect(self) -> Any:
         protocol = self.path.partition("://")[0]
         module, extra = _EXTRAS.get(protocol, ("fsspec", "remote"))
         import_extra(module, extra, f"Opening {self.path}")
@@ -35,11 +45,9 @@ class Remote(Location):
             given = options.get("config_kwargs") or fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
         try:
-            # fsspec keeps one instance per process and set of options.
-            filesystem, path = fsspec.core.url_to_fs(self.path, **options)
+            return fsspec.core.url_to_fs(self.path, **options)
         except (ValueError, ImportError) as error:
             raise UsageError(f"Cannot open {self.path}: {error}") from error
-        return filesystem, path
 
     def _retry(self, action: Callable[[Any, str], T]) -> T:
         filesystem, path = self._filesystem()

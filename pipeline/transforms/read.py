@@ -89,7 +89,7 @@ class ReadWindows(grain.transforms.Map):
     def sample_plan(self, rows: int, seed: int, finite: bool) -> Plan:
         """A plan of no rows or one, to try transforms on."""
         zeros = np.zeros(rows, np.int64)
-        return Plan(zeros, zeros, zeros + self._readers[0].longest, zeros, seed, finite)
+        return Plan(zeros, zeros, zeros + (rows and self._readers[0].longest), zeros, seed, finite)
 
 
 class _SourceReader:
