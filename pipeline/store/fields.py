@@ -33,7 +33,8 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes  # only now, since it takes longer to load than all else that a conversion needs
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     if name not in _DTYPES:
         raise unknown("dtype", name, DTYPE_NAMES)
     return _DTYPES[name]

@@ -1,0 +1,69 @@
+"""The Python blocks of each page run, in order, in a folder with the data that they speak of."""
+
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import converters
+import pipeline
+from tests.helpers import ROOT, assert_same, episodes, write, write_videos
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("docs"), np.random.default_rng(0)
+
+    def frames(steps, side):
+        return rng.integers(0, 256, (steps, side, side, 3), np.uint8)
+
+    write_videos(folder / "recordings", 2, 4, 19, (32, 32))
+    converters.convert(folder / "recordings", folder / "data" / "videos")
+    robot = [{"video": frames(n, 32), "wrist": frames(n, 8), "action": rng.random((n, 7), np.float32), "reward": np.ones(n)} for n in range(16, 36)]
+    write(folder / "data" / "robot", [(steps, {"level": i, "film": f"f{i // 2}"}) for i, steps in enumerate(robot)])
+    write(folder / "data" / "games", [{"video": frames(9, 16), "buttons": np.ones((9, 3), bool)}])
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
+    names = {"__name__": "page"}
+    for block in blocks(page):
+        exec(compile(block, str(page), "exec"), names)
+    if page.name == "format.md":
+        assert_same(names["episode"], pipeline.EpisodeSource("data/robot").read(0, fields=["video", "wrist", "action", "reward"]))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_public_name_argument_and_flag_is_documented():
+    manual, reference = "".join(page.read_text() for page in PAGES), (ROOT / "docs" / "api.md").read_text()
+    for module in (pipeline, converters):
+        assert [name for name in module.__all__ if not getattr(module, name) or name not in manual] == []
+    for function in (pipeline.Loader, pipeline.EpisodeWriter, pipeline.Mixture, pipeline.Normalize, converters.convert):
+        assert [name for name in inspect.signature(function).parameters if name not in reference] == []
+    assert set(re.findall(r"--[a-z-]+", episodes("convert", "--help").out)) - set(re.findall(r"--[a-z-]+", manual)) == {"--help"}
+
+
+def test_the_demo():
+    result = subprocess.run([sys.executable, "-m", "examples.demo"], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "All 8 batches agree" in result.stdout
