@@ -10,7 +10,8 @@ from converters.options import Options
 from converters.readers import tfds_info
 from pipeline.errors import DataError, UsageError, some
 
-_SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
+SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 @dataclass
@@ -27,7 +28,8 @@ class Members:
 def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]:
     """Returns the datasets by split ("" for the only one), and the files that were passed over."""
     kinds = Counter(file.kind for file in found.files if file.kind not in (None, "empty"))
-    if len(kinds) > 1:
+    frames = Counter(file.location.parent for file in found.files if _is_frame(file))
+    if len(kinds) > 1 and (max(frames.values(), default=0) < 3 or kinds.keys() & {"tfrecord", "arrayrecord"}):
         del kinds["image"]  # previews beside the data
     if len(kinds) > 1:
         examples = some(next(str(file) for file in found.files if file.kind == kind) for kind in kinds)
@@ -36,10 +38,14 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
     tfds = tfds_info.find(found.files) if kind in ("tfrecord", "arrayrecord") else None
     counts = tfds.record_counts if tfds else {}
 
+    suffixes = {_suffix(file) for file in found.files if file.kind == kind}
+
     def belongs(file: InputFile) -> bool:
         if kind == "image":
-            return file.kind == "image" and bool(re.search(r"[0-9]", file.location.name.rpartition(".")[0]))
-        return file.kind in (kind, None) or str(file) in counts
+            return _is_frame(file)
+        # A file of no known kind is a damaged input, unless its extension shows that it is something else.
+        damaged = file.kind is None and (file.named or not suffixes or _suffix(file) in {"", *suffixes})
+        return file.kind == kind or damaged or str(file) in counts
 
     files = [file for file in found.files if belongs(file)]
     side = found.side_files + [str(file) for file in found.files if not belongs(file)]
@@ -63,6 +69,15 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
     return {split: Members(files, kind, tfds.schema, tfds.schema_file, counts) for split, files in groups.items()}, side
 
 
+def _is_frame(file: InputFile) -> bool:
+    return file.kind == "image" and bool(re.search(r"[0-9]", file.location.name.rpartition(".")[0]))
+
+
+def _suffix(file: InputFile) -> str:
+    match = re.search(r"\.[a-z]+[0-9]?$", file.location.name.lower())
+    return match[0] if match else ""
+
+
 def _grouped(files: list[InputFile], splits: list[str]) -> dict[str, list[InputFile]]:
     groups: dict[str, list[InputFile]] = {}
     for file, split in zip(files, splits, strict=True):
@@ -72,14 +87,15 @@ def _grouped(files: list[InputFile], splits: list[str]) -> dict[str, list[InputF
 
 def _by_names(files: list[InputFile], root: str) -> dict[str, list[InputFile]]:
     folders = [str(file)[len(root) :].split("/")[:-1] for file in files]
-    groups = _grouped(files, [next((name for name in path if name.lower() in _SPLITS), "") for path in folders])
+    groups = _grouped(files, [next((name for name in path if name.lower() in SPLITS), "") for path in folders])
     if set(groups) == {""}:
-        # Frames are named by their folder. A word in a longer name counts too, as in train_00.tfrecord.
-        names = [str(file.location.parent if file.kind == "image" else file)[len(root) :].lower() for file in files]
-        words = [re.findall(r"[a-z]+", name) for name in names]
-        shared = set.intersection(*map(set, words))
-        splits = [next((w for w in reversed(found) if w in _SPLITS and w not in shared), "") for found in words]
-        groups = _grouped(files, splits)
+        groups = _grouped(files, _named_splits(files, root))
+    for folder, members in groups.items():
+        if len(inner := set(_named_splits(members, root)) - {""}) > 1:
+            raise UsageError(
+                f"The files of {folder!r} are named as several splits ({some(sorted(inner))}). Convert them "
+                "separately, or pass --merge-splits to make one dataset of all."
+            )
     if "" in groups and len(groups) > 1:
         split = next(split for split in groups if split)
         raise UsageError(
@@ -87,3 +103,14 @@ def _by_names(files: list[InputFile], root: str) -> dict[str, list[InputFile]]:
             "separately, or pass --merge-splits to make one dataset of all."
         )
     return groups
+
+
+def _named_splits(files: list[InputFile], root: str) -> list[str]:
+    """The split that a word in each path names, as in train_00, pushTrain or trainset. A word in all names is none."""
+    found = []
+    for file in files:
+        parts = str(file.location.parent if file.kind == "image" else file)[len(root) :].split("/")
+        words = [(d, w.lower().removesuffix("set")) for d, part in enumerate(parts) for w in _WORD.findall(part)]
+        found.append([(depth, word) for depth, word in words if word in SPLITS])
+    shared = set(found[0]).intersection(*found)
+    return [next((word for depth, word in reversed(own) if (depth, word) not in shared), "") for own in found]

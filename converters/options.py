@@ -68,6 +68,9 @@ class Options:
     def keeps(self, name: str) -> bool:
         return (not self.keep or _matches(name, self.keep)) and not _matches(name, self.drop)
 
+    def unmatched(self, names: Collection[str]) -> list[str]:
+        return [pattern for pattern in self.drop if not any(_matches(name, [pattern]) for name in names)]
+
     def reads(self, name: str) -> bool:
         return self.keeps(name) or name in self.cut_keys or name == self.steps_from
 

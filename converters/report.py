@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from converters.options import flag
 from converters.plan import Job
+from converters.readers.records import RecordReader
 from converters.terminal import field_table, size_text
 from pipeline.errors import some
 from pipeline.store import manifest, parts
@@ -48,13 +50,18 @@ class Converted:
 
 def describe(job: Job, side_files: list[str], finished: bool) -> Converted:
     reader, tasks = job.reader, range(len(job.tasks))
-    notes = list(reader.notes)
+    notes = [*reader.losses, *reader.notes]
+    notes += [
+        f"--drop {name} matches no field of the first episodes." for name in reader.options.unmatched(reader.names)
+    ]
     if dropped := [name for name in reader.names if not reader.options.keeps(name)]:
         notes.append(f"Dropped as asked: {some(dropped, 50)}.")
     known = (job.out.path, job.split, reader.layout, job.fields, len(reader.files), sum(f.size for f in reader.files))
     if not finished:
         return Converted(*known, sum(map(job.estimate, tasks)), notes, side_files=side_files)
     store = Store(job.out)
+    if reader.options.cut and len(store.table) <= (1 if isinstance(reader, RecordReader) else len(reader.files)):
+        notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
     size, made = int(store.shard_sizes.sum()) + _size(job, manifest.INDEX), store.manifest.conversion
     counts = (len(store.table), int(store.table["length"].sum()), made["skipped"], made["dropped"])
     return Converted(*known, size, notes, True, *counts, made["psnr"], side_files)

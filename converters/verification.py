@@ -1,5 +1,6 @@
 """`verify`: checks every byte of a dataset and, on request, compares it with the inputs it was made from."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ from pipeline.store.fields import Field
 from pipeline.store.location import Location, PathLike, locate
 from pipeline.store.shard import file_checksum
 
+_DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spec)$")
 _VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads
 
 
@@ -50,6 +52,7 @@ def verify(
     root, verdict = locate(path, storage_options), Verdict()
     found = None if against is None else inputs.find(locations(against, storage_options), root)
     unmatched: dict[str, datasets.Members] | None = None
+    side_files: list[str] = []
     for directory in datasets_in(root):
         try:
             described, source = manifest.read_dataset(directory), EpisodeSource(directory)
@@ -61,7 +64,7 @@ def verify(
             verdict.problems += _damage(directory, described, source, advance)
             if found is not None:
                 options = _options(directory, described, transform)
-                members = datasets.sort(found, options)[0]
+                members, side_files = datasets.sort(found, options)
                 unmatched = dict(members) if unmatched is None else unmatched
                 split = (
                     next(iter(members)) if set(members) == {""} and directory == root else described.conversion["split"]
@@ -71,6 +74,8 @@ def verify(
                     continue
                 unmatched.pop(split, None)
                 _compare(source, members[split], options, transform, described, verdict)
+    if unread := [file for file in side_files if not _DESCRIPTIONS.search(file)]:
+        verdict.cautions.append(f"Side files were not converted: {some(unread, 10)}")
     for split, left in (unmatched or {}).items():
         verdict.problems.append(f"{root} does not hold the inputs' split {split!r} ({some(left.files, 2)}).")
     return verdict
@@ -150,7 +155,7 @@ def _compare(
         "a transform rewrote it": transform,
     }
     verdict.cautions += [
-        f"{source.path}: {text}" for text in (*(t for t, applies in losses.items() if applies), *reader.notes)
+        f"{source.path}: {text}" for text in (*(t for t, applies in losses.items() if applies), *reader.losses)
     ]
 
 

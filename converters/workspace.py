@@ -32,6 +32,7 @@ class Workspace:
         """With `shared`, other tasks of a job array work here too."""
         if (stat := self._out.stat()) and not stat.is_dir:
             raise UsageError(f"{self._out} is a file. Pass a directory as --out.")
+        interrupted = (self._out / _FOLDER).exists()  # perhaps while it was clearing up
         with contextlib.ExitStack() as held:
             try:
                 held.enter_context((self._out / _FOLDER / "lock").lock(shared=shared))
@@ -39,23 +40,22 @@ class Workspace:
                 raise UsageError(f"Another conversion is writing to {self._out}. Wait for it, or stop it.") from None
             try:
                 with (self._out / _FOLDER / "turn").lock(wait=True):
-                    self._prepare(overwrite, shared)
+                    self._prepare(overwrite, shared, interrupted)
                 yield
             finally:
                 if not self._marker.exists():
                     (self._out / _FOLDER).remove()
 
-    def _prepare(self, overwrite: bool, shared: bool) -> None:
+    def _prepare(self, overwrite: bool, shared: bool, interrupted: bool) -> None:
         earlier = jsonfile.parse_object(self._marker.read(), self._marker) if self._marker.exists() else None
-        if earlier == self._signature or (shared and all(map(self._is_ours, self._jobs))):
+        if earlier == self._signature or ((shared or interrupted) and all(map(self._is_ours, self._jobs))):
             return
         directories = list(dict.fromkeys([self._out, *(job.out for job in self._jobs)]))
-        if earlier is not None:
-            directories += [
-                self._out / split
-                for split in manifest.splits_in(self._out)
-                if (self._out / split / manifest.WORK).exists()
-            ]
+        for directory in (self._out / split for split in manifest.splits_in(self._out)):
+            # A split of the conversion being replaced could overlap the new ones.
+            unfinished = earlier is not None and (directory / manifest.WORK).exists()
+            if directory not in directories and (unfinished or (overwrite and _is_split(directory))):
+                directories.append(directory)
         started = any(parts.finished_parts(directory) for directory in directories)
         if not overwrite and (started or (shared and earlier is not None)):
             changed = [name for name in self._signature if earlier and earlier.get(name) != self._signature[name]]
@@ -115,6 +115,13 @@ class Workspace:
                 (job.out / manifest.WORK).remove()
             (self._out / _FOLDER).remove()
         return all((job.out / manifest.NAME).exists() for job in self._jobs)
+
+
+def _is_split(directory: Location) -> bool:
+    try:
+        return bool(manifest.read_dataset(directory).conversion.get("split") == directory.name)
+    except (DataError, UsageError):
+        return False
 
 
 def _join(job: Job, conversion: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,12 @@ def boolean(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise UsageError(f"{name} must be True or False, but is {value!r}.")
     return bool(value)
+
+
+def mapping(name: str, value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{name} must be a dict, but is {value!r:.80}.")
+    return value
 
 
 def choice(name: str, value: Any, options: Collection[Any]) -> None:

@@ -8,7 +8,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from pipeline import jsonfile
-from pipeline.errors import DataError
+from pipeline.errors import DataError, UsageError
 
 _FILE = "state.json"
 
@@ -27,8 +27,9 @@ class IteratorHandler(ocp.CheckpointHandler):
     """Orbax finds it through `IteratorSave` and `IteratorRestore`."""
 
     def save(self, directory: Any, args: "IteratorSave") -> None:
+        # Orbax calls a synchronous handler before an asynchronous save returns, so the state cannot have moved on.
         if ocp.multihost.is_primary_host(0):
-            (directory / _FILE).write_text(json.dumps(args.state, indent=1))
+            (directory / _FILE).write_text(json.dumps(args.item.get_state(), indent=1))
 
     def restore(self, directory: Any, args: "IteratorRestore | None" = None) -> Any:
         state = read_state(directory)
@@ -45,12 +46,13 @@ class IteratorHandler(ocp.CheckpointHandler):
 
 @dataclasses.dataclass
 class IteratorSave(ocp.args.CheckpointArgs):
-    """Takes the state now, so that an asynchronous save cannot see a later one."""
+    """Saves the iterator's state in one file, whatever the number of processes."""
 
     item: Any
 
     def __post_init__(self) -> None:
-        self.state = self.item.get_state()
+        if not hasattr(self.item, "get_state"):
+            raise UsageError(f"IteratorSave takes the iterator that iter(loader) gave, not {self.item!r}.")
 
 
 @dataclasses.dataclass

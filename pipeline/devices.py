@@ -40,7 +40,7 @@ class Placement:
     def _layout(self, batch: Batch, name: str, value: Array) -> tuple[Sharding, tuple[int, ...], int]:
         axis = int(name in batch.time_major)
         shape = (*value.shape[:axis], self._batch_size, *value.shape[axis + 1 :])
-        return self._fitted(value.ndim, batch.per_step.get(name, True), bool(axis)), shape, axis
+        return self._fitted(value.ndim, batch.per_step.get(name, False), bool(axis)), shape, axis
 
     def check(self, batch: Batch) -> None:
         for name, value in batch.items():

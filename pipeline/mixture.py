@@ -61,9 +61,7 @@ class Mixture:
         self.names = tuple(sorted(sources))
         settings = {"weights": weights, "rename": rename, "fields": fields, "transforms": transforms, "absent": absent}
         for setting, by_source in settings.items():
-            if by_source is not None and not isinstance(by_source, Mapping):
-                raise UsageError(f"{setting} must be a dict by source name, but is {by_source!r}.")
-            for name in by_source or ():
+            for name in () if by_source is None else arguments.mapping(setting, by_source):
                 arguments.choice(f"source in {setting}", name, self.names)
         shares = _shares(dict.fromkeys(sources, 1) if weights is None else weights, self.names)
         self.components = tuple(
@@ -105,7 +103,7 @@ def _shares(weights: Mapping[str, float], names: Sequence[str]) -> dict[str, Fra
 
 
 def _renames(name: str, source: EpisodeSource, rename: Mapping[str, str]) -> dict[str, str]:
-    for old in rename:
+    for old in arguments.mapping(f"rename[{name!r}]", rename):
         arguments.choice(f"field of {name!r}", old, source.fields)
     renamed = [rename.get(old, old) for old in source.fields]
     if twice := [new for new in renamed if renamed.count(new) > 1]:

@@ -25,6 +25,7 @@ class EpisodeSource:
     def __init__(self, path: PathLike | Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
         self._store = Store(locate(path, storage_options))
         self._selection: Array | None = None
+        self._lineage: tuple[str, ...] = ()
 
     @property
     def path(self) -> str:
@@ -119,14 +120,17 @@ class EpisodeSource:
         if len(outside := chosen[(chosen >= len(self)) | (chosen < -len(self))]):
             raise RangeError(f"There is no episode {outside[0]}: the source has {len(self):,}.")
         view = object.__new__(type(self))
-        view._store = self._store
+        view._store, view._lineage = self._store, self._lineage
         view._selection = (np.arange(len(self)) if self._selection is None else self._selection)[chosen.astype(int)]
         return view
 
     def split(self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None) -> dict[str, Self]:
         """Disjoint views. An episode's split follows from its id alone, or from its value of the field `by`."""
         keys = self.ids if by is None else splits.group_keys(self.column(by))
-        return {name: self.select(mask) for name, mask in splits.assign(keys, fractions, seed).items()}
+        views = {name: self.select(mask) for name, mask in splits.assign(keys, fractions, seed, self._lineage).items()}
+        for name, view in views.items():
+            view._lineage += (name,)
+        return views
 
     def stats(self, fields: str | Iterable[str] | None = None, *, frames: int = 1000, seed: int = 0) -> Statistics:
         """Statistics of the named fields; by default of all numeric ones but images. Images use `frames` samples."""
@@ -142,11 +146,11 @@ class EpisodeSource:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[Location, str, Array | None]:
-        return self._store.directory, self._store.manifest.checksum, self._selection
+    def __getstate__(self) -> tuple[Location, str, Array | None, tuple[str, ...]]:
+        return self._store.directory, self._store.manifest.checksum, self._selection, self._lineage
 
-    def __setstate__(self, state: tuple[Location, str, Array | None]) -> None:
-        directory, checksum, self._selection = state
+    def __setstate__(self, state: tuple[Location, str, Array | None, tuple[str, ...]]) -> None:
+        directory, checksum, self._selection, self._lineage = state
         self._store = Store(directory)
         if self._store.manifest.checksum != checksum:
             raise DataError(f"{directory} was replaced after this source was opened. Open it again.")

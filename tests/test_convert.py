@@ -251,3 +251,28 @@ def test_previews_show_the_right_frames(tmp_path, source):
     assert_same(corners, pipeline.Loader(source, 1, 5, seed=3).batch_at(7)["video"][:, 0, 0, 0])
     assert episodes("preview", source.path, "--out", tmp_path / "c.png", "--episode", 99).status == 2
     assert episodes("preview", write(tmp_path / "x", [{"x": [1]}]).path, "--out", tmp_path / "c.png").status == 2
+
+
+@pytest.mark.parametrize(
+    "names", [("trainset", "testset"), ("pushTrain", "pushTest"), ("train_test/train", "train_test/test")]
+)
+def test_splits_are_found_in_longer_names(tmp_path, names):
+    for name in names:
+        put(tmp_path / "in" / name, framed(video_example(coded(0, 2)["video"])))
+    assert [report.split for report in converters.convert(tmp_path / "in", tmp_path / "out")] == ["test", "train"]
+    converters.convert(tmp_path / "in", tmp_path / "out", merge_splits=True, overwrite=True)
+    assert not list((tmp_path / "out").glob("*/manifest.json"))
+
+
+def test_split_names_inside_a_split_folder_are_not_merged(tmp_path):
+    for name in ("train/train", "train/val"):
+        put(tmp_path / "in" / name, framed(video_example(coded(0, 2)["video"])))
+    with pytest.raises(pipeline.UsageError, match="--merge-splits"):
+        converters.convert(tmp_path / "in", tmp_path / "out")
+
+
+def test_foreign_files_are_listed_and_verify_warns_of_them(tmp_path):
+    write_videos(tmp_path / "in", 1, 1)
+    put(tmp_path / "in" / "actions.pkl", b"\x80\x04.")
+    assert "actions.pkl" in episodes("convert", tmp_path / "in", "--out", tmp_path / "out").out
+    assert "actions.pkl" in converters.verify(tmp_path / "out", tmp_path / "in").cautions[0]

@@ -29,7 +29,10 @@ def data(tmp_path_factory):
 
     write_videos(folder / "recordings", 2, 4, 19, (32, 32))
     converters.convert(folder / "recordings", folder / "data" / "videos")
-    robot = [{"video": frames(n, 32), "wrist": frames(n, 8), "action": rng.random((n, 7), np.float32), "reward": np.ones(n)} for n in range(16, 36)]
+    robot = [
+        {"video": frames(n, 32), "wrist": frames(n, 8), "action": rng.random((n, 7), np.float32), "reward": np.ones(n)}
+        for n in range(16, 36)
+    ]
     write(folder / "data" / "robot", [(steps, {"level": i, "film": f"f{i // 2}"}) for i, steps in enumerate(robot)])
     write(folder / "data" / "games", [{"video": frames(9, 16), "buttons": np.ones((9, 3), bool)}])
     return folder
@@ -42,7 +45,10 @@ def test_the_examples_run(page, data, tmp_path, monkeypatch):
     for block in blocks(page):
         exec(compile(block, str(page), "exec"), names)
     if page.name == "format.md":
-        assert_same(names["episode"], pipeline.EpisodeSource("data/robot").read(0, fields=["video", "wrist", "action", "reward"]))
+        assert_same(
+            names["episode"],
+            pipeline.EpisodeSource("data/robot").read(0, fields=["video", "wrist", "action", "reward"]),
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -61,9 +67,13 @@ def test_every_public_name_argument_and_flag_is_documented():
         assert [name for name in module.__all__ if not getattr(module, name) or name not in manual] == []
     for function in (pipeline.Loader, pipeline.EpisodeWriter, pipeline.Mixture, pipeline.Normalize, converters.convert):
         assert [name for name in inspect.signature(function).parameters if name not in reference] == []
-    assert set(re.findall(r"--[a-z-]+", episodes("convert", "--help").out)) - set(re.findall(r"--[a-z-]+", manual)) == {"--help"}
+    assert set(re.findall(r"--[a-z-]+", episodes("convert", "--help").out)) - set(re.findall(r"--[a-z-]+", manual)) == {
+        "--help"
+    }
 
 
 def test_the_demo():
-    result = subprocess.run([sys.executable, "-m", "examples.demo"], cwd=ROOT, capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [sys.executable, "-m", "examples.demo"], cwd=ROOT, capture_output=True, text=True, check=True
+    )
     assert "All 8 batches agree" in result.stdout

@@ -86,7 +86,11 @@ def test_the_statistics_file_opens():
 def test_other_libraries_decode_the_payloads():
     payloads = iter(record[4:-4] for record in all_records(FOLDER / "dataset"))
     groups = json.loads((FOLDER / "dataset" / "manifest.json").read_text())["groups"]
-    runs = {g["fields"][0]: take(payloads, -(-LENGTHS[0] // g["steps_per_record"]) if g["per_step"] else 1) for g in groups}
+    runs = {
+        g["fields"][0]: take(payloads, -(-LENGTHS[0] // g["steps_per_record"]) if g["per_step"] else 1) for g in groups
+    }
     video = content(0)[0]["video"]
-    assert zstandard.decompress(runs["zstd"][0]) == lz4.block.decompress(runs["lz4"][0], video.nbytes) == video.tobytes()
+    assert (
+        zstandard.decompress(runs["zstd"][0]) == lz4.block.decompress(runs["lz4"][0], video.nbytes) == video.tobytes()
+    )
     assert_same(np.asarray(Image.open(io.BytesIO(runs["png"][4]))), video[4])

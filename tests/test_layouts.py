@@ -204,3 +204,39 @@ def test_a_picture_stored_byte_by_byte_is_no_episode(tmp_path):
     for options in ({}, {"fields": {"image": "uint8:5x5x3"}}):
         with pytest.raises(pipeline.UsageError, match="no episodes"):
             converted(tmp_path, records, **options)
+
+
+def test_a_guess_from_equally_long_episodes_is_named(tmp_path):
+    file = put(tmp_path / "in", framed(*[video_example(coded(0, 4)["video"], embedding=np.ones(8))] * 2))
+    assert "'embedding' are taken to be per step" in episodes("convert", file, "--out", tmp_path / "a").out
+    assert converters.convert(file, tmp_path / "b", per_episode="embedding")[0].notes == []
+
+
+PICTURES = list(map(png, EPISODES[0]["video"][:2]))
+
+
+@pytest.mark.parametrize(
+    ("features", "advice"),
+    [
+        (lambda e: {"action": e["action"]}, "--steps-from KEY"),
+        (lambda e: {"goals": PICTURES, "code": e["code"]}, "--steps-from code"),
+        (lambda e: {"cameras": PICTURES, "action": np.ones(4), "is_first": 1}, "--episode-start is_first"),
+        (lambda e: {"steps/action": np.ones(4), "steps/is_first": 1}, "--episode-start KEY"),
+    ],
+)
+def test_a_time_axis_is_not_read_into_other_lists(tmp_path, features, advice):
+    with pytest.raises(pipeline.UsageError, match=advice):
+        converted(tmp_path, [example(features(e)) for e in EPISODES])
+
+
+def test_numbered_cameras_and_a_list_of_goal_images(tmp_path):
+    records = [example({"0/image": list(map(png, e["video"])), "goals": PICTURES}) for e in EPISODES]
+    assert_same(converted(tmp_path, records), [{"0/image": e["video"], "goals": PICTURES} for e in EPISODES])
+
+
+def test_a_cut_that_never_fires_is_pointed_out(tmp_path):
+    write_steps(tmp_path / "in")
+    assert (
+        "no place to cut"
+        in converters.convert(tmp_path / "in", tmp_path / "out", episode_start="step_type=5")[0].notes[0]
+    )

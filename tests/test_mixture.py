@@ -135,3 +135,31 @@ def test_mixtures_that_cannot_work_are_refused_up_front(source, arm, changes, me
 def test_mixtures_are_endless(source, arm):
     with pytest.raises(pipeline.UsageError, match="endless"):
         loader(mixture(source, arm), num_epochs=1)
+
+
+def test_a_field_made_by_a_transform_cannot_skip_its_offsets(long_enough):
+    sources = {"a": long_enough, "b": long_enough}
+    mixed = Mixture(sources, rename={"a": {"code": "x"}}, transforms={"a": [pipeline.Rename({"x": "code"})]})
+    with pytest.raises(pipeline.UsageError, match="'a' makes 'code'.*offsets"):
+        Loader(mixed, Window(2, offsets={"code": [2, 3]}), 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        (({"x": np.ones(4), "n": np.ones(4)}, {}), ({"n": np.ones(4)}, {"x": np.ones(4)}), "per step.*per episode"),
+        ({"x": ["a"] * 4}, {"x": [b"a"] * 4}, "str.*bytes"),
+    ],
+)
+def test_fields_that_only_look_alike_are_refused(tmp_path, first, second, message):
+    mixed = Mixture({"a": write(tmp_path / "a", [first]), "b": write(tmp_path / "b", [second])})
+    with pytest.raises(pipeline.UsageError, match=message):
+        Loader(mixed, 4, 2, fields=list(mixed.components[0].schema))
+
+
+def test_an_absent_alternative_is_never_picked(tmp_path):
+    both = write(tmp_path, [{"first": np.ones(3), "second": np.full(3, 2.0)}])
+    mixed = Mixture({"a": both, "b": both}, absent={"b": ["first"]})
+    batch = Loader(mixed, 3, 60, transforms=[pipeline.PickOne(["first", "second"])]).batch_at(0)
+    assert [set(batch["first"][batch["_source"] == source].flat) for source in (0, 1)] == [{1, 2}, {2}]
+    assert batch["_mask/first"].all()

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
+from PIL import Image
 
 import converters
 import pipeline
@@ -213,3 +214,84 @@ def test_a_truncated_video_is_an_error(tmp_path, folder, suffix, options):
     os.truncate(file, file.stat().st_size * 6 // 10)
     result = episodes("convert", folder, "--out", tmp_path / "out")
     assert (result.status, file.name in result.err) == (1, True)
+
+
+def write_hdf5(path, *names):
+    with h5py.File(path, "w") as file:
+        file.update({name: np.arange(3) for name in names})
+
+
+def write_frames(folder, *names):
+    for name in names:
+        put(folder / name, png(EPISODES[0]["video"][0]))
+
+
+def write_npy(folder, *names):
+    for name in names:
+        np.save(put(folder / name, b""), np.ones(3))
+
+
+def write_gif(path):
+    first, *rest = map(Image.fromarray, EPISODES[0]["video"])
+    first.save(path, save_all=True, append_images=rest)
+
+
+AMBIGUOUS = {
+    "several kinds": lambda f: (write_frames(f, "0.png", "1.png", "2.png"), write_npy(f, "actions.npy")),
+    "several numbers vary": lambda f: write_frames(f, "ep0_0.png", "ep0_1.png", "ep1_0.png", "ep1_1.png"),
+    "repeat from folder to folder": lambda f: write_npy(
+        f, "0/state.npy", "0/action.npy", "1/state.npy", "1/action.npy"
+    ),
+    "looks like the episode": lambda f: (
+        write_hdf5(f / "0.h5", "demo_0/x"),
+        write_hdf5(f / "1.h5", "demo_0/x", "demo_1b/x"),
+    ),
+    "look alike": lambda f: write_hdf5(f / "0.h5", "run_0/x", "run_1/x", "meta/y"),
+    "would become fields": lambda f: np.savez(f / "a.npz", episode_0=np.ones(3), episode_1=np.ones(3)),
+    "--episode-end done": lambda f: np.savez(f / "a.npz", done=[0, 1, 0]),
+    "--per-episode goal": lambda f: np.savez(
+        f / "a.npz", video=EPISODES[0]["video"], goal=np.ones(3), origin=np.ones(3)
+    ),
+    "--drop late": lambda f: (np.savez(f / "a.npz", x=[1]), np.savez(f / "b.npz", x=[1], late=[1])),
+    "animation": lambda f: write_gif(f / "0.gif"),
+}
+
+
+@pytest.mark.parametrize("message", AMBIGUOUS)
+def test_what_could_be_misread_is_refused(tmp_path, folder, message):
+    AMBIGUOUS[message](folder)
+    with pytest.raises((pipeline.UsageError, pipeline.DataError), match=message):
+        converted(tmp_path)
+
+
+def test_frames_are_numbered_by_the_number_that_varies_and_gaps_are_named(tmp_path, folder):
+    video = coded(0, 11)["video"]
+    for step in (0, 1, 2, 10):
+        put(folder / "a" / "left" / f"take1.{step}_cam0.png", png(video[step]))
+    put(folder / "b" / "left" / "0.png", png(video[0]))
+    assert "a/left" in converters.convert(folder, tmp_path / "out")[0].notes[0]
+    assert_same(everything(tmp_path / "out")[0], {"video": video[[0, 1, 2, 10]], "file_name": "a/left"})
+
+
+def test_grey_arrays_can_be_given_a_channel_axis(tmp_path, folder):
+    np.savez(folder / "a.npz", grey=np.full((2, 8, 8), 9, np.uint8))
+    assert_same(
+        converted(tmp_path, fields={"grey": "uint8:8x8x1"}, resize="4x4"),
+        [{"grey": np.full((2, 4, 4, 1), 9, np.uint8)}],
+    )
+
+
+@pytest.mark.parametrize("streams", [1, 2])
+def test_depth_video_keeps_its_bits_and_no_stream_is_dropped(tmp_path, folder, streams):
+    depth = (1000 + np.arange(3 * 16 * 16, dtype=np.uint16)).reshape(3, 16, 16)
+    with av.open(str(folder / "depth.mkv"), "w") as container:
+        for stream in [
+            container.add_stream("ffv1", 10, width=16, height=16, pix_fmt="gray16le") for _ in range(streams)
+        ]:
+            for frame in (*(av.VideoFrame.from_ndarray(frame, format="gray16le") for frame in depth), None):
+                container.mux(stream.encode(frame))
+    if streams == 1:
+        assert_same(converted(tmp_path)[0]["video"], depth[..., None])
+    else:
+        with pytest.raises(pipeline.DataError, match="several video streams"):
+            converted(tmp_path)

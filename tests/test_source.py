@@ -119,3 +119,10 @@ def test_writing_and_converting_import_no_framework():
         print(sorted({"jax", "grain", "tensorflow", "orbax"} & set(sys.modules)))
     """
     assert run_python(code).out.strip() == "[]"
+
+
+def test_a_split_can_be_split_again(tmp_path):
+    rest = write(tmp_path, [{"n": [n]} for n in range(1000)]).split({"train": 0.8, "rest": 0.2})["rest"]
+    halves = [view.split({"val": 0.5, "test": 0.5}) for view in (rest, pickle.loads(pickle.dumps(rest)))]
+    assert 0.35 < len(halves[0]["val"]) / len(rest) < 0.65
+    assert halves[0]["val"].fingerprint == halves[1]["val"].fingerprint

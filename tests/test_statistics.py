@@ -96,3 +96,12 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
     (tmp_path / "stats.json").write_text(text)
     with pytest.raises(pipeline.DataError, match=f"stats.json.*{message}"):
         pipeline.Statistics.load(tmp_path / "stats.json")
+
+
+def test_a_field_too_large_for_statistics_by_dimension_is_pooled_on_request(tmp_path):
+    depth = np.random.default_rng(0).random((3, 130, 130))
+    source = write(tmp_path, [{"depth": depth}])
+    with pytest.warns(pipeline.DataWarning, match="Leaving out depth"):
+        assert not source.stats()
+    scaled = pipeline.Normalize("depth", source.stats("depth"))(depth)
+    np.testing.assert_allclose(scaled, (depth - depth.mean()) / depth.std(), atol=1e-6)

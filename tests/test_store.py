@@ -283,3 +283,28 @@ def test_parts_that_disagree_or_collide_are_refused(tmp_path):
         writer.write({"x": np.zeros(2, np.float32)})
     with pytest.raises(pipeline.DataError, match=r"'x' is float32.*part 1"):
         pipeline.join_parts(tmp_path)
+
+
+def test_overwriting_waits_for_a_good_episode_and_respects_a_live_writer(tmp_path):
+    write(tmp_path, [coded(0, 2)])
+    with pytest.raises(pipeline.UsageError, match="Did you mean 'video'"):
+        write(tmp_path, [coded(1, 3)], codecs={"vidoe": "zstd"}, overwrite=True)
+    assert_same(everything(tmp_path), [coded(0, 2)])
+    with pipeline.EpisodeWriter(tmp_path, overwrite=True) as writer:
+        writer.write(coded(2, 4))
+        with pytest.raises(pipeline.UsageError, match="Another writer"):
+            pipeline.EpisodeWriter(tmp_path, overwrite=True)
+    assert_same(everything(tmp_path), [coded(2, 4)])
+
+
+@pytest.mark.parametrize(
+    ("episode", "fields", "message"),
+    [
+        (({"x": [1]}, {"tags": []}), {}, "Declare"),
+        ({"x": pipeline.EncodedImages([])}, {}, "Declare"),
+        ({"x": [1]}, {"x": Field(int, per_step=False)}, "as metadata"),
+    ],
+)
+def test_types_are_not_guessed_from_nothing(tmp_path, episode, fields, message):
+    with pytest.raises(pipeline.DataError, match=message):
+        write(tmp_path, [episode], fields=fields)

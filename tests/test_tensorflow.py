@@ -454,3 +454,13 @@ def test_real_videos_and_arrays(tmp_path, samples):
     assert_same(
         everything(tmp_path / "npz"), [dict(np.load(file)) for file in sorted((samples / "npz_metaworld").iterdir())]
     )
+
+
+def test_sequences_of_different_lengths_need_a_choice(tmp_path, tfds):
+    features = tfds.features.FeaturesDict(
+        {"a": tfds.features.Sequence(np.int64), "b": tfds.features.Sequence(np.int64)}
+    )
+    with pytest.raises(pipeline.UsageError, match="--steps-from"):
+        convert_with(tmp_path, features, [{"a": [1, 2], "b": [3, 4, 5]}])
+    convert_with(tmp_path, features, [{"a": [1, 2], "b": [3, 4, 5]}], steps_from="b")
+    assert_same(pipeline.EpisodeSource(tmp_path / "out").read(0, 1, 3), {"a": np.array([1, 2]), "b": np.array([4, 5])})

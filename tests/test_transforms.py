@@ -243,3 +243,53 @@ def test_user_transforms_see_one_sample_and_are_seeded_by_it(long_enough):
     assert whole.keys() == {"draws", "name", "_valid"}
     assert len(set(whole["draws"].flat) | set(batch(seed=1)["draws"].flat)) == 48
     assert_same(join([batch(shard_index=h, shard_count=3) for h in range(3)]), whole)
+
+
+def test_a_user_transform_cannot_confuse_the_time_axis(long_enough):
+    def batch(*transforms):
+        return Loader(long_enough, 4, 2, fields="video", transforms=transforms).batch_at(0)
+
+    def first_frame(sample):
+        return {"video": sample["video"][0]}
+
+    assert batch(first_frame, pipeline.RandomCrop("video", 5), Normalize("video"))["video"].shape == (2, 5, 5, 3)
+    assert batch(lambda sample: {"rgb": sample["video"]}, pipeline.TimeMajor())["rgb"].shape[:2] == (4, 2)
+    with pytest.raises(pipeline.UsageError, match="cannot tell"):
+        batch(first_frame, pipeline.TimeMajor())
+    with pytest.raises(pipeline.UsageError, match="needs images"):
+        batch(lambda sample: {"grey": sample["video"][..., 0]}, pipeline.RandomCrop("grey", 3))
+
+
+def test_ragged_values_pass_through_user_transforms_but_shapes_may_not_vary(tmp_path):
+    episodes = [({"points": [np.ones(1), np.ones(2)]}, {"captions": ["a", "b", "c"][:n]}) for n in (1, 2, 3)]
+
+    def batches(rows, transform):
+        source, window = write(tmp_path, episodes, overwrite=True), Window(4, pad="edge")
+        return list(Loader(source, window, rows, fields=list(source.fields), num_epochs=1, transforms=[transform]))
+
+    def double_in_place(sample):
+        for points in sample["points"]:
+            points *= 2
+        return sample
+
+    (whole,) = batches(3, double_in_place)
+    assert_same(join(batches(1, double_in_place)), whole)
+    assert [points.tolist() for points in whole["points"][0]] == [[2], [2, 2], [2, 2], [2, 2]]
+    for rows in (1, 3):
+        with pytest.raises(pipeline.UsageError, match="shape"):
+            batches(rows, lambda sample: {"counts": np.ones(len(sample["captions"]))})
+
+
+def test_padding_does_not_count_towards_contrast(tmp_path):
+    source = write(tmp_path, [{"video": np.full((2, 4, 4, 3), 200, np.uint8)}])
+    batch = Loader(
+        source, Window(16, pad="zero"), 8, transforms=[pipeline.ColorJitter("video", contrast=0.5)]
+    ).batch_at(0)
+    assert (batch["video"][:, :2] == 200).all()
+
+
+def test_results_stay_finite_and_in_range():
+    assert Normalize("x", {"mean": 0, "std": 1e-3}, dtype="float16")(np.array([1e4])).tolist() == [65504]
+    edges = (LEVELS % 2).astype(np.float32)
+    resized = pipeline.Resize("x", 40, "bicubic").map({"x": edges})["x"]
+    assert (resized.min(), resized.max()) == (0, 1)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,29 +16,34 @@ from converters.episode import PIECE_BYTES, Entry, Episode
 from converters.options import Options
 from converters.readers.base import Reader
 from converters.readers.cuts import Cut
-from converters.readers.inference import commonest
 from pipeline import limits
 from pipeline.errors import DataError, UsageError, some
 from pipeline.store import images
+from pipeline.store.fields import Field
 
-_END_FLAGS = ("is_last", "terminals", "timeouts")
+_START_FLAGS = ("is_first", "episode_starts")
+_END_FLAG = re.compile(
+    r"(.*/)?(is_last|is_terminal|terminals?|terminated|terminations|truncated|truncations|timeouts|dones?)"
+)
+_EPISODE_NAME = re.compile(r"(?i)(?:^|/)((?:demo|episode|traj|trajectory|rollout)[_-]?[0-9]+)(?=/|$)")
 
 
 def entries(where: str, arrays: Mapping[str, Any], metadata: Mapping[str, Any], options: Options) -> Iterator[Entry]:
     """`arrays` need a shape, a dtype and slicing along the first axis; `[()]` reads one whole."""
     limits.check("The number of fields", len(arrays), limits.FIELDS)
-    arrays = {name: array for name, array in arrays.items() if options.reads(name) or name == "is_first"}
+    arrays = {name: array for name, array in arrays.items() if options.reads(name) or _is_start_flag(name)}
+    _refuse_episodes_as_fields(where, arrays, options)
     timed = {name: array for name, array in arrays.items() if array.shape and not options.is_per_episode(name)}
     if not timed:
         raise DataError(f"it holds no array with a time axis, only {some(map(repr, arrays)) or 'nothing'}.")
     lengths = {name: array.shape[0] for name, array in timed.items()}
-    length = lengths.get(options.steps_from or "", commonest(lengths.values()))
+    length = lengths.get(options.steps_from or "", lengths[max(timed, key=lambda name: math.prod(timed[name].shape))])
     if odd := [name for name in timed if lengths[name] != length]:
         flags = " ".join(f"--per-episode {shlex.quote(name)}" for name in odd)
         usual = next(name for name in timed if name not in odd)
         raise DataError(
             f"{odd[0]!r} has {lengths[odd[0]]:,} entries, but {usual!r} has {length:,} steps. Pass {flags} to keep it "
-            "whole as one value, or use --drop."
+            "whole as one value, or use --drop or --steps-from."
         )
     sizes = {name: math.prod(a.shape[name in timed :]) * a.dtype.itemsize for name, a in arrays.items()}
     for name, size in sizes.items():
@@ -49,7 +55,10 @@ def entries(where: str, arrays: Mapping[str, Any], metadata: Mapping[str, Any], 
 
     def pieces(begin: int, end: int) -> Iterator[Episode]:
         for at in range(begin, max(end, begin + 1), at_once):
-            yield Episode({name: plain(array[at : min(at + at_once, end)]) for name, array in timed.items()}, metadata)
+            steps = {name: plain(array[at : min(at + at_once, end)]) for name, array in timed.items()}
+            yield Episode(
+                {name: _as_declared(values, options.declared(name)) for name, values in steps.items()}, metadata
+            )
 
     edges = [0, *_cuts(where, timed, options), length]
     for begin, end in itertools.pairwise(edges):
@@ -57,16 +66,34 @@ def entries(where: str, arrays: Mapping[str, Any], metadata: Mapping[str, Any], 
         yield Entry(place, functools.partial(pieces, begin, end), end - begin)
 
 
+def _as_declared(values: Any, field: Field | None) -> Any:
+    """--field may give grey frames their channel axis."""
+    return values[..., None] if field and field.shape == (*values.shape[1:], 1) else values
+
+
+def _is_start_flag(name: str) -> bool:
+    return name.rpartition("/")[2] in _START_FLAGS
+
+
+def _refuse_episodes_as_fields(where: str, arrays: Mapping[str, Any], options: Options) -> None:
+    numbered = {match[1] for match in map(_EPISODE_NAME.search, arrays) if match}
+    if len(numbered) > 1 and not options.episode_per_file:
+        raise UsageError(
+            f"{where}: {some(sorted(numbered), 3)} would become fields of one episode. Save an episode per file or per "
+            "HDF5 group (see --group), or pass --episode-per-file if that is right."
+        )
+
+
 def _cuts(where: str, timed: Mapping[str, Any], options: Options) -> list[int]:
-    if not options.cut and "is_first" in timed:
-        options = replace(options, episode_start="is_first", episode_per_file=False)
+    if not options.cut and (start := next(filter(_is_start_flag, timed), None)):
+        options = replace(options, episode_start=start, episode_per_file=False)
     if options.cut:
         cut = Cut(options)
         if missing := [key for key in cut.keys if key not in timed]:
             raise DataError(f"it has no per-step {missing[0]!r} to cut episodes by.")
         marks = cut.marks({key: timed[key][:] for key in cut.keys})
         return [int(step) + 1 for step in cut.between(marks[:-1], marks[1:]).nonzero()[0]]
-    flags = [name for name in _END_FLAGS if name in timed and timed[name].dtype.kind in "biuf"]
+    flags = [name for name in timed if _END_FLAG.fullmatch(name) and timed[name].dtype.kind in "biuf"]
     for name in flags if not options.episode_per_file else ():
         ends = np.asarray(timed[name][:]).reshape(-1) != 0
         if (ends[:-1] & ~ends[1:]).any():

@@ -31,7 +31,8 @@ class Reader(abc.ABC):
     def __init__(self, members: Members, options: Options) -> None:
         self.files, self.options = members.files, options
         self.fields: dict[str, Field] = {}  # those that the first episode alone would not tell
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # what the user should check
+        self.losses: list[str] = []  # what the input holds and the episodes do not
         self.names: list[str] = []
         self.consumed = 0  # bytes of input that the entries so far stand for
 

@@ -26,6 +26,8 @@ class ExampleReader(RecordReader):
         super().__init__(members, options)
         options.refuse("TFRecords", "fps", "group")
         self._by_step = bool(options.cut or options.episode_per_file)
+        if self._by_step:
+            options.refuse("records of one step", "per_episode", "steps_from")
         leaves = None if members.schema is None else tfds_schema.leaves(members.schema, members.schema_file)
         samples = self.samples(protos.parse)
         places = {bool(sample.lists): where for where, sample in reversed(samples)}
@@ -37,6 +39,8 @@ class ExampleReader(RecordReader):
         kind = commonest(_layout_class(sample) for _, sample in samples)
         if leaves is not None:
             self._layout: ExampleLayout = Tfds(leaves, self._by_step)
+        elif kind is Numbered and options.steps_from:
+            self._layout = FlatLists()
         elif kind is FlatLists and self._by_step:
             self._layout = Single()
         else:
@@ -60,7 +64,7 @@ class ExampleReader(RecordReader):
         inference = Inference(samples[0][0], self.options)
         layout.fit([sample for _, sample in samples], inference)
         inference.finish()
-        self.layout, self.fields = layout.description, layout.fields
+        self.layout, self.fields, self.notes = layout.description, layout.fields, layout.notes
         if self._by_step:
             self.fields = {name: replace(field, per_step=True) for name, field in layout.fields.items()}
 

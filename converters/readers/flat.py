@@ -1,6 +1,7 @@
 """One Example per episode, each key a flat list of all its steps. The number of steps must be found first."""
 
 import contextlib
+import math
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from converters.readers.layouts import ExampleLayout, without_lists
 from converters.readers.protos import Example, Flat
 from pipeline.errors import DataError, some
 from pipeline.store.fields import IMAGE_CODECS, Field
+from pipeline.store.values import MismatchError
 
 _SIZE_KEYS = ("height", "width", "channels")
 _LENGTH_KEYS = ("sequence_length", "steps/is_first")
@@ -61,6 +63,14 @@ class FlatLists(ExampleLayout):
                 self.fields[name] = inference.whole(name, element, columns[name], per_step=False)
             else:
                 self.fields[name] = element if width == 1 else Field(element.dtype, (width,))
+        guessed = [
+            name for name, field in self.fields.items() if field.per_step and field.shape != elements[name].shape
+        ]
+        if guessed and not in_steps and len(set(lengths)) == 1:
+            self.notes.append(
+                f"All sampled episodes have {lengths[0]} steps, so {some(map(repr, guessed), 20)} are taken to be per "
+                "step only because their sizes divide by that. Pass --per-episode NAME for one that is not."
+            )
 
     def element(self, name: str, flats: list[Flat], inference: Inference) -> Field:
         return inference.element(name, flats)
@@ -70,18 +80,31 @@ class FlatLists(ExampleLayout):
         keys = {name: key for key, name in step_names(samples[0].features).items()}
         named = self.options.steps_from or next((n for n, key in keys.items() if key in _LENGTH_KEYS), None)
         if named is None:
-            # Only image files and values of a declared shape show where one step ends.
-            totals = {
-                name: sum(count(sample.features[keys[name]], element) for sample in samples)
-                for name, element in elements.items()
-                if (element.codec in IMAGE_CODECS or element.shape) and not self.options.is_per_episode(name)
-            }
-            named = max(totals, key=totals.__getitem__, default=None)
-            if named is None or totals[named] <= len(samples):
-                _ask_for_steps([self.features(sample) for sample in samples], inference)
+            named = self._clock_by_shape([self.features(sample) for sample in samples], elements)
+        single_steps = named == "is_first" and all(len(sample.features[keys[named]]) == 1 for sample in samples)
+        if named is None or (single_steps and not self.options.steps_from):
+            _ask_for_steps([dict(sample.features) for sample in samples], inference)
         flats = [sample.features[keys[named]] for sample in samples]
         by_value = all(isinstance(f, np.ndarray) and f.dtype == np.int64 and len(f) == 1 for f in flats)
         self._clock = keys[named], None if by_value and named != "is_first" else elements.get(named, Field("int64"))
+
+    def _clock_by_shape(self, samples: list[dict[str, Flat]], elements: dict[str, Field]) -> str | None:
+        """Only image files and values of a declared shape show where one step ends."""
+        flags = [key for key in _CUT_HINTS if key in samples[0] and key != "episode_id"]
+        if flags and all(len(sample[key]) == 1 for sample in samples for key in flags):
+            return None  # the flags of a single step, whose images may come from several cameras
+        counts = {
+            name: [count(sample[name], element) for sample in samples]
+            for name, element in elements.items()
+            if (element.codec in IMAGE_CODECS or element.shape) and not self.options.is_per_episode(name)
+        }
+        named = max(counts, key=lambda name: sum(counts[name]), default=None)
+        if named is None or sum(counts[named]) <= len(samples):
+            return None
+        others_vary = any(
+            len({len(s[name]) for s in samples}) > 1 for name in elements if not self.options.is_per_episode(name)
+        )
+        return None if others_vary and len(set(counts[named])) == 1 and named not in self.options.fields else named
 
     def length(self, example: Example) -> int:
         key, element = self._clock
@@ -106,6 +129,8 @@ class FlatLists(ExampleLayout):
         """How many elements each step has, or None for a per-episode field."""
         pairs = [(count(flat, element), steps) for flat, steps in zip(flats, lengths, strict=True) if steps]
         counts = {number for number, _ in pairs}
+        if element.codec in IMAGE_CODECS and len(counts) == 1 and len({steps for _, steps in pairs}) > 1:
+            return None
         if not pairs or (element.shape and counts != {1}):
             return 1 if element.shape or not any(map(len, flats)) else None
         if counts == {0}:
@@ -117,7 +142,7 @@ class FlatLists(ExampleLayout):
         if width == int(width) and width and 2 * widths.count(width) > len(widths):
             return int(width)
         number, steps = pairs[0]
-        off_by_one = steps > 4 and number and (number % (steps - 1) == 0 or number % (steps + 1) == 0)
+        off_by_one = number > 1 and any(number == n or (steps > 4 and number % n == 0) for n in (steps - 1, steps + 1))
         if (len(counts) > 1 or off_by_one) and name not in inference.unclear:
             seen = some((f"{number:g} values for {steps} steps" for number, steps in pairs), 3)
             inference.questions.append(
@@ -138,7 +163,13 @@ class FlatLists(ExampleLayout):
         return episode
 
     def values(self, name: str, flat: Flat, example: Example) -> Any:
-        return lists.many(name, flat, self.fields[name], self.length(example))
+        steps = self.length(example)
+        try:
+            return lists.many(name, flat, self.fields[name], steps)
+        except DataError as error:
+            if self.fields[name].is_image or isinstance(error, MismatchError):
+                raise
+            raise DataError(f"{error} If it is not per step, pass --per-episode {shlex.quote(name)}.") from error
 
 
 class RawVideo(FlatLists):
@@ -197,9 +228,11 @@ def _ask_for_steps(samples: list[dict[str, Flat]], inference: Inference) -> NoRe
     seen = some((f"{name!r} {min(n):,}" + (f"-{max(n):,}" if max(n) > min(n) else "") for name, n in sizes.items()), 10)
     varying = [name for name, n in sizes.items() if len(set(n)) > 1]
     shortest = min(varying, key=lambda name: sum(sizes[name]), default="KEY")
+    # Sizes with a common divisor may be that many values per step.
+    scalar = shlex.quote(shortest) if math.gcd(*sizes.get(shortest, [0])) == 1 else "KEY"
     as_episodes = (
-        f"If a record is an episode, name a key with one value per step, as in --steps-from {shlex.quote(shortest)}, "
-        f"or give one step's shape, as in {field_flag('KEY', 'float32:7')}."
+        f"If a record is an episode, name a key with one value per step in --steps-from {scalar}, or give one step's "
+        f"shape, as in {field_flag('KEY', 'float32:7')}."
     )
     hint = next((f" Here that may be {flag}." for key, flag in _CUT_HINTS.items() if key in sizes), "")
     as_steps = (

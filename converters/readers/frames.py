@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from decimal import Decimal
@@ -12,10 +13,8 @@ from converters.inputs import InputFile, natural_key
 from converters.options import CUTS, Options
 from converters.readers.base import Reader, Unit
 from pipeline import limits
-from pipeline.errors import DataError
+from pipeline.errors import DataError, some
 from pipeline.store.images import EncodedImages
-
-_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?(?=[^0-9]*$)")
 
 
 class FramesReader(Reader):
@@ -26,7 +25,14 @@ class FramesReader(Reader):
         super().__init__(members, options)
         options.refuse("folders of images", "fps", "group", "schema", "steps_from", "per_episode", *CUTS)
         self.files = sorted(self.files, key=lambda file: natural_key(file.location.parent.path))
-        self.bind([*_series(self.files[: self.units(0)[0].stop]), "file_name"])
+        folders = [self.files[unit.start : unit.stop] for unit in self.units(0)]
+        self._root = os.path.commonpath([files[0].location.parent.parent.path.split("://")[-1] for files in folders])
+        try:
+            self.bind([*_series(folders[0]), "file_name"])
+        except DataError as error:
+            raise DataError(f"{folders[0][0].location.parent}: {error}") from error
+        if gapped := [files[0].location.parent for files in folders if _has_gaps(files)]:
+            self.notes.append(f"Frame numbers are missing in {some(gapped)}; the frames around each gap are joined.")
 
     def units(self, size: int) -> list[Unit]:
         units, at = [], 0
@@ -57,17 +63,40 @@ class FramesReader(Reader):
             steps = {
                 name: concatenated([_image(f) for _, f in frames[at : at + at_once]]) for name, frames in series.items()
             }
-            yield Episode(steps, {"file_name": files[0].location.parent.name})
+            yield Episode(
+                steps, {"file_name": os.path.relpath(files[0].location.parent.path.split("://")[-1], self._root)}
+            )
 
 
 def _series(files: list[InputFile]) -> dict[str, list[tuple[Decimal, InputFile]]]:
-    series: dict[str, list[tuple[Decimal, InputFile]]] = {}
+    """Sorts a folder's frames by the text in their names, and numbers them by the one number that varies."""
+    alike: dict[tuple[str, ...], list[tuple[list[str], InputFile]]] = {}
     for file in files:
-        stem = file.location.name.rpartition(".")[0]
-        number = Decimal(_NUMBER.findall(stem)[0])
-        series.setdefault(_NUMBER.sub("", stem, 1).strip("_-. "), []).append((number, file))
+        parts = re.split(r"([0-9]+)", file.location.name.rpartition(".")[0])
+        alike.setdefault(tuple(parts[::2]), []).append((parts[1::2], file))
+    series: dict[str, list[tuple[Decimal, InputFile]]] = {}
+    for texts, frames in alike.items():
+        columns = list(zip(*(numbers for numbers, _ in frames), strict=True))
+        varying = [place for place, column in enumerate(columns) if len(set(column)) > 1] or [len(columns) - 1]
+        first, last = varying[0], varying[-1]
+        if last > first and (last > first + 1 or texts[last] != "."):  # a time in seconds is one number
+            raise DataError(
+                f"several numbers vary in names like {frames[0][1].location.name}, so the order of frames is unclear. "
+                "Give each episode a folder, and name cameras in letters."
+            )
+        name = "_".join(filter(None, (text.strip("_-. ") for text in texts)))
+        series.setdefault(name, []).extend((Decimal(".".join(n[first : last + 1])), file) for n, file in frames)
     ordered = {name or "video": sorted(frames, key=lambda frame: frame[0]) for name, frames in series.items()}
     return ordered if len(ordered) > 1 else {"video": ordered.popitem()[1]}
+
+
+def _has_gaps(files: list[InputFile]) -> bool:
+    try:
+        numbers = [number for number, _ in next(iter(_series(files).values()))]
+    except DataError:  # reported when the folder is read
+        return False
+    rises = [after - before for before, after in itertools.pairwise(numbers)]
+    return len(set(rises)) > 1 and 2 * rises.count(min(rises)) > len(rises)
 
 
 def _image(file: InputFile) -> EncodedImages:

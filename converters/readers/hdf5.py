@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from converters.datasets import Members
+from converters.datasets import SPLITS, Members
 from converters.episode import Entry, failed
 from converters.inputs import natural_key
 from converters.options import Options
@@ -70,6 +70,11 @@ class Hdf5Reader(Reader):
                 paths = [f"{p}/{name}" for p in paths for name in _groups(file[p or "/"]) if fnmatchcase(name, pattern)]
             if not paths:
                 raise UsageError(f"--group {self.options.group} matches no group. The top level has {some(file)}.")
+            splits = {name for path in paths for name in path.split("/") if name.lower() in SPLITS}
+            if len(splits) > 1 and not self.options.merge_splits:
+                raise UsageError(
+                    f"--group takes in the splits {some(sorted(splits))}. Pick one, or pass --merge-splits."
+                )
             return sorted(paths, key=natural_key)
         if self.options.episode_per_file:
             return ["/"]
@@ -88,9 +93,14 @@ class Hdf5Reader(Reader):
                     raise UsageError(
                         f"Both {parent!r} and {others[0]!r} hold episodes. Pick one: --group '{parent[1:]}/*'."
                     )
+                if strays := [n for n in names if n not in episodes and set(group[n]) == set(group[episodes[0]])]:
+                    raise UsageError(
+                        f"{file.filename}: {strays[0]!r} looks like the episode {episodes[0]!r}. Say which groups are "
+                        f"episodes, as with --group '{f'{parent}/*'[1:]}'."
+                    )
                 return sorted((f"{parent}/{name}" for name in episodes), key=natural_key)
             alone = len(_groups(file)) == len(file)  # arrays at the top would be the one episode's
-            if alone and len(names) == len(group) > 1 and len({tuple(group[name]) for name in names}) == 1:
+            if alone and len({tuple(group[name]) for name in names}) < len(names):
                 raise UsageError(
                     f"The groups {some(names, 3)} look alike. If each is an episode, pass --group "
                     f"'{parent[1:] + '/' if parent else ''}*'; if they are parts of one, pass --episode-per-file."
@@ -108,16 +118,20 @@ class Hdf5Reader(Reader):
         rest = [f"{p}/{name}" for p in sorted(parents) for name in file[p or "/"] if f"{p}/{name}" not in inside]
         rest += [f"the attribute {name} of {p or '/'}" for p in sorted(parents) for name in file[p or "/"].attrs]
         if rest:
-            self.notes.append(f"Not converted, since they lie outside the episodes: {some(rest, 20)}.")
+            self.losses.append(f"Not converted, since they lie outside the episodes: {some(rest, 20)}.")
 
     def _contents(self, group: Any, prefix: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
         limits.check("The nesting of groups", prefix.count("/"), limits.NESTING)
         found: dict[str, Any] = {}
         attributes = _attributes(group, prefix, taken=group)
         for name in group:
-            if type(group.get(name, getlink=True)).__name__ == "ExternalLink":
+            if not _is_inside(group, name):
                 raise DataError(f"{prefix + name!r} links to another file, which is not followed. Copy the data in.")
-            item = group[name]
+            item = group.get(name)
+            if item is None and not self.options.reads(prefix + name):
+                continue
+            if item is None:
+                raise DataError(f"{prefix + name!r} is a link to nothing. Pass --drop {prefix + name}.")
             if hasattr(item, "keys"):
                 inner, more = self._contents(item, f"{prefix}{name}/")
                 found |= inner
@@ -155,8 +169,12 @@ class Hdf5Reader(Reader):
                     yield failed(where, error)
 
 
+def _is_inside(group: Any, name: str) -> bool:
+    return type(group.get(name, getlink=True)).__name__ != "ExternalLink"
+
+
 def _groups(group: Any) -> list[str]:
-    return [name for name in group if group.get(name, getclass=True).__name__ == "Group"]
+    return [name for name in group if _is_inside(group, name) and hasattr(group.get(name), "keys")]
 
 
 def _attributes(item: Any, prefix: str, taken: Any) -> dict[str, Any]:

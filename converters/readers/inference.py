@@ -132,7 +132,7 @@ def _raw_question(name: str, strings: list[bytes], most: int) -> str:
         seen += " Single bytes are the pixels of one picture, not steps, so these records may hold no episodes."
     shared = math.gcd(*sizes) * (most if sizes == [1] else 1)
     side = math.isqrt(shared // 3)
-    frame = f"{side}x{side}x3" if 3 * side * side == shared else "HxWxC" if shared % (64 * 64 * 3) else "64x64x3"
+    frame = f"{side}x{side}x3" if 3 * side * side == shared else "HxWxC"
     example = {4: "int32", 8: "int64"}.get(shared, f"uint8:{frame}")
     return (
         f"{seen} Give one step's type with --field NAME=DTYPE:SHAPE, for example {field_flag(name, example)}; or "

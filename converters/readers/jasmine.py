@@ -44,7 +44,11 @@ class JasmineReader(RecordReader):
             if pairs and not self.options.is_per_episode(name):
                 if 2 * sum(count == steps for count, steps in pairs) > len(pairs):
                     self._per_step.add(name)
-                elif name == "actions" or len({count for count, _ in pairs}) > 1:
+                elif (
+                    name == "actions"
+                    or len({count for count, _ in pairs}) > 1
+                    or all(abs(n - t) == 1 for n, t in pairs)
+                ):
                     raise UsageError(
                         f"{where}: {name!r} has {pairs[0][0]} values for {pairs[0][1]} steps. Pass --per-episode "
                         f"{shlex.quote(name)} to keep it whole as one value, or --drop {shlex.quote(name)}."

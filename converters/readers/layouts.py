@@ -15,6 +15,7 @@ from converters.readers.inference import Inference, commonest
 from converters.readers.protos import Example, Flat
 from pipeline import limits
 from pipeline.errors import DataError, some
+from pipeline.store import images
 from pipeline.store.fields import Field
 
 _NUMBERED = re.compile(r"(?P<step>[0-9]{1,9})/(?P<name>.+)", re.DOTALL)  # further in, a number may count cameras
@@ -24,11 +25,11 @@ class ExampleLayout(abc.ABC):
     """Made from sample records. `names` comes first, so that the options can be bound before `fit` consults them."""
 
     description: str
-    compressed = False
 
     def __init__(self) -> None:
         self.fields: dict[str, Field] = {}
         self.options = Options()
+        self.notes: list[str] = []
 
     @abc.abstractmethod
     def names(self, example: Example) -> list[str]: ...
@@ -139,7 +140,9 @@ class Numbered(Sequences):
 
     @staticmethod
     def matches(example: Example) -> bool:
-        return any(map(_NUMBERED.fullmatch, example.features))
+        numbered = [flat for key, flat in example.features.items() if _NUMBERED.fullmatch(key)]
+        # A number before a whole list of images counts cameras.
+        return bool(numbered) and not any(isinstance(f, list) and len(f) > 1 and images.sniff(f[0]) for f in numbered)
 
     def split(self, example: Example) -> Example:
         features: dict[str, Flat] = {}

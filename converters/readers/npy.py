@@ -3,9 +3,11 @@
 import contextlib
 import lzma
 import math
+import re
 import tokenize
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -18,7 +20,7 @@ from converters.options import Options
 from converters.readers import arrays
 from converters.readers.base import Reader, Unit
 from pipeline import limits
-from pipeline.errors import DataError
+from pipeline.errors import DataError, UsageError, some
 from pipeline.hashing import Array
 
 _FAILURES = (
@@ -101,9 +103,22 @@ class NumpyReader(Reader):
 
         def names(number: int) -> list[str]:
             with self._open(number) as found:
+                if "video" in found and len(found["video"].shape) > 4:
+                    self.notes.append(
+                        f"'video' has the shape {found['video'].shape}; its first axis is taken for time."
+                    )
                 return list(found)
 
         self.bind_from_first(names)
+        words = Counter(
+            file.location.name for file in self.files if re.fullmatch(r"(?i)[^0-9]+\.npy", file.location.name)
+        )
+        if len(words) > 1 and max(words.values()) > 1:
+            raise UsageError(
+                f"{some(words, 3)} repeat from folder to folder, like the fields of episodes, but a .npy file is "
+                "a whole "
+                "episode. Save each episode as one .npz, or pass a glob that picks one name."
+            )
 
     @contextlib.contextmanager
     def _open(self, number: int) -> Iterator[dict[str, Any]]:

@@ -90,13 +90,17 @@ class Tfds(ExampleLayout):
         if not found:
             raise UsageError(
                 "The TFDS schema has no sequence or video, so its records hold no episodes. If each record is "
-                "one step, "
-                "say where episodes end, as with --episode-start KEY or --episode-id KEY."
+                "one step, say where episodes end, as with --episode-start KEY or --episode-id KEY."
             )
         pace = found.get(self.options.steps_from or "") or next(iter(found.values()))
-        return {
-            name for name, own in found.items() if 2 * sum(a == b for a, b in zip(own, pace, strict=True)) > len(pace)
-        }
+        timed = {n for n, own in found.items() if 2 * sum(a == b for a, b in zip(own, pace, strict=True)) > len(pace)}
+        if len(timed) < len(found) and not self.options.steps_from:
+            seen = some(f"{name!r} has {own[0]}" for name, own in found.items())
+            raise UsageError(
+                f"The sequences differ in length ({seen}). Name one with a value per step in --steps-from; those of "
+                "another length are then kept whole, as one value per episode."
+            )
+        return timed
 
     def _outer_length(self, name: str, example: Example) -> int | None:
         leaf = self._leaves[name]

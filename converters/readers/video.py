@@ -30,6 +30,11 @@ class VideoReader(Reader):
         super().__init__(members, options)
         options.refuse("video files", "group", "schema", "steps_from", "per_episode", *CUTS)
         self.bind(["video", "file_name"])
+        with contextlib.suppress(DataError), _opened(self.files[0]) as (container, stream):
+            if _pixel_format(stream) == "rgb24" and stream.format and stream.format.components[0].bits > 8:
+                self.losses.append(f"The videos' {stream.format.name} pixels are cut to 8 bits.")
+            if container.streams.audio:
+                self.losses.append("The videos' sound is not converted.")
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         file = self.files[unit.file]
@@ -45,7 +50,7 @@ class VideoReader(Reader):
         with _opened(file) as (container, stream):
             frames = _decoded(container, stream)
             for frame in _resampled(frames, stream, self.options.fps) if self.options.fps else frames:
-                pixels = frame.to_ndarray(format="rgb24")
+                pixels = np.atleast_3d(frame.to_ndarray(format=_pixel_format(stream)))
                 if held and (len(held) * pixels.nbytes >= PIECE_BYTES or pixels.shape != held[0].shape):
                     piece, held = np.stack(held), []
                     yield Episode({"video": piece}, metadata)
@@ -65,7 +70,9 @@ def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
         ):
             if not container.streams.video:
                 raise DataError("it holds no video stream.")
-            stream = container.streams.video[0]
+            stream, *others = container.streams.video
+            if any(not _is_cover_art(other) for other in others):
+                raise DataError("it holds several video streams. Give each a file of its own, as with ffmpeg -map.")
             limits.check("The number of pixels in a frame", stream.width * stream.height, limits.IMAGE_PIXELS)
             # By default a decoder papers over damage with made-up pixels.
             stream.codec_context.options = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_PIXELS)}
@@ -74,6 +81,19 @@ def _opened(file: InputFile) -> Iterator[tuple[Any, Any]]:
         raise DataError(
             f"it is damaged or truncated, or no video ({error.strerror}). Copy or encode it again."
         ) from error
+
+
+def _is_cover_art(stream: Any) -> bool:
+    return stream.codec_context.name in ("mjpeg", "png") and stream.frames <= 1 and not stream.average_rate
+
+
+def _pixel_format(stream: Any) -> str:
+    """Deep grey video is depth, whose low bits matter."""
+    return (
+        str(stream.format.name).replace("be", "le")
+        if stream.format and stream.format.name.startswith("gray16")
+        else "rgb24"
+    )
 
 
 def _decoded(container: Any, stream: Any) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """Assigns episodes to splits by a key of their own, so that no other episode can move them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,15 +10,15 @@ from pipeline.errors import UsageError
 from pipeline.hashing import Array
 
 
-def assign(keys: Array, fractions: Mapping[str, float], seed: int) -> dict[str, Array]:
-    """A mask over the keys for each split."""
+def assign(keys: Array, fractions: Mapping[str, float], seed: int, lineage: Sequence[str] = ()) -> dict[str, Array]:
+    """A mask over the keys for each split. `lineage` names earlier splits, so that a split of one draws anew."""
     if not isinstance(fractions, Mapping):
         raise UsageError(f"Give the splits as in {{'train': 0.95, 'val': 0.05}}, not as {fractions!r}.")
     names = sorted(fractions)
     sizes = [arguments.real(f"The fraction of {name!r}", fractions[name], 0, 1) for name in names]
     if not math.isclose(math.fsum(sizes), 1, abs_tol=1e-6):
         raise UsageError(f"The fractions must add up to 1, but {dict(fractions)} add up to {math.fsum(sizes):g}.")
-    points = hashing.uniform(hashing.make_key(arguments.integer("seed", seed), "split"), keys)
+    points = hashing.uniform(hashing.make_key(arguments.integer("seed", seed), "split", *lineage), keys)
     edges = np.cumsum(sizes)
     which = (edges[:-1] / edges[-1]).searchsorted(points, side="right")
     return {name: which == names.index(name) for name in fractions}

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline import arguments, hashing
-from pipeline.errors import DataWarning, UsageError
+from pipeline.errors import DataWarning, UsageError, some
 from pipeline.hashing import Array
 from pipeline.sampling.permutation import permute
 from pipeline.statistics.accumulator import Accumulator
 from pipeline.statistics.results import Statistics
-from pipeline.store.fields import Field
+from pipeline.store.fields import Field, is_float
 
 if TYPE_CHECKING:
     from pipeline.source import EpisodeSource
@@ -27,6 +27,11 @@ def statistics(source: "EpisodeSource", fields: str | Iterable[str] | None, fram
     frames, seed = arguments.integer("frames", frames, 1), arguments.integer("seed", seed)
     if fields is None:
         fields = [name for name, field in known.items() if _is_vector(field)]
+        if large := [
+            n for n, f in known.items() if n not in fields and f.is_fixed and is_float(f.dtype) and not f.is_image
+        ]:
+            message = f"Leaving out {some(large)}: too large for statistics by dimension. Name them to sample them."
+            warnings.warn(message, DataWarning, stacklevel=3)
     chosen = {name: known[name] for name in arguments.names(fields, known)}
     shapes = {name: _shape(name, field) for name, field in chosen.items()}
     sums = {name: Accumulator(math.prod(shape)) for name, shape in shapes.items()}
@@ -39,7 +44,7 @@ def statistics(source: "EpisodeSource", fields: str | Iterable[str] | None, fram
                 sums[name].add(values.reshape(len(episodes) if steps is None else steps.size, math.prod(shapes[name])))
     for name in chosen.keys() - vectors:
         for frame in _sampled_frames(source, name, frames, seed):
-            sums[name].add(frame.reshape(-1, shapes[name][0]))
+            sums[name].add(frame.reshape(-1, math.prod(shapes[name])))
 
     result = Statistics({name: sums[name].result(shapes[name], field.dtype_name) for name, field in chosen.items()})
     for name, stats in result.items():
@@ -60,7 +65,7 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
     # An array too large for statistics by dimension, such as a depth map, is taken as an image.
     if field.is_image or (field.is_fixed and field.dtype.kind != "c"):
         channels = field.known_shape[-1]
-        return (channels if len(field.shape) > 2 and channels <= _LARGEST_VECTOR else 1,)
+        return (channels,) if len(field.shape) > 2 and channels <= _LARGEST_VECTOR else ()
     raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")
 
 

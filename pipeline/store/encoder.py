@@ -18,7 +18,7 @@ from pipeline.store import codecs, container, images, index
 from pipeline.store.fields import IMAGE_CODECS, Field
 from pipeline.store.images import Bytes, EncodedImages
 from pipeline.store.layout import OFFSETS, Group, Layout
-from pipeline.store.values import Values, conform, decoded
+from pipeline.store.values import MismatchError, Values, conform, decoded
 
 
 @dataclass
@@ -196,12 +196,11 @@ def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step:
     expected = [name for name, spec in fields.items() if spec.per_step == per_step]
     kind = "per-step" if per_step else "per-episode"
     if missing := [name for name in expected if name not in given]:
-        raise DataError(
-            f"The episode lacks the {kind} field {some(map(repr, missing))}. All episodes need every field."
+        raise MismatchError(
+            f"The episode lacks the {kind} field {some(map(repr, missing))}, which others have.", missing[0]
         )
-    if len(given) > len(expected):
-        extra = some(repr(name) for name in given if name not in expected)
-        raise DataError(f"The episode has the {kind} field {extra}, which the dataset lacks. All episodes must agree.")
+    if extra := [name for name in given if name not in fields or fields[name].per_step != per_step]:
+        raise MismatchError(f"The episode has the {kind} field {some(map(repr, extra))}, which others lack.", extra[0])
     values = {name: conform(name, given[name], fields[name]) for name in expected}
     if len({len(value) for value in values.values()}) > 1:
         counts = some((f"{name!r} has {len(value)}" for name, value in values.items()), 12)

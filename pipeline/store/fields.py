@@ -59,6 +59,7 @@ class Field:
     def __init__(
         self, dtype: DTypeLike, shape: Iterable[int | None] = (), per_step: bool = True, codec: str = "raw"
     ) -> None:
+        shape = shape if isinstance(shape, Iterable) else (shape,)
         sides = tuple(None if side is None else arguments.integer("A dimension", side, 0) for side in shape)
         arguments.choice("codec", codec, CODECS)
         vars(self).update(

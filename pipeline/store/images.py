@@ -80,6 +80,10 @@ def _header(kind: str, data: bytes) -> Header:
         return Header(kind, height, width, channels, "uint16" if depth == 16 else "uint8")
     if kind == "gif":  # Pillow warns about a huge image before we could refuse it
         width, height = struct.unpack("<HH", data[6:10])
+        if width * height <= limits.IMAGE_PIXELS and getattr(
+            Image.open(io.BytesIO(data), formats=[kind]), "is_animated", 0
+        ):
+            raise ValueError("it is an animation, not one frame; make a video file of it")
         return Header(kind, height, width, 3, "uint8")
     with Image.open(io.BytesIO(data), formats=[kind]) as image:
         return Header(kind, image.height, image.width, {"L": 1, "RGBA": 4}.get(image.mode, 3), "uint8")
@@ -177,8 +181,9 @@ def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear") -> Ar
     # One plane at a time, since Pillow would take a fourth channel for alpha.
     planes = np.moveaxis(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32), 2, 0)
     result = np.stack([scaled(plane) for plane in planes], axis=2)
-    if pixels.dtype.kind in "iu" and result.dtype != pixels.dtype:
-        result = np.rint(result).clip(np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max)
+    if pixels.dtype != np.uint8:  # bicubic and Lanczos overshoot
+        result = result.clip(np.fmin.reduce(planes, axis=None), np.fmax.reduce(planes, axis=None))
+        result = np.rint(result) if pixels.dtype.kind in "biu" else result
     return result.astype(pixels.dtype, copy=False)
 
 

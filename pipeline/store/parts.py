@@ -40,14 +40,18 @@ def check_free(directory: Location, overwrite: str) -> None:
         raise UsageError(f"{directory} holds other ArrayRecord files ({some(foreign)}). Choose another directory.")
 
 
-def remove_dataset(directory: Location) -> None:
+def remove_dataset(directory: Location, keep_work: bool = False) -> None:
     """Removes the dataset's own files and no others. The manifest goes first, so what is left never opens."""
     names = directory.children()
     if manifest.NAME in names and manifest.INDEX not in names and not any(map(manifest.SHARD_NAME.fullmatch, names)):
         raise UsageError(f"{directory / manifest.NAME} does not belong to a dataset. Choose another directory.")
-    for name in (manifest.NAME, manifest.INDEX, SKIPPED, *filter(manifest.SHARD_NAME.fullmatch, names), manifest.WORK):
+    for name in (manifest.NAME, manifest.INDEX, SKIPPED, *filter(manifest.SHARD_NAME.fullmatch, names)):
         if name in names:
             (directory / name).remove()
+    for part in finished_parts(directory):
+        part_file(directory, part, "json").remove()
+    if not keep_work:
+        (directory / manifest.WORK).remove()
 
 
 def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] | None = None) -> None:

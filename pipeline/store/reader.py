@@ -1,5 +1,6 @@
 """Reads chosen steps of chosen episodes from a finished dataset."""
 
+import copy
 import itertools
 from collections.abc import Mapping
 
@@ -156,7 +157,10 @@ class _Read:
             target.take(record + (steps - numbers * per_record).ravel(), axis=0, out=out, mode="clip")
         elif inverse is not None:
             for repeat in (first[inverse] != np.arange(len(inverse))).nonzero()[0].tolist():
-                out[repeat] = out[first[inverse[repeat]]]
+                value = out[first[inverse[repeat]]]
+                out[repeat] = (
+                    copy.deepcopy(value) if out.dtype == object else value
+                )  # so that editing one leaves the rest
 
     def _decode(self, group: Group, rows: Rows, found: Records, plain: Array, places: Array, out: Array) -> None:
         field = self.store.layout.fields[group.fields[0]]

@@ -18,15 +18,16 @@ Values = Array | list[Array] | EncodedImages
 class MismatchError(DataError):
     """A value does not fit its field. `wider` is a field that would hold it and the earlier ones, if there is one."""
 
-    def __init__(self, problem: str, name: str, wider: Field | None = None) -> None:
-        advice = "Make the episodes agree."
+    def __init__(
+        self, problem: str, name: str, wider: Field | None = None, advice: str = "Make the episodes agree."
+    ) -> None:
         if wider:
             advice = f"If that is intended, declare fields={{{name!r}: Field({wider.dtype_name!r}, {wider.shape})}}."
         super().__init__(f"{problem} {advice}")
-        self.problem, self.name, self.wider = problem, name, wider
+        self.problem, self.name, self.wider, self.advice = problem, name, wider, advice
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MismatchError, (self.problem, self.name, self.wider)
+        return MismatchError, (self.problem, self.name, self.wider, self.advice)
 
 
 def as_steps(name: str, values: Any, per_step: bool = True) -> Any:
@@ -45,13 +46,15 @@ def infer(name: str, values: Any, per_step: bool = True) -> Field:
     values = as_steps(name, values, per_step)
     if isinstance(values, list | tuple | np.ndarray) and _are_image_files(values):
         values = _image_files(name, values)
-    if isinstance(values, EncodedImages):
+    if isinstance(values, EncodedImages) and len(values):
         return Field(values.dtype, values.shape[1:], per_step, values.codec)
-    if _is_plain_array(values):
+    if _is_plain_array(values) and not isinstance(values, EncodedImages):
         return Field(_dtype(name, np.asarray(values[:0])), values.shape[1:], per_step)
     arrays = [_as_array(name, value) for value in values]
-    if not arrays:
-        raise DataError(f"The type of {name!r} cannot be told from an empty list. Pass an array, or declare the field.")
+    if all(isinstance(value, list | tuple) and not value for value in values):
+        raise MismatchError(
+            f"The type of {name!r} cannot be told from an empty list.", name, advice="Declare the field."
+        )
     filled = [array for array in arrays if array.size] or arrays
     dtypes = {_dtype(name, array) for array in filled}
     if len({array.ndim for array in filled}) > 1 or (len(dtypes) > 1 and dtypes & {TEXT, BYTES}):
@@ -172,12 +175,16 @@ def _dtype(name: str, array: Array) -> np.dtype[Any]:
         try:
             return as_dtype(array.dtype)
         except UsageError:
-            raise DataError(f"{name!r} has the dtype {array.dtype}, which cannot be stored. Cast it.") from None
+            raise MismatchError(
+                f"{name!r} has the dtype {array.dtype}, which cannot be stored.", name, advice="Cast it."
+            ) from None
     for kind, dtype in ((str, TEXT), (bytes, BYTES)):
         if all(isinstance(item, kind) for item in array.flat):
             return dtype
     kinds = ", ".join(sorted({type(item).__name__ for item in array.flat}))
-    raise DataError(f"{name!r} holds {kinds}, but values must be numbers, all text or all bytes.")
+    raise MismatchError(
+        f"{name!r} holds {kinds}, but values must be numbers, all text or all bytes.", name, advice="Convert them."
+    )
 
 
 def _image_files(name: str, files: Any, dtype: np.dtype[Any] | None = None) -> EncodedImages:

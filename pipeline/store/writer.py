@@ -64,7 +64,7 @@ class EpisodeWriter:
         self._table = bytearray()
         self._columns: dict[str, bytearray] = {}
         self._stored: Counter[str] = Counter()
-        self._state = "open"
+        self._state, self._replacing = "open", overwrite
         if overwrite and not self._alone:
             raise UsageError("overwrite=True would remove the other hosts' parts. Remove the old dataset first.")
         with contextlib.ExitStack() as resources:
@@ -74,11 +74,12 @@ class EpisodeWriter:
     def _claim(self, resources: contextlib.ExitStack, overwrite: bool) -> Local:
         """Locks the part, clears what an earlier attempt at it left, and returns a folder for temporary files."""
         directory, part = self._directory, self._part
-        if overwrite:
-            parts.remove_dataset(directory)
-        parts.check_free(directory, "overwrite=True")
-        if counts := {count for _, count in parts.finished_parts(directory)} - {part[1]}:
-            raise UsageError(f"{directory} holds finished parts of a dataset in {min(counts)} parts. Choose another.")
+        if not overwrite:
+            parts.check_free(directory, "overwrite=True")
+            if counts := {count for _, count in parts.finished_parts(directory)} - {part[1]}:
+                raise UsageError(
+                    f"{directory} holds finished parts of a dataset in {min(counts)} parts. Choose another."
+                )
         try:
             resources.enter_context(parts.part_file(directory, part, "lock").lock())
         except BlockingIOError:
@@ -114,6 +115,7 @@ class EpisodeWriter:
         self, pieces: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any], id: int | None, spill: Any
     ) -> None:
         self._check_open()
+        arguments.mapping("metadata", metadata)
         if id is not None and not -(2**63) <= (id := arguments.integer("id", id)) < 2**64:
             raise UsageError(f"An episode's id must fit in 64 bits, but is {id}.")
         layout, encoder = self._layout, None
@@ -137,6 +139,8 @@ class EpisodeWriter:
         fields = {}
         for name, value in {**steps, **metadata}.items():
             declared = self._declared.get(name)
+            if declared and not declared.per_step and name in steps:
+                raise DataError(f"{name!r} is declared per episode, but came among the steps. Pass it as metadata.")
             fields[name] = (
                 replace(declared, per_step=name in steps) if declared else values.infer(name, value, name in steps)
             )
@@ -145,7 +149,15 @@ class EpisodeWriter:
             fields[name] = replace(fields[name], codec=self._codecs[name])
         return fields
 
+    def _make_way(self) -> None:
+        """The old dataset goes only when there is something to put in its place."""
+        if self._replacing:
+            parts.remove_dataset(self._directory, keep_work=True)
+            parts.check_free(self._directory, "overwrite=True")
+            self._replacing = False
+
     def _store(self, episode: Encoded, id: int) -> None:
+        self._make_way()
         size = sum(sum(run.sizes) for run in episode.runs)
         if self._shard and self._shard.offset + size > self._shard_size:
             self._publish_shard()
@@ -178,6 +190,7 @@ class EpisodeWriter:
             return
         try:
             self._check_open()
+            self._make_way()
             self._publish_shard()
             layout = self._layout or Layout.for_fields(self._declared)
             columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}

@@ -100,7 +100,9 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
         """A field that must hold images of one size."""
         value: Array = np.asarray(batch[name])
         leading = leading_axes(batch, name)
-        if value.dtype == object or value.ndim < leading + 3:
+        # A user's (steps, height, width) must not pass for one image.
+        unclear = leading == 1 and name not in getattr(batch, "per_step", ()) and value.ndim == 4 and value.shape[3] > 4
+        if value.dtype == object or value.ndim < leading + 3 or unclear:
             raise UsageError(
                 f"{type(self).__name__} needs images of one size (height, width, channels), but {name!r} holds "
                 f"{value.dtype} of shape {value.shape[leading:]}. Resize makes images of varying size agree."

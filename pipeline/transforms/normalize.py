@@ -123,6 +123,8 @@ class Normalize(BatchTransform):
             y += scaling.shift.astype(work)
         if np.isfinite(scaling.low).any():
             y = xp.clip(y, scaling.low.astype(work), scaling.high.astype(work))
+        if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
+            y = xp.clip(y, -65504, 65504)
         return y.astype(self.dtype) if y.dtype != self.dtype else y
 
     def _backward(self, name: str, y: Any) -> Any:

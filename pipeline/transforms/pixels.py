@@ -11,7 +11,7 @@ from pipeline import arguments, buffers, hashing
 from pipeline.errors import UsageError
 from pipeline.hashing import Array
 from pipeline.store.fields import is_float
-from pipeline.transforms.batch import BatchTransform
+from pipeline.transforms.batch import MASK, BatchTransform, mask_of
 from pipeline.transforms.spatial import Size, rectangle, room
 
 _SLACK = 0.01  # of the range: what rounding to 16 bits can add
@@ -63,8 +63,11 @@ class ColorJitter(_Ranged):
             frames = self.frames(batch, name)
             ends = self.ends(name, frames)
             batch[name] = out = buffers.empty(frames.shape, frames.dtype)
+            mask = batch.get(mask_of(name), batch.get(MASK))  # padding must not count towards the mean
+            mask = mask if mask is not None and frames.ndim > 4 and mask.shape == frames.shape[:2] else None
             for row, (brightness, contrast) in enumerate(draws.tolist()):
-                shift = brightness * (ends[1] - ends[0]) - contrast * float(frames[row].mean(dtype=np.float64))
+                real = frames[row] if mask is None or mask[row].all() or not mask[row].any() else frames[row][mask[row]]
+                shift = brightness * (ends[1] - ends[0]) - contrast * float(real.mean(dtype=np.float64))
                 if frames.dtype == np.uint8:
                     out[row] = _finish(np.arange(256) * (1 + contrast) + shift, ends, frames.dtype)[frames[row]]
                 else:

@@ -44,7 +44,11 @@ class ReadWindows(grain.transforms.Map):
         self._readers = [_SourceReader(part, window, names) for part in components]
         if self._mixed:
             self._template = _agree(self._readers)
-            arguments.names(names or (), {**known, **self._template})
+            for name in arguments.names(names or (), {**known, **self._template}):
+                if name not in self._template and not any(name in reader.fields for reader in self._readers):
+                    raise UsageError(
+                        f"No source gives {name!r}: Mixture's `fields` or `absent` leave it out everywhere."
+                    )
 
     def map(self, element: Plan) -> Batch:
         if self._mixed:
@@ -155,6 +159,12 @@ class _SourceReader:
             batch = self.read(rows, rows + self.longest, rows, 0)
         except UsageError as error:
             raise UsageError(f"Source {self.component.name!r}: {error}") from error
+        for name in self._window.offsets:
+            if name in batch and mask_of(name) not in batch:
+                raise UsageError(
+                    f"Source {self.component.name!r} makes {name!r} in a transform, so it was not read at its offsets. "
+                    f"Use Mixture(rename=...), or give its inputs those offsets and return {mask_of(name)!r} too."
+                )
         if batch.time_major:
             raise UsageError("TimeMajor belongs in the loader's transforms, not in those of one source.")
         return batch
@@ -168,22 +178,34 @@ def _type(value: Any) -> str:
     return f"{value.dtype}{list(value.shape[1:])}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
+def _kind(batch: Batch, name: str, others: Batch) -> str:
+    """A key's type, with what its dtype and shape do not show. Where a batch does not know, `others` is believed."""
+    text, per_step = _type(batch[name]), batch.per_step.get(name, others.per_step.get(name))
+    if batch[name].dtype == object and (item := batch.blanks.get(name, others.blanks.get(name))) is not None:
+        text += f" of {item.dtype if isinstance(item, np.ndarray) else type(item).__name__}"
+    return text + {True: " per step", False: " per episode", None: ""}[per_step]
+
+
 def _agree(readers: Sequence[_SourceReader]) -> Batch:
     """Finds the keys, shapes and dtypes that all sources share, and tells each reader how to fill its gaps."""
     trials = {reader.component.name: reader.try_out() for reader in readers}
     template = Batch({}, _NO_ROWS, 0, {})
     for source, trial in trials.items():
         template.purposes += trial.purposes  # the loader's own transforms must not repeat these draws
-        template.per_step.update(trial.per_step)
-        template.blanks.update(trial.blanks)
         for name, value in trial.items():
             if not isinstance(value, np.ndarray):
                 raise UsageError(f"Source {source!r} gives {name!r} as a {_type(value)}. Mixtures need flat batches.")
-            if _type(template.setdefault(name, value[:0])) != _type(value):
+            template.setdefault(name, value[:0])
+            if name in trial.per_step:
+                template.per_step.setdefault(name, trial.per_step[name])
+            if name in trial.blanks:
+                template.blanks.setdefault(name, trial.blanks[name])
+            ours, theirs = _kind(template, name, template), _kind(trial, name, template)
+            if ours != theirs:
                 other = next(other for other in trials if name in trials[other])
                 raise UsageError(
-                    f"The sources disagree on {name!r}: {other!r} gives {_type(template[name])} and {source!r} gives "
-                    f"{_type(value)}. Make them agree with Mixture(transforms=...), as with Resize, PadVector or Cast, "
+                    f"The sources disagree on {name!r}: {other!r} gives {ours} and {source!r} gives "
+                    f"{theirs}. Make them agree with Mixture(transforms=...), as with Resize, PadVector or Cast, "
                     "or leave the field out of `fields`."
                 )
     known = {name for reader in readers for name in reader.component.schema} | template.keys()

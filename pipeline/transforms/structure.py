@@ -11,7 +11,7 @@ from pipeline.errors import DataError, UsageError
 from pipeline.hashing import Array
 from pipeline.store.fields import as_dtype, is_float
 from pipeline.store.values import exact_cast
-from pipeline.transforms.batch import Batch, BatchTransform, leading_axes, mask_of
+from pipeline.transforms.batch import MASK, Batch, BatchTransform, leading_axes, mask_of
 
 
 class Cast(BatchTransform):
@@ -37,7 +37,7 @@ class Rename(BatchTransform):
     """Renames fields, with their masks."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
-        super().__init__(names)
+        super().__init__(arguments.mapping("Rename's argument", names))
         self.names = {**names, **{mask_of(old): mask_of(new) for old, new in names.items()}}
 
     def apply(self, batch: dict[str, Any]) -> None:
@@ -90,7 +90,7 @@ class PickOne(BatchTransform):
     """Keeps one of several alternatives: a random one, or the first if `first` (for evaluation).
 
     The alternatives lie along the first axis of one field, or are several fields, whose first name the result takes.
-    Empty strings are passed over.
+    Empty strings and absent fields are passed over.
     """
 
     def __init__(self, fields: str | Iterable[str], *, first: bool = False) -> None:
@@ -107,8 +107,12 @@ class PickOne(BatchTransform):
             value = np.stack([batch[other] for other in self.fields], axis)
         if value.ndim > axis and value.shape[axis]:
             options = np.moveaxis(value, axis, 1)
-            picks = [_pick(row, draw) for row, draw in zip(options, draws, strict=True)]
-            batch[name] = options[np.arange(len(options)), np.array(picks, int)]
+            masks = self._masks(batch, options.shape[: axis + 1])
+            rows, real = np.arange(len(options)), np.asarray(masks.any(axis=2) if axis == 2 else masks)
+            picks = np.array([_pick(*row) for row in zip(options, draws, real, strict=True)], np.int64)
+            batch[name] = options[rows, picks]
+            if any(mask_of(other) in batch for other in self.fields):
+                batch[mask_of(name)], batch.per_step[mask_of(name)] = masks[rows, picks], axis == 2
         elif isinstance(like := batch.blanks.get(name), np.ndarray) and 0 not in like.shape[1:]:
             batch[name] = out = np.zeros((*value.shape, *like.shape[1:]), like.dtype)
             if like.dtype == object:
@@ -122,9 +126,14 @@ class PickOne(BatchTransform):
             del batch[other]
             batch.pop(mask_of(other), None)
 
+    def _masks(self, batch: Batch, shape: tuple[int, ...]) -> Array:
+        """Where each alternative has real data: (rows, alternatives), then steps if it has them."""
+        default = batch[MASK] if MASK in batch and len(shape) == 3 else np.ones(shape[:1] + shape[2:], bool)
+        return np.broadcast_to(np.stack([batch.get(mask_of(name), default) for name in self.fields], 1), shape)
 
-def _pick(options: Array, draw: float) -> int:
-    present = np.ones(len(options), bool)
+
+def _pick(options: Array, draw: float, present: Array | bool = True) -> int:
+    present = np.broadcast_to(present, len(options))
     if options.dtype == object:
-        present = np.vectorize(len, otypes=[bool])(options).reshape(len(options), -1).any(axis=1)
+        present = present & np.vectorize(len, otypes=[bool])(options).reshape(len(options), -1).any(axis=1)
     return int(present.nonzero()[0][int(draw * present.sum())]) if present.any() else 0
