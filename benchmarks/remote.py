@@ -72,5 +72,6 @@ def latency(settings):
             result = race(title, "frames", BATCH * WINDOW, {"ours": partial(ours, server.server_port)}, settings)
             server.shutdown()
         result.check("speed / that of one request at a time", result.median("ours") / (WINDOW / LATENCY))
+        result.check("requests in flight, most", max(server.seen), at_least=32)
         result.check("requests in flight, median", sorted(server.seen)[len(server.seen) // 2], at_least=32)
         yield result

@@ -46,7 +46,8 @@ def cached(settings):
         result.compare("ours, raw", result.best("tf.data", "Gra", "Jasmine"), 7)
         result.compare("ours, raw", "limit: NumPy gather", 0.55)
         result.compare("ours, float32", "tf.data, float32", 12)
-        result.compare("ours, zstd", result.best("Jasmine"), 15)
+        for way in ("processes", "threads"):
+            result.compare("ours, zstd", f"Jasmine's way, {way}", 15)
         yield result
 
 

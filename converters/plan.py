@@ -17,7 +17,7 @@ from converters.readers.registry import reader_for
 from converters.rewrite import Rewriter, Transform
 from pipeline.errors import DataError
 from pipeline.store import container
-from pipeline.store.encoder import Encoder, Lossy
+from pipeline.store.encoder import Encoded, Encoder, Lossy
 from pipeline.store.fields import Field
 from pipeline.store.layout import Layout
 from pipeline.store.location import Location
@@ -25,6 +25,7 @@ from pipeline.store.location import Location
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
 _SAMPLED_EPISODES = 8
+_RUN, _RUN_FRAME = 4, 256 << 10
 _SMALLEST_SHARD = 128 << 10
 
 
@@ -37,6 +38,7 @@ class Job:
     reader: Reader
     rewriter: Rewriter
     fields: dict[str, Field]
+    compress_together: dict[str, int]
     units: list[Unit]
     tasks: list[range]
     growth: float  # output bytes per input byte, from a sample
@@ -54,8 +56,8 @@ def plan(split: str, members: Members, out: Location, options: Options, transfor
     total = sum(file.size for file in members.files) * reader.expansion
     size = max(1, min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size) // reader.expansion)
     units = reader.units(size)
-    fields, growth = _sample(reader, rewriter, units)
-    return Job(split, out, reader, rewriter, fields, units, list(_tasks(units, size)), growth)
+    fields, together, growth = _sample(reader, rewriter, units)
+    return Job(split, out, reader, rewriter, fields, together, units, list(_tasks(units, size)), growth)
 
 
 def _tasks(units: list[Unit], size: int) -> Iterator[range]:
@@ -68,9 +70,10 @@ def _tasks(units: list[Unit], size: int) -> Iterator[range]:
     yield range(first, len(units))
 
 
-def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict[str, Field], float]:
+def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict[str, Field], dict[str, int], float]:
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     fields: dict[str, Field] | None = None
+    together: dict[str, int] = {}
     stored, kept, first_problem = 0.0, 0, ""
     with contextlib.closing(reader.entries(units, 0, len(units))) as entries:  # type: ignore[type-var]
         for entry in entries:
@@ -80,7 +83,9 @@ def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict
                         continue
                     found = fields or rewriter.fields(piece)
                     steps = len(piece) if rewriter.changes_length else max(entry.steps or 0, len(piece))
-                    stored += _stored_bytes(piece, steps, found, rewriter, reader.options)
+                    lossy = Lossy(reader.options.jpeg_quality, frozenset(rewriter.asked_codecs(found)))
+                    together = together if fields else _worth_compressing_together(piece, found, lossy)
+                    stored += _stored_bytes(_encoded(piece[:256], found, together, lossy), steps)
             except DataError as error:
                 if reader.options.on_error != "skip":
                     raise rewriter.refusal(entry, error) from error
@@ -92,12 +97,24 @@ def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict
     if fields is None:
         raise DataError(f"No episode is left to convert from {reader.files[0]} and on. {first_problem}".strip())
     growth, reader.consumed = stored / max(reader.consumed, 1), 0
-    return fields, growth
+    return fields, together, growth
 
 
-def _stored_bytes(piece: Episode, steps: int, fields: dict[str, Field], rewriter: Rewriter, options: Options) -> float:
-    encoder = Encoder(Layout.for_fields(fields), Lossy(options.jpeg_quality, frozenset(rewriter.asked_codecs(fields))))
-    encoder.append(piece[:256].steps)
-    encoded = encoder.finish(piece.metadata)
+def _encoded(piece: Episode, fields: dict[str, Field], together: dict[str, int], lossy: Lossy) -> Encoded:
+    encoder = Encoder(Layout.for_fields(fields, together), lossy)
+    encoder.append(piece.steps)
+    return encoder.finish(piece.metadata)
+
+
+def _worth_compressing_together(piece: Episode, fields: dict[str, Field], lossy: Lossy) -> dict[str, int]:
+    """Rendered frames shrink far more in runs. Camera frames do not, and a window would decode steps it does not use."""
+    runs = {n: _RUN for n, field in fields.items() if field.codec in ("lz4", "zstd") and 0 < field.nbytes <= _RUN_FRAME}
+    if not runs:
+        return {}
+    alone, together = (_encoded(piece[: 8 * _RUN], fields, steps, lossy).stored_bytes for steps in ({}, runs))
+    return {name: _RUN for name in runs if together[name] < 0.75 * alone[name]}
+
+
+def _stored_bytes(encoded: Encoded, steps: int) -> float:
     size = sum(int(container.chunk_size(np.asarray(run.sizes)).sum()) for run in encoded.runs)
     return size * max(steps / max(encoded.length, 1), 1) + sum(map(len, encoded.columns.values()))

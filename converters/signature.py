@@ -23,7 +23,12 @@ def signature(
         "options": settings,
         "transform": transform and _describe(transform, 0),
         "plan": [
-            ([job.units[task[0]] for task in job.tasks], {n: str(f) for n, f in job.fields.items()}) for job in jobs
+            (
+                [job.units[task[0]] for task in job.tasks],
+                {n: str(f) for n, f in job.fields.items()},
+                job.compress_together,
+            )
+            for job in jobs
         ],
     }
     return {name: xxhash.xxh3_64_hexdigest(json.dumps(part, sort_keys=True).encode()) for name, part in parts.items()}

@@ -20,6 +20,7 @@ def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size
         job.out,
         fields=job.fields,
         codecs=job.rewriter.asked_codecs(job.fields),
+        compress_together=job.compress_together,
         part=(number, len(job.tasks)),
         shard_size=options.shard_size * 9 // 8,  # room for framing, so that a full task is one shard
         jpeg_quality=options.jpeg_quality,

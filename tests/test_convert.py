@@ -276,3 +276,11 @@ def test_foreign_files_are_listed_and_verify_warns_of_them(tmp_path):
     put(tmp_path / "in" / "actions.pkl", b"\x80\x04.")
     assert "actions.pkl" in episodes("convert", tmp_path / "in", "--out", tmp_path / "out").out
     assert "actions.pkl" in converters.verify(tmp_path / "out", tmp_path / "in").cautions[0]
+
+
+def test_steps_share_a_compressed_record_only_where_that_pays(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (8, 48, 48, 3), np.uint8)
+    np.savez_compressed(tmp_path / "a.npz", camera=noise, game=noise[[0] * 8])
+    converters.convert(tmp_path / "a.npz", tmp_path / "out")
+    groups = json.loads((tmp_path / "out" / "manifest.json").read_text())["groups"]
+    assert {g["fields"][0]: g["steps_per_record"] for g in groups if g["codec"] == "zstd"} == {"camera": 1, "game": 4}

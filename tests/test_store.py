@@ -68,7 +68,13 @@ def test_any_fields_come_back_whole_and_in_ranges(specs, lengths, random):
     ]
     parts = [tuple({n: v for n, v in e.items() if fields[n].per_step == k} for k in (True, False)) for e in stored]
     with tempfile.TemporaryDirectory() as folder:
-        source = write(folder, parts, fields=fields, shard_size=1 << 20)
+        source = write(
+            folder,
+            parts,
+            fields=fields,
+            shard_size=1 << 20,
+            compress_together=dict.fromkeys(fields, random.randint(1, 4)),
+        )
         assert source.fields == fields
         assert source.lengths.tolist() == lengths
         for number, (steps, metadata) in enumerate(parts):

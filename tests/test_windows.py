@@ -122,7 +122,7 @@ def test_text_and_ragged_fields_are_padded_and_filled(tmp_path):
 def test_only_the_wanted_steps_are_read(tmp_path, codec, most, stride):
     rng = np.random.default_rng(0)
     steps = {name: rng.integers(0, 256, (2000, 40, 40, 3), np.uint8) for name in ("video", "other")}
-    source = write(tmp_path, [steps], codecs={"video": codec})
+    source = write(tmp_path, [steps], codecs={"video": codec}, compress_together={"video": 4})
     with iter(Loader(source, Window(16, stride), 8, fields=["video"])) as iterator:
         delivered = next(iterator)["video"].nbytes
         # A compressed record holds four steps, so a stride reads all four for one.

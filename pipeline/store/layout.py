@@ -17,7 +17,6 @@ ENTRY_BYTES = 16  # a payload's offset from the start of the episode and its siz
 _SMALL_FIELD = 1024
 _RECORD = 4096
 _OFFSETS_RECORD = 1024
-_COMPRESSED_RECORD = 192 * 1024  # similar frames compress far better together
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Layout:
     groups: tuple[Group, ...]
 
     @classmethod
-    def for_fields(cls, fields: Mapping[str, Field]) -> "Layout":
+    def for_fields(cls, fields: Mapping[str, Field], compress_together: Mapping[str, int]) -> "Layout":
         check_names(fields)
         groups: list[Group] = []
         small: list[str] = []
@@ -69,7 +68,7 @@ class Layout:
                     flush()
                 small.append(name)
             else:
-                groups.append(_group([name], fields))
+                groups.append(_group([name], fields, compress_together.get(name, 1)))
         flush()
         listed = [group for group in groups if group.is_listed]
         for per_step in (True, False):
@@ -132,10 +131,10 @@ def _is_column(field: Field) -> bool:
     return not field.per_step and (small or field.dtype == TEXT)
 
 
-def _group(names: list[str], fields: Mapping[str, Field]) -> Group:
+def _group(names: list[str], fields: Mapping[str, Field], together: int = 1) -> Group:
     first = fields[names[0]]
     size = sum(fields[name].nbytes for name in names)
     steps = 1
     if size and first.per_step and first.codec not in IMAGE_CODECS:
-        steps = max(1, _RECORD // size, min(4, _COMPRESSED_RECORD // size) if first.codec != "raw" else 1)
+        steps = max(1, _RECORD // size, min(together, limits.VALUE_BYTES // size) if first.codec != "raw" else 1)
     return Group(tuple(names), first.codec, first.per_step, size, steps)

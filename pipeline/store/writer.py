@@ -29,8 +29,9 @@ class EpisodeWriter:
     """Writes a dataset, or with `part=(i, n)` one of the parts that `join_parts` makes a dataset of.
 
     Fields that `fields` does not declare take their dtype and shape from the first episode. `codecs` names a codec
-    by field; the default is raw, and JPEG or PNG files keep their bytes. An episode that is refused leaves the writer
-    as it was. Nothing opens as a dataset until the writer closes without an error.
+    by field; the default is raw, and JPEG or PNG files keep their bytes. `compress_together` gives a field's least
+    number of steps per lz4 or zstd record. An episode that is refused leaves the writer as it was. Nothing opens as a
+    dataset until the writer closes without an error.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class EpisodeWriter:
         *,
         fields: Mapping[str, Field] | None = None,
         codecs: Mapping[str, str] | None = None,
+        compress_together: Mapping[str, int] | None = None,
         part: tuple[int, int] | None = None,
         shard_size: int = SHARD_SIZE,
         jpeg_quality: int = 95,
@@ -53,6 +55,7 @@ class EpisodeWriter:
                 raise UsageError(f"fields[{name!r}] must be a pipeline.Field, but is {field!r}.")
         for codec in self._codecs.values():
             arguments.choice("codec", codec, CODECS)
+        self._together = {n: arguments.integer("compress_together", k, 1) for n, k in (compress_together or {}).items()}
         self._alone, self._part = part is None, _checked_part(part)
         self._shard_size = arguments.integer("shard_size", shard_size, 1)
         arguments.real("jpeg_quality", jpeg_quality, 1, 100)
@@ -122,7 +125,7 @@ class EpisodeWriter:
         for steps in pieces:
             if not isinstance(steps, Mapping) or not steps:
                 raise UsageError(f"An episode's steps must be a dict of at least one field, but found {steps!r:.80}.")
-            layout = layout or Layout.for_fields(self._resolve(steps, metadata))
+            layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
             encoder = encoder or Encoder(layout, self.lossy, spill)
             encoder.append(steps)
         if layout is None or encoder is None:
@@ -145,6 +148,7 @@ class EpisodeWriter:
                 replace(declared, per_step=name in steps) if declared else values.infer(name, value, name in steps)
             )
         fields = {**self._declared, **fields}
+        arguments.names(self._together, fields)
         for name in arguments.names(self._codecs, fields):
             fields[name] = replace(fields[name], codec=self._codecs[name])
         return fields
@@ -192,7 +196,7 @@ class EpisodeWriter:
             self._check_open()
             self._make_way()
             self._publish_shard()
-            layout = self._layout or Layout.for_fields(self._declared)
+            layout = self._layout or Layout.for_fields(self._declared, self._together)
             columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
             sections = index.write(parts.part_file(self._directory, self._part, "index"), bytes(self._table), columns)
             attributes = _plain_json(self.attributes)
