@@ -32,7 +32,7 @@ def main():
     parser.add_argument("--warm", type=Path, default=Path(memory), help="a tmpfs with 6 GB free")
     parser.add_argument("--disk", type=Path, default=Path("."), help="a folder on a disk, for the case 'cold'")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="per contender and round")
     parser.add_argument("--scale", type=float, default=1, help="of the amount of data")
     given = parser.parse_args()

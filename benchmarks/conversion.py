@@ -56,7 +56,7 @@ def raw(settings):
                 "cp": [["cp", *files, out]],
             }
             timings = {name: [] for name in contenders}
-            for _ in range(min(settings.rounds, 3)):
+            for _ in range(settings.rounds):
                 for name, commands in contenders.items():
                     out.mkdir()
                     timings[name].append(apart(_timed, commands))

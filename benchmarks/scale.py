@@ -1,6 +1,7 @@
 """Costs that must not grow: with episode length, hosts, the training step, episodes and time."""
 
 import itertools
+import os
 import resource
 import shutil
 import statistics
@@ -15,7 +16,7 @@ import numpy as np
 import psutil
 
 from benchmarks import data, loaders
-from benchmarks.harness import BATCH, CORES, LENGTH, SPAWN, WINDOW, Result, apart, race
+from benchmarks.harness import BATCH, CORES, LENGTH, SPAWN, WINDOW, Result, apart, peak_megabytes, race
 from benchmarks.video import SHAPES, count_for
 
 _SHARD_EPISODES = 500
@@ -124,7 +125,7 @@ def _open(path):
     seconds = time.perf_counter() - began
     for batch in itertools.islice(iterator, 20):
         np.testing.assert_array_equal(batch["state"][:, 0, 0], batch["_episode"])
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) / 1e6
+    return seconds, peak_megabytes(os.getpid()) - before / 1e6
 
 
 def many_episodes(settings):

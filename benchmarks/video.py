@@ -83,7 +83,7 @@ def cold(settings):
         }
         rounds = [
             {name: apart(_first_epoch, make, folder, max(1, count // BATCH)) for name, make in contenders.items()}
-            for _ in range(min(settings.rounds, 3))
+            for _ in range(settings.rounds)
         ]
     result = Result("Video, 90x160x3, cold", "frames/s", {n: summary([r[n] for r in rounds]) for n in contenders})
     result.compare("ours, raw", result.best("tf.data", "Grain"), None)

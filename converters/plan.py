@@ -11,6 +11,7 @@ import numpy as np
 
 from converters.datasets import Members
 from converters.episode import PIECE_BYTES, Episode
+from converters.fields import asked_codecs, settle
 from converters.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.registry import reader_for
@@ -81,9 +82,9 @@ def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict
                 with contextlib.closing(rewriter.pieces(entry)) as pieces:  # type: ignore[type-var]
                     if (piece := next(pieces, None)) is None:
                         continue
-                    found = fields or rewriter.fields(piece)
-                    steps = len(piece) if rewriter.changes_length else max(entry.steps or 0, len(piece))
-                    lossy = Lossy(reader.options.jpeg_quality, frozenset(rewriter.asked_codecs(found)))
+                    found = fields or settle(rewriter, piece)
+                    steps = len(piece) if rewriter.transform else max(entry.steps or 0, len(piece))
+                    lossy = Lossy(reader.options.jpeg_quality, frozenset(asked_codecs(rewriter, found)))
                     together = together if fields else _worth_compressing_together(piece, found, lossy)
                     stored += _stored_bytes(_encoded(piece[:256], found, together, lossy), steps)
             except DataError as error:
@@ -107,7 +108,7 @@ def _encoded(piece: Episode, fields: dict[str, Field], together: dict[str, int],
 
 
 def _worth_compressing_together(piece: Episode, fields: dict[str, Field], lossy: Lossy) -> dict[str, int]:
-    """Rendered frames shrink far more in runs. Camera frames do not, and a window would decode steps it does not use."""
+    """Rendered frames shrink far more in runs. Camera frames do not, and a run decodes steps that go unused."""
     runs = {n: _RUN for n, field in fields.items() if field.codec in ("lz4", "zstd") and 0 < field.nbytes <= _RUN_FRAME}
     if not runs:
         return {}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from converters.episode import Episode
+from converters.fields import asked_codecs
 from converters.plan import Job
 from pipeline.errors import DataError, UsageError
 from pipeline.store.writer import EpisodeWriter
@@ -19,7 +20,7 @@ def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size
     with EpisodeWriter(
         job.out,
         fields=job.fields,
-        codecs=job.rewriter.asked_codecs(job.fields),
+        codecs=asked_codecs(job.rewriter, job.fields),
         compress_together=job.compress_together,
         part=(number, len(job.tasks)),
         shard_size=options.shard_size * 9 // 8,  # room for framing, so that a full task is one shard

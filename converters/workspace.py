@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import json
-import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -66,7 +65,7 @@ class Workspace:
             )
         for directory in directories if not overwrite else ():
             parts.check_free(directory, "--overwrite")
-        self._check_space([(j, t) for j, job in enumerate(self._jobs) for t in range(len(job.tasks))], directories)
+        self.check_space([(j, t) for j, job in enumerate(self._jobs) for t in range(len(job.tasks))], directories)
         for directory in directories:
             parts.remove_dataset(directory)
             parts.check_free(directory, "--overwrite")
@@ -87,10 +86,7 @@ class Workspace:
                 pairs += [(number, task) for task in range(len(job.tasks)) if (task, len(job.tasks)) not in finished]
         return pairs
 
-    def check_space(self, tasks: Sequence[tuple[int, int]]) -> None:
-        self._check_space(tasks, ())
-
-    def _check_space(self, tasks: Sequence[tuple[int, int]], replaced: Sequence[Location]) -> None:
+    def check_space(self, tasks: Sequence[tuple[int, int]], replaced: Sequence[Location] = ()) -> None:
         if not isinstance(self._out, Local):
             return
         needed = sum(self._jobs[job].estimate(task) for job, task in tasks)
@@ -130,7 +126,7 @@ def _join(job: Job, conversion: dict[str, Any]) -> None:
     if skipped and job.reader.options.on_error != "skip":
         raise DataError(f"{skipped[0]['where']}: {skipped[0]['why']} An earlier run skipped it. Pass --on-error skip.")
     if skipped:
-        (job.out / parts.SKIPPED).write("".join(json.dumps(record) + os.linesep for record in skipped).encode())
+        (job.out / parts.SKIPPED).write("".join(json.dumps(record) + "\n" for record in skipped).encode())
     lossy = Lossy()
     for part in finished:
         for name, (error, count) in part.attributes["lossy"].items():

@@ -56,18 +56,19 @@ class LoaderIterator(grain.DatasetIterator):
         try:
             self.start_prefetch()
             batch = self._prefetcher.take() if self._prefetcher else loader.to_device(loader.host_batch(self._sample))
+            result = dict(batch) if self._field is None else batch[self._field]
+            self._batches += 1
+            self._bytes_read += batch.bytes_read
+            self._waited += time.perf_counter() - began
+            self._sample = min(self._sample + loader.global_batch_size, loader.num_samples or sys.maxsize)
+            return result
         except BaseException as error:
-            # What was made ahead may have met the same fault, so the next call starts afresh.
+            # What was made ahead may have met the same fault, or be a batch out of step after Ctrl-C. So the next
+            # call starts afresh.
             self._stop(_PATIENCE if isinstance(error, Exception) else 0)
             if isinstance(error, StopIteration):
                 raise RuntimeError("A transform raised StopIteration.") from error
             raise
-        result = dict(batch) if self._field is None else batch[self._field]
-        self._batches += 1
-        self._bytes_read += batch.bytes_read
-        self._waited += time.perf_counter() - began
-        self._sample = min(self._sample + loader.global_batch_size, loader.num_samples or sys.maxsize)
-        return result
 
     def start_prefetch(self) -> None:
         loader = self._loader

@@ -71,7 +71,7 @@ class Loader:
     def _try_out(self) -> int:
         """Refuses transforms that cannot work, and returns the most bytes that a row takes on the way."""
         rows, tried = rows_to_try(self._transforms)
-        batches = [self._read.map(self._read.sample_plan(rows, 0, self.num_samples is not None))]
+        batches = [self._read.map(self._read.sample_plan(rows, self.num_samples is not None))]
         for transform in tried:
             batches.append(transform.map(batches[-1]))
         if self._placement and len(tried) == len(self._transforms):

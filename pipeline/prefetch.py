@@ -23,8 +23,9 @@ def defaults(threads: int | None, depth: int | None, rows: int, row_bytes: int, 
     fitting = max(2, _PREFETCH_BYTES // max(rows * row_bytes, 1))
     if threads is None:
         # Waiting on an object store takes no core. Reading tiny rows is all Python, which threads only slow down.
-        wanted = _REMOTE_THREADS if remote else 1 if row_bytes < _TINY_ROW else available_cores()
-        threads = min(max(wanted, available_cores() if remote else 1), _MOST_THREADS, depth or fitting)
+        cores = available_cores()
+        wanted = max(cores, _REMOTE_THREADS) if remote else 1 if row_bytes < _TINY_ROW else cores
+        threads = min(wanted, _MOST_THREADS, depth or fitting)
     if depth is None:
         depth = max(threads, min(2 * threads, fitting))
     return (min(threads, depth), depth) if threads and depth else (0, 0)

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline import arguments, buffers, hashing
 from pipeline.errors import UsageError
 from pipeline.hashing import Array
-from pipeline.store import images
+from pipeline.resizing import RESIZE_METHODS, resize
 from pipeline.transforms.batch import Batch, BatchTransform
 
 Size = int | tuple[int, int]
@@ -84,7 +84,7 @@ class Resize(BatchTransform):
 
     def __init__(self, fields: str | Iterable[str], size: Size, method: str = "bilinear") -> None:
         super().__init__(fields)
-        arguments.choice("resize method", method, images.RESIZE_METHODS)
+        arguments.choice("resize method", method, RESIZE_METHODS)
         self.size, self.method = arguments.frame_size("size", size), method
 
     def apply(self, batch: dict[str, Any]) -> None:
@@ -98,7 +98,7 @@ class Resize(BatchTransform):
                     continue
             batch[name] = out = buffers.empty((*leading, *self.size, like.shape[-1]), like.dtype)
             for place in np.ndindex(leading):
-                out[place] = images.resize(frames[place], self.size, self.method)
+                out[place] = resize(frames[place], self.size, self.method)
 
     def _one_of_varying(self, batch: dict[str, Any], name: str) -> Array:
         like = batch[name].flat[0] if batch[name].size else isinstance(batch, Batch) and batch.blanks.get(name)
