@@ -1,6 +1,8 @@
 """The `episodes` command. Exit status: 0, 1 for bad data or a failed run, 2 for a bad call."""
 
+import errno
 import json
+import os
 import re
 import sys
 import time
@@ -218,5 +220,8 @@ def main() -> None:
     try:
         app()
     except (UsageError, DataError, OSError, MemoryError) as error:
-        say(f"Error: {str(error) or type(error).__name__}".split("\n"), sys.stderr)
+        message = str(error) or type(error).__name__
+        if message.endswith(os.strerror(errno.ENOSPC)):
+            message += ". Make room, then run the same command again."
+        say(f"Error: {message}".split("\n"), sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -23,13 +23,17 @@ def read_state(directory: Any) -> dict[str, Any]:
     raise DataError(f"{directory} holds no iterator state. Start at the model's step with loader.iter_from(step).")
 
 
+def write_state(directory: Any, state: dict[str, Any]) -> None:
+    if ocp.multihost.is_primary_host(0):
+        (directory / _FILE).write_text(json.dumps(state, indent=1))
+
+
 class IteratorHandler(ocp.CheckpointHandler):
     """Orbax finds it through `IteratorSave` and `IteratorRestore`."""
 
     def save(self, directory: Any, args: "IteratorSave") -> None:
         # Orbax calls a synchronous handler before an asynchronous save returns, so the state cannot have moved on.
-        if ocp.multihost.is_primary_host(0):
-            (directory / _FILE).write_text(json.dumps(args.item.get_state(), indent=1))
+        write_state(directory, args.item.get_state())
 
     def restore(self, directory: Any, args: "IteratorRestore | None" = None) -> Any:
         state = read_state(directory)

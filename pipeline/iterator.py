@@ -90,6 +90,15 @@ class LoaderIterator(grain.DatasetIterator):
         self._stop(None)
         self._sample = sample
 
+    async def save(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 API. In Grain's version every process writes, and can do so before the directory exists."""
+        state = self.get_state()
+
+        async def write() -> None:
+            checkpoint.write_state(await directory.await_creation(), state)
+
+        return write()
+
     async def load(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 API. Grain's version fails when the number of processes has changed."""
 
