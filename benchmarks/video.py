@@ -92,6 +92,6 @@ def cold(settings):
 
 def own_dataset(settings):
     if settings.dataset:
-        counts = sorted({1, CORES, 2 * CORES})
+        counts = sorted({CORES, 2 * CORES})
         contenders = {f"ours, {n} threads": partial(loaders.ours, settings.dataset, num_threads=n) for n in counts}
         yield race("Your dataset", "windows", BATCH, contenders, settings)

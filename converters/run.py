@@ -52,6 +52,7 @@ def convert(
     shard_size: int = SHARD_SIZE,
     on_error: str = "fail",
     overwrite: bool = False,
+    space_check: bool = True,
     dry_run: bool = False,
     workers: int | None = None,
     task: tuple[int, int] | None = None,
@@ -98,7 +99,7 @@ def convert(
     jobs = [plan(split, own, target / split if split else target, options, transform) for split, own in members.items()]
     finished = False
     if not dry_run:
-        workspace = Workspace(target, jobs, signature(members, options, transform, jobs))
+        workspace = Workspace(target, jobs, signature(members, options, transform, jobs), space_check)
         with workspace.claim(overwrite, shared=task is not None):
             pending = workspace.pending()
             if task is not None:

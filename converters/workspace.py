@@ -22,8 +22,8 @@ _FOLDER = ".converting"  # outlives the splits' own folders of unfinished work
 
 
 class Workspace:
-    def __init__(self, out: Location, jobs: Sequence[Job], signature: dict[str, str]) -> None:
-        self._out, self._jobs, self._signature = out, jobs, signature
+    def __init__(self, out: Location, jobs: Sequence[Job], signature: dict[str, str], check_space: bool) -> None:
+        self._out, self._jobs, self._signature, self._checks_space = out, jobs, signature, check_space
         self._marker = out / _FOLDER / "signature.json"
 
     @contextlib.contextmanager
@@ -87,7 +87,7 @@ class Workspace:
         return pairs
 
     def check_space(self, tasks: Sequence[tuple[int, int]], replaced: Sequence[Location] = ()) -> None:
-        if not isinstance(self._out, Local):
+        if not isinstance(self._out, Local) or not self._checks_space:
             return
         needed = sum(self._jobs[job].estimate(task) for job, task in tasks)
         old = [stat for d in replaced for name, stat in d.children().items() if manifest.SHARD_NAME.fullmatch(name)]
@@ -96,7 +96,8 @@ class Workspace:
             raise OSError(
                 errno.ENOSPC,
                 f"{self._out} needs about {size_text(needed)}, but only {size_text(free)} of space is free. Make "
-                "room, choose another --out, or shrink the data with --codec, --resize or --drop",
+                "room, choose another --out, or shrink the data with --codec, --resize or --drop. If the estimate is "
+                "wrong, pass --no-space-check.",
             )
 
     def finish(self, options: dict[str, Any], has_transform: bool) -> bool:

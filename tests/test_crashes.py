@@ -146,6 +146,7 @@ def test_too_little_space_is_reported_before_starting(tmp_path, inputs, monkeypa
     result = episodes("convert", inputs, "--out", tmp_path / "out")
     assert (result.status, "only 1.0 kB" in result.err) == (1, True)
     assert not files_of(tmp_path / "out")
+    assert episodes("convert", inputs, "--out", tmp_path / "out", "--no-space-check").status == 0
 
 
 def test_a_job_array_gives_the_same_files(tmp_path, inputs, clean):

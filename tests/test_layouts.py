@@ -240,3 +240,11 @@ def test_a_cut_that_never_fires_is_pointed_out(tmp_path):
         "no place to cut"
         in converters.convert(tmp_path / "in", tmp_path / "out", episode_start="step_type=5")[0].notes[0]
     )
+
+
+def test_every_bad_step_of_an_episode_is_recorded(tmp_path):
+    write_steps(tmp_path / "in", damaged=7)
+    put(tmp_path / "in" / "3.tfrecord", framed(b"no example"))
+    converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", episode_start="first")
+    (line,) = (tmp_path / "out" / "skipped.jsonl").read_text().splitlines()
+    assert all(place in line for place in ("1.tfrecord, record 2", "3.tfrecord, record 0"))

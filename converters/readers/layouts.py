@@ -130,8 +130,7 @@ def check_lengths(episode: Episode) -> None:
         odd = next(name for name, length in lengths.items() if length != usual)
         raise DataError(
             f"{odd!r} has {lengths[odd]:,} steps, but {next(n for n in lengths if lengths[n] == usual)!r} has "
-            f"{usual:,}. "
-            f"Pass --per-episode {shlex.quote(odd)} to keep it whole as one value, or --drop {shlex.quote(odd)}."
+            f"{usual:,}. Pass --per-episode {shlex.quote(odd)} to keep it whole, or --drop {shlex.quote(odd)}."
         )
 
 

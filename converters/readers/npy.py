@@ -116,8 +116,7 @@ class NumpyReader(Reader):
         if len(words) > 1 and max(words.values()) > 1:
             raise UsageError(
                 f"{some(words, 3)} repeat from folder to folder, like the fields of episodes, but a .npy file is "
-                "a whole "
-                "episode. Save each episode as one .npz, or pass a glob that picks one name."
+                "a whole episode. Save each episode as one .npz, or pass a glob that picks one name."
             )
 
     @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Gathers records that hold one step each into episodes, which may run across files."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,12 +74,13 @@ def _entry(steps: Iterator[_Step]) -> Entry:
     return Entry(start.where, lambda: _pieces(start.where, itertools.chain([start], steps)))
 
 
-def _pieces(begins: str, steps: Iterable[_Step]) -> Iterator[Episode]:
+def _pieces(begins: str, steps: Iterator[_Step]) -> Iterator[Episode]:
     held: list[dict[str, Any]] = []
     size = 0
     for step in steps:
         if isinstance(step.values, DataError):
-            raise LocatedError(step.where, f"It spoils the episode that begins at {begins}.") from step.values
+            others = "".join(f" Also {s.where}: {s.values}" for s in steps if isinstance(s.values, DataError))
+            raise LocatedError(step.where, f"It spoils the episode that begins at {begins}.{others}") from step.values
         if size >= PIECE_BYTES or len(held) >= _PIECE_STEPS:
             yield _stacked(held)
             held, size = [], 0
