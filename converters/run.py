@@ -9,7 +9,6 @@ from converters import inputs as discovery
 from converters import workers as processes
 from converters.options import Options, by_name, parse_size
 from converters.plan import Job, plan
-from converters.readers.tfds_info import read_json
 from converters.report import Converted
 from converters.rewrite import Transform
 from converters.signature import signature
@@ -20,14 +19,12 @@ from pipeline import arguments
 from pipeline.cores import available_cores
 from pipeline.errors import NotFoundError, UsageError
 from pipeline.store.fields import Field
-from pipeline.store.location import Location, PathLike, locate
+from pipeline.store.location import Location, PathLike, Paths, locate, locate_all
 from pipeline.store.writer import SHARD_SIZE
-
-Inputs = PathLike | Iterable[PathLike]
 
 
 def convert(
-    inputs: Inputs,
+    inputs: Paths,
     out: PathLike,
     *,
     fields: Mapping[str, str | Field] | None = None,
@@ -92,7 +89,7 @@ def convert(
     )
     workers = None if workers is None else arguments.integer("--workers", workers, 1)
     _check_runner(task, runner, beam_options, overwrite)
-    target, sources = locate(out, storage_options), locations(inputs, storage_options)
+    target, sources = locate(out, storage_options), locate_all(inputs, storage_options)
     if any(os.path.realpath(source.path) == os.path.realpath(target.path) for source in sources):
         raise UsageError(f"{target} is an input. Pass another directory as --out.")
     members, side_files = datasets.sort(discovery.find(sources, target), options)
@@ -116,16 +113,11 @@ def convert(
     return [report.describe(job, side_files, finished) for job in jobs]
 
 
-def locations(inputs: Inputs, storage_options: Mapping[str, Any] | None) -> list[Location]:
-    paths: Any = [inputs] if isinstance(inputs, str | os.PathLike) or not isinstance(inputs, Iterable) else inputs
-    return [locate(path, storage_options) for path in paths]
-
-
 def _read_schema(file: Location) -> dict[str, Any]:
     stat = file.stat()
     if stat is None:
         raise NotFoundError(f"--schema {file} does not exist. Pass the dataset's features.json.")
-    return _read_schema(file / "features.json") if stat.is_dir else read_json(file)
+    return _read_schema(file / "features.json") if stat.is_dir else file.read_json()
 
 
 def _check_runner(task: tuple[int, int] | None, runner: str | None, options: Sequence[str], overwrite: bool) -> None:

@@ -13,14 +13,13 @@ from converters.info import datasets_in
 from converters.options import Options
 from converters.readers.registry import reader_for
 from converters.rewrite import Rewriter, Transform
-from converters.run import Inputs, locations
 from converters.terminal import progress_bar
 from pipeline.errors import DataError, UsageError, some
 from pipeline.source import EpisodeSource
 from pipeline.store import manifest, values
 from pipeline.store.encoder import Digest, conform_all
 from pipeline.store.fields import Field
-from pipeline.store.location import Location, PathLike, locate
+from pipeline.store.location import Location, PathLike, Paths, locate, locate_all
 from pipeline.store.shard import file_checksum
 
 _DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spec)$")
@@ -42,7 +41,7 @@ class Verdict:
 
 def verify(
     path: PathLike,
-    against: Inputs | None = None,
+    against: Paths | None = None,
     *,
     transform: Transform | None = None,
     progress: bool | None = None,
@@ -50,7 +49,7 @@ def verify(
 ) -> Verdict:
     """Checks a dataset, or each split in a directory. `transform` is the function that the conversion had, if any."""
     root, verdict = locate(path, storage_options), Verdict()
-    found = None if against is None else inputs.find(locations(against, storage_options), root)
+    found = None if against is None else inputs.find(locate_all(against, storage_options), root)
     unmatched: dict[str, datasets.Members] | None = None
     side_files: list[str] = []
     for directory in datasets_in(root):

@@ -11,7 +11,6 @@ from typing import Any
 
 from converters.plan import Job
 from converters.terminal import size_text
-from pipeline import jsonfile
 from pipeline.errors import DataError, UsageError
 from pipeline.store import manifest, parts
 from pipeline.store.encoder import Lossy
@@ -46,7 +45,7 @@ class Workspace:
                     (self._out / _FOLDER).remove()
 
     def _prepare(self, overwrite: bool, shared: bool, interrupted: bool) -> None:
-        earlier = jsonfile.parse_object(self._marker.read(), self._marker) if self._marker.exists() else None
+        earlier = self._marker.read_json() if self._marker.exists() else None
         if earlier == self._signature or ((shared or interrupted) and all(map(self._is_ours, self._jobs))):
             return
         directories = list(dict.fromkeys([self._out, *(job.out for job in self._jobs)]))

@@ -1,18 +1,13 @@
 """`get_dataloader`, the call of the tf.data loader that this package replaces, and what it shares with Jasmine's."""
 
-import os
-from collections.abc import Iterable
-
 from pipeline import arguments
 from pipeline.errors import NotFoundError, UsageError, some
 from pipeline.iterator import LoaderIterator
 from pipeline.loader import Loader
 from pipeline.source import EpisodeSource
 from pipeline.store import manifest
-from pipeline.store.location import PathLike, locate
+from pipeline.store.location import Paths, locate_all
 from pipeline.transforms import Normalize
-
-Paths = PathLike | Iterable[PathLike]
 
 
 def get_dataloader(
@@ -60,8 +55,7 @@ def open_videos(paths: Paths, frame: tuple[int, int, int]) -> EpisodeSource:
 
 
 def _open(paths: Paths, frame_text: str) -> EpisodeSource:
-    single = isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable)
-    files = [locate(path) for path in ([paths] if single else paths)]  # type: ignore[arg-type, union-attr]
+    files = locate_all(paths)
     if not files:
         raise UsageError("paths is empty. Pass a converted directory, or the list of all its shard files.")
     if not all(manifest.SHARD_NAME.fullmatch(file.name) for file in files):

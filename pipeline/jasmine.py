@@ -2,8 +2,9 @@
 
 from pipeline import arguments
 from pipeline.cores import available_cores
-from pipeline.dropin import Paths, open_videos
+from pipeline.dropin import open_videos
 from pipeline.loader import Loader
+from pipeline.store.location import Paths
 from pipeline.transforms import Rename
 
 

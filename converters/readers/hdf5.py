@@ -1,7 +1,6 @@
 """HDF5 files: an episode per file, or per group. Attributes of an episode's group are per-episode fields."""
 
 import contextlib
-import itertools
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -12,7 +11,7 @@ from converters.episode import Entry, failed
 from converters.inputs import natural_key
 from converters.options import Options
 from converters.readers import arrays
-from converters.readers.base import Reader, Unit
+from converters.readers.base import Reader, Unit, even_units
 from pipeline import limits
 from pipeline.errors import DataError, UsageError, import_extra, some
 from pipeline.store.location import Local
@@ -149,9 +148,7 @@ class Hdf5Reader(Reader):
             if file.size > size:
                 with contextlib.suppress(DataError), self._open(number) as opened, _as_data_errors():
                     total = len(self._episodes(opened))
-            starts = range(0, total, step := max(1, total * size // max(file.size, 1)))
-            for start, stop in itertools.zip_longest(starts, starts[1:]):
-                units.append(Unit(number, file.size * min(step, total - start) // total, start, stop))
+            units += even_units(number, file.size, total, size)
         return units
 
     def read(self, unit: Unit) -> Iterator[Entry]:

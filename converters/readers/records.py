@@ -8,7 +8,7 @@ from converters.datasets import Members
 from converters.episode import SKIP_ADVICE
 from converters.options import Options
 from converters.readers import arrayrecord, tfrecord
-from converters.readers.base import Reader, Unit
+from converters.readers.base import Reader, Unit, even_units
 from converters.readers.record import Record
 from pipeline.errors import DataError
 from pipeline.store.location import Local
@@ -35,10 +35,7 @@ class RecordReader(Reader):
             if file.size <= size or not isinstance(file.location, Local) or self.options.episode_per_file:
                 units.append(Unit(number, file.size))
             elif self._container == "arrayrecord":
-                total = max(arrayrecord.count(file.location), 1)
-                starts = range(0, total, step := max(1, total * size // file.size))
-                for start, stop in itertools.zip_longest(starts, starts[1:]):
-                    units.append(Unit(number, file.size * min(step, total - start) // total, start, stop))
+                units += even_units(number, file.size, max(arrayrecord.count(file.location), 1), size)
             else:
                 with file.location.open() as stream:
                     cuts = tfrecord.boundaries(stream, file.size, size)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.inputs import InputFile
-from pipeline import jsonfile, limits
+from pipeline import jsonfile
 from pipeline.errors import DataError, UsageError, some
 from pipeline.store.location import Location
 
@@ -26,10 +26,6 @@ class TfdsDirectory:
         return self.split_of[str(file)]
 
 
-def read_json(file: Location) -> dict[str, Any]:
-    return jsonfile.parse_object(file.read(0, limits.JSON_BYTES + 1), file)
-
-
 def find(files: Sequence[InputFile]) -> TfdsDirectory | None:
     """The TFDS directory that the files lie in, or one folder below, if there is one."""
     folders = {file.location.parent for file in files if file.kind != "image"}
@@ -40,10 +36,10 @@ def find(files: Sequence[InputFile]) -> TfdsDirectory | None:
     if len(described) > 1:
         raise UsageError(f"The inputs hold several TFDS datasets ({some(sorted(map(str, described)))}). Pass one.")
     directory = described.pop()
-    found = TfdsDirectory(read_json(directory / "features.json"), str(directory / "features.json"))
+    found = TfdsDirectory((directory / "features.json").read_json(), str(directory / "features.json"))
     info = directory / "dataset_info.json"
     if info.exists():
-        document = read_json(info)
+        document = info.read_json()
         if document.get("fileFormat", "tfrecord") not in ("tfrecord", "array_record"):
             raise UsageError(
                 f"{info} names the format {document['fileFormat']!r}. Only tfrecord and array_record work."

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import arguments, jsonfile, limits
+from pipeline import arguments, jsonfile
 from pipeline.errors import DataError, NotFoundError
 from pipeline.hashing import Array
 from pipeline.store.location import PathLike, locate
@@ -89,7 +89,7 @@ class Statistics(Mapping[str, FieldStats]):
         file = locate(path)
         if not file.exists():
             raise NotFoundError(f"{file} does not exist. Write it with `episodes stats`.")
-        document = jsonfile.parse_object(file.read(0, limits.JSON_BYTES + 1), file)
+        document = file.read_json()
         if isinstance(version := document.get("version"), int) and version > VERSION:
             raise DataError(
                 f"{file} has version {version}, but this release reads {VERSION}. Upgrade episode-pipeline."

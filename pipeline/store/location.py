@@ -7,13 +7,15 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, Self
 
+from pipeline import jsonfile, limits
 from pipeline.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
 
 
 class Stat(NamedTuple):
@@ -40,6 +42,9 @@ class Location(abc.ABC):
     @property
     def parent(self) -> Self:
         return replace(self, path=self.path.rpartition("/")[0] or "/")
+
+    def read_json(self) -> dict[str, Any]:
+        return jsonfile.parse_object(self.read(0, limits.JSON_BYTES + 1), self)
 
     def exists(self) -> bool:
         return self.stat() is not None
@@ -88,6 +93,12 @@ def locate(path: PathLike | Location, storage_options: Mapping[str, Any] | None 
     text = os.path.expanduser(text)
     # After a symbolic link, ".." is not the parent that the text shows.
     return Local(os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text))
+
+
+def locate_all(paths: Paths, storage_options: Mapping[str, Any] | None = None) -> list[Location]:
+    """Takes one path or several."""
+    listed: Any = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else paths
+    return [locate(path, storage_options) for path in listed]
 
 
 class Local(Location):

@@ -73,7 +73,7 @@ class Manifest:
 
     @classmethod
     def read(cls, file: Location) -> "Manifest":
-        document = jsonfile.parse_object(file.read(0, limits.JSON_BYTES + 1), file)
+        document = file.read_json()
         version = document.get("version")
         if document.get("format") != FORMAT:
             raise DataError(f"{file} is damaged, or is not an {FORMAT} manifest. Restore it, or convert the data.")

@@ -53,9 +53,10 @@ class PerSample(BatchTransform):
             compared = 1 + batch.per_step.get(origin, False)
             if origin in batch.per_step and _axes(values[name])[:compared] == _axes(batch[origin])[:compared]:
                 per_step[name] = batch.per_step[origin]
-        if self._seen.setdefault(_types(batch), _types(values)) != _types(values):
+        types = _types(values)
+        if (earlier := self._seen.setdefault(_types(batch), types)) != types:
             raise UsageError(
-                f"{self.transform!r} gave {_types(values)}, but {self._seen[_types(batch)]} in another batch. It must "
+                f"{self.transform!r} gave {types}, but {earlier} in another batch. It must "
                 "give every sample the same keys, shapes and dtypes."
             )
         # The loader's own keys say which rows and steps are real, so they outlive a transform that forgets them.
