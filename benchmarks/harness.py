@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.cores import available_cores
+from pipeline.base.cores import available_cores
 
 CORES = available_cores()
 BATCH, WINDOW, LENGTH = 32, 16, 160

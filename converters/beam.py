@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from converters import workers
 from converters.plan import Job
 from converters.task import run_task
-from pipeline.errors import DataError, UsageError, import_extra
-from pipeline.store import parts
-from pipeline.store.location import Location
+from pipeline.base.errors import DataError, UsageError, import_extra
+from pipeline.files.location import Location
+from pipeline.store.write import parts
 
 _FAILURE = "failure"
 

@@ -15,10 +15,10 @@ from converters import info as summary
 from converters import preview as pictures
 from converters import run, verification
 from converters.terminal import say, table
-from pipeline.errors import DataError, UsageError, some
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.files.location import locate
 from pipeline.sampling.window import Window
-from pipeline.source import EpisodeSource
-from pipeline.store.location import locate
+from pipeline.sources.source import EpisodeSource
 
 app = typer.Typer(
     help="Convert, inspect and check datasets of episodes.",

@@ -8,7 +8,7 @@ from typing import Any
 from converters.inputs import Found, InputFile
 from converters.options import Options
 from converters.readers import tfds_info
-from pipeline.errors import DataError, UsageError, some
+from pipeline.base.errors import DataError, UsageError, some
 
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

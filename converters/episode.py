@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.errors import DataError
-from pipeline.store.images import EncodedImages
+from pipeline.base.errors import DataError
+from pipeline.store.codecs.images import EncodedImages
 
 PIECE_BYTES = 16 << 20
 SKIP_ADVICE = "Pass --on-error skip to leave such episodes out."

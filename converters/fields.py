@@ -6,11 +6,11 @@ from typing import Any
 from converters.episode import Episode
 from converters.options import ALL_IMAGES
 from converters.rewrite import Rewriter
-from pipeline import arguments
-from pipeline.errors import DataError, UsageError
-from pipeline.store import values
-from pipeline.store.fields import IMAGE_CODECS, Field, check_names
-from pipeline.store.images import EncodedImages
+from pipeline.base import arguments
+from pipeline.base.errors import DataError, UsageError
+from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.format.fields import IMAGE_CODECS, Field, check_names
+from pipeline.store.write import values
 
 _BULK_BYTES = 1024  # a field above this is worth compressing if its input was compressed
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from converters.terminal import field_table, size_text, table
-from pipeline.hashing import Array
-from pipeline.source import EpisodeSource
-from pipeline.store import manifest
-from pipeline.store.fields import Field
-from pipeline.store.location import Location
+from pipeline.base.types import Array
+from pipeline.files.location import Location
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.format import manifest
+from pipeline.store.format.fields import Field
 
 _BINS = 10
 _BAR = 40

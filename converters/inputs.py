@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from converters.readers import tfrecord
-from pipeline.errors import DataError, NotFoundError, UsageError
-from pipeline.jsonfile import LFS_ADVICE, LFS_POINTER
-from pipeline.store import images, manifest
-from pipeline.store.location import Local, Location, Stat
+from pipeline.base.errors import DataError, NotFoundError, UsageError
+from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
+from pipeline.files.location import Local, Location, Stat
+from pipeline.store.codecs import images
+from pipeline.store.format import manifest
 
 _SIDE_SUFFIXES = (
     ".spec .json .jsonl .txt .md .rst .yaml .yml .toml .ini .cfg .csv .tsv .log .html .pdf .py .pyc .sh .ipynb .md5 "

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pipeline import arguments
-from pipeline.errors import UsageError, unknown
-from pipeline.store.fields import CODECS, Field
-from pipeline.store.writer import SHARD_SIZE
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError, unknown
+from pipeline.store.format.fields import CODECS, Field
+from pipeline.store.write.writer import SHARD_SIZE
 
 ALL_IMAGES = ""  # in `codecs` and `resize`
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")

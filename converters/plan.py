@@ -16,12 +16,12 @@ from converters.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.registry import reader_for
 from converters.rewrite import Rewriter, Transform
-from pipeline.errors import DataError
-from pipeline.store import container
-from pipeline.store.encoder import Encoded, Encoder, Lossy
-from pipeline.store.fields import Field
-from pipeline.store.layout import Layout
-from pipeline.store.location import Location
+from pipeline.base.errors import DataError
+from pipeline.files.location import Location
+from pipeline.store.format import container
+from pipeline.store.format.fields import Field
+from pipeline.store.format.layout import Layout
+from pipeline.store.write.encoder import Encoded, Encoder, Lossy
 
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipeline import arguments
-from pipeline.errors import UsageError
-from pipeline.hashing import Array
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
+from pipeline.files.location import Location
 from pipeline.sampling.order import MODES, Order
 from pipeline.sampling.window import Window
-from pipeline.source import EpisodeSource
-from pipeline.store.fields import Field
-from pipeline.store.location import Location
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.format.fields import Field
 
 _TILE_HEIGHT = 128
 _LABEL = 14

@@ -7,10 +7,11 @@ from converters.options import flag
 from converters.plan import Job
 from converters.readers.records import RecordReader
 from converters.terminal import field_table, size_text
-from pipeline.errors import some
-from pipeline.store import manifest, parts
-from pipeline.store.fields import Field
-from pipeline.store.reader import Store
+from pipeline.base.errors import some
+from pipeline.store.format import manifest
+from pipeline.store.format.fields import Field
+from pipeline.store.read.reader import Store
+from pipeline.store.write import parts
 
 
 @dataclass(frozen=True)

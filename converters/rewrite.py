@@ -11,11 +11,11 @@ from converters.episode import SKIP_ADVICE, Entry, Episode, LocatedError, joined
 from converters.options import ALL_IMAGES
 from converters.readers.base import Reader
 from converters.readers.inference import field_flag
-from pipeline.errors import DataError, UsageError
-from pipeline.resizing import resize
-from pipeline.store import values
-from pipeline.store.fields import Field
-from pipeline.store.values import MismatchError
+from pipeline.base.errors import DataError, UsageError
+from pipeline.base.resizing import resize
+from pipeline.store.format.fields import Field
+from pipeline.store.write import values
+from pipeline.store.write.values import MismatchError
 
 T = TypeVar("T")
 Transform = Callable[[Episode], Episode | None]

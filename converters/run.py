@@ -15,12 +15,12 @@ from converters.signature import signature
 from converters.task import run_task
 from converters.terminal import progress_bar
 from converters.workspace import Workspace
-from pipeline import arguments
-from pipeline.cores import available_cores
-from pipeline.errors import NotFoundError, UsageError
-from pipeline.store.fields import Field
-from pipeline.store.location import Location, PathLike, Paths, locate, locate_all
-from pipeline.store.writer import SHARD_SIZE
+from pipeline.base import arguments
+from pipeline.base.cores import available_cores
+from pipeline.base.errors import NotFoundError, UsageError
+from pipeline.files.location import Location, PathLike, Paths, locate, locate_all
+from pipeline.store.format.fields import Field
+from pipeline.store.write.writer import SHARD_SIZE
 
 
 def convert(

@@ -7,8 +7,8 @@ from typing import Any
 from converters.episode import Episode
 from converters.fields import asked_codecs
 from converters.plan import Job
-from pipeline.errors import DataError, UsageError
-from pipeline.store.writer import EpisodeWriter
+from pipeline.base.errors import DataError, UsageError
+from pipeline.store.write.writer import EpisodeWriter
 
 
 def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size: None) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
-from pipeline.store.fields import Field
+from pipeline.store.format.fields import Field
 
 
 def plain(text: str) -> str:

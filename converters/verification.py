@@ -14,13 +14,14 @@ from converters.options import Options
 from converters.readers.registry import reader_for
 from converters.rewrite import Rewriter, Transform
 from converters.terminal import progress_bar
-from pipeline.errors import DataError, UsageError, some
-from pipeline.source import EpisodeSource
-from pipeline.store import manifest, values
-from pipeline.store.encoder import Digest, conform_all
-from pipeline.store.fields import Field
-from pipeline.store.location import Location, PathLike, Paths, locate, locate_all
-from pipeline.store.shard import file_checksum
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.files.location import Location, PathLike, Paths, locate, locate_all
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.format import manifest
+from pipeline.store.format.fields import Field
+from pipeline.store.write import values
+from pipeline.store.write.encoder import Digest, conform_all
+from pipeline.store.write.shard import file_checksum
 
 _DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spec)$")
 _VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads

@@ -19,7 +19,7 @@ import cloudpickle
 
 from converters.plan import Job
 from converters.task import run_task
-from pipeline.errors import UsageError
+from pipeline.base.errors import UsageError
 
 # Ctrl-C is the parent's to handle.
 _START = (

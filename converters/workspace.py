@@ -11,11 +11,12 @@ from typing import Any
 
 from converters.plan import Job
 from converters.terminal import size_text
-from pipeline.errors import DataError, UsageError
-from pipeline.store import manifest, parts
-from pipeline.store.encoder import Lossy
-from pipeline.store.location import Local, Location
-from pipeline.store.manifest import Manifest
+from pipeline.base.errors import DataError, UsageError
+from pipeline.files.location import Local, Location
+from pipeline.store.format import manifest
+from pipeline.store.format.manifest import Manifest
+from pipeline.store.write import parts
+from pipeline.store.write.encoder import Lossy
 
 _FOLDER = ".converting"  # outlives the splits' own folders of unfinished work
 

@@ -9,40 +9,40 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pipeline import jasmine as jasmine
     from pipeline import transforms as transforms
+    from pipeline.base.errors import DataError as DataError
+    from pipeline.base.errors import DataWarning as DataWarning
+    from pipeline.base.errors import UsageError as UsageError
     from pipeline.checkpoint import IteratorRestore as IteratorRestore
     from pipeline.checkpoint import IteratorSave as IteratorSave
-    from pipeline.dropin import get_dataloader as get_dataloader
-    from pipeline.errors import DataError as DataError
-    from pipeline.errors import DataWarning as DataWarning
-    from pipeline.errors import UsageError as UsageError
-    from pipeline.iterator import IteratorStats as IteratorStats
-    from pipeline.iterator import LoaderIterator as LoaderIterator
-    from pipeline.loader import Loader as Loader
-    from pipeline.mixture import Mixture as Mixture
+    from pipeline.loading.dropin import get_dataloader as get_dataloader
+    from pipeline.loading.iterator import IteratorStats as IteratorStats
+    from pipeline.loading.iterator import LoaderIterator as LoaderIterator
+    from pipeline.loading.loader import Loader as Loader
     from pipeline.sampling.window import Window as Window
-    from pipeline.source import EpisodeSource as EpisodeSource
+    from pipeline.sources.mixture import Mixture as Mixture
+    from pipeline.sources.source import EpisodeSource as EpisodeSource
     from pipeline.statistics.results import FieldStats as FieldStats
     from pipeline.statistics.results import Statistics as Statistics
-    from pipeline.store.fields import Field as Field
-    from pipeline.store.images import EncodedImages as EncodedImages
-    from pipeline.store.parts import join_parts as join_parts
-    from pipeline.store.writer import EpisodeWriter as EpisodeWriter
+    from pipeline.store.codecs.images import EncodedImages as EncodedImages
+    from pipeline.store.format.fields import Field as Field
+    from pipeline.store.write.parts import join_parts as join_parts
+    from pipeline.store.write.writer import EpisodeWriter as EpisodeWriter
     from pipeline.transforms import *  # noqa: F403
 
 _EXPORTS = {
     "checkpoint": "IteratorRestore IteratorSave",
-    "dropin": "get_dataloader",
-    "errors": "DataError DataWarning UsageError",
-    "iterator": "IteratorStats LoaderIterator",
-    "loader": "Loader",
-    "mixture": "Mixture",
+    "loading.dropin": "get_dataloader",
+    "base.errors": "DataError DataWarning UsageError",
+    "loading.iterator": "IteratorStats LoaderIterator",
+    "loading.loader": "Loader",
+    "sources.mixture": "Mixture",
     "sampling.window": "Window",
-    "source": "EpisodeSource",
+    "sources.source": "EpisodeSource",
     "statistics.results": "FieldStats Statistics",
-    "store.fields": "Field",
-    "store.images": "EncodedImages",
-    "store.parts": "join_parts",
-    "store.writer": "EpisodeWriter",
+    "store.format.fields": "Field",
+    "store.codecs.images": "EncodedImages",
+    "store.write.parts": "join_parts",
+    "store.write.writer": "EpisodeWriter",
     "transforms": (
         "Batch BatchTransform Cast CenterCrop ColorJitter Cutout Dequantize Normalize PadVector PerSample PickOne "
         "PixelNoise Plan RandomCrop RandomFlip ReadWindows Rename Resize Rows ShardRows SliceWindows TimeMajor"

@@ -7,8 +7,8 @@ from typing import Any
 import orbax.checkpoint as ocp
 from etils import epath
 
-from pipeline import jsonfile
-from pipeline.errors import DataError, UsageError
+from pipeline.base import jsonfile
+from pipeline.base.errors import DataError, UsageError
 
 _FILE = "state.json"
 

@@ -1,10 +1,10 @@
 """The data loader of Jasmine's trainers (github.com/p-doom/jasmine), over a converted dataset."""
 
-from pipeline import arguments
-from pipeline.cores import available_cores
-from pipeline.dropin import open_videos
-from pipeline.loader import Loader
-from pipeline.store.location import Paths
+from pipeline.base import arguments
+from pipeline.base.cores import available_cores
+from pipeline.files.location import Paths
+from pipeline.loading.dropin import open_videos
+from pipeline.loading.loader import Loader
 from pipeline.transforms import Rename
 
 

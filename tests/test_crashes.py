@@ -12,7 +12,7 @@ import pytest
 
 import converters
 import pipeline
-from pipeline.store import location
+from pipeline.files import location
 from tests.helpers import episodes, files_of, finish, put, run_python, start_python, write_videos
 
 SIZE = 5000

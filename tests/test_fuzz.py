@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import converters
 import pipeline
 from converters.readers import tfrecord, unpickle
-from pipeline.store import manifest
+from pipeline.store.format import manifest
 from tests.helpers import coded, example, framed, put, video_example, write
 from tests.test_store import png
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline import Loader, Normalize, RandomCrop, Window, cores, prefetch
+from pipeline import Loader, Normalize, RandomCrop, Window
+from pipeline.base import cores
+from pipeline.loading import prefetch
 from tests.helpers import assert_same, coded, digest, join, run_python, take, write_coded
 
 

@@ -14,7 +14,7 @@ from werkzeug.serving import make_server
 import converters
 import pipeline
 from pipeline import Loader, Window
-from pipeline.store import remote
+from pipeline.files import remote
 from tests.helpers import LENGTHS, assert_same, coded, everything, take, write_videos
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pipeline import Window, hashing
+from pipeline import Window
+from pipeline.base import hashing
 from pipeline.sampling.interleave import interleave
 from pipeline.sampling.order import Order
 from pipeline.sampling.permutation import permute

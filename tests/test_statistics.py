@@ -6,7 +6,7 @@ import pytest
 
 import pipeline
 from pipeline.statistics import accumulator, compute
-from pipeline.store import images
+from pipeline.store.codecs import images
 from tests.helpers import episodes, write, write_coded
 
 rng = np.random.default_rng(0)

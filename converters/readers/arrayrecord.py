@@ -9,8 +9,8 @@ from typing import Any
 from array_record.python.array_record_module import ArrayRecordReader
 
 from converters.readers.record import Record
-from pipeline.errors import DataError
-from pipeline.store.location import Local, Location
+from pipeline.base.errors import DataError
+from pipeline.files.location import Local, Location
 
 _OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
 

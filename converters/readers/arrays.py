@@ -16,10 +16,10 @@ from converters.episode import PIECE_BYTES, Entry, Episode
 from converters.options import Options
 from converters.readers.base import Reader
 from converters.readers.cuts import Cut
-from pipeline import limits
-from pipeline.errors import DataError, UsageError, some
-from pipeline.store import images
-from pipeline.store.fields import Field
+from pipeline.base import limits
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.store.codecs import images
+from pipeline.store.format.fields import Field
 
 _START_FLAGS = ("is_first", "episode_starts")
 _END_FLAG = re.compile(

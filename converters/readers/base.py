@@ -8,8 +8,8 @@ from typing import NamedTuple
 from converters.datasets import Members
 from converters.episode import SKIP_ADVICE, Entry, failed
 from converters.options import Options
-from pipeline.errors import DataError
-from pipeline.store.fields import Field
+from pipeline.base.errors import DataError
+from pipeline.store.format.fields import Field
 
 
 class Unit(NamedTuple):

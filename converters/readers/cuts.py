@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from converters.options import Options, flag
-from pipeline.errors import UsageError
-from pipeline.hashing import Array
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
 
 
 class Cut:

@@ -17,8 +17,8 @@ from converters.readers.protos import Example
 from converters.readers.record import Record
 from converters.readers.records import RecordReader
 from converters.readers.tfds import Tfds
-from pipeline import limits
-from pipeline.errors import DataError
+from pipeline.base import limits
+from pipeline.base.errors import DataError
 
 
 class ExampleReader(RecordReader):

@@ -14,9 +14,9 @@ from converters.readers import lists
 from converters.readers.inference import Inference, commonest, count, field_flag
 from converters.readers.layouts import ExampleLayout, without_lists
 from converters.readers.protos import Example, Flat
-from pipeline.errors import DataError, some
-from pipeline.store.fields import IMAGE_CODECS, Field
-from pipeline.store.values import MismatchError
+from pipeline.base.errors import DataError, some
+from pipeline.store.format.fields import IMAGE_CODECS, Field
+from pipeline.store.write.values import MismatchError
 
 _SIZE_KEYS = ("height", "width", "channels")
 _LENGTH_KEYS = ("sequence_length", "steps/is_first")

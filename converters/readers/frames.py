@@ -12,9 +12,9 @@ from converters.episode import PIECE_BYTES, Entry, Episode, LocatedError, concat
 from converters.inputs import InputFile, natural_key
 from converters.options import CUTS, Options
 from converters.readers.base import Reader, Unit
-from pipeline import limits
-from pipeline.errors import DataError, some
-from pipeline.store.images import EncodedImages
+from pipeline.base import limits
+from pipeline.base.errors import DataError, some
+from pipeline.store.codecs.images import EncodedImages
 
 
 class FramesReader(Reader):

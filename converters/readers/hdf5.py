@@ -12,9 +12,9 @@ from converters.inputs import natural_key
 from converters.options import Options
 from converters.readers import arrays
 from converters.readers.base import Reader, Unit, even_units
-from pipeline import limits
-from pipeline.errors import DataError, UsageError, import_extra, some
-from pipeline.store.location import Local
+from pipeline.base import limits
+from pipeline.base.errors import DataError, UsageError, import_extra, some
+from pipeline.files.location import Local
 
 _EPISODE = re.compile(r"(?i)((demo|episode|ep|traj|trajectory|rollout|trial)[_-]?)?\d+")
 

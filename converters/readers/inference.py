@@ -13,9 +13,9 @@ import numpy as np
 from converters.options import Options
 from converters.readers import lists
 from converters.readers.protos import Flat
-from pipeline.errors import DataError, UsageError, some
-from pipeline.store import images
-from pipeline.store.fields import IMAGE_CODECS, Field
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.store.codecs import images
+from pipeline.store.format.fields import IMAGE_CODECS, Field
 
 T = TypeVar("T", bound=Hashable)
 

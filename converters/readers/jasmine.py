@@ -16,7 +16,7 @@ from converters.readers.base import Unit
 from converters.readers.layouts import check_lengths
 from converters.readers.record import Record
 from converters.readers.records import RecordReader
-from pipeline.errors import DataError, UsageError
+from pipeline.base.errors import DataError, UsageError
 
 
 class JasmineReader(RecordReader):

@@ -13,10 +13,10 @@ from converters.options import Options
 from converters.readers import lists
 from converters.readers.inference import Inference, commonest
 from converters.readers.protos import Example, Flat
-from pipeline import limits
-from pipeline.errors import DataError, some
-from pipeline.store import images
-from pipeline.store.fields import Field
+from pipeline.base import limits
+from pipeline.base.errors import DataError, some
+from pipeline.store.codecs import images
+from pipeline.store.format.fields import Field
 
 _NUMBERED = re.compile(r"(?P<step>[0-9]{1,9})/(?P<name>.+)", re.DOTALL)  # further in, a number may count cameras
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from converters.readers.protos import Flat
-from pipeline.errors import DataError
-from pipeline.hashing import Array
-from pipeline.store.fields import IMAGE_CODECS, TEXT, Field, is_float
-from pipeline.store.images import EncodedImages
-from pipeline.store.values import MismatchError, exact_cast
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.format.fields import IMAGE_CODECS, TEXT, Field, is_float
+from pipeline.store.write.values import MismatchError, exact_cast
 
 
 def one(name: str, flat: Flat, field: Field) -> Any:

@@ -19,9 +19,9 @@ from converters.episode import Entry
 from converters.options import Options
 from converters.readers import arrays
 from converters.readers.base import Reader, Unit
-from pipeline import limits
-from pipeline.errors import DataError, UsageError, some
-from pipeline.hashing import Array
+from pipeline.base import limits
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.types import Array
 
 _FAILURES = (
     ValueError,

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
-from pipeline import limits
-from pipeline.errors import DataError
-from pipeline.hashing import Array
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
 
 # A feature's list: byte strings, or float32 or int64 numbers.
 Flat = list[bytes] | Array

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline.errors import DataError
+from pipeline.base.errors import DataError
 
 
 @dataclass

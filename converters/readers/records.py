@@ -10,8 +10,8 @@ from converters.options import Options
 from converters.readers import arrayrecord, tfrecord
 from converters.readers.base import Reader, Unit, even_units
 from converters.readers.record import Record
-from pipeline.errors import DataError
-from pipeline.store.location import Local
+from pipeline.base.errors import DataError
+from pipeline.files.location import Local
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from converters.episode import PIECE_BYTES, Entry, Episode, LocatedError, concat
 from converters.readers.base import Unit
 from converters.readers.cuts import Cut
 from converters.readers.record import Record
-from pipeline.errors import DataError
-from pipeline.store.images import EncodedImages
+from pipeline.base.errors import DataError
+from pipeline.store.codecs.images import EncodedImages
 
 _PIECE_STEPS = 4096
 

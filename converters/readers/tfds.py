@@ -17,10 +17,10 @@ from converters.readers.inference import Inference, commonest, is_utf8
 from converters.readers.layouts import ExampleLayout, check_lengths, without_lists
 from converters.readers.protos import Example, Flat
 from converters.readers.tfds_schema import Leaf
-from pipeline import limits
-from pipeline.errors import DataError, UsageError, some
-from pipeline.store import images
-from pipeline.store.fields import BYTES, TEXT, Field
+from pipeline.base import limits
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.store.codecs import images
+from pipeline.store.format.fields import BYTES, TEXT, Field
 
 _VALUES, _ROWS = "/ragged_flat_values", "/ragged_row_lengths_"
 

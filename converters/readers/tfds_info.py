@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.inputs import InputFile
-from pipeline import jsonfile
-from pipeline.errors import DataError, UsageError, some
-from pipeline.store.location import Location
+from pipeline.base import jsonfile
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.files.location import Location
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline import jsonfile, limits
-from pipeline.errors import DataError
-from pipeline.store.fields import Field, Shape
+from pipeline.base import jsonfile, limits
+from pipeline.base.errors import DataError
+from pipeline.store.format.fields import Field, Shape
 
 _KINDS = ("featuresDict", "sequence", "tensor", "image", "video", "text", "classLabel", "audio", "boundingBox")
 _KIND_OF_CLASS = {

@@ -10,8 +10,8 @@ import numpy as np
 from crc32c import crc32c
 
 from converters.readers.record import Record
-from pipeline import limits
-from pipeline.errors import DataError
+from pipeline.base import limits
+from pipeline.base.errors import DataError
 
 _HEADER, _FOOTER = 12, 4
 _BLOCK = 1 << 16

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import limits
-from pipeline.errors import DataError
+from pipeline.base import limits
+from pipeline.base.errors import DataError
 
 _FAILURES = (pickle.UnpicklingError, ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError)
 

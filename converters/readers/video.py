@@ -13,9 +13,9 @@ from converters.episode import PIECE_BYTES, Entry, Episode
 from converters.inputs import InputFile
 from converters.options import CUTS, Options
 from converters.readers.base import Reader, Unit
-from pipeline import limits
-from pipeline.errors import DataError, import_extra
-from pipeline.hashing import Array
+from pipeline.base import limits
+from pipeline.base.errors import DataError, import_extra
+from pipeline.base.types import Array
 
 # Playlists and the like would make FFmpeg open other files or addresses.
 _FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe"

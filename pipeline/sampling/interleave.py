@@ -10,8 +10,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from pipeline import hashing
-from pipeline.hashing import Array
+from pipeline.base import hashing
+from pipeline.base.types import Array
 
 
 def interleave(seed: int, shares: Sequence[Fraction], samples: Array) -> tuple[Array, Array]:

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline import hashing
-from pipeline.hashing import Array
+from pipeline.base import hashing
+from pipeline.base.types import Array
 from pipeline.sampling.permutation import permute
 from pipeline.sampling.window import Window
 

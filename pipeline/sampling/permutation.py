@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from pipeline.hashing import Array, draw
+from pipeline.base.hashing import draw
+from pipeline.base.types import Array
 
 _SORTED_UP_TO = 256
 _ROUNDS = 8

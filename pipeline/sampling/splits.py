@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pipeline import arguments, hashing
-from pipeline.errors import UsageError
-from pipeline.hashing import Array
+from pipeline.base import arguments, hashing
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
 
 
 def assign(keys: Array, fractions: Mapping[str, float], seed: int, lineage: Sequence[str] = ()) -> dict[str, Array]:

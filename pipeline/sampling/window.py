@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline import arguments, limits
-from pipeline.errors import UsageError
-from pipeline.hashing import Array
+from pipeline.base import arguments, limits
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
 
 
 @dataclass(frozen=True, init=False)

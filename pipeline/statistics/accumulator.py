@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.hashing import Array
+from pipeline.base.types import Array
 from pipeline.statistics.results import FieldStats
 
 EXACT_VALUES = 1 << 22

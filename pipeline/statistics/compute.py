@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline import arguments, hashing
-from pipeline.errors import DataWarning, UsageError, some
-from pipeline.hashing import Array
+from pipeline.base import arguments, hashing
+from pipeline.base.errors import DataWarning, UsageError, some
+from pipeline.base.types import Array
 from pipeline.sampling.permutation import permute
 from pipeline.statistics.accumulator import Accumulator
 from pipeline.statistics.results import Statistics
-from pipeline.store.fields import Field, is_float
+from pipeline.store.format.fields import Field, is_float
 
 if TYPE_CHECKING:
-    from pipeline.source import EpisodeSource
+    from pipeline.sources.source import EpisodeSource
 
 _CHUNK_VALUES = 1 << 20
 _LARGEST_VECTOR = 1 << 14  # the percentile buffers take at least 32 KiB per dimension

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import arguments, jsonfile
-from pipeline.errors import DataError, NotFoundError
-from pipeline.hashing import Array
-from pipeline.store.location import PathLike, locate
+from pipeline.base import arguments, jsonfile
+from pipeline.base.errors import DataError, NotFoundError
+from pipeline.base.types import Array
+from pipeline.files.location import PathLike, locate
 
 VERSION = 1
 _COUNTS = ("count", "nan_count", "inf_count")

@@ -1,0 +1,1 @@
+"""The steps from a training step to a batch of windows."""

@@ -1,0 +1,1 @@
+"""The loader: its iterator, state, threads and devices."""

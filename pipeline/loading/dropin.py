@@ -1,0 +1,86 @@
+"""`get_dataloader`, the call of the tf.data loader that this package replaces, and what it shares with Jasmine's."""
+
+from pipeline.base import arguments
+from pipeline.base.errors import NotFoundError, UsageError, some
+from pipeline.files.location import Paths, locate_all
+from pipeline.loading.iterator import LoaderIterator
+from pipeline.loading.loader import Loader
+from pipeline.ops.normalize import Normalize
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.format import manifest
+
+
+def get_dataloader(
+    paths: Paths,
+    seq_len: int,
+    global_batch_size: int,
+    image_h: int,
+    image_w: int,
+    image_c: int,
+    shuffle_buffer_size: int = 10,
+    num_parallel_calls: int = -1,
+    seed: int = 42,
+) -> LoaderIterator:
+    """An endless iterator of float32 arrays (this host's rows, seq_len, H, W, C) in [0, 1].
+
+    `paths` is a converted directory, or all of its shards in any order. A `shuffle_buffer_size` of 0 keeps the
+    episodes in order; any other value shuffles them all.
+    """
+    threads = arguments.integer("num_parallel_calls", num_parallel_calls, -1)
+    loader = Loader(
+        open_videos(paths, (image_h, image_w, image_c)),
+        arguments.integer("seq_len", seq_len, 1),
+        global_batch_size,
+        seed=seed,
+        fields=["video"],
+        shuffle=arguments.integer("shuffle_buffer_size", shuffle_buffer_size) != 0,
+        transforms=[Normalize("video")],
+        num_threads=None if threads == -1 else threads,
+    )
+    return LoaderIterator(loader, 0, "video")
+
+
+def open_videos(paths: Paths, frame: tuple[int, int, int]) -> EpisodeSource:
+    """Opens the one dataset that the paths make up, and checks its frames' shape."""
+    frame_text = "x".join(str(arguments.integer("The frame size", side, 1)) for side in frame)
+    source = _open(paths, frame_text)
+    arguments.choice("field", "video", source.fields)
+    video = source.fields["video"]
+    if video.type_name != f"uint8:{frame_text}" or not video.per_step:
+        raise UsageError(
+            f"image_h, image_w and image_c ask for uint8 frames of {frame_text}, but {source.path} holds {video}. Pass "
+            "the stored size, or convert again with --resize."
+        )
+    return source
+
+
+def _open(paths: Paths, frame_text: str) -> EpisodeSource:
+    files = locate_all(paths)
+    if not files:
+        raise UsageError("paths is empty. Pass a converted directory, or the list of all its shard files.")
+    if not all(manifest.SHARD_NAME.fullmatch(file.name) for file in files):
+        stats = [file.stat() for file in files]
+        if len(files) == 1 and stats[0] and stats[0].is_dir:
+            return EpisodeSource(files[0])
+        if missing := [file for file, stat in zip(files, stats, strict=True) if stat is None and "*" not in file.path]:
+            raise NotFoundError(f"{some(missing)} does not exist. Pass a converted directory, or all its shard files.")
+        if any((file / manifest.NAME).exists() for file in files[:2]):
+            raise UsageError("paths names more than one dataset. To train on several, use Loader with a Mixture.")
+        shape = f" --field video=uint8:{frame_text}" if "array_record" in files[0].name else ""
+        raise UsageError(
+            "These files are not converted yet. Run this once, then pass its --out directory as paths:\n"
+            f"{manifest.convert_command(files)}{shape}"
+        )
+    directories = {file.parent for file in files}
+    if len(directories) > 1:
+        raise UsageError(f"paths has shards of several datasets ({some(directories)}). Use Loader with a Mixture.")
+    directory = directories.pop()
+    given, shards = {file.name for file in files}, {shard.name for shard in manifest.read_dataset(directory).shards}
+    if given - shards:
+        raise UsageError(f"{some(sorted(given - shards))} is no shard of {directory}. Pass the directory itself.")
+    if shards - given:
+        raise UsageError(
+            f"paths lists {len(given)} of the {len(shards)} shards of {directory}. Pass them all: hosts take their own "
+            "rows, and EpisodeSource(...).split(...) holds out a part for Loader."
+        )
+    return EpisodeSource(directory)

@@ -1,0 +1,1 @@
+"""Batches, and the transforms that users list."""

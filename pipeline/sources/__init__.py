@@ -1,0 +1,1 @@
+"""Episodes by number: a dataset, views of it, and mixtures."""

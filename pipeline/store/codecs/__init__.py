@@ -1,0 +1,1 @@
+"""How values become the payloads of records, and back."""

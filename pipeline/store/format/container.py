@@ -1,0 +1,41 @@
+"""Where a record lies in an ArrayRecord file written with `group_size:1,uncompressed`, and how it is checked.
+
+Every 64 KiB block of the file starts with a header. An offset with those headers left out is *logical*.
+"""
+
+import numpy as np
+
+from pipeline.base.hashing import draw
+from pipeline.base.types import Array
+
+OPTIONS = "group_size:1,uncompressed"
+SUFFIX = ".array_record"
+BLOCK_HEADER = 24
+BLOCK_DATA = 65536 - BLOCK_HEADER
+FIRST_CHUNK = 40
+CHECK = 4  # bytes of checksum before and after each payload
+_CHUNK_HEADER = 42
+_VARINT_STEPS = np.array([1 << 7, 1 << 14, 1 << 21, 1 << 28]) - 2 * CHECK
+LARGEST_GAP = 2 * CHECK + _CHUNK_HEADER + 5 + BLOCK_HEADER
+
+
+def lead(sizes: Array | int) -> Array:
+    """The logical bytes from the start of a chunk to its payload."""
+    return np.asarray(_VARINT_STEPS.searchsorted(sizes, side="right") + (_CHUNK_HEADER + 1 + CHECK))
+
+
+def chunk_size(sizes: Array | int) -> Array:
+    return np.asarray(lead(sizes) + sizes + CHECK)
+
+
+def position(logical: Array) -> Array:
+    """The place in the file of a logical byte."""
+    return np.asarray(logical + BLOCK_HEADER * (logical // BLOCK_DATA + 1))
+
+
+def masks(seals: Array | np.uint64, logical: Array) -> Array:
+    """What the checksum word at a logical offset is XORed with.
+
+    The mask ties a record to its episode and place: a valid record from anywhere else fails.
+    """
+    return draw(seals, logical).astype(np.uint32)

@@ -1,0 +1,79 @@
+"""The index file: a table with a row per episode, then a column for each small per-episode field."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xxhash
+
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.files.location import Location
+from pipeline.store.codecs import general as codecs
+from pipeline.store.format.fields import Field
+from pipeline.store.format.manifest import NAME, Manifest, Section
+
+# `offset` is the logical offset of the episode's first chunk in its shard. `seal` keys its checksums.
+ROW = np.dtype([("length", "<i8"), ("id", "<u8"), ("seal", "<u8"), ("offset", "<i8")])
+
+
+def column_entry(value: Array, field: Field) -> bytes:
+    """One episode's part of a column. A column is these parts end to end."""
+    return value.tobytes() if field.is_fixed else codecs.frame(codecs.pack(value, field), "raw")
+
+
+def write(file: Location, table: bytes, columns: Mapping[str, bytes]) -> tuple[Section, dict[str, Section]]:
+    sections, offset = [], 0
+    for data in (table, *columns.values()):
+        sections.append(Section(offset, len(data), xxhash.xxh3_64_hexdigest(data)))
+        offset += len(data)
+    file.write(b"".join([table, *columns.values()]))
+    return sections[0], dict(zip(columns, sections[1:], strict=True))
+
+
+def read_section(file: Location, section: Section) -> bytes:
+    try:
+        data = file.read(section.offset, section.size)
+    except FileNotFoundError:
+        raise DataError(f"{file} is missing. Restore it from a copy, or convert again.") from None
+    if len(data) != section.size or xxhash.xxh3_64_hexdigest(data) != section.checksum:
+        raise _damaged(file, "fails its checksum" if len(data) == section.size else "is truncated")
+    return data
+
+
+def read_table(file: Location, manifest: Manifest) -> Array:
+    data = read_section(file, manifest.table)
+    if len(data) != ROW.itemsize * sum(shard.episodes for shard in manifest.shards):
+        raise _damaged(file, "does not list the manifest's episodes")
+    table = np.frombuffer(data, ROW)
+    for name, most in (("length", limits.STEPS), ("offset", 2**56)):
+        if table[name].min(initial=0) < 0 or table[name].max(initial=0) > most:
+            raise _damaged(file, f"holds an impossible {name}")
+    return table
+
+
+def read_column(file: Location, section: Section, field: Field, count: int) -> Array:
+    data = read_section(file, section)
+    if field.is_fixed:
+        if len(data) != count * field.nbytes:
+            raise _damaged(file, "holds a column of the wrong size")
+        return np.frombuffer(data, field.dtype).reshape(count, *field.known_shape)
+    view, at = memoryview(data), 0
+    column = codecs.blank((count,), field)
+    for episode in range(count):
+        end = at + 4 + int.from_bytes(view[at : at + 4], "little")
+        try:
+            put(column, episode, codecs.unpack(view[at + 4 : end], field))
+        except DataError as error:
+            raise _damaged(file, f"holds a bad value for episode {episode}") from error
+        at = end
+    return column
+
+
+def put(target: Array, place: int, value: Array) -> None:
+    """Stores a value in an array from `codecs.blank`. A lone string must not stay wrapped in an array."""
+    target[place] = value[()]
+
+
+def _damaged(file: Location, problem: str) -> DataError:
+    return DataError(f"{file} {problem}: it is damaged, or it and {NAME} are of different datasets. Restore them.")

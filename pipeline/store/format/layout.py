@@ -1,0 +1,140 @@
+"""Which fields share records, and in which order an episode's records lie."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pipeline.base import arguments, limits
+from pipeline.base.types import Array
+from pipeline.store.format import container
+from pipeline.store.format.fields import IMAGE_CODECS, TEXT, Field, check_names
+
+OFFSETS = "offsets"  # the codec of a group that says where the records of other groups lie
+ENTRY_BYTES = 16  # a payload's offset from the start of the episode and its size, as two int64
+_SMALL_FIELD = 1024
+_RECORD = 4096
+_OFFSETS_RECORD = 1024
+
+
+@dataclass(frozen=True)
+class Group:
+    """Fields whose values are interleaved step by step. `step_bytes` is 0 where a step's size varies."""
+
+    fields: tuple[str, ...]
+    codec: str
+    per_step: bool
+    step_bytes: int
+    steps_per_record: int
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether its records vary in size, so that an offsets group lists them."""
+        return self.codec not in ("raw", OFFSETS) or not self.step_bytes
+
+    def extent(self, lengths: Array) -> Array:
+        """The logical bytes that an unlisted group takes in episodes of these lengths."""
+        full, rest = np.divmod(lengths if self.per_step else np.ones_like(lengths), self.steps_per_record)
+        whole = container.chunk_size(self.steps_per_record * self.step_bytes)
+        return np.asarray(full * whole + (rest > 0) * container.chunk_size(rest * self.step_bytes))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Groups come in the order in which they are stored, unlisted ones first."""
+
+    fields: dict[str, Field]
+    groups: tuple[Group, ...]
+
+    @classmethod
+    def for_fields(cls, fields: Mapping[str, Field], compress_together: Mapping[str, int]) -> "Layout":
+        check_names(fields)
+        groups: list[Group] = []
+        small: list[str] = []
+
+        def flush() -> None:
+            if small:
+                groups.append(_group(small, fields))
+                small.clear()
+
+        # Sorted, so that writers that were given the fields in different orders agree.
+        for name, field in sorted(fields.items()):
+            if _is_column(field) or (field.is_fixed and not field.nbytes):
+                continue
+            if field.per_step and field.codec == "raw" and 0 < field.nbytes <= _SMALL_FIELD and not field.is_image:
+                if field.nbytes + sum(fields[other].nbytes for other in small) > _RECORD:
+                    flush()
+                small.append(name)
+            else:
+                groups.append(_group([name], fields, compress_together.get(name, 1)))
+        flush()
+        listed = [group for group in groups if group.is_listed]
+        for per_step in (True, False):
+            if names := tuple(group.fields[0] for group in listed if group.per_step == per_step):
+                width = ENTRY_BYTES * len(names)
+                groups.append(Group(names, OFFSETS, per_step, width, max(1, _OFFSETS_RECORD // width)))
+        return cls(dict(fields), (*(group for group in groups if not group.is_listed), *listed))
+
+    @cached_property
+    def group_of(self) -> dict[str, Group]:
+        return {name: group for group in self.groups if group.codec != OFFSETS for name in group.fields}
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The per-episode fields that live in the index."""
+        return [name for name, field in self.fields.items() if not field.per_step and name not in self.group_of]
+
+    def to_json(self) -> dict[str, Any]:
+        fields = [{"name": name, **field.to_json()} for name, field in self.fields.items()]
+        return {"fields": fields, "groups": [asdict(group) for group in self.groups]}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Layout":
+        fields = {f["name"]: Field(f["dtype"], f["shape"], f["per_step"], f["codec"]) for f in document["fields"]}
+        check_names(fields)
+        groups = tuple(Group(**{**group, "fields": tuple(group["fields"])}) for group in document["groups"])
+        layout = cls(fields, groups)
+        layout._check()
+        return layout
+
+    def _check(self) -> None:
+        for group in self.groups:
+            steps = arguments.integer("steps_per_record", group.steps_per_record, 1)
+            size = steps * arguments.integer("step_bytes", group.step_bytes, 0)
+            limits.check("The size in bytes of a record", size, limits.VALUE_BYTES)
+            if group.codec == OFFSETS:
+                valid = group.step_bytes == ENTRY_BYTES * len(group.fields) > 0
+            else:
+                model = _group(list(group.fields), self.fields)
+                valid = (group.codec, group.per_step, group.step_bytes) == (
+                    model.codec,
+                    model.per_step,
+                    model.step_bytes,
+                )
+                valid &= steps == 1 or bool(group.step_bytes)
+                valid &= len(group.fields) == 1 or not group.is_listed
+            if not valid:
+                raise ValueError(f"the group of {group.fields} does not match its fields")
+        listed = sorted((group.fields[0], group.per_step) for group in self.groups if group.is_listed)
+        located = sorted((name, g.per_step) for g in self.groups if g.codec == OFFSETS for name in g.fields)
+        stored = [name for name, f in self.fields.items() if f.per_step and (f.nbytes or not f.is_fixed)]
+        order = [group.is_listed for group in self.groups]
+        if listed != located or not set(stored) <= set(self.group_of) or order != sorted(order):
+            raise ValueError("the groups do not cover the fields")
+
+
+def _is_column(field: Field) -> bool:
+    # A column is loaded whole, so images and other bulky values stay in the shards.
+    small = field.is_fixed and field.nbytes <= _RECORD and field.codec not in IMAGE_CODECS
+    return not field.per_step and (small or field.dtype == TEXT)
+
+
+def _group(names: list[str], fields: Mapping[str, Field], together: int = 1) -> Group:
+    first = fields[names[0]]
+    size = sum(fields[name].nbytes for name in names)
+    steps = 1
+    if size and first.per_step and first.codec not in IMAGE_CODECS:
+        steps = max(1, _RECORD // size, min(together, limits.VALUE_BYTES // size) if first.codec != "raw" else 1)
+    return Group(tuple(names), first.codec, first.per_step, size, steps)

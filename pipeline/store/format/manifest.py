@@ -1,0 +1,160 @@
+"""The JSON file that describes a dataset, and whose presence says that it is finished."""
+
+import json
+import re
+import shlex
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import xxhash
+
+from pipeline.base import arguments, jsonfile, limits
+from pipeline.base.errors import DataError, NotFoundError, UsageError, some
+from pipeline.files.location import Location
+from pipeline.store.format.container import SUFFIX
+from pipeline.store.format.layout import Layout
+
+NAME = "manifest.json"
+INDEX = "index.bin"
+WORK = ".unfinished"  # holds all that a writer needs only until the manifest exists
+FORMAT = "episode-pipeline"
+VERSION = 1
+SHARD_NAME = re.compile(rf"shard-(\d+)-\d+{re.escape(SUFFIX)}")
+_CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    episodes: int
+    size: int
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """A stretch of the index file."""
+
+    offset: int
+    size: int
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    layout: Layout
+    shards: list[Shard]
+    table: Section
+    columns: dict[str, Section]
+    stored_bytes: dict[str, int]
+    attributes: dict[str, Any]
+    conversion: dict[str, Any]
+
+    @cached_property
+    def checksum(self) -> str:
+        return _checksum(self._document())
+
+    def _document(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "algorithms": _CHECKSUMS,
+            **self.layout.to_json(),
+            "shards": [vars(shard) for shard in self.shards],
+            "index": {"table": asdict(self.table), "columns": {n: asdict(s) for n, s in self.columns.items()}},
+            "stored_bytes": self.stored_bytes,
+            "attributes": self.attributes,
+            "conversion": self.conversion,
+        }
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({**self._document(), "checksum": self.checksum}, indent=1).encode() + b"\n"
+
+    @classmethod
+    def read(cls, file: Location) -> "Manifest":
+        document = file.read_json()
+        version = document.get("version")
+        if document.get("format") != FORMAT:
+            raise DataError(f"{file} is damaged, or is not an {FORMAT} manifest. Restore it, or convert the data.")
+        if isinstance(version, int) and version > VERSION:
+            raise DataError(
+                f"{file} has format version {version}, but this release reads up to {VERSION}. Upgrade {FORMAT}."
+            )
+        if document.pop("checksum", None) != _checksum(document):
+            raise DataError(f"{file} fails its checksum: it was damaged or edited. Restore it from a copy.")
+        try:
+            return cls._parse(document)
+        except jsonfile.MALFORMED as error:
+            raise DataError(f"{file} is malformed: {jsonfile.explain(error)}. Restore it from a copy.") from error
+
+    @classmethod
+    def _parse(cls, document: dict[str, Any]) -> "Manifest":
+        if document["version"] != VERSION or document["algorithms"] != _CHECKSUMS:
+            raise ValueError("its version or checksum algorithms are unknown")
+        index = document["index"]
+        manifest = cls(
+            Layout.from_json(document),
+            [Shard(**shard) for shard in document["shards"]],
+            Section(**index["table"]),
+            {name: Section(**section) for name, section in index["columns"].items()},
+            {name: _count(size) for name, size in document["stored_bytes"].items()},
+            dict(document["attributes"].items()),
+            dict(document["conversion"].items()),
+        )
+        for shard in manifest.shards:
+            if not SHARD_NAME.fullmatch(shard.name):  # so that no name leads out of the directory
+                raise ValueError(f"{shard.name!r} is not the name of a shard")
+            _count(shard.episodes), _count(shard.size)
+        for section in (manifest.table, *manifest.columns.values()):
+            _count(section.offset), _count(section.size)
+        if set(manifest.columns) != set(manifest.layout.columns):
+            raise ValueError("its columns do not match its fields")
+        return manifest
+
+
+def _count(value: Any) -> int:
+    number = arguments.integer("A size", value, 0)
+    limits.check("A size", number, 2**56)
+    return number
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    # Of the content, not the bytes, so that changed line endings or indentation do no harm.
+    return xxhash.xxh3_64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+
+
+def splits_in(directory: Location) -> list[str]:
+    """The names of the datasets, finished or not, that lie directly in a directory."""
+    folders = sorted(name for name, stat in directory.children().items() if stat and stat.is_dir)
+    return [name for name in folders if (directory / name / NAME).exists() or (directory / name / WORK).exists()]
+
+
+def read_dataset(directory: Location) -> Manifest:
+    """Reads a dataset's manifest, or says what the directory holds in its place."""
+    try:
+        return Manifest.read(directory / NAME)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    stat, names = directory.stat(), directory.children()
+    if stat is None:
+        raise NotFoundError(f"{directory} does not exist. Pass the directory that `episodes convert` wrote.")
+    if splits := splits_in(directory):
+        raise UsageError(f"{directory} holds one dataset per split ({some(splits)}). Open {directory / splits[0]}.")
+    if WORK in names:
+        raise DataError(
+            f"{directory} is unfinished. Run the command that was writing it again; if it is written in parts, "
+            "finish them all and call pipeline.join_parts."
+        )
+    if any(SHARD_NAME.fullmatch(name) for name in names):
+        raise DataError(f"{directory / NAME} is missing: the dataset is unfinished or was copied in part. Restore it.")
+    if SHARD_NAME.fullmatch(directory.name):
+        raise UsageError(f"{directory} is one shard. Pass its directory, {directory.parent}.")
+    raise UsageError(f"{directory} is no converted dataset (it has no {NAME}). Run: {convert_command([directory])}")
+
+
+def convert_command(inputs: list[Location]) -> str:
+    """A command, ready to paste, that converts these inputs into a directory beside them."""
+    stat = inputs[0].stat()
+    out = f"{inputs[0]}-converted" if stat and stat.is_dir else str(inputs[0].parent / "converted")
+    return shlex.join(["episodes", "convert", *map(str, inputs), "--out", out])

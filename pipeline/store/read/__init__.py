@@ -1,0 +1,1 @@
+"""Plans a read, fetches its bytes and decodes them."""

@@ -1,0 +1,1 @@
+"""Checks and encodes episodes, and writes them as shards."""

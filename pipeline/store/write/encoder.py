@@ -1,0 +1,223 @@
+"""Turns one episode, whole or in pieces, into record payloads. No shard is touched until it is complete."""
+
+import array
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+import xxhash
+from crc32c import crc32c
+
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.types import Array, Bytes
+from pipeline.store.codecs import general as codecs
+from pipeline.store.codecs import images
+from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.format import container, index
+from pipeline.store.format.fields import IMAGE_CODECS, Field
+from pipeline.store.format.layout import OFFSETS, Group, Layout
+from pipeline.store.write.values import MismatchError, Values, conform, decoded
+
+
+@dataclass
+class Lossy:
+    """Settings for JPEG encoding, and a tally of what it costs."""
+
+    quality: int = 95
+    fields: frozenset[str] = frozenset()  # image files of another format are transcoded only here
+    squared_error: Counter[str] = field(default_factory=Counter)
+    values: Counter[str] = field(default_factory=Counter)
+
+    def psnr(self) -> dict[str, float]:
+        errors = {name: self.squared_error[name] / count for name, count in self.values.items()}
+        return {name: 10 * math.log10(255**2 / error) if error else math.inf for name, error in errors.items()}
+
+
+class Digest:
+    """An episode's default id: a hash of what was handed over, whatever the codecs and the cuts between pieces."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self._fields = fields
+        self._hashers = {name: xxhash.xxh3_64() for name in sorted(fields)}
+
+    def update(self, name: str, values: Values) -> None:
+        hasher, spec = self._hashers[name], self._fields[name]
+        if isinstance(values, EncodedImages):
+            for file in values.files:
+                hasher.update(file)
+        elif isinstance(values, np.ndarray):
+            hasher.update(_flat(values).data)
+        else:
+            for value in values:
+                hasher.update(codecs.pack(value, spec))
+
+    def finish(self, length: int) -> int:
+        parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in self._hashers.items()]
+        return xxhash.xxh3_64_intdigest(f"{length}|{'|'.join(parts)}".encode(errors="surrogatepass"))
+
+
+class Run:
+    """The payloads of one group, in memory or in a spill file, with the running CRC32C after each."""
+
+    def __init__(self, spill: IO[bytes] | None) -> None:
+        self.sizes, self.crcs = array.array("q"), array.array("I", [0])
+        self.rest = b""  # steps that do not fill a record yet
+        self._spill, self._places = spill, array.array("q")
+        self._held: list[Bytes] = []
+
+    def add(self, payloads: Iterable[Bytes]) -> None:
+        sizes, crcs, crc = self.sizes, self.crcs, self.crcs[-1]
+        for payload in payloads:
+            sizes.append(len(payload))
+            crcs.append(crc := crc32c(payload, crc))
+            if self._spill is None:
+                self._held.append(payload)
+            else:
+                self._places.append(self._spill.tell())
+                self._spill.write(payload)
+
+    def payloads(self) -> Iterator[Bytes]:
+        yield from self._held
+        if self._spill is not None:
+            self._spill.flush()
+            for size, place in zip(self.sizes, self._places, strict=True):
+                yield os.pread(self._spill.fileno(), size, place)
+
+
+@dataclass
+class Encoded:
+    length: int
+    id: int
+    seal: int
+    runs: list[Run]
+    columns: dict[str, bytes]
+    stored_bytes: Counter[str]
+
+
+class Encoder:
+    """Without a spill file it keeps views of the arrays, which must then stay unchanged until they are written."""
+
+    def __init__(self, layout: Layout, lossy: Lossy, spill: IO[bytes] | None = None) -> None:
+        self._layout, self._lossy = layout, lossy
+        self._runs = {group: Run(spill) for group in layout.groups}
+        self._digest = Digest(layout.fields)
+        self.length = 0
+
+    def append(self, steps: Mapping[str, Any]) -> None:
+        values = self._add(steps, per_step=True)
+        self.length += len(next(iter(values.values())))
+
+    def finish(self, metadata: Mapping[str, Any]) -> Encoded:
+        layout = self._layout
+        values = self._add(metadata, per_step=False)
+        for group, run in self._runs.items():
+            if run.rest:
+                run.add([codecs.compress(run.rest, group.codec)])
+        self._list_records()
+        columns = {
+            name: index.column_entry(np.asarray(values[name][0]), layout.fields[name]) for name in layout.columns
+        }
+        stored = Counter({name: len(entry) for name, entry in columns.items()})
+        for name, group in layout.group_of.items():
+            shared = len(group.fields) > 1
+            stored[name] = self.length * layout.fields[name].nbytes if shared else sum(self._runs[group].sizes)
+        runs = list(self._runs.values())
+        seal = xxhash.xxh3_64_intdigest(b"".join(run.crcs.tobytes() for run in runs))
+        return Encoded(self.length, self._digest.finish(self.length), seal, runs, columns, stored)
+
+    def _add(self, given: Mapping[str, Any], per_step: bool) -> dict[str, Values]:
+        values = conform_all(given, self._layout.fields, per_step)
+        for name, value in values.items():
+            self._digest.update(name, value)
+        for group in self._layout.groups:
+            if group.per_step == per_step and group.codec != OFFSETS:
+                self._encode(group, values)
+        return values
+
+    def _encode(self, group: Group, values: Mapping[str, Values]) -> None:
+        name, run = group.fields[0], self._runs[group]
+        spec, first = self._layout.fields[name], values[name]
+        if spec.codec in IMAGE_CODECS:
+            run.add(self._image_files(name, spec, first))
+        elif not spec.is_fixed:
+            run.add(codecs.frame(codecs.pack(value, spec), spec.codec) for value in decoded(first, spec))
+        elif isinstance(first, EncodedImages):
+            for frame in decoded(first, spec):
+                _cut(group, run, _flat(frame))
+        elif len(group.fields) == 1:
+            _cut(group, run, _flat(first))
+        elif len(first):
+            _cut(group, run, np.hstack([_flat(values[n]).reshape(len(first), -1) for n in group.fields]).ravel())
+
+    def _image_files(self, name: str, spec: Field, values: Values) -> Iterator[bytes]:
+        if not isinstance(values, EncodedImages):
+            yield from (self._image_file(name, spec, frame) for frame in values)
+            return
+        for file, header in zip(values.files, values.headers, strict=True):
+            if name in self._lossy.fields and header.format != spec.codec:
+                file = self._image_file(name, spec, images.decode(file, spec.dtype, spec.known_shape[2]))
+            yield file
+
+    def _image_file(self, name: str, spec: Field, frame: Array) -> bytes:
+        try:
+            file = images.encode(frame, spec.codec, self._lossy.quality)
+        except UsageError as error:
+            raise UsageError(f"{name!r}: {error}") from error
+        if spec.codec == "jpeg":
+            difference = images.decode(file, spec.dtype, frame.shape[2]).astype(np.int32) - frame
+            self._lossy.squared_error[name] += int(np.square(difference).sum(dtype=np.int64))
+            self._lossy.values[name] += frame.size
+        return file
+
+    def _list_records(self) -> None:
+        """Fills the offsets groups: for each step, where the record that holds it lies."""
+        groups = self._layout.groups
+        if not groups or not groups[-1].is_listed:
+            return
+        at = sum(int(group.extent(np.array(self.length))) for group in groups if not group.is_listed)
+        entries = {}
+        for group in filter(lambda group: group.is_listed, groups):
+            sizes = np.array(self._runs[group].sizes, np.int64)
+            ends = at + container.chunk_size(sizes).cumsum()
+            pairs = np.stack([ends - container.CHECK - sizes, sizes], axis=1)
+            entries[group.fields[0]] = pairs.repeat(group.steps_per_record, 0)[: self.length if group.per_step else 1]
+            at = int(ends[-1]) if len(ends) else at
+        for group in groups:
+            if group.codec == OFFSETS:
+                run = self._runs[group]
+                _cut(group, run, _flat(np.hstack([entries[name] for name in group.fields])))
+                if run.rest:
+                    run.add([run.rest])
+
+
+def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step: bool) -> dict[str, Values]:
+    expected = [name for name, spec in fields.items() if spec.per_step == per_step]
+    kind = "per-step" if per_step else "per-episode"
+    if missing := [name for name in expected if name not in given]:
+        raise MismatchError(
+            f"The episode lacks the {kind} field {some(map(repr, missing))}, which others have.", missing[0]
+        )
+    if extra := [name for name in given if name not in fields or fields[name].per_step != per_step]:
+        raise MismatchError(f"The episode has the {kind} field {some(map(repr, extra))}, which others lack.", extra[0])
+    values = {name: conform(name, given[name], fields[name]) for name in expected}
+    if len({len(value) for value in values.values()}) > 1:
+        counts = some((f"{name!r} has {len(value)}" for name, value in values.items()), 12)
+        raise DataError(f"The per-step fields differ in their number of steps: {counts}. Pad or cut them to agree.")
+    return values
+
+
+def _cut(group: Group, run: Run, data: Array) -> None:
+    size = group.steps_per_record * group.step_bytes
+    view = memoryview(run.rest + data.data) if run.rest else data.data
+    whole = len(view) - len(view) % size
+    plain = [view[at : at + size] for at in range(0, whole, size)]
+    run.add((codecs.compress(payload, group.codec) for payload in plain) if group.is_listed else plain)
+    run.rest = bytes(view[whole:])
+
+
+def _flat(values: Any) -> Array:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)

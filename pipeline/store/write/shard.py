@@ -1,0 +1,100 @@
+"""Writes one shard under a temporary name, and proves its layout before anyone can open it."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import xxhash
+from array_record.python.array_record_module import ArrayRecordWriter
+
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.files.location import Local, Location
+from pipeline.store.format import container
+from pipeline.store.format.manifest import Shard
+from pipeline.store.read import records
+from pipeline.store.read.ranges import ShardFiles
+from pipeline.store.write.encoder import Encoded
+
+_PROOF_BYTES = 16 << 20
+
+
+class ShardWriter:
+    def __init__(self, temporary: Local, target: Location) -> None:
+        self._temporary, self._target = temporary, target
+        self._writer = ArrayRecordWriter(temporary.path, container.OPTIONS)
+        self._landmarks: list[tuple[int, int, int]] = []
+        self.offset = container.FIRST_CHUNK
+        self.episodes = 0
+
+    def add(self, episode: Encoded) -> None:
+        sizes = np.concatenate([np.zeros(0, np.int64), *(run.sizes for run in episode.runs)])
+        ends = self.offset + container.chunk_size(sizes).cumsum()
+        tails = ends - container.CHECK
+        words = container.masks(np.uint64(episode.seal), np.array([tails - sizes - container.CHECK, tails]))
+        at = 0
+        with self._naming_failures():
+            for run in filter(lambda run: run.sizes, episode.runs):
+                crcs, count = np.asarray(run.crcs), len(run.sizes)
+                before, after = (words[:, at : at + count] ^ [crcs[:-1], crcs[1:]]).view("V4").tolist()
+                for record in zip(before, run.payloads(), after, strict=True):
+                    self._writer.write(b"".join(record))
+                at += count
+                self._landmarks.append((episode.seal, int(tails[at - 1] - sizes[at - 1]), int(sizes[at - 1])))
+        self.offset = int(ends[-1]) if at else self.offset
+        self.episodes += 1
+
+    def publish(self) -> Shard:
+        with self._naming_failures():
+            self._writer.close()
+        self._prove_layout()
+        with self._temporary.open() as file:
+            checksum, size = file_checksum(file), file.tell()
+        self._target.take(self._temporary.path)
+        return Shard(self._target.name, self.episodes, size, checksum)
+
+    def discard(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            self._writer.close()
+        self._temporary.remove()
+
+    def _prove_layout(self) -> None:
+        """Reads back the last record of every group of every episode. Offsets add up, so each vouches for its run."""
+        files = ShardFiles(self._temporary.parent, [self._temporary.name])
+        landmarks = np.array(self._landmarks, np.uint64).reshape(-1, 3)
+        chunks = (landmarks[:, 2].cumsum() // _PROOF_BYTES).astype(np.int64)
+        try:
+            for part in np.split(landmarks, np.diff(chunks).nonzero()[0] + 1):
+                _read_back(files, part[:, 0], *part[:, 1:].T.astype(np.int64))
+        except DataError as error:
+            raise OSError(
+                f"{self._target} did not read back as written. The disk is faulty, or this version of array-record "
+                "lays files out in a new way; install the version in constraints.txt."
+            ) from error
+        finally:
+            files.release()
+
+    @contextlib.contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:  # how ArrayRecord reports a full disk, without the file's name
+            code = errno.ENOSPC if os.strerror(errno.ENOSPC) in str(error) else errno.EIO
+            raise OSError(code, f"Cannot write {self._target}: {error}. Make room, then run it again") from error
+
+
+def _read_back(files: ShardFiles, seals: Array, starts: Array, sizes: Array) -> None:
+    zeros = np.zeros(len(seals), np.int64)
+    found = records.Records(np.arange(len(seals)), starts, sizes, zeros.astype(bool))
+    out = np.empty(sizes.max(initial=0), np.uint8)
+    records.read(files, records.Rows(zeros, zeros, zeros, seals, zeros), found, zeros, out)
+
+
+def file_checksum(file: BinaryIO) -> str:
+    hasher = xxhash.xxh3_64()
+    while block := file.read(1 << 18):
+        hasher.update(block)
+    return hasher.hexdigest()

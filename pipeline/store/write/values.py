@@ -1,0 +1,194 @@
+"""Turns what a user hands to the writer into checked values, and tells their fields from them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.errors import DataError, UsageError
+from pipeline.base.types import Array
+from pipeline.store.codecs import images
+from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.format.fields import BYTES, TEXT, Field, as_dtype, is_float
+
+# One value per step: an array with a time axis, a list of arrays of unlike shapes, or image files.
+Values = Array | list[Array] | EncodedImages
+
+
+class MismatchError(DataError):
+    """A value does not fit its field. `wider` is a field that would hold it and the earlier ones, if there is one."""
+
+    def __init__(
+        self, problem: str, name: str, wider: Field | None = None, advice: str = "Make the episodes agree."
+    ) -> None:
+        if wider:
+            advice = f"If that is intended, declare fields={{{name!r}: Field({wider.dtype_name!r}, {wider.shape})}}."
+        super().__init__(f"{problem} {advice}")
+        self.problem, self.name, self.wider, self.advice = problem, name, wider, advice
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MismatchError, (self.problem, self.name, self.wider, self.advice)
+
+
+def as_steps(name: str, values: Any, per_step: bool = True) -> Any:
+    """Checks that there is a time axis. A per-episode value gets one of length 1."""
+    if not per_step:
+        return values if isinstance(values, EncodedImages) else [values]
+    if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        raise DataError(
+            f"{name!r} must hold one value per step, but is a single {type(values).__name__}. Flatten nested "
+            "dicts, and pass per-episode values as metadata."
+        )
+    return values
+
+
+def infer(name: str, values: Any, per_step: bool = True) -> Field:
+    values = as_steps(name, values, per_step)
+    if isinstance(values, list | tuple | np.ndarray) and _are_image_files(values):
+        values = _image_files(name, values)
+    if isinstance(values, EncodedImages) and len(values):
+        return Field(values.dtype, values.shape[1:], per_step, values.codec)
+    if _is_plain_array(values) and not isinstance(values, EncodedImages):
+        return Field(_dtype(name, np.asarray(values[:0])), values.shape[1:], per_step)
+    arrays = [_as_array(name, value) for value in values]
+    if all(isinstance(value, list | tuple) and not value for value in values):
+        raise MismatchError(
+            f"The type of {name!r} cannot be told from an empty list.", name, advice="Declare the field."
+        )
+    filled = [array for array in arrays if array.size] or arrays
+    dtypes = {_dtype(name, array) for array in filled}
+    if len({array.ndim for array in filled}) > 1 or (len(dtypes) > 1 and dtypes & {TEXT, BYTES}):
+        raise DataError(f"The values of {name!r} differ in type or in their number of dimensions.")
+    shapes = [array.shape for array in arrays if array.ndim == filled[0].ndim]
+    shape = [sides[0] if len(set(sides)) == 1 else None for sides in zip(*shapes, strict=True)]
+    if not per_step and shape and dtypes == {TEXT}:
+        shape[0] = None  # a list of captions
+    return Field(dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes), shape, per_step)
+
+
+def conform(name: str, values: Any, field: Field) -> Values:
+    """Returns the values in the field's dtype, or says how they differ from it."""
+    values = as_steps(name, values, field.per_step)
+    if field.is_image and not isinstance(values, EncodedImages) and len(values) and isinstance(values[0], bytes):
+        values = _image_files(name, values, field.dtype if field.dtype == np.float32 else None)
+    if not len(values):
+        return np.empty((0, *field.known_shape), field.dtype) if field.is_fixed else []
+    if isinstance(values, EncodedImages):
+        _check_images(name, values, field)
+        return values
+    if field.is_fixed and _is_plain_array(values):
+        _check_shape(name, values.shape[1:], field)
+        return _cast(name, values, field)
+    arrays = []
+    for value in values:
+        array = _cast(name, value, field)
+        if not array.size and array.ndim != len(field.shape) and 0 in field.known_shape:
+            array = array.reshape(field.known_shape)
+        _check_shape(name, array.shape, field)
+        arrays.append(array)
+    return np.stack(arrays) if field.is_fixed else arrays
+
+
+def decoded(values: Values, field: Field) -> Iterator[Array]:
+    if isinstance(values, EncodedImages):
+        return (images.decode(file, field.dtype, field.shape[2] or values.channels) for file in values.files)
+    return iter(values)
+
+
+def _check_images(name: str, values: EncodedImages, field: Field) -> None:
+    if not field.per_step and len(values) != 1:
+        raise DataError(f"{name!r} holds one image per episode, but has {len(values)}.")
+    if values.dtype != field.dtype:
+        raise MismatchError(f"{name!r} holds {field.type_name}, but found {values.dtype} images.", name)
+    # Fewer channels widen without loss, as in a grey file among colour ones.
+    wanted = field.shape[-1] if field.shape else None
+    channels = values.channels if field.dtype == np.float32 or not wanted else max(values.channels, wanted)
+    for height, width in {(header.height, header.width) for header in values.headers}:
+        _check_shape(name, (height, width, 1 if field.dtype == np.float32 else channels), field)
+
+
+def _check_shape(name: str, shape: tuple[int, ...], field: Field) -> None:
+    if field.fits(shape):
+        return
+    wider = None
+    if len(shape) == len(field.shape):
+        wider = Field(field.dtype, [a if a == b else None for a, b in zip(field.shape, shape, strict=True)])
+    raise MismatchError(f"{name!r} holds values of shape {field.shape}, but found one of shape {shape}.", name, wider)
+
+
+def _cast(name: str, value: Any, field: Field) -> Array:
+    array = _as_array(name, value)
+    found = _dtype(name, array) if array.size else field.dtype
+    if found != field.dtype and {found, field.dtype} & {TEXT, BYTES}:
+        raise MismatchError(f"{name!r} holds {field.type_name}, but found {Field(found).dtype_name}.", name)
+    if not field.is_numeric:
+        return array.astype(object)
+    if array.dtype == field.dtype:
+        return array
+    # Python's floats have no width of their own, so rounding them loses nothing that the user stated.
+    rounds = is_float(field.dtype) and found == np.float64 and not hasattr(value, "dtype")
+    cast = exact_cast(array, field.dtype, rounds)
+    if cast is None:
+        wider = Field(found if is_float(field.dtype) and is_float(found) else _common(found, field.dtype), field.shape)
+        raise MismatchError(f"{name!r} holds {field.dtype}, but found {found} values that do not fit it.", name, wider)
+    return cast
+
+
+def _common(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    return np.result_type(*(np.float32 if dtype.kind == "V" else dtype for dtype in (first, second)))
+
+
+def exact_cast(array: Array, dtype: np.dtype[Any], rounds: bool = False) -> Array | None:
+    """Casts, or returns None if a value would change. With `rounds`, only an overflow counts as a change."""
+    if (array.dtype.kind == "c") != (dtype.kind == "c"):
+        return None
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        if rounds:
+            same = np.isfinite(cast) == np.isfinite(array)
+        else:
+            same = (cast.astype(array.dtype) == array) | ((cast != cast) & (array != array))
+            if array.dtype.kind in "iu" and dtype.kind in "iu":
+                same &= (cast < 0) == (array < 0)
+    return cast if np.all(same) else None
+
+
+def _is_plain_array(values: Any) -> bool:
+    return hasattr(values, "dtype") and values.dtype.kind not in "OUST"
+
+
+def _are_image_files(values: Sequence[Any] | Array) -> bool:
+    return len(values) > 0 and all(isinstance(value, bytes) and images.sniff(value) for value in values)
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value, object if isinstance(value, str | bytes) else None)
+        # NumPy's own strings drop trailing NULs.
+        return np.array(value, object) if array.dtype.kind in "UST" else array
+    except (ValueError, OverflowError) as error:
+        raise DataError(f"{name!r} holds a value that is no array: {error}") from error
+
+
+def _dtype(name: str, array: Array) -> np.dtype[Any]:
+    if array.dtype != object:
+        try:
+            return as_dtype(array.dtype)
+        except UsageError:
+            raise MismatchError(
+                f"{name!r} has the dtype {array.dtype}, which cannot be stored.", name, advice="Cast it."
+            ) from None
+    for kind, dtype in ((str, TEXT), (bytes, BYTES)):
+        if all(isinstance(item, kind) for item in array.flat):
+            return dtype
+    kinds = ", ".join(sorted({type(item).__name__ for item in array.flat}))
+    raise MismatchError(
+        f"{name!r} holds {kinds}, but values must be numbers, all text or all bytes.", name, advice="Convert them."
+    )
+
+
+def _image_files(name: str, files: Any, dtype: np.dtype[Any] | None = None) -> EncodedImages:
+    try:
+        return EncodedImages(files, dtype)
+    except DataError as error:
+        raise DataError(f"{name!r}: {error}") from error

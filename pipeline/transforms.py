@@ -1,0 +1,16 @@
+"""Grain transforms. One element is one host's whole batch, since Grain would read and copy rows one by one."""
+
+from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
+from pipeline.chain.read import ReadWindows
+from pipeline.ops.batch import Batch, BatchTransform
+from pipeline.ops.normalize import Normalize
+from pipeline.ops.pixels import ColorJitter, Cutout, Dequantize, PixelNoise
+from pipeline.ops.spatial import CenterCrop, RandomCrop, RandomFlip, Resize
+from pipeline.ops.structure import Cast, PadVector, PickOne, Rename, TimeMajor
+from pipeline.ops.user import PerSample
+
+__all__ = [
+    "Batch", "BatchTransform", "Cast", "CenterCrop", "ColorJitter", "Cutout", "Dequantize", "Normalize", "PadVector",
+    "PerSample", "PickOne", "PixelNoise", "Plan", "RandomCrop", "RandomFlip", "ReadWindows", "Rename", "Resize", "Rows",
+    "ShardRows", "SliceWindows", "TimeMajor",
+]  # fmt: skip
