@@ -16,7 +16,7 @@ from converters import preview as pictures
 from converters import run, verification
 from converters.terminal import say, table
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.files.location import locate
+from pipeline.files.paths import locate
 from pipeline.sampling.window import Window
 from pipeline.sources.source import EpisodeSource
 

@@ -8,8 +8,8 @@ from converters.options import ALL_IMAGES
 from converters.rewrite import Rewriter
 from pipeline.base import arguments
 from pipeline.base.errors import DataError, UsageError
-from pipeline.store.codecs.images import EncodedImages
-from pipeline.store.format.fields import IMAGE_CODECS, Field, check_names
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.format.fields import Field, check_names
 from pipeline.store.write import values
 
 _BULK_BYTES = 1024  # a field above this is worth compressing if its input was compressed
@@ -64,7 +64,7 @@ def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     frames = values.as_steps(name, value, field.per_step)
     if isinstance(value, EncodedImages):
         return value.codec if len(value) else field.codec
-    if field.codec in IMAGE_CODECS and len(frames) and isinstance(frames[0], bytes):
+    if field.coder.holds_images and len(frames) and isinstance(frames[0], bytes):
         return field.codec
     known = rewriter.reader.fields.get(rewriter.original.get(name, name), field)
     was_compressed = rewriter.reader.compressed or known.codec != "raw"

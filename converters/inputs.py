@@ -12,8 +12,9 @@ from typing import NamedTuple
 from converters.readers import tfrecord
 from pipeline.base.errors import DataError, NotFoundError, UsageError
 from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
-from pipeline.files.location import Local, Location, Stat
-from pipeline.store.codecs import images
+from pipeline.files.local import Local
+from pipeline.files.location import Location, Stat
+from pipeline.store.codecs import imagefiles
 from pipeline.store.format import manifest
 
 _SIDE_SUFFIXES = (
@@ -165,6 +166,6 @@ def _kind(file: Location, stat: Stat) -> str | None:
         return "video"
     if suffix in _SIDE_SUFFIXES.split() or _SIDE_NAMES.fullmatch(file.name):
         return "side"
-    if images.sniff(start):
+    if imagefiles.sniff(start):
         return "image"
     return next((kind for kind, hint in _NAME_HINTS.items() if re.search(hint, file.name.lower())), None)

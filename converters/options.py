@@ -8,7 +8,8 @@ from typing import Any
 
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError, unknown
-from pipeline.store.format.fields import CODECS, Field
+from pipeline.store.codecs.registry import CODECS
+from pipeline.store.format.fields import Field
 from pipeline.store.write.writer import SHARD_SIZE
 
 ALL_IMAGES = ""  # in `codecs` and `resize`

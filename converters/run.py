@@ -18,7 +18,8 @@ from converters.workspace import Workspace
 from pipeline.base import arguments
 from pipeline.base.cores import available_cores
 from pipeline.base.errors import NotFoundError, UsageError
-from pipeline.files.location import Location, PathLike, Paths, locate, locate_all
+from pipeline.files.location import Location
+from pipeline.files.paths import PathLike, Paths, locate, locate_all
 from pipeline.store.format.fields import Field
 from pipeline.store.write.writer import SHARD_SIZE
 

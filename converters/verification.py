@@ -15,7 +15,8 @@ from converters.readers.registry import reader_for
 from converters.rewrite import Rewriter, Transform
 from converters.terminal import progress_bar
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.files.location import Location, PathLike, Paths, locate, locate_all
+from pipeline.files.location import Location
+from pipeline.files.paths import PathLike, Paths, locate, locate_all
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.format import manifest
 from pipeline.store.format.fields import Field

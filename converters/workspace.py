@@ -12,7 +12,8 @@ from typing import Any
 from converters.plan import Job
 from converters.terminal import size_text
 from pipeline.base.errors import DataError, UsageError
-from pipeline.files.location import Local, Location
+from pipeline.files.local import Local
+from pipeline.files.location import Location
 from pipeline.store.format import manifest
 from pipeline.store.format.manifest import Manifest
 from pipeline.store.write import parts

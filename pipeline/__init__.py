@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pipeline.sources.source import EpisodeSource as EpisodeSource
     from pipeline.statistics.results import FieldStats as FieldStats
     from pipeline.statistics.results import Statistics as Statistics
-    from pipeline.store.codecs.images import EncodedImages as EncodedImages
+    from pipeline.store.codecs.encoded import EncodedImages as EncodedImages
     from pipeline.store.format.fields import Field as Field
     from pipeline.store.write.parts import join_parts as join_parts
     from pipeline.store.write.writer import EpisodeWriter as EpisodeWriter
@@ -40,7 +40,7 @@ _EXPORTS = {
     "sources.source": "EpisodeSource",
     "statistics.results": "FieldStats Statistics",
     "store.format.fields": "Field",
-    "store.codecs.images": "EncodedImages",
+    "store.codecs.encoded": "EncodedImages",
     "store.write.parts": "join_parts",
     "store.write.writer": "EpisodeWriter",
     "transforms": (

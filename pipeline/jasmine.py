@@ -2,10 +2,10 @@
 
 from pipeline.base import arguments
 from pipeline.base.cores import available_cores
-from pipeline.files.location import Paths
+from pipeline.files.paths import Paths
 from pipeline.loading.dropin import open_videos
 from pipeline.loading.loader import Loader
-from pipeline.transforms import Rename
+from pipeline.ops.structure import Rename
 
 
 def get_dataloader(

@@ -12,7 +12,7 @@ import pytest
 
 import converters
 import pipeline
-from pipeline.files import location
+from pipeline.files import local
 from tests.helpers import episodes, files_of, finish, put, run_python, start_python, write_videos
 
 SIZE = 5000
@@ -162,9 +162,9 @@ def test_a_job_array_gives_the_same_files(tmp_path, inputs, clean):
 
 def test_a_lock_is_not_needed_where_the_file_system_has_none(tmp_path, inputs, clean, monkeypatch):
     def unsupported(*arguments):
-        raise OSError(location.errno.ENOSYS, "no locks")
+        raise OSError(local.errno.ENOSYS, "no locks")
 
-    monkeypatch.setattr(location.fcntl, "flock", unsupported)
+    monkeypatch.setattr(local.fcntl, "flock", unsupported)
     converters.convert(inputs, tmp_path / "out", shard_size=SIZE, workers=1)
     assert files_of(tmp_path / "out") == clean
 

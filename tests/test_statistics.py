@@ -6,7 +6,7 @@ import pytest
 
 import pipeline
 from pipeline.statistics import accumulator, compute
-from pipeline.store.codecs import images
+from pipeline.store.codecs import imagefiles
 from tests.helpers import episodes, write, write_coded
 
 rng = np.random.default_rng(0)
@@ -71,7 +71,7 @@ def test_nans_are_counted_reported_and_left_out(tmp_path):
 def test_images_are_read_only_when_asked_and_then_by_channel(tmp_path, monkeypatch):
     source = write_coded(tmp_path, [30, 50, 9], codecs={"video": "png"}).select([1, 0])
     with monkeypatch.context() as patch:
-        patch.setattr(images, "decode", pytest.fail)
+        patch.setattr(imagefiles, "decode", pytest.fail)
         assert set(source.stats()) == {"code", "action", "level"}
     pixels = np.concatenate([episode["video"] for episode in source]).reshape(-1, 3)
     np.testing.assert_allclose(source.stats("video")["video"].std, pixels.std(0))

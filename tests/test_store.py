@@ -14,8 +14,8 @@ from PIL import Image
 
 import pipeline
 from pipeline import Field
+from pipeline.base.dtypes import DTYPE_NAMES, as_dtype
 from pipeline.store.format import container
-from pipeline.store.format.fields import DTYPE_NAMES, as_dtype
 from pipeline.store.read import ranges
 from tests.helpers import assert_same, coded, everything, files_of, write, write_coded
 

@@ -10,7 +10,8 @@ from array_record.python.array_record_module import ArrayRecordReader
 
 from converters.readers.record import Record
 from pipeline.base.errors import DataError
-from pipeline.files.location import Local, Location
+from pipeline.files.local import Local
+from pipeline.files.location import Location
 
 _OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
 

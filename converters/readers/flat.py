@@ -15,7 +15,7 @@ from converters.readers.inference import Inference, commonest, count, field_flag
 from converters.readers.layouts import ExampleLayout, without_lists
 from converters.readers.protos import Example, Flat
 from pipeline.base.errors import DataError, some
-from pipeline.store.format.fields import IMAGE_CODECS, Field
+from pipeline.store.format.fields import Field
 from pipeline.store.write.values import MismatchError
 
 _SIZE_KEYS = ("height", "width", "channels")
@@ -96,7 +96,7 @@ class FlatLists(ExampleLayout):
         counts = {
             name: [count(sample[name], element) for sample in samples]
             for name, element in elements.items()
-            if (element.codec in IMAGE_CODECS or element.shape) and not self.options.is_per_episode(name)
+            if (element.coder.holds_images or element.shape) and not self.options.is_per_episode(name)
         }
         named = max(counts, key=lambda name: sum(counts[name]), default=None)
         if named is None or sum(counts[named]) <= len(samples):
@@ -129,7 +129,7 @@ class FlatLists(ExampleLayout):
         """How many elements each step has, or None for a per-episode field."""
         pairs = [(count(flat, element), steps) for flat, steps in zip(flats, lengths, strict=True) if steps]
         counts = {number for number, _ in pairs}
-        if element.codec in IMAGE_CODECS and len(counts) == 1 and len({steps for _, steps in pairs}) > 1:
+        if element.coder.holds_images and len(counts) == 1 and len({steps for _, steps in pairs}) > 1:
             return None
         if not pairs or (element.shape and counts != {1}):
             return 1 if element.shape or not any(map(len, flats)) else None

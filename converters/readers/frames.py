@@ -14,7 +14,7 @@ from converters.options import CUTS, Options
 from converters.readers.base import Reader, Unit
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
-from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.codecs.encoded import EncodedImages
 
 
 class FramesReader(Reader):

@@ -14,7 +14,7 @@ from converters.readers import arrays
 from converters.readers.base import Reader, Unit, even_units
 from pipeline.base import limits
 from pipeline.base.errors import DataError, UsageError, import_extra, some
-from pipeline.files.location import Local
+from pipeline.files.local import Local
 
 _EPISODE = re.compile(r"(?i)((demo|episode|ep|traj|trajectory|rollout|trial)[_-]?)?\d+")
 

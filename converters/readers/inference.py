@@ -14,8 +14,8 @@ from converters.options import Options
 from converters.readers import lists
 from converters.readers.protos import Flat
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.store.codecs import images
-from pipeline.store.format.fields import IMAGE_CODECS, Field
+from pipeline.store.codecs import imagefiles
+from pipeline.store.format.fields import Field
 
 T = TypeVar("T", bound=Hashable)
 
@@ -52,7 +52,7 @@ class Inference:
         if declared and not (declared.is_numeric and len(declared.shape) == 3):
             return declared
         is_raw = declared and declared.nbytes and all(len(item) % declared.nbytes == 0 for item in strings)
-        if not is_raw and 2 * sum(bool(images.sniff(item)) for item in strings) > len(strings):
+        if not is_raw and 2 * sum(bool(imagefiles.sniff(item)) for item in strings) > len(strings):
             return self._image(name, strings, declared)
         if declared:
             return declared
@@ -72,7 +72,7 @@ class Inference:
         headers = []
         for item in strings:
             try:
-                headers.append(images.probe(item))
+                headers.append(imagefiles.probe(item))
             except DataError:  # reported with its record when that is read
                 continue
         if not headers:
@@ -92,7 +92,7 @@ class Inference:
         counts = {count(flat, element) for flat in samples}
         if counts <= {1} or (name in self.options.fields and element.shape):
             return replace(element, per_step=per_step)
-        if element.codec in IMAGE_CODECS:  # several files in one value
+        if element.coder.holds_images:  # several files in one value
             element = Field(bytes)
         constant = len(counts) == 1 and not self.options.is_per_episode(name) and element.is_numeric
         return Field(element.dtype, (int(counts.pop()) if constant else None,), per_step)
@@ -108,7 +108,7 @@ class Inference:
 
 def count(flat: Flat, element: Field) -> float:
     """How many elements the list holds; a fraction if it does not divide."""
-    if element.codec in IMAGE_CODECS or not element.is_numeric or not len(flat):
+    if element.coder.holds_images or not element.is_numeric or not len(flat):
         return len(flat)
     if isinstance(flat, list):
         return sum(map(len, flat)) / element.nbytes if element.nbytes else len(flat)

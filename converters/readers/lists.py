@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from converters.readers.protos import Flat
+from pipeline.base.dtypes import TEXT, exact_cast, is_float
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.store.codecs.images import EncodedImages
-from pipeline.store.format.fields import IMAGE_CODECS, TEXT, Field, is_float
-from pipeline.store.write.values import MismatchError, exact_cast
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.format.fields import Field
+from pipeline.store.write.values import MismatchError
 
 
 def one(name: str, flat: Flat, field: Field) -> Any:
     """The whole list as one value."""
-    if field.codec in IMAGE_CODECS:
+    if field.coder.holds_images:
         return many(name, flat, field, 1)
     values = items(name, flat, field)
     shape = _resolved(field, len(values))
@@ -29,7 +30,7 @@ def one(name: str, flat: Flat, field: Field) -> Any:
 
 def many(name: str, flat: Flat, field: Field, steps: int) -> Any:
     """The list as `steps` values."""
-    if field.codec in IMAGE_CODECS:
+    if field.coder.holds_images:
         if len(flat) != steps or (steps and not isinstance(flat, list)):
             raise DataError(f"{name!r} should hold {steps:,} image files, but has {len(flat):,} values.")
         return image_files(name, list(flat), field.dtype if field.dtype == np.float32 else None)
@@ -49,7 +50,7 @@ def many(name: str, flat: Flat, field: Field, steps: int) -> Any:
 
 def stacked(name: str, flats: list[Flat], field: Field) -> Any:
     """One list per step."""
-    if field.codec in IMAGE_CODECS:
+    if field.coder.holds_images:
         if any(len(flat) != 1 for flat in flats):
             raise DataError(f"{name!r} should hold one image file in every step.")
         return many(name, [flat[0] for flat in flats], field, len(flats))

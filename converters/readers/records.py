@@ -11,7 +11,7 @@ from converters.readers import arrayrecord, tfrecord
 from converters.readers.base import Reader, Unit, even_units
 from converters.readers.record import Record
 from pipeline.base.errors import DataError
-from pipeline.files.location import Local
+from pipeline.files.local import Local
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from converters.readers.base import Unit
 from converters.readers.cuts import Cut
 from converters.readers.record import Record
 from pipeline.base.errors import DataError
-from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.codecs.encoded import EncodedImages
 
 _PIECE_STEPS = 4096
 

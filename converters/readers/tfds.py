@@ -18,9 +18,11 @@ from converters.readers.layouts import ExampleLayout, check_lengths, without_lis
 from converters.readers.protos import Example, Flat
 from converters.readers.tfds_schema import Leaf
 from pipeline.base import limits
+from pipeline.base.dtypes import BYTES, TEXT
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.store.codecs import images
-from pipeline.store.format.fields import BYTES, TEXT, Field
+from pipeline.store.codecs import imagefiles
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.format.fields import Field
 
 _VALUES, _ROWS = "/ragged_flat_values", "/ragged_row_lengths_"
 
@@ -65,7 +67,7 @@ class Tfds(ExampleLayout):
         if element.dtype == TEXT and not all(map(is_utf8, stored)):
             element = replace(element, dtype=BYTES)
         if leaf.encoding == "image" and stored:
-            element = replace(element, codec="jpeg" if commonest(map(images.sniff, stored)) == "jpeg" else "png")
+            element = replace(element, codec="jpeg" if commonest(map(imagefiles.sniff, stored)) == "jpeg" else "png")
         if declared and not declared.is_numeric and leaf.encoding == "image":
             return replace(leaf, element=declared, encoding="none")
         if declared:
@@ -228,7 +230,7 @@ def _as_one(name: str, values: Any, leaf: Leaf) -> Any:
     """A sequence of tensors or images as one array."""
     if not len(values):
         return np.zeros((0, *leaf.element.known_shape), leaf.element.dtype if leaf.element.is_numeric else object)
-    if isinstance(values, images.EncodedImages):
+    if isinstance(values, EncodedImages):
         size = sum(header.height * header.width for header in values.headers) * values.channels
         limits.check(f"The decoded size in bytes of {name!r}", size * values.dtype.itemsize, limits.VALUE_BYTES)
     try:

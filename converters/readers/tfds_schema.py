@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.base import jsonfile, limits
+from pipeline.base.dtypes import Shape
 from pipeline.base.errors import DataError
-from pipeline.store.format.fields import Field, Shape
+from pipeline.store.format.fields import Field
 
 _KINDS = ("featuresDict", "sequence", "tensor", "image", "video", "text", "classLabel", "audio", "boundingBox")
 _KIND_OF_CLASS = {

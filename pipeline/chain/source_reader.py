@@ -11,7 +11,6 @@ from pipeline.ops.batch import MASK, Batch, mask_of
 from pipeline.ops.user import as_batch_transforms
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Component
-from pipeline.store.codecs.general import blank
 from pipeline.store.format.fields import Field
 
 
@@ -30,7 +29,7 @@ class SourceReader:
             )
         self._steps = {key: window.steps(key) for key in (None, *window.offsets) if key is None or key in self.fields}
         self._blanks = {
-            name: blank((1,), field).flat[0]
+            name: field.blank((1,)).flat[0]
             for name, field in self.fields.items()
             if not field.is_fixed and 0 not in field.shape
         }
@@ -56,7 +55,7 @@ class SourceReader:
         masks = {key: steps[key] == wanted[key] for key in steps if pad or key}
         for name, field in self.fields.items():
             if pad == "zero" and field.per_step:
-                values[name][~masks[key_of[name]]] = blank((1,), field)
+                values[name][~masks[key_of[name]]] = field.blank((1,))
         values |= {mask_of(key) if key else MASK: mask for key, mask in masks.items()}
         if has_filler:
             values = {name: self._with_filler(name, value, real) for name, value in values.items()}
@@ -69,6 +68,6 @@ class SourceReader:
 
     def _with_filler(self, name: str, value: Array, real: Array) -> Array:
         field = self.fields.get(name, Field(bool))  # the other keys are masks
-        result = blank((len(real), *value.shape[1 : 1 + field.per_step]), field)
+        result = field.blank((len(real), *value.shape[1 : 1 + field.per_step]))
         result[real] = value
         return result

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
+from pipeline.base.dtypes import exact_cast
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
-from pipeline.store.write.values import exact_cast
 
 
 class Placement:

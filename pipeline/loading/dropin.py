@@ -2,7 +2,7 @@
 
 from pipeline.base import arguments
 from pipeline.base.errors import NotFoundError, UsageError, some
-from pipeline.files.location import Paths, locate_all
+from pipeline.files.paths import Paths, locate_all
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.loader import Loader
 from pipeline.ops.normalize import Normalize

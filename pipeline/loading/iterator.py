@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import grain
 
-from pipeline import checkpoint
 from pipeline.base.errors import UsageError
-from pipeline.loading import states
+from pipeline.loading import state_files, states
 from pipeline.loading.prefetch import Prefetcher
 
 if TYPE_CHECKING:
@@ -96,7 +95,7 @@ class LoaderIterator(grain.DatasetIterator):
         state = self.get_state()
 
         async def write() -> None:
-            checkpoint.write_state(await directory.await_creation(), state)
+            state_files.write_state(await directory.await_creation(), state)
 
         return write()
 
@@ -104,7 +103,7 @@ class LoaderIterator(grain.DatasetIterator):
         """For Orbax's v1 API. Grain's version fails when the number of processes has changed."""
 
         async def restore() -> None:
-            self.set_state(checkpoint.read_state(directory))
+            self.set_state(state_files.read_state(directory))
 
         return restore()
 

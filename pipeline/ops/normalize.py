@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pipeline.base import arguments, buffers
+from pipeline.base.dtypes import as_dtype, is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import BatchTransform, leading_axes
 from pipeline.statistics.results import FieldStats
-from pipeline.store.format.fields import as_dtype, is_float
 
 _NEEDS = {"mean_std": ("mean", "std"), "min_max": ("min", "max"), "percentile": ("p01", "p99")}
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from pipeline.base import arguments, buffers, hashing
+from pipeline.base.dtypes import is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import MASK, BatchTransform, mask_of
 from pipeline.ops.spatial import Size, rectangle, room
-from pipeline.store.format.fields import is_float
 
 _SLACK = 0.01  # of the range: what rounding to 16 bits can add
 

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pipeline.base import arguments, hashing
+from pipeline.base.dtypes import as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import MASK, Batch, BatchTransform, leading_axes, mask_of
-from pipeline.store.format.fields import as_dtype, is_float
-from pipeline.store.write.values import exact_cast
 
 
 class Cast(BatchTransform):

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from pipeline.base import arguments, hashing
 from pipeline.base.errors import DataError, RangeError, UsageError
 from pipeline.base.types import Array
-from pipeline.files.location import Location, PathLike, locate
+from pipeline.files.location import Location
+from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
 from pipeline.statistics import compute
 from pipeline.statistics.results import Statistics

@@ -2,56 +2,69 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
 
 import numpy as np
 
 from pipeline.base import arguments, hashing
+from pipeline.base.dtypes import is_float
 from pipeline.base.errors import DataWarning, UsageError, some
 from pipeline.base.types import Array
 from pipeline.sampling.permutation import permute
 from pipeline.statistics.accumulator import Accumulator
-from pipeline.statistics.results import Statistics
-from pipeline.store.format.fields import Field, is_float
-
-if TYPE_CHECKING:
-    from pipeline.sources.source import EpisodeSource
+from pipeline.statistics.results import FieldStats, Statistics
+from pipeline.store.format.fields import Field
 
 _CHUNK_VALUES = 1 << 20
 _LARGEST_VECTOR = 1 << 14  # the percentile buffers take at least 32 KiB per dimension
+_CALLER = 4  # the stack level of whoever called `source.stats`, seen from a helper of `statistics`
 
 
-def statistics(source: "EpisodeSource", fields: str | Iterable[str] | None, frames: int, seed: int) -> Statistics:
+class Episodes(Protocol):
+    """The part of a source that statistics need."""
+
+    @property
+    def fields(self) -> Mapping[str, Field]: ...
+
+    @property
+    def lengths(self) -> Array: ...
+
+    def gather(self, episodes: Array, steps: Mapping[str, Array | None]) -> tuple[dict[str, Array], int]: ...
+
+
+def statistics(source: Episodes, fields: str | Iterable[str] | None, frames: int, seed: int) -> Statistics:
     known = source.fields
     frames, seed = arguments.integer("frames", frames, 1), arguments.integer("seed", seed)
-    if fields is None:
-        fields = [name for name, field in known.items() if _is_vector(field)]
-        if large := [
-            n for n, f in known.items() if n not in fields and f.is_fixed and is_float(f.dtype) and not f.is_image
-        ]:
-            message = f"Leaving out {some(large)}: too large for statistics by dimension. Name them to sample them."
-            warnings.warn(message, DataWarning, stacklevel=3)
-    chosen = {name: known[name] for name in arguments.names(fields, known)}
-    shapes = {name: _shape(name, field) for name, field in chosen.items()}
+    names = _default_fields(known) if fields is None else arguments.names(fields, known)
+    shapes = {name: _shape(name, known[name]) for name in names}
     sums = {name: Accumulator(math.prod(shape)) for name, shape in shapes.items()}
-    vectors = [name for name, field in chosen.items() if _is_vector(field)]
+    vectors = [name for name in names if _is_vector(known[name])]
     for per_step in (True, False):
-        names = [name for name in vectors if chosen[name].per_step == per_step]
-        size = max(1, _CHUNK_VALUES // max(1, sum(math.prod(shapes[name]) for name in names)))
-        for episodes, steps in _everything(source.lengths, per_step, size) if names else ():
-            for name, values in source.gather(episodes, dict.fromkeys(names, steps))[0].items():
-                sums[name].add(values.reshape(len(episodes) if steps is None else steps.size, math.prod(shapes[name])))
-    for name in chosen.keys() - vectors:
+        _add_all_values(source, {name: sums[name] for name in vectors if known[name].per_step == per_step}, per_step)
+    for name in shapes.keys() - vectors:
         for frame in _sampled_frames(source, name, frames, seed):
             sums[name].add(frame.reshape(-1, math.prod(shapes[name])))
-
-    result = Statistics({name: sums[name].result(shapes[name], field.dtype_name) for name, field in chosen.items()})
-    for name, stats in result.items():
-        if (nans := stats.nan_count.sum()) + (infs := stats.inf_count.sum()):
-            message = f"{name!r} holds {nans:,} NaN and {infs:,} infinite values; its statistics leave them out."
-            warnings.warn(message, DataWarning, stacklevel=3)
+    result = Statistics({name: sums[name].result(shapes[name], known[name].dtype_name) for name in names})
+    _report_values_left_out(result)
     return result
+
+
+def _default_fields(known: Mapping[str, Field]) -> tuple[str, ...]:
+    vectors = tuple(name for name, field in known.items() if _is_vector(field))
+    floats = [name for name, field in known.items() if field.is_fixed and is_float(field.dtype) and not field.is_image]
+    if large := [name for name in floats if name not in vectors]:
+        message = f"Leaving out {some(large)}: too large for statistics by dimension. Name them to sample them."
+        warnings.warn(message, DataWarning, stacklevel=_CALLER)
+    return vectors
+
+
+def _report_values_left_out(result: Mapping[str, FieldStats]) -> None:
+    for name, stats in result.items():
+        nans, infs = stats.nan_count.sum(), stats.inf_count.sum()
+        if nans or infs:
+            message = f"{name!r} holds {nans:,} NaN and {infs:,} infinite values; its statistics leave them out."
+            warnings.warn(message, DataWarning, stacklevel=_CALLER)
 
 
 def _is_vector(field: Field) -> bool:
@@ -69,6 +82,19 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
     raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")
 
 
+def _add_all_values(source: Episodes, sums: Mapping[str, Accumulator], per_step: bool) -> None:
+    if not sums:
+        return
+    known = source.fields
+    dimensions = {name: math.prod(known[name].known_shape) for name in sums}
+    at_once = max(1, _CHUNK_VALUES // max(1, sum(dimensions.values())))
+    for episodes, steps in _everything(source.lengths, per_step, at_once):
+        values, _ = source.gather(episodes, dict.fromkeys(sums, steps))
+        count = len(episodes) if steps is None else steps.size
+        for name, accumulator in sums.items():
+            accumulator.add(values[name].reshape(count, dimensions[name]))
+
+
 def _everything(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array, Array | None]]:
     """Covers all steps once. Episodes of one length are read together, so that short ones cost little each."""
     if not per_step:
@@ -84,14 +110,13 @@ def _everything(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Arr
                 yield episodes, np.tile(np.arange(start, min(start + size, length)), (len(episodes), 1))
 
 
-def _sampled_frames(source: "EpisodeSource", name: str, frames: int, seed: int) -> Iterator[Array]:
+def _sampled_frames(source: Episodes, name: str, frames: int, seed: int) -> Iterator[Array]:
     per_step = source.fields[name].per_step
-    counts = source.lengths if per_step else np.ones(len(source), np.int64)
+    counts = source.lengths if per_step else np.ones_like(source.lengths)
     total, ends = int(counts.sum()), counts.cumsum()
     places = np.arange(min(frames, total))
     for place in np.sort(permute(hashing.make_key(seed, "statistics"), places * 0, places, total)):
-        episode = int(ends.searchsorted(place, side="right"))
-        step = int(place - ends[episode] + counts[episode])
-        yield (
-            source.read(episode, step, step + 1, name)[name][0] if per_step else source.read(episode, 0, 0, name)[name]
-        )
+        episode = ends.searchsorted([place], side="right")
+        step = (place - ends[episode] + counts[episode])[:, None]
+        values, _ = source.gather(episode, {name: step if per_step else None})
+        yield values[name][0, 0] if per_step else values[name][0]

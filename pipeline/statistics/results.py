@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.base import arguments, jsonfile
 from pipeline.base.errors import DataError, NotFoundError
 from pipeline.base.types import Array
-from pipeline.files.location import PathLike, locate
+from pipeline.files.paths import PathLike, locate
 
 VERSION = 1
 _COUNTS = ("count", "nan_count", "inf_count")

@@ -1,88 +1,123 @@
-"""Compression, and the bytes of values whose size varies."""
+"""The codecs that hold values of any type: raw, LZ4 and Zstandard."""
 
-import math
-import struct
+import abc
+import itertools
 
 import imagecodecs
 import numpy as np
 
-from pipeline.base import limits
+from pipeline.base import buffers, limits
+from pipeline.base.dtypes import ValueType
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array, Bytes
-from pipeline.store.format.fields import TEXT, Field
+from pipeline.store.codecs import packing
+from pipeline.store.codecs.base import PayloadError, Payloads, SingleValueCodec, Wanted
+
+SIZE_BYTES = 4  # a value whose size varies starts with that size
 
 
-def compress(data: Bytes, codec: str) -> Bytes:
-    if codec == "raw":
+class General(SingleValueCodec):
+    """A record is the bytes of some steps or, where their size varies, one packed value."""
+
+    joins_records = False  # whether records that lie end to end decompress in one call
+
+    @abc.abstractmethod
+    def _compress(self, data: Bytes) -> Bytes: ...
+
+    @abc.abstractmethod
+    def _decompress(self, data: Bytes, out: Array) -> int:
+        """Returns the number of bytes written. `out` bounds what a payload can expand to."""
+
+    def encode(self, kind: ValueType, steps: Array, quality: int = 0) -> Bytes:
+        if kind.is_fixed:
+            return self._compress(steps.reshape(-1).view(np.uint8).data)
+        packed = packing.pack(steps[0, ...], kind)
+        return len(packed).to_bytes(SIZE_BYTES, "little") + self._compress(packed)
+
+    def decode_value(self, kind: ValueType, payload: Bytes, out: Array, slot: int) -> None:
+        packed = payload[SIZE_BYTES:]
+        if self.compresses:
+            size = int.from_bytes(payload[:SIZE_BYTES], "little")
+            limits.check("The size in bytes of one value", size, limits.VALUE_BYTES + 4 * limits.NESTING)
+            plain = np.empty(size, np.uint8)
+            if size:
+                self._fill(packed, plain)
+            packed = plain.data
+        packing.unpack(packed, kind, out, slot)
+
+    def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
+        if not kind.is_fixed:
+            super().decode(kind, payloads, wanted, out)
+            return
+        target = out.reshape(len(out), -1).view(np.uint8)
+        total = int(payloads.steps.sum())
+        firsts = payloads.steps.cumsum() - payloads.steps
+        if np.array_equal(wanted.steps, np.arange(total)):  # each step once and in order, so nothing has to move
+            self._expand(payloads, wanted.slots[firsts], target)
+            return
+        plain = buffers.scratch((total, target.shape[1]))
+        self._expand(payloads, firsts, plain)
+        low, high = wanted.slots[0], wanted.slots[-1] + 1
+        if high - low == len(wanted.slots):
+            plain.take(wanted.steps, axis=0, out=target[low:high], mode="clip")  # the default mode copies twice
+        else:
+            target[wanted.slots] = plain[wanted.steps]
+
+    def _expand(self, payloads: Payloads, places: Array, target: Array) -> None:
+        """Decompresses record `i` to the rows of `target` from `places[i]` on, in as few calls as the codec allows."""
+        ends = places + payloads.steps
+        joined = (places[1:] == ends[:-1]) & self.joins_records
+        cuts = [0, *((~joined).nonzero()[0] + 1).tolist(), len(places)]
+        edges, lows, highs = payloads.edges.tolist(), places.tolist(), ends.tolist()
+
+        def expand(first: int, stop: int) -> None:
+            try:
+                self._fill(payloads.data[edges[first] : edges[stop]], target[lows[first] : highs[stop - 1]].ravel())
+            except DataError as error:
+                for record in range(first, stop) if stop - first > 1 else ():  # to find the one at fault
+                    expand(record, record + 1)
+                raise PayloadError(str(error), first) from error
+
+        for first, stop in itertools.pairwise(cuts):
+            expand(first, stop)
+
+    def _fill(self, data: Bytes, out: Array) -> None:
+        try:
+            size = self._decompress(data, out)
+        except (RuntimeError, ValueError) as error:
+            raise DataError(f"A {self.name} record cannot be decompressed: {error}.") from error
+        if size != len(out):
+            raise DataError(f"A {self.name} record holds {size:,} bytes in place of {len(out):,}.")
+
+
+class Raw(General):
+    name = "raw"
+    compresses = False
+
+    def _compress(self, data: Bytes) -> Bytes:
         return data
-    return bytes(imagecodecs.zstd_encode(data, level=3) if codec == "zstd" else imagecodecs.lz4_encode(data))
+
+    def _decompress(self, data: Bytes, out: Array) -> int:
+        out[: len(data)] = np.frombuffer(data, np.uint8)
+        return len(data)
 
 
-def decompress(data: Bytes, codec: str, out: Array) -> None:
-    """Fills `out`, which bounds what a payload can expand to. Zstandard takes several records at once."""
-    try:
-        size = len((imagecodecs.zstd_decode if codec == "zstd" else imagecodecs.lz4_decode)(data, out=out))
-    except (RuntimeError, ValueError) as error:
-        raise DataError(f"A {codec} record cannot be decompressed: {error}.") from error
-    if size != len(out):
-        raise DataError(f"A {codec} record holds {size:,} bytes in place of {len(out):,}.")
+class Lz4(General):
+    name = "lz4"
+
+    def _compress(self, data: Bytes) -> Bytes:
+        return bytes(imagecodecs.lz4_encode(data))
+
+    def _decompress(self, data: Bytes, out: Array) -> int:
+        return len(imagecodecs.lz4_decode(data, out=out))
 
 
-def pack(value: Array, field: Field) -> bytes:
-    """The dimensions, then the numbers, or else each string's length and the strings."""
-    if field.is_numeric:
-        body = value.tobytes()
-    else:
-        items = [item.encode(errors="surrogatepass") if field.dtype == TEXT else item for item in value.flat]
-        body = struct.pack(f"<{len(items)}I", *map(len, items)) + b"".join(items)
-    limits.check("The size in bytes of one value", len(body), limits.VALUE_BYTES)
-    return struct.pack(f"<{value.ndim}I", *value.shape) + body
+class Zstd(General):
+    name = "zstd"
+    joins_records = True
 
+    def _compress(self, data: Bytes) -> Bytes:
+        return bytes(imagecodecs.zstd_encode(data, level=3))
 
-def unpack(data: Bytes, field: Field) -> Array:
-    try:
-        shape = struct.unpack_from(f"<{len(field.shape)}I", data)
-        at = 4 * len(shape)
-        if not field.fits(shape):
-            raise ValueError(f"its shape is {shape}")
-        if field.is_numeric:
-            return np.frombuffer(data[at:], np.uint8).copy().view(field.dtype).reshape(shape)
-        sizes = struct.unpack_from(f"<{math.prod(shape)}I", data, at)
-        at += 4 * len(sizes)
-        items = np.empty(len(sizes), object)
-        for i, size in enumerate(sizes):
-            item = bytes(data[at : at + size])
-            items[i] = item.decode(errors="surrogatepass") if field.dtype == TEXT else item
-            at += size
-        if at != len(data):
-            raise ValueError("its strings do not fill it")
-        return items.reshape(shape)
-    except (struct.error, ValueError) as error:
-        raise DataError(f"A stored value is no {field.type_name}: {error}.") from error
-
-
-def frame(packed: bytes, codec: str) -> bytes:
-    """A record's payload for a packed value: its size, then its bytes in the codec."""
-    return struct.pack("<I", len(packed)) + compress(packed, codec)
-
-
-def unframe(payload: Bytes, codec: str) -> Bytes:
-    if codec == "raw":
-        return payload[4:]
-    size = int.from_bytes(payload[:4], "little")
-    limits.check("The size in bytes of one value", size, limits.VALUE_BYTES + 4 * limits.NESTING)
-    out = np.empty(size, np.uint8)
-    if size:
-        decompress(payload[4:], codec, out)
-    return out.data
-
-
-def blank(shape: tuple[int, ...], field: Field) -> Array:
-    """An array of the field's zero: 0, the empty string, or the empty array where the shape varies."""
-    if field.is_fixed:
-        return np.zeros((*shape, *field.known_shape), field.dtype)
-    if None not in field.shape:
-        return np.full((*shape, *field.known_shape), "" if field.dtype == TEXT else b"", object)
-    result = np.empty(shape, object)
-    result.fill(np.zeros(field.known_shape, field.dtype if field.is_numeric else object))
-    return result
+    def _decompress(self, data: Bytes, out: Array) -> int:
+        return len(imagecodecs.zstd_decode(data, out=out))

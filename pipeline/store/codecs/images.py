@@ -1,195 +1,50 @@
-"""Image files as values: looking into them, decoding and encoding. All the heavy calls release the GIL."""
+"""The codecs whose records are image files. Either decodes both formats, since a file's bytes tell its format."""
 
-import io
-import struct
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
-
-import imagecodecs
 import numpy as np
-import simplejpeg
-from numpy.typing import DTypeLike
-from PIL import Image
 
 from pipeline.base import limits
-from pipeline.base.errors import DataError, UsageError
+from pipeline.base.dtypes import ValueType
+from pipeline.base.errors import UsageError
 from pipeline.base.types import Array, Bytes
+from pipeline.store.codecs import imagefiles
+from pipeline.store.codecs.base import SingleValueCodec
 
-_DECODER_ERRORS = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, struct.error, Image.DecompressionBombError)
-
-
-class Header(NamedTuple):
-    format: str
-    height: int
-    width: int
-    channels: int
-    dtype: str
+_CHANNELS = {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}
 
 
-def sniff(data: Bytes) -> str | None:
-    """Names the image format that the bytes start like."""
-    start = bytes(data[:16])
-    if start.startswith(b"\x89PNG\r\n\x1a\n"):
-        return "png"
-    if start.startswith(b"\xff\xd8\xff") and start[3:4] >= b"\xc0":
-        return "jpeg"
-    if start.startswith((b"GIF87a", b"GIF89a")):
-        return "gif"
-    if start.startswith(b"BM") and start[2:6] == struct.pack("<I", len(data)):
-        return "bmp"
-    return "webp" if start.startswith(b"RIFF") and start[8:12] == b"WEBP" else None
+class ImageCodec(SingleValueCodec):
+    holds_images = True
 
+    def check(self, kind: ValueType) -> None:
+        sides = kind.shape
+        if len(sides) != 3 or sides[2] not in _CHANNELS.get(kind.dtype.name, ()) or 0 in sides:
+            raise UsageError(
+                f"The {self.name} codec holds images (height x width x 1 to 4 channels of uint8 or uint16, or one "
+                f"of float32), but the field is {kind.type_name}. Use raw, lz4 or zstd."
+            )
+        limits.check("The number of pixels in an image", (sides[0] or 1) * (sides[1] or 1), limits.IMAGE_PIXELS)
 
-def probe(data: bytes) -> Header:
-    """Reads an image's header, and checks that the file is whole and within the pixel limit."""
-    kind = sniff(data)
-    if kind is None:
-        raise DataError(f"Expected an image file, but found {len(data):,} bytes that start with {data[:8]!r}.")
-    try:
-        header = _header(kind, data)
-    except _DECODER_ERRORS as error:
-        raise DataError(f"A {kind.upper()} image is damaged: {error}.") from error
-    pixels = header.height * header.width
-    limits.check(f"The number of pixels in a {header.height}x{header.width} image", pixels, limits.IMAGE_PIXELS)
-    ending = {"png": b"IEND", "jpeg": b"\xff\xd9"}.get(kind, b"")
-    # An embedded thumbnail has an end marker too, so a JPEG's must follow its last scan.
-    if not pixels or data.rfind(ending) < (data.rfind(b"\xff\xda") if _has_no_plain_end(kind, data) else 0):
-        raise DataError(f"A {kind.upper()} image of {len(data):,} bytes is cut short.")
-    return header
-
-
-def _has_no_plain_end(kind: str, data: bytes) -> bool:
-    return kind == "jpeg" and not data.endswith(b"\xff\xd9")
-
-
-def _header(kind: str, data: bytes) -> Header:
-    if kind == "jpeg":
-        height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-        return Header(kind, height, width, 1 if space == "Gray" else 3, "uint8")
-    if kind == "png":
-        width, height, depth, colour = struct.unpack(">IIBB", data[16:26])
-        channels = {0: 1, 4: 2, 6: 4}.get(colour, 3) + (colour in (0, 2, 3) and b"tRNS" in data[: data.find(b"IDAT")])
-        return Header(kind, height, width, channels, "uint16" if depth == 16 else "uint8")
-    if kind == "gif":  # Pillow warns about a huge image before we could refuse it
-        width, height = struct.unpack("<HH", data[6:10])
-        if width * height <= limits.IMAGE_PIXELS and getattr(
-            Image.open(io.BytesIO(data), formats=[kind]), "is_animated", 0
-        ):
-            raise ValueError("it is an animation, not one frame; make a video file of it")
-        return Header(kind, height, width, 3, "uint8")
-    with Image.open(io.BytesIO(data), formats=[kind]) as image:
-        return Header(kind, image.height, image.width, {"L": 1, "RGBA": 4}.get(image.mode, 3), "uint8")
-
-
-def decode(data: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None = None) -> Array:
-    """Decodes to (height, width, channels), converting the channels as TensorFlow does."""
-    kind = sniff(data)
-    try:
-        if kind == "jpeg" and dtype == np.uint8 and channels in (1, 3):
-            pixels = _decode_jpeg(data, "RGB" if channels == 3 else "GRAY", out)
-            if out is not None and pixels.shape == out.shape:
-                return out
-        elif dtype == np.float32:
-            # TFDS keeps the four bytes of a float in the four channels of a PNG.
-            pixels = np.ascontiguousarray(_convert(_decode_any(kind, data), np.dtype(np.uint8), 4)).view(np.float32)
+    def decode_value(self, kind: ValueType, payload: Bytes, out: Array, slot: int) -> None:
+        channels = kind.shape[2] or 0
+        if out.dtype == object:
+            out[slot] = imagefiles.decode(payload, kind.dtype, channels)
         else:
-            pixels = _convert(_decode_any(kind, data), dtype, channels)
-    except _DECODER_ERRORS as error:
-        raise DataError(f"An image cannot be decoded: {error}.") from error
-    if out is None:
-        return pixels
-    if pixels.shape != out.shape:
-        raise DataError(f"An image has the shape {pixels.shape}, but its field has {out.shape}.")
-    out[...] = pixels
-    return out
+            imagefiles.decode(payload, kind.dtype, channels, out[slot])
 
 
-def _decode_jpeg(data: Bytes, space: str, out: Array | None) -> Array:
-    pixels: Array
-    try:
-        pixels = simplejpeg.decode_jpeg(data, space, buffer=out)
-    except ValueError as error:
-        # Many cameras leave stray bytes between markers; no pixel is affected.
-        if "extraneous bytes" not in str(error):
-            raise
-        pixels = simplejpeg.decode_jpeg(data, space, buffer=out, strict=False)
-    return pixels
+class Jpeg(ImageCodec):
+    name = "jpeg"
+    is_lossy = True
+
+    def encode(self, kind: ValueType, steps: Array, quality: int) -> Bytes:
+        pixels = np.ascontiguousarray(steps[0])
+        if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3):
+            raise UsageError(f"JPEG holds 1 or 3 channels of uint8, not {pixels.shape[2]} of {pixels.dtype}. Use png.")
+        return imagefiles.encode_jpeg(pixels, quality)
 
 
-def _decode_any(kind: str | None, data: Bytes) -> Array:
-    if kind == "jpeg":
-        return _decode_jpeg(data, "RGB", None)
-    if kind == "png":
-        return np.atleast_3d(imagecodecs.png_decode(data))
-    with Image.open(io.BytesIO(data), formats=["gif", "bmp", "webp"]) as image:
-        if getattr(image, "n_frames", 1) > 1:
-            raise ValueError("it is an animation, not one frame")
-        return np.atleast_3d(np.array(image if image.mode in ("L", "RGBA") else image.convert("RGB")))
+class Png(ImageCodec):
+    name = "png"
 
-
-def _convert(pixels: Array, dtype: np.dtype[Any], channels: int) -> Array:
-    if pixels.dtype != dtype:
-        pixels = (pixels >> 8).astype(dtype) if dtype == np.uint8 else pixels.astype(dtype) * np.uint16(257)
-    found = pixels.shape[2]
-    if found == channels:
-        return pixels
-    colour = pixels[..., : 3 if found > 2 else 1]
-    if channels > 2:
-        colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))
-    elif found > 2:
-        colour = ((colour @ np.array([9797, 19234, 3737])) >> 15).astype(dtype)[..., None]  # libpng's weights
-    if channels % 2:
-        return np.array(colour)
-    alpha = np.full_like(pixels[..., :1], np.iinfo(dtype).max) if found % 2 else pixels[..., -1:]
-    return np.concatenate([colour, alpha], axis=2)
-
-
-def encode(pixels: Array, codec: str, quality: int = 95) -> bytes:
-    pixels = np.ascontiguousarray(pixels)
-    if codec == "png":
-        pixels = pixels.view(np.uint8) if pixels.dtype == np.float32 else pixels
-        return bytes(imagecodecs.png_encode(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-    if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3):
-        raise UsageError(f"JPEG holds 1 or 3 channels of uint8, not {pixels.shape[2]} of {pixels.dtype}. Use png.")
-    space, sampling = ("RGB", "420") if pixels.shape[2] == 3 else ("GRAY", "Gray")
-    return bytes(simplejpeg.encode_jpeg(pixels, quality, space, sampling, fastdct=False))
-
-
-class EncodedImages:
-    """Image files, one per step. Slicing keeps the bytes; an integer index or `np.asarray` decodes.
-
-    `dtype` and `channels` say what to decode to. By default they are the widest that any of the files has.
-    """
-
-    def __init__(self, files: Iterable[bytes], dtype: DTypeLike | None = None, channels: int | None = None) -> None:
-        self.files = [bytes(file) for file in files]
-        self.headers = [probe(file) for file in self.files]
-        widest = np.result_type(np.uint8, *{header.dtype for header in self.headers})
-        self.dtype: np.dtype[Any] = widest if dtype is None else np.dtype(dtype)
-        self.channels = channels or max((header.channels for header in self.headers), default=3)
-
-    @property
-    def shape(self) -> tuple[int | None, ...]:
-        """(steps, height, width, channels), with None for the height and width if the files differ."""
-        sizes = {(header.height, header.width) for header in self.headers}
-        return (len(self), *(sizes.pop() if len(sizes) == 1 else (None, None)), self.channels)
-
-    @property
-    def codec(self) -> str:
-        return "jpeg" if self.headers and self.headers[0].format == "jpeg" else "png"
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __iter__(self) -> Iterator[Array]:
-        return (decode(file, self.dtype, self.channels) for file in self.files)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple):
-            return np.asarray(self)[index]
-        if isinstance(index, int | np.integer):
-            return decode(self.files[index], self.dtype, self.channels)
-        return EncodedImages((self.files[i] for i in np.arange(len(self))[index]), self.dtype, self.channels)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(list(self), dtype or self.dtype)
+    def encode(self, kind: ValueType, steps: Array, quality: int) -> Bytes:
+        return imagefiles.encode_png(np.ascontiguousarray(steps[0]))

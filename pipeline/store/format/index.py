@@ -9,7 +9,8 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.files.location import Location
-from pipeline.store.codecs import general as codecs
+from pipeline.store.codecs.general import SIZE_BYTES
+from pipeline.store.codecs.registry import RAW
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import NAME, Manifest, Section
 
@@ -19,7 +20,7 @@ ROW = np.dtype([("length", "<i8"), ("id", "<u8"), ("seal", "<u8"), ("offset", "<
 
 def column_entry(value: Array, field: Field) -> bytes:
     """One episode's part of a column. A column is these parts end to end."""
-    return value.tobytes() if field.is_fixed else codecs.frame(codecs.pack(value, field), "raw")
+    return value.tobytes() if field.is_fixed else bytes(RAW.encode(field, value[None]))
 
 
 def write(file: Location, table: bytes, columns: Mapping[str, bytes]) -> tuple[Section, dict[str, Section]]:
@@ -59,20 +60,15 @@ def read_column(file: Location, section: Section, field: Field, count: int) -> A
             raise _damaged(file, "holds a column of the wrong size")
         return np.frombuffer(data, field.dtype).reshape(count, *field.known_shape)
     view, at = memoryview(data), 0
-    column = codecs.blank((count,), field)
+    column = field.blank((count,))
     for episode in range(count):
-        end = at + 4 + int.from_bytes(view[at : at + 4], "little")
+        end = at + SIZE_BYTES + int.from_bytes(view[at : at + SIZE_BYTES], "little")
         try:
-            put(column, episode, codecs.unpack(view[at + 4 : end], field))
+            RAW.decode_value(field, view[at:end], column, episode)
         except DataError as error:
             raise _damaged(file, f"holds a bad value for episode {episode}") from error
         at = end
     return column
-
-
-def put(target: Array, place: int, value: Array) -> None:
-    """Stores a value in an array from `codecs.blank`. A lone string must not stay wrapped in an array."""
-    target[place] = value[()]
 
 
 def _damaged(file: Location, problem: str) -> DataError:

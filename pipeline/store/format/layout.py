@@ -1,16 +1,18 @@
 """Which fields share records, and in which order an episode's records lie."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pipeline.base import arguments, limits
+from pipeline.base.dtypes import TEXT
 from pipeline.base.types import Array
+from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format import container
-from pipeline.store.format.fields import IMAGE_CODECS, TEXT, Field, check_names
+from pipeline.store.format.fields import Field, check_names
 
 OFFSETS = "offsets"  # the codec of a group that says where the records of other groups lie
 ENTRY_BYTES = 16  # a payload's offset from the start of the episode and its size, as two int64
@@ -32,7 +34,7 @@ class Group:
     @property
     def is_listed(self) -> bool:
         """Whether its records vary in size, so that an offsets group lists them."""
-        return self.codec not in ("raw", OFFSETS) or not self.step_bytes
+        return self.codec != OFFSETS and (CODECS[self.codec].compresses or not self.step_bytes)
 
     def extent(self, lengths: Array) -> Array:
         """The logical bytes that an unlisted group takes in episodes of these lengths."""
@@ -63,7 +65,7 @@ class Layout:
         for name, field in sorted(fields.items()):
             if _is_column(field) or (field.is_fixed and not field.nbytes):
                 continue
-            if field.per_step and field.codec == "raw" and 0 < field.nbytes <= _SMALL_FIELD and not field.is_image:
+            if _shares_records(field):
                 if field.nbytes + sum(fields[other].nbytes for other in small) > _RECORD:
                     flush()
                 small.append(name)
@@ -104,30 +106,39 @@ class Layout:
             steps = arguments.integer("steps_per_record", group.steps_per_record, 1)
             size = steps * arguments.integer("step_bytes", group.step_bytes, 0)
             limits.check("The size in bytes of a record", size, limits.VALUE_BYTES)
-            if group.codec == OFFSETS:
-                valid = group.step_bytes == ENTRY_BYTES * len(group.fields) > 0
-            else:
-                model = _group(list(group.fields), self.fields)
-                valid = (group.codec, group.per_step, group.step_bytes) == (
-                    model.codec,
-                    model.per_step,
-                    model.step_bytes,
-                )
-                valid &= steps == 1 or bool(group.step_bytes)
-                valid &= len(group.fields) == 1 or not group.is_listed
-            if not valid:
+            if not self._matches_its_fields(group):
                 raise ValueError(f"the group of {group.fields} does not match its fields")
+        if not self._covers_the_fields():
+            raise ValueError("the groups do not cover the fields")
+
+    def _matches_its_fields(self, group: Group) -> bool:
+        if group.codec == OFFSETS:
+            return group.step_bytes == ENTRY_BYTES * len(group.fields) > 0
+        model = _group(list(group.fields), self.fields)
+        if replace(model, steps_per_record=group.steps_per_record) != group:
+            return False
+        members = [self.fields[name] for name in group.fields]
+        one_step_each = not group.step_bytes or members[0].coder.holds_images
+        if one_step_each and group.steps_per_record > 1:
+            return False
+        return len(members) == 1 or all(f.is_fixed and f.per_step and not f.coder.compresses for f in members)
+
+    def _covers_the_fields(self) -> bool:
         listed = sorted((group.fields[0], group.per_step) for group in self.groups if group.is_listed)
         located = sorted((name, g.per_step) for g in self.groups if g.codec == OFFSETS for name in g.fields)
-        stored = [name for name, f in self.fields.items() if f.per_step and (f.nbytes or not f.is_fixed)]
+        stored = {name for name, f in self.fields.items() if f.per_step and (f.nbytes or not f.is_fixed)}
         order = [group.is_listed for group in self.groups]
-        if listed != located or not set(stored) <= set(self.group_of) or order != sorted(order):
-            raise ValueError("the groups do not cover the fields")
+        return listed == located and stored <= set(self.group_of) and order == sorted(order)
+
+
+def _shares_records(field: Field) -> bool:
+    is_small = 0 < field.nbytes <= _SMALL_FIELD
+    return field.per_step and is_small and not field.coder.compresses and not field.is_image
 
 
 def _is_column(field: Field) -> bool:
     # A column is loaded whole, so images and other bulky values stay in the shards.
-    small = field.is_fixed and field.nbytes <= _RECORD and field.codec not in IMAGE_CODECS
+    small = field.is_fixed and field.nbytes <= _RECORD and not field.coder.holds_images
     return not field.per_step and (small or field.dtype == TEXT)
 
 
@@ -135,6 +146,6 @@ def _group(names: list[str], fields: Mapping[str, Field], together: int = 1) -> 
     first = fields[names[0]]
     size = sum(fields[name].nbytes for name in names)
     steps = 1
-    if size and first.per_step and first.codec not in IMAGE_CODECS:
-        steps = max(1, _RECORD // size, min(together, limits.VALUE_BYTES // size) if first.codec != "raw" else 1)
+    if size and first.per_step and not first.coder.holds_images:
+        steps = max(1, _RECORD // size, min(together, limits.VALUE_BYTES // size) if first.coder.compresses else 1)
     return Group(tuple(names), first.codec, first.per_step, size, steps)

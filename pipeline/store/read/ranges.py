@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.base.types import Array
-from pipeline.files.location import Local, Location
+from pipeline.files.local import Local
+from pipeline.files.location import Location
 
 # Fills range number i, and says whether all its bytes were there.
 Fill = Callable[[int], bool]

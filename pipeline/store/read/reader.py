@@ -10,10 +10,8 @@ from pipeline.base import buffers, limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.files.location import Location
-from pipeline.store.codecs import general as codecs
-from pipeline.store.codecs import images
+from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
 from pipeline.store.format import container, index, manifest
-from pipeline.store.format.fields import IMAGE_CODECS
 from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS, Group
 from pipeline.store.read import records
 from pipeline.store.read.ranges import ShardFiles
@@ -58,7 +56,7 @@ class Store:
             elif name in self.manifest.columns:
                 result[name] = _own_copy(self.column(name)[episodes], None in field.shape)
             else:
-                result[name] = codecs.blank((len(episodes),) if wanted is None else wanted.shape, field)
+                result[name] = field.blank((len(episodes),) if wanted is None else wanted.shape)
         return result, read.bytes_read
 
 
@@ -118,7 +116,7 @@ class _Read:
         if group.step_bytes:
             out = buffers.empty((count * width, group.step_bytes), np.uint8)
         else:
-            out = codecs.blank((count * width,), self.store.layout.fields[group.fields[0]])
+            out = self.store.layout.fields[group.fields[0]].blank((count * width,))
         direct = not group.is_listed and group.steps_per_record == 1
         per_row = (width + 2 * group.steps_per_record) * group.step_bytes
         at_once = _MAX_ROWS if direct else min(_MAX_ROWS, max(1, _SCRATCH_BYTES // max(per_row, 1)))
@@ -171,29 +169,14 @@ class _Read:
         slots = ends - found.size
         stored = np.empty(ends[-1], np.uint8)
         self.bytes_read += records.read(self.store.files, rows, found, slots, stored)
-        view, row = stored.data, found.row
-        if field.codec == "zstd" and field.is_fixed:
-            # Zstandard frames that lie end to end decompress in one call, so a window takes the GIL once.
-            opens = ~found.follows
-            opens[1:] |= np.diff(places) * group.step_bytes != plain[:-1]
-            first = opens.nonzero()[0]
-            row, slots, places, plain = row[first], slots[first], places[first], np.add.reduceat(plain, first)
-            ends = np.append(slots[1:], len(stored))
-        pixels = out.view(field.dtype).reshape(-1, *field.known_shape) if field.is_fixed else out
-        flat, channels = out.reshape(-1), field.known_shape[-1] if field.shape else 0
-        for i, (begin, end, place, size) in enumerate(np.array([slots, ends, places, plain]).T.tolist()):
-            payload = view[begin:end]
-            try:
-                if field.codec in IMAGE_CODECS and field.is_fixed:
-                    images.decode(payload, field.dtype, channels, pixels[place])
-                elif field.codec in IMAGE_CODECS:
-                    out[place] = images.decode(payload, field.dtype, channels)
-                elif field.is_fixed:
-                    codecs.decompress(payload, field.codec, flat[place * group.step_bytes :][:size])
-                else:
-                    index.put(out, place, codecs.unpack(codecs.unframe(payload, field.codec), field))
-            except DataError as error:
-                raise self._error(group, rows, row[i], str(error)) from error
+        counts = plain // group.step_bytes if group.step_bytes else np.ones_like(plain)
+        steps = np.arange(counts.sum())
+        wanted = Wanted(steps, steps + (places - (counts.cumsum() - counts)).repeat(counts))
+        values = out.view(field.dtype).reshape(-1, *field.known_shape) if field.is_fixed else out
+        try:
+            field.coder.decode(field, Payloads(stored.data, np.append(slots, len(stored)), counts), wanted, values)
+        except PayloadError as error:
+            raise self._error(group, rows, found.row[error.record], str(error)) from error
 
     def _error(self, group: Group, rows: Rows, row: int, problem: str) -> DataError:
         return DataError(

@@ -14,11 +14,10 @@ from crc32c import crc32c
 
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.types import Array, Bytes
-from pipeline.store.codecs import general as codecs
-from pipeline.store.codecs import images
-from pipeline.store.codecs.images import EncodedImages
+from pipeline.store.codecs import imagefiles, packing
+from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.format import container, index
-from pipeline.store.format.fields import IMAGE_CODECS, Field
+from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import OFFSETS, Group, Layout
 from pipeline.store.write.values import MismatchError, Values, conform, decoded
 
@@ -53,7 +52,7 @@ class Digest:
             hasher.update(_flat(values).data)
         else:
             for value in values:
-                hasher.update(codecs.pack(value, spec))
+                hasher.update(packing.pack(value, spec))
 
     def finish(self, length: int) -> int:
         parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in self._hashers.items()]
@@ -116,7 +115,7 @@ class Encoder:
         values = self._add(metadata, per_step=False)
         for group, run in self._runs.items():
             if run.rest:
-                run.add([codecs.compress(run.rest, group.codec)])
+                run.add([self._payload(group, run.rest)])
         self._list_records()
         columns = {
             name: index.column_entry(np.asarray(values[name][0]), layout.fields[name]) for name in layout.columns
@@ -141,37 +140,54 @@ class Encoder:
     def _encode(self, group: Group, values: Mapping[str, Values]) -> None:
         name, run = group.fields[0], self._runs[group]
         spec, first = self._layout.fields[name], values[name]
-        if spec.codec in IMAGE_CODECS:
+        if spec.coder.holds_images:
             run.add(self._image_files(name, spec, first))
         elif not spec.is_fixed:
-            run.add(codecs.frame(codecs.pack(value, spec), spec.codec) for value in decoded(first, spec))
+            run.add(spec.coder.encode(spec, value[None], self._lossy.quality) for value in decoded(first, spec))
         elif isinstance(first, EncodedImages):
             for frame in decoded(first, spec):
-                _cut(group, run, _flat(frame))
+                self._cut(group, run, _flat(frame))
         elif len(group.fields) == 1:
-            _cut(group, run, _flat(first))
+            self._cut(group, run, _flat(first))
         elif len(first):
-            _cut(group, run, np.hstack([_flat(values[n]).reshape(len(first), -1) for n in group.fields]).ravel())
+            self._cut(group, run, np.hstack([_flat(values[n]).reshape(len(first), -1) for n in group.fields]).ravel())
 
-    def _image_files(self, name: str, spec: Field, values: Values) -> Iterator[bytes]:
+    def _image_files(self, name: str, spec: Field, values: Values) -> Iterator[Bytes]:
         if not isinstance(values, EncodedImages):
             yield from (self._image_file(name, spec, frame) for frame in values)
             return
         for file, header in zip(values.files, values.headers, strict=True):
             if name in self._lossy.fields and header.format != spec.codec:
-                file = self._image_file(name, spec, images.decode(file, spec.dtype, spec.known_shape[2]))
-            yield file
+                yield self._image_file(name, spec, imagefiles.decode(file, spec.dtype, spec.known_shape[2]))
+            else:
+                yield file
 
-    def _image_file(self, name: str, spec: Field, frame: Array) -> bytes:
+    def _image_file(self, name: str, spec: Field, frame: Array) -> Bytes:
         try:
-            file = images.encode(frame, spec.codec, self._lossy.quality)
+            file = spec.coder.encode(spec, frame[None], self._lossy.quality)
         except UsageError as error:
             raise UsageError(f"{name!r}: {error}") from error
-        if spec.codec == "jpeg":
-            difference = images.decode(file, spec.dtype, frame.shape[2]).astype(np.int32) - frame
+        if spec.coder.is_lossy:
+            difference = imagefiles.decode(file, spec.dtype, frame.shape[2]).astype(np.int32) - frame
             self._lossy.squared_error[name] += int(np.square(difference).sum(dtype=np.int64))
             self._lossy.values[name] += frame.size
         return file
+
+    def _cut(self, group: Group, run: Run, data: Array) -> None:
+        """Adds the records that these steps' bytes fill, and keeps the rest for later."""
+        size = group.steps_per_record * group.step_bytes
+        view = memoryview(run.rest + data.data) if run.rest else data.data
+        whole = len(view) - len(view) % size
+        plain = [view[at : at + size] for at in range(0, whole, size)]
+        run.add((self._payload(group, steps) for steps in plain) if group.is_listed else plain)
+        run.rest = bytes(view[whole:])
+
+    def _payload(self, group: Group, steps: Bytes) -> Bytes:
+        if not group.is_listed:
+            return steps
+        spec = self._layout.fields[group.fields[0]]
+        values = np.frombuffer(steps, spec.dtype).reshape(-1, *spec.known_shape)
+        return spec.coder.encode(spec, values, self._lossy.quality)
 
     def _list_records(self) -> None:
         """Fills the offsets groups: for each step, where the record that holds it lies."""
@@ -189,7 +205,7 @@ class Encoder:
         for group in groups:
             if group.codec == OFFSETS:
                 run = self._runs[group]
-                _cut(group, run, _flat(np.hstack([entries[name] for name in group.fields])))
+                self._cut(group, run, _flat(np.hstack([entries[name] for name in group.fields])))
                 if run.rest:
                     run.add([run.rest])
 
@@ -208,15 +224,6 @@ def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step:
         counts = some((f"{name!r} has {len(value)}" for name, value in values.items()), 12)
         raise DataError(f"The per-step fields differ in their number of steps: {counts}. Pad or cut them to agree.")
     return values
-
-
-def _cut(group: Group, run: Run, data: Array) -> None:
-    size = group.steps_per_record * group.step_bytes
-    view = memoryview(run.rest + data.data) if run.rest else data.data
-    whole = len(view) - len(view) % size
-    plain = [view[at : at + size] for at in range(0, whole, size)]
-    run.add((codecs.compress(payload, group.codec) for payload in plain) if group.is_listed else plain)
-    run.rest = bytes(view[whole:])
 
 
 def _flat(values: Any) -> Array:

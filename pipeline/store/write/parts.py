@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.files.location import Location, PathLike, locate
+from pipeline.files.location import Location
+from pipeline.files.paths import PathLike, locate
 from pipeline.store.format import index, manifest
 from pipeline.store.format.container import SUFFIX
 from pipeline.store.format.layout import Layout

@@ -12,7 +12,8 @@ from array_record.python.array_record_module import ArrayRecordWriter
 
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.files.location import Local, Location
+from pipeline.files.local import Local
+from pipeline.files.location import Location
 from pipeline.store.format import container
 from pipeline.store.format.manifest import Shard
 from pipeline.store.read import records

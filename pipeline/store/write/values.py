@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.base.dtypes import BYTES, TEXT, as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
-from pipeline.store.codecs import images
-from pipeline.store.codecs.images import EncodedImages
-from pipeline.store.format.fields import BYTES, TEXT, Field, as_dtype, is_float
+from pipeline.store.codecs import imagefiles
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.format.fields import Field
 
 # One value per step: an array with a time axis, a list of arrays of unlike shapes, or image files.
 Values = Array | list[Array] | EncodedImages
@@ -91,7 +92,7 @@ def conform(name: str, values: Any, field: Field) -> Values:
 
 def decoded(values: Values, field: Field) -> Iterator[Array]:
     if isinstance(values, EncodedImages):
-        return (images.decode(file, field.dtype, field.shape[2] or values.channels) for file in values.files)
+        return (imagefiles.decode(file, field.dtype, field.shape[2] or values.channels) for file in values.files)
     return iter(values)
 
 
@@ -138,27 +139,12 @@ def _common(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
     return np.result_type(*(np.float32 if dtype.kind == "V" else dtype for dtype in (first, second)))
 
 
-def exact_cast(array: Array, dtype: np.dtype[Any], rounds: bool = False) -> Array | None:
-    """Casts, or returns None if a value would change. With `rounds`, only an overflow counts as a change."""
-    if (array.dtype.kind == "c") != (dtype.kind == "c"):
-        return None
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype)
-        if rounds:
-            same = np.isfinite(cast) == np.isfinite(array)
-        else:
-            same = (cast.astype(array.dtype) == array) | ((cast != cast) & (array != array))
-            if array.dtype.kind in "iu" and dtype.kind in "iu":
-                same &= (cast < 0) == (array < 0)
-    return cast if np.all(same) else None
-
-
 def _is_plain_array(values: Any) -> bool:
     return hasattr(values, "dtype") and values.dtype.kind not in "OUST"
 
 
 def _are_image_files(values: Sequence[Any] | Array) -> bool:
-    return len(values) > 0 and all(isinstance(value, bytes) and images.sniff(value) for value in values)
+    return len(values) > 0 and all(isinstance(value, bytes) and imagefiles.sniff(value) for value in values)
 
 
 def _as_array(name: str, value: Any) -> Array:

@@ -14,10 +14,13 @@ import numpy as np
 
 from pipeline.base import arguments
 from pipeline.base.errors import DataError, UsageError
-from pipeline.files.location import Local, Location, PathLike, locate
+from pipeline.files.local import Local
+from pipeline.files.location import Location
+from pipeline.files.paths import PathLike, locate
+from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format import index, manifest
 from pipeline.store.format.container import SUFFIX
-from pipeline.store.format.fields import CODECS, Field
+from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
 from pipeline.store.write import parts, values
 from pipeline.store.write.encoder import Encoded, Encoder, Lossy

@@ -1,0 +1,80 @@
+"""Files on a disk or a mount."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from pipeline.files.location import Location, Stat
+
+
+class Local(Location):
+    def stat(self) -> Stat | None:
+        try:
+            found = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Stat(os.path.isdir(self.path), found.st_size, str(found.st_mtime_ns))
+
+    def children(self) -> dict[str, Stat | None]:
+        try:
+            return {name: (self / name).stat() for name in os.listdir(self.path)}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        with self.open() as file:
+            rest = max(os.fstat(file.fileno()).st_size - start, 0)
+            file.seek(start if rest else 0)
+            return file.read(rest if size is None else min(size, rest))
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb")
+
+    def write(self, data: bytes) -> None:
+        os.makedirs(self.parent.path, exist_ok=True)
+        temporary = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
+        try:
+            with open(temporary.path, "wb") as file:
+                file.write(data)
+            self.take(temporary.path)
+        finally:
+            temporary.remove()
+
+    def take(self, local_file: str) -> None:
+        _sync(local_file)
+        os.replace(local_file, self.path)
+        _sync(self.parent.path)
+
+    def remove(self) -> None:
+        if os.path.isdir(self.path) and not os.path.islink(self.path):
+            shutil.rmtree(self.path, ignore_errors=True)  # NFS keeps a file that is still open, such as a lock
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(self.path)
+
+    @contextlib.contextmanager
+    def lock(self, *, shared: bool = False, wait: bool = False) -> Iterator[object]:
+        os.makedirs(self.parent.path, exist_ok=True)
+        with open(self.path, "a+b") as file:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # as on some cluster mounts
+                    raise
+            yield None
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,70 @@
+"""What every codec provides. Code elsewhere asks a codec what it does, and never tests its name."""
+
+import abc
+import copy
+from typing import NamedTuple
+
+from pipeline.base.dtypes import ValueType
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array, Bytes
+
+
+class Payloads(NamedTuple):
+    """Records' payloads, end to end. Record `i` is `data[edges[i]:edges[i + 1]]`, and holds `steps[i]` steps."""
+
+    data: memoryview
+    edges: Array
+    steps: Array
+
+
+class Wanted(NamedTuple):
+    """Step `steps[i]`, counted through all the payloads, goes to `out[slots[i]]`. The slots rise."""
+
+    steps: Array
+    slots: Array
+
+
+class PayloadError(DataError):
+    """Record number `record` of some `Payloads` cannot be decoded."""
+
+    def __init__(self, problem: str, record: int = 0) -> None:
+        super().__init__(problem)
+        self.record = record
+
+
+class Codec(abc.ABC):
+    name: str
+    compresses = True
+    holds_images = False  # a record is one image file
+    is_lossy = False
+
+    def check(self, kind: ValueType) -> None:  # noqa: B027
+        """Refuses a type that the codec cannot hold."""
+
+    @abc.abstractmethod
+    def encode(self, kind: ValueType, steps: Array, quality: int) -> Bytes:
+        """The payload of one record, from an array of its steps. Only a lossy codec has a use for `quality`."""
+
+    @abc.abstractmethod
+    def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
+        """Fills the wanted slots of `out`, an array like `kind.blank((n,))`, or raises `PayloadError`."""
+
+
+class SingleValueCodec(Codec):
+    """Decodes records that hold one step each."""
+
+    @abc.abstractmethod
+    def decode_value(self, kind: ValueType, payload: Bytes, out: Array, slot: int) -> None: ...
+
+    def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
+        edges, decoded_at = payloads.edges.tolist(), dict[int, int]()
+        for record, slot in zip(wanted.steps.tolist(), wanted.slots.tolist(), strict=True):
+            if record in decoded_at:
+                value = out[decoded_at[record]]
+                out[slot] = value if kind.is_fixed else copy.deepcopy(value)  # so that editing one leaves the rest
+                continue
+            try:
+                self.decode_value(kind, payloads.data[edges[record] : edges[record + 1]], out, slot)
+            except DataError as error:
+                raise PayloadError(str(error), record) from error
+            decoded_at[record] = slot
