@@ -14,7 +14,7 @@ import converters
 import pipeline
 from pipeline import Loader, Mixture, Window
 from tests.helpers import assert_same, coded, digest, take
-from tests.test_store import all_records
+from tests.store.test_store import all_records
 
 FOLDER = Path(__file__).parent / "frozen" / "v1"
 LENGTHS = [5, 0, 9, 1, 12]

@@ -21,7 +21,7 @@ import pipeline
 from converters.readers import tfrecord, unpickle
 from pipeline.store.format import manifest
 from tests.helpers import coded, example, framed, put, video_example, write
-from tests.test_store import png
+from tests.store.test_store import png
 
 OURS = (pipeline.DataError, pipeline.UsageError)
 WORDS = st.sampled_from(

@@ -34,7 +34,7 @@ def test_every_state_continues_in_a_new_process_on_other_hosts(long_enough):
     code = """
         import json, sys, pipeline
         from tests.helpers import digest, join
-        from tests.test_loader import augmented
+        from tests.loading.test_loader import augmented
         source = pipeline.EpisodeSource(sys.argv[1])
         source = source.select(source.lengths >= 4)
         for state in json.loads(sys.argv[2]):

@@ -6,7 +6,7 @@ import pytest
 import converters
 import pipeline
 from tests.helpers import assert_same, coded, episodes, everything, example, framed, put, video_example
-from tests.test_store import png
+from tests.store.test_store import png
 
 EPISODES = [coded(i, length) for i, length in enumerate([5, 7, 6])]
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
-from tests.distributed_job import make_loader
 from tests.helpers import digest, finish, start_python, take, write_coded
+from tests.loading.distributed_job import make_loader
 
 
 @contextlib.contextmanager
@@ -16,7 +16,7 @@ def job(count, devices, *arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    code = "import sys; from tests.distributed_job import main; main(*sys.argv[1:])"
+    code = "import sys; from tests.loading.distributed_job import main; main(*sys.argv[1:])"
     environment = {"JAX_NUM_CPU_DEVICES": str(devices // count)}
     with contextlib.ExitStack() as stack:
         processes = [

@@ -11,7 +11,7 @@ import simplejpeg
 import converters
 import pipeline
 from tests.helpers import ROOT, assert_same, coded, episodes, everything, framed, put
-from tests.test_store import png
+from tests.store.test_store import png
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 

@@ -11,7 +11,7 @@ from PIL import Image
 import converters
 import pipeline
 from tests.helpers import assert_same, coded, episodes, everything, put
-from tests.test_store import png
+from tests.store.test_store import png
 
 EPISODES = [coded(i, length) for i, length in enumerate([5, 7, 6])]
 SHAPE = {"video": "uint8:8x6x3"}

@@ -24,7 +24,7 @@ from tests.helpers import (
     write,
     write_videos,
 )
-from tests.test_store import all_records, png
+from tests.store.test_store import all_records, png
 
 
 def test_order_is_natural_and_side_files_are_listed(tmp_path):

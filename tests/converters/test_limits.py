@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from converters.readers import tfrecord
+from tests.converters.readers.test_other_inputs import write_video
 from tests.helpers import episodes, example, framed, put, run_python, video_example
-from tests.test_other_inputs import write_video
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
 
