@@ -10,7 +10,7 @@ from converters.terminal import field_table, size_text
 from pipeline.base.errors import some
 from pipeline.store.format import manifest
 from pipeline.store.format.fields import Field
-from pipeline.store.read.reader import Store
+from pipeline.store.read.store import Store
 from pipeline.store.write import parts
 
 
@@ -63,7 +63,10 @@ def describe(job: Job, side_files: list[str], finished: bool) -> Converted:
     store = Store(job.out)
     if reader.options.cut and len(store.table) <= (1 if isinstance(reader, RecordReader) else len(reader.files)):
         notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
-    size, made = int(store.shard_sizes.sum()) + _size(job, manifest.INDEX), store.manifest.conversion
+    size, made = (
+        sum(shard.size for shard in store.manifest.shards) + _size(job, manifest.INDEX),
+        store.manifest.conversion,
+    )
     counts = (len(store.table), int(store.table["length"].sum()), made["skipped"], made["dropped"])
     return Converted(*known, size, notes, True, *counts, made["psnr"], side_files)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pipeline.base import buffers
 from pipeline.base.errors import unknown
 from pipeline.base.types import Array
 
@@ -94,6 +95,10 @@ class ValueType:
 
     def fits(self, shape: Shape) -> bool:
         return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
+
+    def empty(self, leading: tuple[int, ...]) -> Array:
+        """An array to read values of this type into."""
+        return buffers.empty(leading + self.known_shape, self.dtype) if self.is_fixed else self.blank(leading)
 
     def blank(self, leading: tuple[int, ...]) -> Array:
         """An array of this type's zero: 0, the empty string, or the empty array where the shape varies."""

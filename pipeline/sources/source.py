@@ -9,60 +9,61 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.base import arguments, hashing
-from pipeline.base.errors import DataError, RangeError, UsageError
+from pipeline.base.errors import RangeError, UsageError
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
+from pipeline.sources.backing import Backing
+from pipeline.sources.selection import Selection
+from pipeline.sources.stored import Stored
 from pipeline.statistics import compute
 from pipeline.statistics.results import Statistics
 from pipeline.store.format.fields import Field
-from pipeline.store.read.reader import Store
+from pipeline.store.read.request import Request
 
 
 class EpisodeSource:
     """Random access to the episodes of a dataset, at a path or an fsspec URL. It is a Grain data source."""
 
     def __init__(self, path: PathLike | Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._store = Store(locate(path, storage_options))
-        self._selection: Array | None = None
+        self.backing: Backing = Stored(locate(path, storage_options))
         self._lineage: tuple[str, ...] = ()
+
+    def _over(self, backing: Backing) -> Self:
+        source = object.__new__(type(self))
+        source.backing, source._lineage = backing, self._lineage
+        return source
 
     @property
     def path(self) -> str:
-        return self._store.directory.path
+        return self.backing.path
 
     @property
     def fields(self) -> dict[str, Field]:
-        return dict(self._store.layout.fields)
+        return dict(self.backing.fields)
 
     @property
     def attributes(self) -> dict[str, Any]:
         """What the writer was given as `attributes`."""
-        return copy.deepcopy(self._store.manifest.attributes)
+        return copy.deepcopy(self.backing.attributes)
 
     @cached_property
     def lengths(self) -> Array:
-        return self._from_table("length")
+        return _read_only(self.backing.lengths)
 
     @cached_property
     def ids(self) -> Array:
         """Each episode's uint64 id."""
-        return self._from_table("id")
+        return _read_only(self.backing.ids)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the ids and lengths in order. The path and the codecs play no part."""
         return hashing.digest(self.ids, self.lengths)
 
-    def _from_table(self, name: str) -> Array:
-        column = self._store.table[name]
-        result: Array = column.copy() if self._selection is None else column[self._selection]
-        result.flags.writeable = False
-        return result
-
     def __len__(self) -> int:
-        return len(self._store.table if self._selection is None else self._selection)
+        return len(self.backing)
 
     def __repr__(self) -> str:
         # grain.DataLoader compares this text when it restores a state.
@@ -82,28 +83,47 @@ class EpisodeSource:
         start, stop = arguments.integer("start", start), length if stop is None else arguments.integer("stop", stop)
         if not 0 <= start <= stop <= length:
             raise RangeError(f"Cannot read steps {start} to {stop} of episode {episode}, which has {length:,}.")
-        known, steps = self._store.layout.fields, np.arange(start, stop)[None]
+        known, steps = self.backing.fields, np.arange(start, stop)[None]
         names = known if fields is None else arguments.names(fields, known)
         wanted = {name: steps if known[name].per_step else None for name in names}
         values, _ = self.gather(np.array([episode % len(self)]), wanted)
         return {name: value[0] for name, value in values.items()}
 
-    def gather(self, episodes: Array, steps: Mapping[str, Array | None]) -> tuple[dict[str, Array], int]:
+    def gather(self, episodes: ArrayLike, steps: Mapping[str, ArrayLike | None]) -> tuple[dict[str, Array], int]:
         """Reads many windows at once, and counts the bytes that took.
 
-        `steps[name]` is an int64 array with a row of step numbers for each episode, or None for a per-episode field.
+        `steps[name]` has a row of step numbers for each of `episodes`, or is None for a per-episode field:
+
+            values, _ = source.gather([3, 7], {"action": [[0, 1], [4, 5]], "level": None})
         """
-        if len(episodes) and not 0 <= episodes.min() <= episodes.max() < len(self):
+        numbers = _integers("episodes", episodes, ndim=1)
+        if len(numbers) and not 0 <= numbers.min() <= numbers.max() < len(self):
             raise RangeError(f"Episode numbers must lie in range({len(self)}).")
-        lengths = self.lengths[episodes][:, None].view(np.uint64)
-        for wanted in {id(wanted): wanted for wanted in steps.values() if wanted is not None}.values():
-            if wanted.dtype != np.int64 or (wanted.view(np.uint64) >= lengths).any():
-                raise RangeError("Step numbers must be int64 and lie inside their episodes.")
-        return self._store.read(episodes if self._selection is None else self._selection[episodes], steps)
+        checked = self._checked_steps(numbers, arguments.mapping("steps", steps))
+        values = {}
+        for name, wanted in checked.items():
+            values[name] = self.backing.fields[name].empty(numbers.shape if wanted is None else wanted.shape)
+        return values, self.backing.read_into(Request(numbers, checked), values)
+
+    def _checked_steps(self, episodes: Array, steps: Mapping[str, ArrayLike | None]) -> dict[str, Array | None]:
+        known, lengths = self.backing.fields, self.lengths[episodes][:, None]
+        arrays: dict[int, Array] = {}  # fields that were given the same steps keep sharing them, and so a read
+        for name in arguments.names(steps, known):
+            given = steps[name]
+            if known[name].per_step == (given is None):
+                per, advice = ("step", "a row of steps for each episode") if given is None else ("episode", "None")
+                raise UsageError(f"{name!r} has a value per {per}. Give it {advice}.")
+            if given is not None and id(given) not in arrays:
+                wanted = arrays[id(given)] = _integers(f"The steps of {name!r}", given, ndim=2)
+                if len(wanted) != len(episodes):
+                    raise UsageError(f"The steps of {name!r} have {len(wanted)} rows, for {len(episodes)} episodes.")
+                if ((wanted < 0) | (wanted >= lengths)).any():
+                    raise RangeError(f"The steps of {name!r} must lie inside their episodes.")
+        return {name: arrays.get(id(given)) for name, given in steps.items()}
 
     def column(self, field: str) -> Array:
         """A per-episode field for all episodes at once. No step is read."""
-        known = self._store.layout.fields
+        known = self.backing.fields
         arguments.choice("field", field, known)
         if known[field].per_step:
             raise UsageError(f"{field!r} has a value per step. Only per-episode fields are columns; use source.read.")
@@ -120,10 +140,7 @@ class EpisodeSource:
             chosen = chosen.nonzero()[0]
         if len(outside := chosen[(chosen >= len(self)) | (chosen < -len(self))]):
             raise RangeError(f"There is no episode {outside[0]}: the source has {len(self):,}.")
-        view = object.__new__(type(self))
-        view._store, view._lineage = self._store, self._lineage
-        view._selection = (np.arange(len(self)) if self._selection is None else self._selection)[chosen.astype(int)]
-        return view
+        return self._over(Selection(self.backing, np.arange(len(self))[chosen.astype(int)]))
 
     def split(self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None) -> dict[str, Self]:
         """Disjoint views. An episode's split follows from its id alone, or from its value of the field `by`."""
@@ -139,7 +156,7 @@ class EpisodeSource:
 
     def close(self) -> None:
         """Closes the shards that are open. The source stays usable, and opens them again when it must."""
-        self._store.files.release()
+        self.backing.close()
 
     def __enter__(self) -> Self:
         return self
@@ -147,11 +164,24 @@ class EpisodeSource:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[Location, str, Array | None, tuple[str, ...]]:
-        return self._store.directory, self._store.manifest.checksum, self._selection, self._lineage
+    def __getstate__(self) -> dict[str, Any]:
+        return {"backing": self.backing, "_lineage": self._lineage}  # what is cached would make a pickle large
 
-    def __setstate__(self, state: tuple[Location, str, Array | None, tuple[str, ...]]) -> None:
-        directory, checksum, self._selection, self._lineage = state
-        self._store = Store(directory)
-        if self._store.manifest.checksum != checksum:
-            raise DataError(f"{directory} was replaced after this source was opened. Open it again.")
+
+def _read_only(array: Array) -> Array:
+    result = np.array(array)
+    result.flags.writeable = False
+    return result
+
+
+def _integers(what: str, given: ArrayLike, ndim: int) -> Array:
+    expected = "a list of integers" if ndim == 1 else "equally long lists of integers, one for each episode"
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise UsageError(f"{what} must be {expected}.") from None
+    if array.shape == (0,):
+        return np.zeros((0,) * ndim, np.int64)
+    if array.ndim != ndim or (array.size and array.dtype.kind not in "iu"):
+        raise UsageError(f"{what} must be {expected}, not {array.dtype} of shape {array.shape}.")
+    return np.ascontiguousarray(array, np.int64)

@@ -230,7 +230,11 @@ def test_defaults_follow_cores_and_batch_bytes(tmp_path, monkeypatch):
     (tmp_path / "cpu.max").write_text("max 100000\n")
     (tmp_path / "job" / "cpu.max").write_text("250000 100000\n")
     (tmp_path / "membership").write_text("0::/job/task\n")
-    assert cores._quotas(tmp_path, tmp_path / "membership") == [2.5]
+    (tmp_path / "memory.max").write_text("123456789\n")
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
+    assert (cores.available_cores(), cores.available_memory()) == (3, 123456789)
     monkeypatch.setattr(prefetch, "available_cores", lambda: 6)
     assert prefetch.defaults(None, None, 32, 10**6, remote=False) == (6, 12)
     assert prefetch.defaults(None, None, 32, 10**7, remote=False) == (3, 3)

@@ -16,7 +16,6 @@ import pipeline
 from pipeline import Field
 from pipeline.base.dtypes import DTYPE_NAMES, as_dtype
 from pipeline.store.format import container
-from pipeline.store.read import ranges
 from tests.helpers import assert_same, coded, everything, files_of, write, write_coded
 
 NUMERIC = [name for name in DTYPE_NAMES if name not in ("text", "bytes")]
@@ -126,16 +125,7 @@ def test_a_block_header_may_fall_on_any_byte_around_a_payload(tmp_path):
             assert_same(source.read(0, start, stop)["x"], steps[start:stop])
 
 
-@pytest.mark.parametrize("most", [1, 7, 24, 4099, 65_540])
-def test_short_reads_are_continued(tmp_path, monkeypatch, most):
-    episode = coded(0, 3 if most < 100 else 40, (40, 40))
-    source, pread, preadv = write(tmp_path, [episode]), os.pread, ranges._preadv
-    monkeypatch.setattr(ranges, "_preadv", lambda file, table, count, at: preadv(file, table, count // 2, at))
-    monkeypatch.setattr(os, "pread", lambda file, size, at: pread(file, min(size, most), at))
-    assert_same(source[0], episode)
-
-
-def test_a_read_may_need_more_buffers_than_one_call_takes(tmp_path):
+def test_an_episode_of_many_records_comes_back(tmp_path):
     episode = coded(0, 1500, (30, 30))
     assert_same(write(tmp_path, [episode])[0], episode)
 

@@ -3,6 +3,8 @@
 Every 64 KiB block of the file starts with a header. An offset with those headers left out is *logical*.
 """
 
+from typing import TypeVar
+
 import numpy as np
 
 from pipeline.base.hashing import draw
@@ -16,7 +18,9 @@ FIRST_CHUNK = 40
 CHECK = 4  # bytes of checksum before and after each payload
 _CHUNK_HEADER = 42
 _VARINT_STEPS = np.array([1 << 7, 1 << 14, 1 << 21, 1 << 28]) - 2 * CHECK
-LARGEST_GAP = 2 * CHECK + _CHUNK_HEADER + 5 + BLOCK_HEADER
+FRAMING = _CHUNK_HEADER + 2 * CHECK  # the bytes of a chunk beside its payload and its size
+
+Offsets = TypeVar("Offsets", int, Array)
 
 
 def lead(sizes: Array | int) -> Array:
@@ -28,9 +32,16 @@ def chunk_size(sizes: Array | int) -> Array:
     return np.asarray(lead(sizes) + sizes + CHECK)
 
 
-def position(logical: Array) -> Array:
+def extent(lengths: Array, step_bytes: int, steps_per_record: int) -> Array:
+    """The logical bytes that the records of so many steps take."""
+    whole, rest = np.divmod(lengths, steps_per_record)
+    return np.asarray(whole * chunk_size(steps_per_record * step_bytes) + (rest > 0) * chunk_size(rest * step_bytes))
+
+
+def position(logical: Offsets) -> Offsets:
     """The place in the file of a logical byte."""
-    return np.asarray(logical + BLOCK_HEADER * (logical // BLOCK_DATA + 1))
+    place: Offsets = logical + BLOCK_HEADER * (logical // BLOCK_DATA + 1)
+    return place
 
 
 def masks(seals: Array | np.uint64, logical: Array) -> Array:

@@ -38,9 +38,8 @@ class Group:
 
     def extent(self, lengths: Array) -> Array:
         """The logical bytes that an unlisted group takes in episodes of these lengths."""
-        full, rest = np.divmod(lengths if self.per_step else np.ones_like(lengths), self.steps_per_record)
-        whole = container.chunk_size(self.steps_per_record * self.step_bytes)
-        return np.asarray(full * whole + (rest > 0) * container.chunk_size(rest * self.step_bytes))
+        steps = lengths if self.per_step else np.ones_like(lengths)
+        return container.extent(steps, self.step_bytes, self.steps_per_record)
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,14 @@ import numpy as np
 import xxhash
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.files.local import Local
 from pipeline.files.location import Location
-from pipeline.store.format import container
+from pipeline.store.format import container, index
 from pipeline.store.format.manifest import Shard
-from pipeline.store.read import records
-from pipeline.store.read.ranges import ShardFiles
+from pipeline.store.read.plan import ReadPlan, RecordRead
+from pipeline.store.read.shards import RowError, Shards
 from pipeline.store.write.encoder import Encoded
-
-_PROOF_BYTES = 16 << 20
 
 
 class ShardWriter:
@@ -64,19 +61,14 @@ class ShardWriter:
 
     def _prove_layout(self) -> None:
         """Reads back the last record of every group of every episode. Offsets add up, so each vouches for its run."""
-        files = ShardFiles(self._temporary.parent, [self._temporary.name])
-        landmarks = np.array(self._landmarks, np.uint64).reshape(-1, 3)
-        chunks = (landmarks[:, 2].cumsum() // _PROOF_BYTES).astype(np.int64)
+        file = Shards(self._temporary.parent, [Shard(self._temporary.name, self.episodes, 0, "")], may_map=False)
         try:
-            for part in np.split(landmarks, np.diff(chunks).nonzero()[0] + 1):
-                _read_back(files, part[:, 0], *part[:, 1:].T.astype(np.int64))
-        except DataError as error:
+            _read_back(file, np.array(self._landmarks, np.uint64).reshape(-1, 3))
+        except RowError as error:
             raise OSError(
                 f"{self._target} did not read back as written. The disk is faulty, or this version of array-record "
                 "lays files out in a new way; install the version in constraints.txt."
             ) from error
-        finally:
-            files.release()
 
     @contextlib.contextmanager
     def _naming_failures(self) -> Iterator[None]:
@@ -87,11 +79,13 @@ class ShardWriter:
             raise OSError(code, f"Cannot write {self._target}: {error}. Make room, then run it again") from error
 
 
-def _read_back(files: ShardFiles, seals: Array, starts: Array, sizes: Array) -> None:
-    zeros = np.zeros(len(seals), np.int64)
-    found = records.Records(np.arange(len(seals)), starts, sizes, zeros.astype(bool))
-    out = np.empty(sizes.max(initial=0), np.uint8)
-    records.read(files, records.Rows(zeros, zeros, zeros, seals, zeros), found, zeros, out)
+def _read_back(file: Shards, landmarks: Array) -> None:
+    """Checks each (seal, logical offset, size). All land on the same memory, since only their checksums matter."""
+    entries, zeros = np.zeros(len(landmarks), index.ROW), np.zeros(len(landmarks), np.int64)
+    entries["seal"], (starts, sizes) = landmarks[:, 0], landmarks[:, 1:].T.astype(np.int64)
+    read = RecordRead("payload", np.stack([np.arange(len(landmarks)), starts, sizes, zeros], axis=1))
+    plan = ReadPlan(np.zeros((0, 3), np.int64), entries, zeros, (read,))
+    file.run(plan, {read.key: np.empty(sizes.max(initial=0), np.uint8)})
 
 
 def file_checksum(file: BinaryIO) -> str:

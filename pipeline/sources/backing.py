@@ -1,0 +1,39 @@
+"""What lies behind an `EpisodeSource`."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.base.types import Array
+from pipeline.store.format.fields import Field
+from pipeline.store.read.request import Request
+
+
+class Backing(abc.ABC):
+    """Numbered episodes with the same fields: a dataset, or something made of others. It trusts its callers."""
+
+    path: str
+    fields: Mapping[str, Field]
+    attributes: dict[str, Any]
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def lengths(self) -> Array: ...
+
+    @property
+    @abc.abstractmethod
+    def ids(self) -> Array: ...
+
+    @abc.abstractmethod
+    def read_into(self, request: Request, out: Mapping[str, Array]) -> int:
+        """Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode. Returns the bytes read."""
+
+    @abc.abstractmethod
+    def scales(self, field: str) -> bool:
+        """Whether a request may have a scaling for this field."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,38 @@
+"""Some of the episodes of others, in any order."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pipeline.base.types import Array
+from pipeline.sources.backing import Backing
+from pipeline.store.read.request import Request
+
+
+class Selection(Backing):
+    def __init__(self, parent: Backing, chosen: Array) -> None:
+        if isinstance(parent, Selection):
+            chosen, parent = parent._chosen[chosen], parent._parent
+        self._parent: Backing = parent
+        self._chosen: Array = np.append(chosen, -1)  # so that the episode -1 of a row to leave alone stays -1
+        self.path, self.fields, self.attributes = parent.path, parent.fields, parent.attributes
+
+    def __len__(self) -> int:
+        return len(self._chosen) - 1
+
+    @property
+    def lengths(self) -> Array:
+        return np.asarray(self._parent.lengths[self._chosen[:-1]])
+
+    @property
+    def ids(self) -> Array:
+        return np.asarray(self._parent.ids[self._chosen[:-1]])
+
+    def read_into(self, request: Request, out: Mapping[str, Array]) -> int:
+        return self._parent.read_into(request.renumbered(self._chosen[request.episodes]), out)
+
+    def scales(self, field: str) -> bool:
+        return self._parent.scales(field)
+
+    def close(self) -> None:
+        self._parent.close()

@@ -1,0 +1,63 @@
+"""Gives an executor the shards of a local dataset, and keeps as many of them open as the process can afford."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pipeline.files import handles
+from pipeline.files.location import Location
+from pipeline.store.format.manifest import Shard
+from pipeline.store.read.extents import Extent, Extents
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError
+from pipeline.store.read.plan import ReadPlan
+
+_OPENED_IN_PASSING = 4  # at a time and per thread, once no more can be kept
+
+
+class OpenShards(Fetcher):
+    """Nothing is evicted: shuffled reads would find any other choice of shards no more often."""
+
+    def __init__(self, directory: Location, shards: Sequence[Shard], may_map: bool) -> None:
+        super().__init__(directory, shards)
+        self._may_map = may_map
+        self._allowances: dict[str, int] = {}
+        self._kept = Extents(())
+
+    def release(self) -> None:
+        self._kept = Extents(())  # a read in flight holds on to the old ones
+
+    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
+        kept = self._kept
+        if len(kept.shards) == len(self.shards):
+            yield Fetched(plan, kept)
+            return
+        missing = sorted(set(plan.shards.tolist()) - kept.shards - {-1})
+        room = max(0, handles.spare_descriptors() - _OPENED_IN_PASSING)
+        if added := [self._open(shard, keep=True) for shard in missing[:room]]:
+            # Of two threads that get here together, the later one wins, and the other's files are opened again.
+            kept = self._kept = kept.plus(added)
+        passing = missing[room:]
+        yield Fetched(_only(plan, passing, invert=True) if passing else plan, kept)
+        for at in range(0, len(passing), _OPENED_IN_PASSING):
+            some = passing[at : at + _OPENED_IN_PASSING]
+            yield Fetched(_only(plan, some), Extents(self._open(shard, keep=False) for shard in some))
+
+    def _open(self, shard: int, keep: bool) -> Extent:
+        path = f"{self.directory.path}/{self.shards[shard].name}"
+        try:
+            handle = handles.Handle(path, self._allowance(path) if keep and self._may_map else 0)
+        except OSError as error:
+            raise FetchError(shard) from error
+        return Extent(shard, 0, handle.memory, handle.descriptor, handle)
+
+    def _allowance(self, path: str) -> int:
+        folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
+        if folder not in self._allowances:
+            self._allowances[folder] = handles.mapping_allowance(folder, sum(shard.size for shard in self.shards))
+        return self._allowances[folder]
+
+
+def _only(plan: ReadPlan, shards: list[int], invert: bool = False) -> ReadPlan:
+    chosen = np.isin(plan.shards, shards, invert=invert, kind="sort")
+    return plan._replace(shards=np.where(chosen, plan.shards, -1))

@@ -1,0 +1,59 @@
+"""The bytes that an executor may use: stretches of shards, in memory or behind a descriptor."""
+
+import bisect
+import os
+import struct
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.base.types import Array, Bytes
+
+_UNKNOWN_END = 2**62  # a read through a descriptor finds the file's end by itself
+
+
+class Extent:
+    """Bytes `start` to `stop - 1` of a shard. `owner` keeps the descriptor open."""
+
+    def __init__(
+        self, shard: int, start: int, memory: Array | None, descriptor: int = -1, owner: object = None
+    ) -> None:
+        self.shard, self.start, self.memory, self.descriptor, self._owner = shard, start, memory, descriptor, owner
+        self.stop = _UNKNOWN_END if memory is None else start + len(memory)
+        self.packed = struct.pack(
+            "5q", shard, start, self.stop, descriptor, 0 if memory is None else memory.ctypes.data
+        )
+
+
+class Extents:
+    """Whoever holds this keeps the extents' memory and descriptors valid."""
+
+    def __init__(self, extents: Iterable[Extent]) -> None:
+        self._extents = sorted(extents, key=_place)
+        self.shards = {extent.shard for extent in self._extents}
+
+    def plus(self, more: Iterable[Extent]) -> "Extents":
+        return Extents([*self._extents, *more])
+
+    @cached_property
+    def table(self) -> Array:
+        """The extents as the kernel takes them."""
+        return np.frombuffer(b"".join(extent.packed for extent in self._extents), np.int64)
+
+    def read(self, shard: int, position: int, size: int) -> Bytes:
+        """Gives fewer bytes than `size` if they are not all there."""
+        low, high = (bisect.bisect(self._extents, (shard, at), key=_place) for at in (-_UNKNOWN_END, position))
+        covering = (self._extents[i] for i in reversed(range(low, high)) if position + size <= self._extents[i].stop)
+        if (extent := next(covering, None)) is None:
+            return b""
+        if extent.memory is not None:
+            return extent.memory.data[position - extent.start :][:size]
+        data = b""
+        while len(data) < size and (more := os.pread(extent.descriptor, size - len(data), position + len(data))):
+            data += more
+        return data
+
+
+def _place(extent: Extent) -> tuple[int, int]:
+    return extent.shard, extent.start

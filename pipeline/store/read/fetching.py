@@ -1,0 +1,41 @@
+"""What makes a plan's bytes available to an executor."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pipeline.files.location import Location
+from pipeline.store.format.manifest import Shard
+from pipeline.store.read.extents import Extents
+from pipeline.store.read.plan import ReadPlan
+
+
+class Fetched(NamedTuple):
+    """Some or all of a plan's rows, and their bytes. `cost` is what fetching moved, if it has moved any."""
+
+    plan: ReadPlan
+    extents: Extents
+    cost: int | None = None
+
+
+class FetchError(Exception):
+    """A shard cannot be had. The cause is the OSError."""
+
+    def __init__(self, shard: int) -> None:
+        super().__init__(shard)
+        self.shard = shard
+
+
+class Fetcher(abc.ABC):
+    def __init__(self, directory: Location, shards: Sequence[Shard]) -> None:
+        self.directory, self.shards = directory, shards
+
+    def location(self, shard: int) -> Location:
+        return self.directory / self.shards[shard].name
+
+    @abc.abstractmethod
+    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
+        """Covers each row once, or raises `FetchError`."""
+
+    def release(self) -> None:  # noqa: B027
+        """Lets go of what it keeps between reads."""

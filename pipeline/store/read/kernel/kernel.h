@@ -1,0 +1,63 @@
+// The native executor of read plans. plan.py describes the same structures, and reference.py does the same work.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// A row's status. A negative one is an errno.
+enum { INTACT = 0, CUT_SHORT = 1, FAILS_CHECKSUM = 2, BUS_ERROR = 3 };
+
+typedef struct { int64_t step_bytes, steps_per_record, per_step; } Group;
+typedef struct { int64_t length; uint64_t id, seal; int64_t offset; } Entry;
+typedef struct { int64_t row, start, size, slot; } Record;
+typedef struct { int64_t code, position; } Status;
+
+// The bytes of a shard from `start` to `stop`: in memory or, where that is NULL, behind a descriptor.
+typedef struct { int64_t shard, start, stop, descriptor; const uint8_t *memory; } Extent;
+
+// y = clip((x - coarse - fine) / scale + shift, low, high). The entries repeat every PERIOD values of a step.
+enum { PERIOD = 24, ENTRIES = 32 };
+typedef float Entries[ENTRIES];
+typedef struct { Entries coarse, fine, scale, shift, low, high; } Scaling;
+
+// One field: `size` bytes at `offset` in each step. With a scaling, each byte becomes a float.
+typedef struct { int64_t offset, size; const Scaling *scaling; uint8_t *out; } Target;
+
+// Either some steps of a group, or, if `records` is set, payloads that go to their slots of `out`.
+typedef struct {
+    int64_t group, width, zero_pad, target_count;
+    const int64_t *steps;
+    const Target *targets;
+    int64_t record_count, out_size;
+    const Record *records;
+    uint8_t *out;
+} Read;
+
+typedef struct {
+    int64_t rows, read_count, extent_count;
+    const Group *groups;
+    const Entry *entries;
+    const int64_t *shards;  // a row whose shard is negative is left alone
+    const Read *reads;
+    const Extent *extents;  // sorted by shard and start
+} Plan;
+
+// The inner loops for one instruction set. With `stream`, they may write past the caches.
+typedef struct {
+    const char *name;
+    uint32_t (*copy_and_sum)(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size, bool stream);
+    void (*scale)(const Scaling *scaling, float *to, const uint8_t *from, size_t count, bool stream);
+} Variant;
+
+// Lists the variants that this CPU can run, fastest first, up to a NULL. Call it once, before all else.
+const Variant *const *find_variants(void);
+void finish_streaming(void);
+
+// Fills in the status of each row that fails. Returns the bytes of the records read, or -1 without memory.
+int64_t execute(const Plan *plan, const Variant *variant, Status *statuses);
+
+// Puts our SIGBUS handler in front of any other. Calls must not overlap.
+void claim_bus_errors(void);
+// Runs `work`, and returns false if a bus error cut it short.
+bool survives_bus_errors(void (*work)(void *), void *argument);

@@ -1,0 +1,74 @@
+"""Runs read plans against a dataset's shards, and says what went wrong."""
+
+import os
+from collections.abc import Sequence
+
+from pipeline.base.errors import DataError
+from pipeline.files.local import Local
+from pipeline.files.location import Location
+from pipeline.store.format.manifest import Shard
+from pipeline.store.read import executors
+from pipeline.store.read.disk import OpenShards
+from pipeline.store.read.fetching import Fetcher, FetchError
+from pipeline.store.read.plan import BUS_ERROR, FAILS_CHECKSUM, Outputs, ReadPlan
+from pipeline.store.read.ranges import RangeRequests
+
+_RESTORE = "Restore the file from a copy, or convert again; `episodes verify` lists all damage."
+
+
+class RowError(Exception):
+    """One row cannot be read. Whoever knows the row's episode raises `kind`, with that before `problem`."""
+
+    def __init__(self, row: int, kind: type[Exception], problem: str) -> None:
+        super().__init__(row, kind, problem)
+        self.row, self.kind, self.problem = row, kind, problem
+
+
+class Shards:
+    def __init__(self, directory: Location, shards: Sequence[Shard], may_map: bool = True) -> None:
+        self.executor = executors.chosen()
+        self._may_map = may_map and self.executor.survives_bus_errors
+        self.fetcher: Fetcher = (
+            OpenShards(directory, shards, self._may_map)
+            if isinstance(directory, Local)
+            else RangeRequests(directory, shards)
+        )
+
+    def run(self, plan: ReadPlan, out: Outputs) -> int:
+        """Returns the bytes read, or raises `RowError`."""
+        try:
+            return self._run(plan, out)
+        except RowError:
+            self.fetcher.release()  # the file may be put right before the next attempt, which must see the new one
+            raise
+
+    def _run(self, plan: ReadPlan, out: Outputs) -> int:
+        total = 0
+        try:
+            for part, extents, cost in self.fetcher.fetch(plan):
+                bytes_read, failures = self.executor.execute(part, extents, out)
+                if failures:
+                    raise self._failure(part, out, *failures[0])
+                total += bytes_read if cost is None else cost
+        except FetchError as error:
+            assert isinstance(error.__cause__, OSError)
+            raise _unreadable(int((plan.shards == error.shard).argmax()), error.__cause__) from error.__cause__
+        return total
+
+    def _failure(self, plan: ReadPlan, out: Outputs, row: int, code: int, position: int) -> RowError:
+        if code < 0:
+            return _unreadable(row, OSError(-code, os.strerror(-code)))
+        if code == BUS_ERROR:
+            # A map cannot tell a truncated file from a failing disk, but pread can.
+            Shards(self.fetcher.directory, self.fetcher.shards, may_map=False).run(plan, out)
+            return _unreadable(row, OSError("it shrank, or its disk failed, while it was being read"))
+        problem = "fails its checksum" if code == FAILS_CHECKSUM else "is cut short"
+        return RowError(
+            row, DataError, f"the record at byte {position:,} {problem}; the shard is damaged or another's. {_RESTORE}"
+        )
+
+
+def _unreadable(row: int, error: OSError) -> RowError:
+    if isinstance(error, FileNotFoundError):
+        return RowError(row, DataError, f"the shard is missing. {_RESTORE}")
+    return RowError(row, type(error), f"cannot read the shard: {error}")
