@@ -2,12 +2,13 @@
 
 from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
 from pipeline.chain.read import ReadWindows
-from pipeline.ops.batch import Batch, BatchTransform
+from pipeline.ops.batch import Batch
 from pipeline.ops.normalize import Normalize
 from pipeline.ops.pixels import ColorJitter, Cutout, Dequantize, PixelNoise
 from pipeline.ops.spatial import CenterCrop, RandomCrop, RandomFlip, Resize
 from pipeline.ops.structure import Cast, PadVector, PickOne, Rename, TimeMajor
-from pipeline.ops.user import PerSample
+from pipeline.ops.transform import BatchTransform
+from pipeline.ops.user.per_sample import PerSample
 
 __all__ = [
     "Batch", "BatchTransform", "Cast", "CenterCrop", "ColorJitter", "Cutout", "Dequantize", "Normalize", "PadVector",

@@ -45,6 +45,9 @@ class Plan:
     def valid(self) -> Array:
         return self.episode >= 0
 
+    def of_rows(self, rows: Array) -> "Plan":
+        return Plan(self.sample[rows], self.source[rows], self.episode[rows], self.start[rows], self.seed, self.finite)
+
 
 def host_rows(global_batch_size: int, shard_index: int | None, shard_count: int | None) -> range:
     if (shard_index is None) != (shard_count is None):
@@ -122,6 +125,7 @@ class SliceWindows(grain.transforms.Map):
     def map(self, element: Rows) -> Plan:
         # NumPy's cost per call would outweigh the work for a few dozen rows, so steps are planned in blocks.
         first, batch_size, rows = element
+        rows = rows if isinstance(rows, range | tuple) else tuple(map(int, rows))
         steps = max(1, _PLANNED_AT_ONCE // len(rows))
         step = first // batch_size % steps
         key = (first - step * batch_size, batch_size, rows)

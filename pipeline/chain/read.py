@@ -1,19 +1,21 @@
 """`ReadWindows`."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 
 import grain
-import numpy as np
 
 from pipeline.base import arguments
-from pipeline.base.errors import UsageError
+from pipeline.base.errors import DataWarning, UsageError, some
 from pipeline.chain.joining import Joiner
 from pipeline.chain.plan import Plan
 from pipeline.chain.source_reader import SourceReader
 from pipeline.ops.batch import Batch
+from pipeline.ops.transform import BatchTransform
 from pipeline.sampling.window import Window, as_window
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
+from pipeline.store.format.fields import Field
 
 
 class ReadWindows(grain.transforms.Map):
@@ -27,43 +29,62 @@ class ReadWindows(grain.transforms.Map):
         *,
         provenance: bool = False,
     ) -> None:
-        window, components = as_window(window), components_of(source)
-        self._provenance, mixed = provenance, isinstance(source, Mixture)
-        schemas = [part.schema for part in components]
-        known = {name: field for schema in schemas for name, field in schema.items()}
-        for name in window.offsets:
-            arguments.choice("field in offsets", name, known)
-            if not known[name].per_step:
-                raise UsageError(f"{name!r} has one value per episode, so it takes no offsets. Remove them.")
+        window, components, mixed = as_window(window), components_of(source), isinstance(source, Mixture)
+        known = {name: field for part in components for name, field in part.schema.items()}
+        _check_offsets(window, known)
         names = None if fields is None else arguments.names(fields, None if mixed else known)
-        self._readers = [SourceReader(part, window, names) for part in components]
+        self._readers = [SourceReader(part, window, names, provenance) for part in components]
         self._joiner = Joiner(self._readers) if mixed else None
-        if self._joiner:
-            for name in arguments.names(names or (), {**known, **self._joiner.template}):
-                if name not in self._joiner.template and not any(name in reader.fields for reader in self._readers):
-                    raise UsageError(
-                        f"No source gives {name!r}: Mixture's `fields` or `absent` leave it out everywhere."
-                    )
+        if names is None:
+            self._report_varying_fields()
+        elif self._joiner:
+            self._check_all_are_given(names, known, self._joiner.template)
+
+    def _report_varying_fields(self) -> None:
+        left_out = {
+            name: field
+            for reader in self._readers
+            for name, field in reader.component.schema.items()
+            if reader.component.fields is None and field.per_step and field.is_numeric and not field.is_fixed
+        }
+        if left_out:
+            listed = some(f"{name!r} ({field.type_name})" for name, field in left_out.items())
+            message = (
+                f"Leaving out {listed}, whose shape varies. To get it, or to do without, say what to read in fields=."
+            )
+            warnings.warn(message, DataWarning, stacklevel=4)
+
+    def _check_all_are_given(self, names: Sequence[str], known: Mapping[str, Field], template: Batch) -> None:
+        for name in arguments.names(names, {**known, **template}):
+            if name not in template and not any(name in reader.fields for reader in self._readers):
+                raise UsageError(f"No source gives {name!r}: Mixture's `fields` or `absent` leave it out everywhere.")
+
+    def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
+        """Takes over what it can do of the transforms that follow it, and returns the rest."""
+        return list(transforms) if self._joiner else self._readers[0].absorb(transforms)
 
     def map(self, element: Plan) -> Batch:
-        if self._joiner:
-            batch = self._joiner.read(element)
-        else:
-            batch = self._readers[0].read(element.sample, element.episode, element.start, element.seed)
-        extra = {"_valid": element.valid} if element.finite else {}
-        if self._joiner:
-            extra["_source"] = element.source.astype(np.int32)
-        if self._provenance:
-            lengths = np.zeros_like(element.episode)
-            for number, reader in enumerate(self._readers):
-                rows = element.valid & (element.source == number)
-                lengths[rows] = reader.component.source.lengths[element.episode[rows]]
-            extra |= {"_episode": element.episode, "_start": element.start, "_length": lengths}
-        batch.update(extra)
-        batch.per_step.update(dict.fromkeys(extra, False))
+        if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self._readers):
+            raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
+        for number, reader in enumerate(self._readers):
+            reader.check_fit(element.of_rows(element.source == number))
+        return self.read(element)
+
+    def read(self, plan: Plan) -> Batch:
+        """`map`, for a plan that is known to be of this source and window."""
+        batch = self._joiner.read(plan) if self._joiner else self._readers[0].read(plan)
+        if plan.finite:
+            batch["_valid"] = plan.valid
+            batch.declare("_valid", per_step=False)
         return batch
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         """A plan of no rows or one, to try transforms on."""
-        zeros = np.zeros(rows, np.int64)
-        return Plan(zeros, zeros, zeros + (rows and self._readers[0].longest), zeros, 0, finite)
+        return self._readers[0].sample_plan(rows, finite)
+
+
+def _check_offsets(window: Window, known: Mapping[str, Field]) -> None:
+    for name in window.offsets:
+        arguments.choice("field in offsets", name, known)
+        if not known[name].per_step:
+            raise UsageError(f"{name!r} has one value per episode, so it takes no offsets. Remove them.")

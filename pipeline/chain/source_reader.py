@@ -1,73 +1,170 @@
 """Reads, pads and masks the windows of one source."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.base import arguments
+from pipeline.base import arguments, buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.ops.batch import MASK, Batch, mask_of
-from pipeline.ops.user import as_batch_transforms
+from pipeline.chain.plan import Plan
+from pipeline.ops.batch import Batch
+from pipeline.ops.normalize import Normalize
+from pipeline.ops.spec import MASK, BatchSpec, KeySpec, mask_of
+from pipeline.ops.transform import BatchTransform
+from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
+from pipeline.store.read.request import Request
+
+PROVENANCE = ("_episode", "_start", "_length")
+
+
+class _Key(NamedTuple):
+    """How one field is read."""
+
+    name: str
+    stored: str
+    field: Field
+    mask: str | None  # also names its steps, for a per-step field
+    leading: tuple[int, ...]  # its number of steps, if it has any
 
 
 class SourceReader:
-    def __init__(self, component: Component, window: Window, fields: Sequence[str] | None) -> None:
-        self.component, self.window = component, window
-        self._stored, schema = component.stored_names, component.schema
-        if component.fields is not None:
-            fields = arguments.names([name for name in component.fields if name not in component.absent], schema)
-        elif fields is None:
-            fields = [name for name, field in schema.items() if field.is_fixed]
-        self.fields = {name: schema[name] for name in fields if name in schema}
-        if not self.fields:
-            raise UsageError(
-                f"There is nothing to read from {component.source.path}. Name its fields in `fields`: {list(schema)}."
-            )
-        self._steps = {key: window.steps(key) for key in (None, *window.offsets) if key is None or key in self.fields}
-        self._blanks = {
-            name: field.blank((1,)).flat[0]
-            for name, field in self.fields.items()
-            if not field.is_fixed and 0 not in field.shape
+    def __init__(self, component: Component, window: Window, fields: Sequence[str] | None, provenance: bool) -> None:
+        self.component, self.window, self._provenance = component, window, provenance
+        self.fields = _chosen_fields(component, fields)
+        self._offsets = {MASK: window.steps()} | {
+            mask_of(n): window.steps(n) for n in window.offsets if n in self.fields
         }
-        self.transforms = as_batch_transforms(component.transforms)
+        self._masks = [key for key in self._offsets if key != MASK or window.pad]
+        self._keys = [self._key(name, component.stored_names[name]) for name in self.fields]
+        self._spec = self._declare()
+        self._scalings: dict[str, Array] = {}
+        self._normalized: dict[str, Normalize] = {}
+        self.transforms = self.absorb(as_batch_transforms(component.transforms))
 
-    @property
-    def longest(self) -> int:
-        if not self.component.source.lengths.any():
-            raise UsageError(f"{self.component.source.path} gives no step to read. Check its filter or split.")
-        return int(self.component.source.lengths.argmax())
+    def _key(self, name: str, stored: str) -> _Key:
+        field = self.fields[name]
+        if not field.per_step:
+            return _Key(name, stored, field, None, ())
+        mask = mask_of(name) if name in self.window.offsets else MASK
+        return _Key(name, stored, field, mask, self._offsets[mask].shape)
 
-    def read(self, samples: Array, episodes: Array, starts: Array, seed: int) -> Batch:
-        source, pad, real = self.component.source, self.window.pad, episodes >= 0
-        if has_filler := not real.all():
-            episodes, starts = episodes[real], starts[real]
-        last = source.lengths[episodes][:, None] - 1
-        wanted = {key: starts[:, None] + offsets for key, offsets in self._steps.items()}
-        steps = {key: np.minimum(np.maximum(value, 0), last) for key, value in wanted.items()}
-        key_of = {name: name if name in steps else None for name in self.fields}
-        request = {self._stored[n]: steps[key_of[n]] if field.per_step else None for n, field in self.fields.items()}
-        stored, bytes_read = source.gather(episodes, request)
-        values = {name: stored[self._stored[name]] for name in self.fields}
-        masks = {key: steps[key] == wanted[key] for key in steps if pad or key}
-        for name, field in self.fields.items():
-            if pad == "zero" and field.per_step:
-                values[name][~masks[key_of[name]]] = field.blank((1,))
-        values |= {mask_of(key) if key else MASK: mask for key, mask in masks.items()}
-        if has_filler:
-            values = {name: self._with_filler(name, value, real) for name, value in values.items()}
-        per_step = {name: name not in self.fields or self.fields[name].per_step for name in values}
-        batch = Batch(values, samples, seed, per_step)
-        batch.bytes_read, batch.blanks = bytes_read, self._blanks
+    def _declare(self) -> BatchSpec:
+        declared = dict.fromkeys(self._masks, KeySpec(per_step=True))
+        for name, _, field, mask, _ in self._keys:
+            blank = None if field.is_fixed or 0 in field.shape else field.blank((1,)).flat[0]
+            if mask is None or mask not in self._masks:
+                declared[name] = KeySpec(field.per_step, blank=blank)
+            else:
+                precedes_first = self.window.starts == "first" and self._offsets[mask].min() < 0
+                declared[name] = KeySpec(True, mask=mask, padded=bool(self.window.pad or precedes_first), blank=blank)
+        declared |= dict.fromkeys(PROVENANCE if self._provenance else (), KeySpec(per_step=False))
+        return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
+
+    def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
+        """Takes over each leading `Normalize` that the executor can apply as it reads. Returns the other transforms."""
+        leading: list[Any] = list(itertools.takewhile(lambda transform: type(transform) is Normalize, transforms))
+        left, touched = [], set(self._normalized)
+        for normalize in leading:
+            scalings = {name: None if name in touched else self._scaling(normalize, name) for name in normalize.fields}
+            touched.update(scalings)
+            if any(scaling is None for scaling in scalings.values()):
+                left.append(normalize)
+                continue
+            for name, scaling in scalings.items():
+                self._scalings[self.component.stored_names[name]], self._normalized[name] = (
+                    np.asarray(scaling),
+                    normalize,
+                )
+        return [*left, *transforms[len(leading) :]]
+
+    def _scaling(self, normalize: Normalize, name: str) -> Array | None:
+        if name not in self.fields or not self.component.source.backing.scales(self.component.stored_names[name]):
+            return None
+        return normalize.as_scaling_table(name, self.fields[name])
+
+    def sample_plan(self, rows: int, finite: bool) -> Plan:
+        """A plan of no rows, or of one from the longest episode, to try transforms on."""
+        source, zeros = self.component.source, np.zeros(rows, np.int64)
+        if rows and not source.lengths.any():
+            raise UsageError(f"{source.path} gives no step to read. Check its filter or split.")
+        return Plan(zeros, zeros, zeros + (rows and source.lengths.argmax()), zeros, 0, finite)
+
+    def read(self, plan: Plan) -> Batch:
+        starts = plan.start[:, None]
+        steps = {mask: starts + offsets for mask, offsets in self._offsets.items()}
+        values, bytes_read = self._read_fields(plan.episode, steps)
+        if self._masks or self._provenance:
+            values |= self._masks_and_provenance(plan, steps)
+        batch = Batch(values, plan.sample, plan.seed, self._spec)
+        batch.bytes_read = bytes_read
         for transform in self.transforms:
             batch = transform.map(batch)
         return batch
 
-    def _with_filler(self, name: str, value: Array, real: Array) -> Array:
-        field = self.fields.get(name, Field(bool))  # the other keys are masks
-        result = field.blank((len(real), *value.shape[1 : 1 + field.per_step]))
-        result[real] = value
+    def _read_fields(self, episodes: Array, steps: dict[str, Array]) -> tuple[dict[str, Array], int]:
+        wanted, out, rows = {}, {}, (len(episodes),)
+        for name, stored, field, mask, leading in self._keys:
+            wanted[stored] = steps[mask] if mask else None
+            if name in self._normalized:
+                out[stored] = buffers.empty(rows + leading + field.known_shape, np.float32)
+            else:
+                out[stored] = field.empty(rows + leading)
+        request = Request(episodes, wanted, self.window.pad == "zero", self._scalings)
+        bytes_read = self.component.source.backing.read_into(request, out)
+        values = {key.name: out[key.stored] for key in self._keys}
+        if -1 in episodes.tolist():
+            self._zero_filler(values, episodes < 0)
+        for name, normalize in self._normalized.items():
+            values[name] = values[name].astype(normalize.dtype, copy=False)
+        return values, bytes_read
+
+    def _zero_filler(self, values: dict[str, Array], filler: Array) -> None:
+        for name, field in self.fields.items():
+            zero = field.blank((1,))
+            values[name][filler] = self._normalized[name].scaled(name, zero) if name in self._normalized else zero
+
+    def _masks_and_provenance(self, plan: Plan, steps: dict[str, Array]) -> dict[str, Array]:
+        lengths = self._lengths(plan)
+        result = {mask: (steps[mask] >= 0) & (steps[mask] < lengths[:, None]) for mask in self._masks}
+        if self._provenance:
+            result |= zip(PROVENANCE, (plan.episode, plan.start, lengths), strict=True)
         return result
+
+    def _lengths(self, plan: Plan) -> Array:
+        """Of each row's episode; 0 for a filler row."""
+        return np.asarray(self.component.source.lengths[plan.episode] * plan.valid)
+
+    def check_fit(self, plan: Plan) -> None:
+        """A plan that was made for another window or source, or by hand, may name anything."""
+        source = self.component.source
+        if ((plan.episode < -1) | (plan.episode >= len(source))).any():
+            raise UsageError(
+                f"The plan has episodes outside range({len(source)}). Give SliceWindows and ReadWindows one source."
+            )
+        lengths, last = self._lengths(plan), plan.start + self._offsets[MASK][-1]
+        outside = plan.valid & ((plan.start < 0) | (last >= lengths))
+        if not self.window.pad and outside.any():
+            row = outside.argmax()
+            raise UsageError(
+                f"The window takes steps {plan.start[row]} to {last[row]} of episode {plan.episode[row]}, which has "
+                f"{lengths[row]}. Give SliceWindows and ReadWindows one window, or give ReadWindows one with `pad`."
+            )
+
+
+def _chosen_fields(component: Component, names: Sequence[str] | None) -> dict[str, Field]:
+    schema = component.schema
+    if component.fields is not None:
+        names = arguments.names([name for name in component.fields if name not in component.absent], schema)
+    elif names is None:
+        names = [name for name, field in schema.items() if field.is_fixed]
+    if fields := {name: schema[name] for name in names if name in schema}:
+        return fields
+    raise UsageError(
+        f"There is nothing to read from {component.source.path}. Name its fields in `fields`: {list(schema)}."
+    )

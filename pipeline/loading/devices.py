@@ -1,8 +1,12 @@
 """Which rows this host's devices hold, and how its batch becomes a part of global arrays."""
 
+import io
+import pickle
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import jax.experimental
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
@@ -18,7 +22,7 @@ class Placement:
     def __init__(self, sharding: Sharding, batch_size: int) -> None:
         if not isinstance(sharding, Sharding):
             raise UsageError(f"sharding must be a jax.sharding.Sharding, such as a NamedSharding, not {sharding!r}.")
-        self._sharding, self._batch_size = sharding, batch_size
+        self.sharding, self._batch_size = sharding, batch_size
         by_rows = self._fitted(ndim=1, per_step=False, time_major=False)
         _check_divides(by_rows, (batch_size,), f"global_batch_size {batch_size}")
         held = by_rows.addressable_devices_indices_map((batch_size,)).values()
@@ -28,19 +32,20 @@ class Placement:
         self._place = {row: place for place, row in enumerate(self.rows)}
 
     def _fitted(self, ndim: int, per_step: bool, time_major: bool) -> Sharding:
-        if not isinstance(self._sharding, NamedSharding):
-            return self._sharding
-        spec = [*self._sharding.spec, None, None][: ndim if per_step else 1]
+        if not isinstance(self.sharding, NamedSharding):
+            return self.sharding
+        spec = [*self.sharding.spec, None, None][: ndim if per_step else 1]
         if time_major:
             spec[:2] = spec[1::-1]
-        while len(spec) > len(self._sharding.spec) and spec[-1] is None:
+        while len(spec) > len(self.sharding.spec) and spec[-1] is None:
             spec.pop()
-        return NamedSharding(self._sharding.mesh, PartitionSpec(*spec), memory_kind=self._sharding.memory_kind)
+        return NamedSharding(self.sharding.mesh, PartitionSpec(*spec), memory_kind=self.sharding.memory_kind)
 
     def _layout(self, batch: Batch, name: str, value: Array) -> tuple[Sharding, tuple[int, ...], int]:
-        axis = int(name in batch.time_major)
+        spec = batch.spec.of(name)
+        axis = int(spec.time_major)
         shape = (*value.shape[:axis], self._batch_size, *value.shape[axis + 1 :])
-        return self._fitted(value.ndim, batch.per_step.get(name, False), bool(axis)), shape, axis
+        return self._fitted(value.ndim, bool(spec.per_step), spec.time_major), shape, axis
 
     def check(self, batch: Batch) -> None:
         for name, value in batch.items():
@@ -66,7 +71,45 @@ class Placement:
 
             return jax.make_array_from_callback(shape, sharding, shard)
 
-        return batch.with_values({name: one(name, value) for name, value in batch.items()})
+        with jax.transfer_guard_host_to_device("allow"):  # these are the transfers that `sharding` asks for
+            return batch.with_values({name: one(name, value) for name, value in batch.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        _DevicePickler(file).dump(self.sharding)
+        return _rebuilt, (file.getvalue(), self._batch_size, self.rows)
+
+
+class _DevicePickler(pickle.Pickler):
+    """JAX's devices cannot be pickled, so they go by their ids."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (_device, (value.client.platform, value.id)) if isinstance(value, jax.Device) else NotImplemented
+
+
+def _device(platform: str, number: int) -> Any:
+    for device in jax.devices(platform):
+        if device.id == number:
+            return device
+    raise UsageError(f"The loader's sharding has {platform} device {number}, which this process lacks. Build it here.")
+
+
+def _rebuilt(sharding: bytes, batch_size: int, rows: list[int]) -> Placement:
+    placement = Placement(pickle.loads(sharding), batch_size)
+    if placement.rows != rows:
+        raise UsageError("The loader was pickled on a host whose devices hold other rows. Build it on each host.")
+    return placement
+
+
+def x64_is_on() -> bool:
+    """In this thread: `jax.enable_x64()` holds for no other."""
+    return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+
+
+def x64(on: bool) -> AbstractContextManager[Any]:
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # its place before JAX 0.8
+    setting: AbstractContextManager[Any] = home.enable_x64(on)
+    return setting
 
 
 def _check_divides(sharding: Sharding, shape: tuple[int, ...], what: str) -> None:

@@ -2,6 +2,7 @@
 
 from pipeline.base import arguments
 from pipeline.base.errors import NotFoundError, UsageError, some
+from pipeline.files.location import Location
 from pipeline.files.paths import Paths, locate_all
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.loader import Loader
@@ -58,19 +59,27 @@ def _open(paths: Paths, frame_text: str) -> EpisodeSource:
     files = locate_all(paths)
     if not files:
         raise UsageError("paths is empty. Pass a converted directory, or the list of all its shard files.")
-    if not all(manifest.SHARD_NAME.fullmatch(file.name) for file in files):
-        stats = [file.stat() for file in files]
-        if len(files) == 1 and stats[0] and stats[0].is_dir:
-            return EpisodeSource(files[0])
-        if missing := [file for file, stat in zip(files, stats, strict=True) if stat is None and "*" not in file.path]:
-            raise NotFoundError(f"{some(missing)} does not exist. Pass a converted directory, or all its shard files.")
-        if any((file / manifest.NAME).exists() for file in files[:2]):
-            raise UsageError("paths names more than one dataset. To train on several, use Loader with a Mixture.")
-        shape = f" --field video=uint8:{frame_text}" if "array_record" in files[0].name else ""
-        raise UsageError(
-            "These files are not converted yet. Run this once, then pass its --out directory as paths:\n"
-            f"{manifest.convert_command(files)}{shape}"
-        )
+    if all(manifest.SHARD_NAME.fullmatch(file.name) for file in files):
+        return EpisodeSource(_directory_of(files))
+    if len(files) == 1 and (stat := files[0].stat()) and stat.is_dir:
+        return EpisodeSource(files[0])
+    raise _no_dataset(files, frame_text)
+
+
+def _no_dataset(files: list[Location], frame_text: str) -> UsageError:
+    if missing := [file for file in files if "*" not in file.path and not file.exists()]:
+        return NotFoundError(f"{some(missing)} does not exist. Pass a converted directory, or all its shard files.")
+    if any((file / manifest.NAME).exists() for file in files[:2]):
+        return UsageError("paths names more than one dataset. To train on several, use Loader with a Mixture.")
+    shape = f" --field video=uint8:{frame_text}" if "array_record" in files[0].name else ""
+    return UsageError(
+        "These files are not converted yet. Run this once, then pass its --out directory as paths:\n"
+        f"{manifest.convert_command(files)}{shape}"
+    )
+
+
+def _directory_of(files: list[Location]) -> Location:
+    """The dataset whose shards these are, all of them."""
     directories = {file.parent for file in files}
     if len(directories) > 1:
         raise UsageError(f"paths has shards of several datasets ({some(directories)}). Use Loader with a Mixture.")
@@ -83,4 +92,4 @@ def _open(paths: Paths, frame_text: str) -> EpisodeSource:
             f"paths lists {len(given)} of the {len(shards)} shards of {directory}. Pass them all: hosts take their own "
             "rows, and EpisodeSource(...).split(...) holds out a part for Loader."
         )
-    return EpisodeSource(directory)
+    return directory

@@ -1,41 +1,61 @@
 """The loader's iterator: one integer of state, and the threads that run ahead of it."""
 
+import functools
 import itertools
 import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import grain
 
 from pipeline.base.errors import UsageError
-from pipeline.loading import state_files, states
+from pipeline.base.locks import PortableLock
+from pipeline.chain.steps import Chain
+from pipeline.loading import devices, state_files, states
+from pipeline.loading.devices import Placement
 from pipeline.loading.prefetch import Prefetcher
-
-if TYPE_CHECKING:
-    from pipeline.loading.loader import Loader
+from pipeline.ops.batch import Batch
 
 _PATIENCE = 1.0
 
 
 @dataclass(frozen=True)
 class IteratorStats:
-    """Totals over the batches handed over. If `wait_seconds` is a large share of the run, input is the bottleneck."""
+    """Totals over the batches handed over. If `wait_seconds` is a large share of the run, input is the bottleneck.
+
+    `executor` is what reads the records: "native (...)", with the kernel's instruction set, or "reference".
+    """
 
     batches: int
     wait_seconds: float
     bytes_read: int
+    executor: str = ""
+
+
+class Iterated(Protocol):
+    """What an iterator needs of its loader."""
+
+    chain: Chain
+    placement: Placement | None
+    num_threads: int
+    prefetch: int
 
 
 class LoaderIterator(grain.DatasetIterator):
-    """Threads start with the first `next`. After an error the state still points at the batch that failed."""
+    """Threads start with the first `next`. After an error the state still points at the batch that failed.
 
-    def __init__(self, loader: "Loader", sample: int, field: str | None = None) -> None:
+    Threads that share it take turns, so each batch goes to one of them.
+    """
+
+    def __init__(self, loader: Iterated, sample: int, field: str | None = None) -> None:
         super().__init__()
-        self._loader, self._sample, self._field = loader, sample, field
+        self._loader, self._chain, self._sample, self._field = loader, loader.chain, sample, field
         self._prefetcher: Prefetcher | None = None
+        self._prefetching_x64 = False
+        self._turns = PortableLock()
         self._batches, self._waited, self._bytes_read = 0, 0.0, 0
 
     @property
@@ -44,51 +64,76 @@ class LoaderIterator(grain.DatasetIterator):
         return self._sample
 
     def stats(self) -> IteratorStats:
-        return IteratorStats(self._batches, self._waited, self._bytes_read)
+        return IteratorStats(self._batches, self._waited, self._bytes_read, self._chain.executor)
 
     def __next__(self) -> Any:
-        loader, began = self._loader, time.perf_counter()
-        if self._closed:
-            raise UsageError("The iterator is closed. Make a new one with iter(loader).")
-        if not loader.steps_from(self._sample):
-            self._stop(None)
-            raise StopIteration
-        try:
-            self.start_prefetch()
-            batch = self._prefetcher.take() if self._prefetcher else loader.to_device(loader.host_batch(self._sample))
-            result = dict(batch) if self._field is None else batch[self._field]
+        began = time.perf_counter()
+        with self._turns.held:
+            if self._closed:
+                raise UsageError("The iterator is closed. Make a new one with iter(loader).")
+            if self._sample >= self._chain.end:
+                self._stop(None)
+                raise StopIteration
+            try:
+                batch = self._take()
+                result = dict(batch) if self._field is None else batch[self._field]
+                following, waited = (
+                    min(self._sample + self._chain.batch_size, self._chain.end),
+                    time.perf_counter() - began,
+                )
+            except BaseException as error:
+                # What was made ahead may have met the same fault, or be a batch out of step after Ctrl-C. So the next
+                # call starts afresh.
+                self._stop(_PATIENCE if isinstance(error, Exception) else 0)
+                if isinstance(error, StopIteration):
+                    raise RuntimeError("A transform raised StopIteration.") from error
+                raise
+            # No call follows, so no interrupt can come between these.
+            self._sample = following
             self._batches += 1
             self._bytes_read += batch.bytes_read
-            self._waited += time.perf_counter() - began
-            self._sample = min(self._sample + loader.global_batch_size, loader.num_samples or sys.maxsize)
+            self._waited += waited
             return result
-        except BaseException as error:
-            # What was made ahead may have met the same fault, or be a batch out of step after Ctrl-C. So the next
-            # call starts afresh.
-            self._stop(_PATIENCE if isinstance(error, Exception) else 0)
-            if isinstance(error, StopIteration):
-                raise RuntimeError("A transform raised StopIteration.") from error
-            raise
+
+    def _take(self) -> Batch:
+        if prefetcher := self._running_prefetcher():
+            batch: Batch = prefetcher.take()
+            return batch
+        batch, placement = self._chain.batch(self._sample), self._loader.placement
+        return placement.put(batch) if placement else batch
 
     def start_prefetch(self) -> None:
-        loader = self._loader
-        running = self._prefetcher and self._prefetcher.pid == os.getpid()
-        if running or self._closed or not loader.num_threads:
-            return
-        samples = itertools.islice(
-            itertools.count(self._sample, loader.global_batch_size), loader.steps_from(self._sample)
+        with self._turns.held:
+            try:
+                self._running_prefetcher()
+            except BaseException:
+                self._stop(0)
+                raise
+
+    def _running_prefetcher(self) -> Prefetcher | None:
+        loader, chain, x64 = self._loader, self._chain, devices.x64_is_on()
+        if self._prefetcher and (self._prefetcher.pid != os.getpid() or self._prefetching_x64 != x64):
+            self._stop(None)
+        if self._prefetcher or self._closed or not loader.num_threads:
+            return self._prefetcher
+        samples = itertools.islice(itertools.count(self._sample, chain.batch_size), chain.steps_from(self._sample))
+        finish, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
+        self._prefetcher = Prefetcher(
+            chain.batch, finish, samples, loader.num_threads, max(loader.prefetch, 1), setting
         )
-        finish = loader.to_device if loader.sharding is not None else None
-        self._prefetcher = Prefetcher(loader.host_batch, finish, samples, loader.num_threads, loader.prefetch)
+        self._prefetching_x64 = x64
+        self._prefetcher.fill()
+        return self._prefetcher
 
     def get_state(self) -> dict[str, Any]:
         """Plain JSON, the same on every host. It counts only the batches that were handed over."""
-        return states.make(self._sample, self._loader.order_settings)
+        return states.make(self._sample, self._chain.order_settings)
 
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
-        sample = states.sample_of(state, self._loader.order_settings)
-        self._stop(None)
-        self._sample = sample
+        sample = states.sample_of(state, self._chain.order_settings)
+        with self._turns.held:
+            self._stop(None)
+            self._sample = sample
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 API. In Grain's version every process writes, and can do so before the directory exists."""
@@ -109,15 +154,16 @@ class LoaderIterator(grain.DatasetIterator):
 
     def close(self) -> None:
         """Waits for reads in flight, ends the threads and closes the shards."""
-        self._closed = True
-        self._stop(None)
+        with self._turns.held:
+            self._closed = True
+            self._stop(None)
 
     def _stop(self, patience: float | None) -> None:
         prefetcher, self._prefetcher = self._prefetcher, None
         if prefetcher:
             prefetcher.stop(patience)
         if prefetcher or self._batches:
-            self._loader.close_files()
+            self._chain.close_files()
 
     def __enter__(self) -> "LoaderIterator":
         return self

@@ -1,30 +1,29 @@
-"""`Loader`: the chain of Grain transforms from a training step to a batch."""
+"""`Loader`."""
 
-import math
-import sys
+import copy
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import grain
 import jax
-import numpy as np
 
 from pipeline.base import arguments
 from pipeline.base.errors import RangeError, UsageError
-from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
+from pipeline.chain.plan import Plan, ShardRows, SliceWindows
 from pipeline.chain.read import ReadWindows
+from pipeline.chain.steps import Chain
+from pipeline.loading.dataset import BatchDataset, element_spec
 from pipeline.loading.devices import Placement
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.prefetch import defaults
-from pipeline.ops.batch import Batch
-from pipeline.ops.user import as_batch_transforms, rows_to_try
+from pipeline.ops.transform import BatchTransform
+from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
 from pipeline.sampling.window import Window
-from pipeline.sources.mixture import Mixture, components_of
+from pipeline.sources.mixture import Mixture
 from pipeline.sources.source import EpisodeSource
 
 
-class Loader:
+class Loader(grain.IterDataset):
     """Batches of windows. Each is a pure function of the source, the settings and its first sample's number.
 
     Training step `s` is the `global_batch_size` samples from `start_sample + s * global_batch_size`. This host gets
@@ -51,100 +50,100 @@ class Loader:
         num_threads: int | None = None,
         prefetch: int | None = None,
     ) -> None:
-        self.source, self.sharding = source, sharding
+        super().__init__()
+        # Grain may wrap the iterator of a dataset without children in one of its own, which lacks our methods.
+        self.has_child = True
+        self.source = source
         self.global_batch_size = size = arguments.integer("global_batch_size", global_batch_size, 1)
         if sharding is not None and (shard_index, shard_count) != (None, None):
             raise UsageError("`sharding` decides this host's rows, so leave out shard_index and shard_count.")
-        self._placement = None if sharding is None else Placement(sharding, size)
-        rows = self._placement.rows if self._placement else None
-        self._shard = ShardRows(size, shard_index, shard_count, start_sample=start_sample, rows=rows)
-        self._slice = SliceWindows(source, window, seed=seed, sampling=sampling, shuffle=shuffle, num_epochs=num_epochs)
-        self._read = ReadWindows(source, window, fields, provenance=provenance)
-        self._transforms = as_batch_transforms(transforms)
-        self.epoch_size, self.num_samples = self._slice.epoch_size, self._slice.num_samples
+        self.placement = None if sharding is None else Placement(sharding, size)
+        rows = self.placement.rows if self.placement else None
+        self.chain = Chain(
+            source,
+            ShardRows(size, shard_index, shard_count, start_sample=start_sample, rows=rows),
+            SliceWindows(source, window, seed=seed, sampling=sampling, shuffle=shuffle, num_epochs=num_epochs),
+            ReadWindows(source, window, fields, provenance=provenance),
+            as_batch_transforms(transforms),
+        )
+        self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples
         self.num_threads, self.prefetch = defaults(
             None if num_threads is None else arguments.integer("num_threads", num_threads, 0),
             None if prefetch is None else arguments.integer("prefetch", prefetch, 0),
             len(self.rows),
             self._try_out(),
-            remote=any("://" in part.source.path for part in components_of(source)),
+            self.chain.is_remote,
         )
 
     def _try_out(self) -> int:
-        """Refuses transforms that cannot work, and returns the most bytes that a row takes on the way."""
-        rows, tried = rows_to_try(self._transforms)
-        batches = [self._read.map(self._read.sample_plan(rows, self.num_samples is not None))]
-        for transform in tried:
-            batches.append(transform.map(batches[-1]))
-        if self._placement and len(tried) == len(self._transforms):
-            self._placement.check(batches[-1])
-        self.close_files()
-        arrays = [[v for v in batch.values() if isinstance(v, np.ndarray)] for batch in batches if not batch.time_major]
-        return max(sum(math.prod(array.shape[1:]) * array.itemsize for array in batch) for batch in arrays)
+        """Refuses what cannot work, and returns the most bytes that a row takes on the way."""
+        last, row_bytes = self.chain.try_out()
+        if self.placement and last is not None:
+            self.placement.check(last)
+        return row_bytes
+
+    @property
+    def sharding(self) -> jax.sharding.Sharding | None:
+        return self.placement.sharding if self.placement else None
 
     @property
     def rows(self) -> Sequence[int]:
         """The rows of the global batch that this host reads."""
-        return self._shard.rows
+        return self.chain.shard.rows
 
     @property
     def dataset(self) -> grain.MapDataset:
-        """The batches by training step, for further Grain operations."""
-        dataset = grain.MapDataset.range(self.steps_from(self._shard.start_sample))
-        for transform in (self._shard, self._slice, self._read, *self._transforms, self.to_device, dict):
-            dataset = dataset.map(transform)
-        return dataset
+        """The batches by training step, for Grain operations that need random access."""
+        batches = grain.MapDataset.range(self._steps).map(self.chain.shard)
+        for step in self.chain.steps:
+            batches = batches.map(step)
+        return BatchDataset(batches, self.placement.put if self.placement else None)
+
+    def map(self, transform: Any) -> grain.IterDataset:
+        """As for any Grain dataset. A built-in transform joins `transforms`, in a new loader."""
+        if not isinstance(transform, BatchTransform):
+            return super().map(transform)
+        loader = copy.copy(self)
+        loader.chain = self.chain.then(as_batch_transform(transform))
+        loader._try_out()
+        return loader
+
+    @property
+    def _element_spec(self) -> Any:
+        """For `grain.experimental.get_element_spec`. Only a real batch shows what users' transforms give."""
+        return element_spec(self._batch_from(0))
 
     def batch_at(self, step: int) -> dict[str, Any]:
-        return dict(self.to_device(self.host_batch(self._first_sample(step))))
+        return self._batch_from(self._first_sample(step))
+
+    def _batch_from(self, sample: int) -> dict[str, Any]:
+        batch = self.chain.batch(sample)
+        return dict(self.placement.put(batch) if self.placement else batch)
 
     def plan(self, step: int) -> Plan:
         """The source, episode and start of every row of the global batch. Nothing is read."""
-        return self._slice.map(Rows(self._first_sample(step), self.global_batch_size, range(self.global_batch_size)))
+        return self.chain.global_plan(self._first_sample(step))
+
+    @property
+    def _steps(self) -> int:
+        return self.chain.steps_from(self.chain.shard.start_sample)
 
     def _first_sample(self, step: int) -> int:
-        steps = self.steps_from(self._shard.start_sample)
-        if not 0 <= arguments.integer("The training step", step) < steps:
-            raise RangeError(f"There is no training step {step}: they run from 0 to {steps - 1:,}.")
-        return self._shard.map(step).first
+        if not 0 <= arguments.integer("The training step", step) < self._steps:
+            raise RangeError(f"There is no training step {step}: they run from 0 to {self._steps - 1:,}.")
+        return self.chain.shard.map(step).first
 
     def __iter__(self) -> LoaderIterator:
         return self.iter_from(0)
 
     def iter_from(self, step: int) -> LoaderIterator:
         """An iterator whose first batch is that of the given training step."""
-        return LoaderIterator(self, min(self._shard.map(step).first, self.num_samples or sys.maxsize))
+        return LoaderIterator(self, min(self.chain.shard.map(step).first, self.chain.end))
 
     def __len__(self) -> int:
         if self.num_samples is None:
             raise TypeError("An endless loader has no length. Set num_epochs, or see loader.epoch_size.")
-        return self.steps_from(self._shard.start_sample)
+        return self._steps
 
     def __bool__(self) -> bool:
         return True
-
-    # What follows serves the iterator.
-
-    @cached_property
-    def order_settings(self) -> dict[str, Any]:
-        return self._slice.settings()
-
-    def steps_from(self, sample: int) -> int:
-        """How many batches are left. Grain takes sys.maxsize for endless."""
-        if self.num_samples is None:
-            return sys.maxsize
-        return min(max(0, -((sample - self.num_samples) // self.global_batch_size)), sys.maxsize)
-
-    def host_batch(self, sample: int) -> Batch:
-        """The chain's result for the batch that starts at a sample. MapDataset's bookkeeping would hold the GIL."""
-        batch: Batch = self._read.map(self._slice.map(Rows(sample, self.global_batch_size, self.rows)))
-        for transform in self._transforms:
-            batch = transform.map(batch)
-        return batch
-
-    def to_device(self, batch: Batch) -> Batch:
-        return self._placement.put(batch) if self._placement else batch
-
-    def close_files(self) -> None:
-        for part in components_of(self.source):
-            part.source.close()

@@ -1,34 +1,42 @@
 """Makes the next few batches in threads, and says how many threads and batches suit this machine."""
 
+import contextlib
 import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from pipeline.base import buffers
+from pipeline.base import buffers, threads
 from pipeline.base.cores import available_cores
+from pipeline.base.threads import Pool, Setting, Task
 
 _MOST_THREADS = 16
 _REMOTE_THREADS = 8
-_TINY_ROW = 16 << 10
+_TINY_ROW, _TINY_BATCH, _TINY_ROW_THREADS = 16 << 10, 256 << 10, 4
 _PREFETCH_BYTES = 1 << 30
 _TRANSFERS_AHEAD = 2  # device memory is scarcer than the host's
 
 
-def defaults(threads: int | None, depth: int | None, rows: int, row_bytes: int, remote: bool) -> tuple[int, int]:
+def defaults(count: int | None, depth: int | None, rows: int, row_bytes: int, remote: bool) -> tuple[int, int]:
     """Fills in the number of threads and of batches made ahead. Either at 0 means no threads."""
     fitting = max(2, _PREFETCH_BYTES // max(rows * row_bytes, 1))
-    if threads is None:
-        # Waiting on an object store takes no core. Reading tiny rows is all Python, which threads only slow down.
-        cores = available_cores()
-        wanted = max(cores, _REMOTE_THREADS) if remote else 1 if row_bytes < _TINY_ROW else cores
-        threads = min(wanted, _MOST_THREADS, depth or fitting)
+    if count is None:
+        count = min(_useful_threads(rows, row_bytes, remote), _MOST_THREADS, depth or fitting)
     if depth is None:
-        depth = max(threads, min(2 * threads, fitting))
-    return (min(threads, depth), depth) if threads and depth else (0, 0)
+        depth = max(count, min(2 * count, fitting))
+    return (min(count, depth), depth) if count and depth else (0, 0)
+
+
+def _useful_threads(rows: int, row_bytes: int, remote: bool) -> int:
+    cores = available_cores()
+    if remote:  # waiting takes no core
+        return max(cores, _REMOTE_THREADS)
+    if row_bytes >= _TINY_ROW:
+        return cores
+    # The smaller the rows, the more of their time is Python, for which threads only compete.
+    return 1 if rows * row_bytes < _TINY_BATCH else min(cores, _TINY_ROW_THREADS)
 
 
 class Prefetcher:
@@ -42,19 +50,23 @@ class Prefetcher:
         make: Callable[[int], Any],
         finish: Callable[[Any], Any] | None,
         samples: Iterator[int],
-        threads: int,
+        count: int,
         depth: int,
+        setting: Setting,
     ) -> None:
+        @contextlib.contextmanager
+        def recycling() -> Iterator[None]:
+            buffers.recycle_in_this_thread()
+            with setting():
+                yield
+
         self._make, self._finish, self._samples, self._depth = make, finish, samples, depth
         self.pid = os.getpid()
-        self._threads: list[threading.Thread] = []
-        self._readers = ThreadPoolExecutor(threads, "episodes-read", _enrol, (self._threads,))
-        self._finisher = ThreadPoolExecutor(1, "episodes-transfer", _enrol, (self._threads,))
-        self._ahead: deque[Future[Any]] = deque()
+        self._readers, self._finisher = Pool(count, "episodes-read", recycling), Pool(1, "episodes-transfer", setting)
+        self._ahead: deque[Task] = deque()
         self._finishing = 0
-        self._fill()
 
-    def _fill(self) -> None:
+    def fill(self) -> None:
         for sample in itertools.islice(self._samples, self._depth - len(self._ahead)):
             self._ahead.append(self._readers.submit(self._make, sample))
         while self._finish and self._finishing < min(_TRANSFERS_AHEAD, len(self._ahead)):
@@ -64,27 +76,20 @@ class Prefetcher:
     def take(self) -> Any:
         result = self._ahead.popleft().result()
         self._finishing = max(0, self._finishing - 1)
-        self._fill()
+        self.fill()
         return result
 
     def stop(self, patience: float | None) -> None:
-        """Cancels what has not started, and waits up to `patience` seconds per thread for what has."""
-        if self.pid != os.getpid():  # after a fork the threads are gone, and their locks may be held
+        """Cancels what has not started, and waits up to `patience` seconds for what has."""
+        if self.pid != os.getpid():  # after a fork the threads are gone
             return
-        for pool in (self._readers, self._finisher):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._readers.cancel()
+        self._finisher.cancel()
         self._ahead.clear()
-        if threading.current_thread() not in self._threads:  # the garbage collector can run in any thread
-            for pool in (self._readers, self._finisher) if patience is None else ():
-                pool.shutdown()
-            for thread in self._threads:
-                thread.join(patience)
+        own = self._readers.threads + self._finisher.threads
+        if threading.current_thread() not in own:  # the garbage collector can run in any thread
+            threads.join(own, patience)
 
 
-def _enrol(threads: list[threading.Thread]) -> None:
-    threads.append(threading.current_thread())
-    buffers.recycle_in_this_thread()
-
-
-def _then(made: Future[Any], finish: Callable[[Any], Any]) -> Any:
+def _then(made: Task, finish: Callable[[Any], Any]) -> Any:
     return finish(made.result())

@@ -1,34 +1,25 @@
 """`Normalize`."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pipeline.base import arguments, buffers
-from pipeline.base.dtypes import as_dtype, is_float
+from pipeline.base import arguments
+from pipeline.base.dtypes import ValueType, as_dtype, is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.ops.batch import BatchTransform, leading_axes
+from pipeline.ops import scaling_in_jax
+from pipeline.ops.batch import leading_axes
+from pipeline.ops.scaling import METHODS, Scaling, scaling_for
+from pipeline.ops.transform import BatchTransform
 from pipeline.statistics.results import FieldStats
+from pipeline.store.read.plan import SCALING_PERIOD, scaling_table
 
-_NEEDS = {"mean_std": ("mean", "std"), "min_max": ("min", "max"), "percentile": ("p01", "p99")}
-
-
-@dataclass(frozen=True, eq=False)
-class _Scaling:
-    """y = clip((x - centre) / scale + shift, low, high), with an entry per dimension in each."""
-
-    centre: Array
-    scale: Array
-    shift: Array
-    low: Array
-    high: Array
-    stored: np.dtype[Any] | None
+_LARGEST_FLOAT16 = 65504
 
 
 class Normalize(BatchTransform):
@@ -59,7 +50,7 @@ class Normalize(BatchTransform):
         self.dtype, self._pixels = as_dtype(dtype), stats is None
         arguments.choice("output dtype", self.dtype.name, ("float32", "float16", "bfloat16"))
         if method is not None:
-            arguments.choice("method", method, _NEEDS)
+            arguments.choice("method", method, METHODS)
         if stats is None:
             pixels, method = _pixel_stats(method, mean, std)
             stats = dict.fromkeys(self.fields, pixels)
@@ -71,7 +62,9 @@ class Normalize(BatchTransform):
         ends = arguments.interval("range", range if range is not None else (0, 1) if self._pixels else (-1, 1))
         bound = np.inf if isinstance(clip, bool) else arguments.positive("clip", clip)
         limits = ends if clip is True else (-bound, bound)
-        self._scalings = {name: _scaling(name, stats, method, ends, limits, skip) for name in self.fields}
+        self._scalings = {name: scaling_for(name, stats, method, ends, limits, skip) for name in self.fields}
+        if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
+            self._scalings = {name: scaling.within(_LARGEST_FLOAT16) for name, scaling in self._scalings.items()}
 
     def apply(self, batch: dict[str, Any]) -> None:
         for name in self.fields:
@@ -93,9 +86,19 @@ class Normalize(BatchTransform):
             raise UsageError(f"{self!r} has several fields, so it needs a dict, not a bare array.")
         return self.fields[0]
 
-    def _checked(self, name: str, x: Any, leading: int) -> tuple[Any, Any, _Scaling]:
-        xp, scaling = jnp if isinstance(x, jax.Array) else np, self._scalings[name]
-        x, shape = xp.asarray(x), scaling.centre.shape
+    def as_scaling_table(self, name: str, kind: ValueType) -> Array | None:
+        """This scaling of a field for the executor, which gives `scaled` to the last bit; None if it cannot."""
+        shape = self._scalings[name].centre.shape
+        if kind.dtype != np.uint8 or not kind.is_fixed or kind.shape[len(kind.shape) - len(shape) :] != shape:
+            return None
+        terms = self._scalings[name].terms(np.float32)
+        if not math.prod(shape) or SCALING_PERIOD % math.prod(shape) or not np.isfinite(terms[:4]).all():
+            return None
+        return scaling_table(terms)
+
+    def _checked(self, name: str, x: Any, leading: int) -> tuple[Any, Scaling]:
+        x, scaling = x if isinstance(x, jax.Array) else np.asarray(x), self._scalings[name]
+        shape = scaling.centre.shape
         if x.dtype.kind not in "biu" and not is_float(x.dtype):
             raise UsageError(f"Normalize needs real numbers of one shape, but {name!r} holds {x.dtype}.")
         if shape and x.shape[leading:][-len(shape) :] != shape:
@@ -103,39 +106,22 @@ class Normalize(BatchTransform):
                 f"The statistics of {name!r} have the shape {shape}, but its values have {x.shape[leading:]}. Use the "
                 "statistics of this field, and normalize before changing its shape."
             )
-        return xp, x, scaling
+        return x, scaling
 
-    def _forward(self, name: str, x: Any, leading: int) -> Any:
-        xp, x, scaling = self._checked(name, x, leading)
+    def scaled(self, name: str, x: Any, leading: int = 0) -> Any:
+        """One field's values, before they are cast to `dtype`. The `leading` axes are rows and steps."""
+        x, scaling = self._checked(name, x, leading)
         if self._pixels and x.dtype != np.uint8:
             raise UsageError(f"Without `stats`, Normalize scales uint8 pixels, but {name!r} is {x.dtype}. Pass stats=.")
-        work = np.float32 if xp is jnp or x.dtype.itemsize <= 2 else np.float64
-        # The centre in two parts, so that float32 copes with a mean that dwarfs the spread.
-        coarse = scaling.centre.astype(work)
-        fine = (scaling.centre - coarse).astype(work)
-        if xp is np and not scaling.centre.any():
-            y = np.divide(x, scaling.scale.astype(work), out=buffers.empty(x.shape, work), dtype=work)
-        else:
-            y = x.astype(work) - coarse
-            y -= fine
-            y /= scaling.scale.astype(work)
-        if scaling.shift.any():
-            y += scaling.shift.astype(work)
-        if np.isfinite(scaling.low).any():
-            y = xp.clip(y, scaling.low.astype(work), scaling.high.astype(work))
-        if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
-            y = xp.clip(y, -65504, 65504)
+        return scaling_in_jax.forward(name, scaling, x) if isinstance(x, jax.Array) else scaling.forward(x)
+
+    def _forward(self, name: str, x: Any, leading: int) -> Any:
+        y = self.scaled(name, x, leading)
         return y.astype(self.dtype) if y.dtype != self.dtype else y
 
     def _backward(self, name: str, y: Any) -> Any:
-        xp, y, scaling = self._checked(name, y, 0)
-        work = np.float32 if xp is jnp else np.float64
-        x = (y.astype(work) - scaling.shift.astype(work)) * scaling.scale.astype(work) + scaling.centre.astype(work)
-        stored: Any = np.dtype(np.float32) if scaling.stored is None else scaling.stored
-        stored = jax.dtypes.canonicalize_dtype(stored) if xp is jnp else stored
-        if stored.kind in "iu":
-            x = xp.clip(xp.round(x), work(np.iinfo(stored).min), work(np.iinfo(stored).max))
-        return x > 0.5 if stored.kind == "b" else x.astype(stored)
+        y, scaling = self._checked(name, y, 0)
+        return scaling_in_jax.backward(name, scaling, y) if isinstance(y, jax.Array) else scaling.backward(y)
 
 
 def _pixel_stats(method: str | None, mean: ArrayLike | None, std: ArrayLike | None) -> tuple[dict[str, Any], str]:
@@ -150,37 +136,3 @@ def _pixel_stats(method: str | None, mean: ArrayLike | None, std: ArrayLike | No
             "stored units, pass stats={'mean': ..., 'std': ...}."
         )
     return {"mean": given[0] * 255, "std": given[1] * 255, "dtype": "uint8"}, "mean_std"
-
-
-def _scaling(
-    name: str, stats: Any, method: str, ends: tuple[float, float], limits: tuple[float, float], skip: Sequence[int]
-) -> _Scaling:
-    if isinstance(stats, Mapping) and any(isinstance(value, Mapping | FieldStats) for value in stats.values()):
-        arguments.choice("field in stats", name, stats)
-        stats = stats[name]
-    stats = vars(stats) if isinstance(stats, FieldStats) else stats
-    if not isinstance(stats, Mapping) or not set(_NEEDS[method]) <= stats.keys():
-        raise UsageError(f"method={method!r} needs {_NEEDS[method]} of {name!r}. Pass stats=source.stats(...).")
-    first, second = np.broadcast_arrays(*(np.asarray(stats[key], np.float64) for key in _NEEDS[method]))
-    # A dimension without spread is only moved, to 0 or to the middle of the range, so it stays finite and invertible.
-    if method == "mean_std":
-        spread, scale, shift = second, second, np.zeros_like(first)
-    else:
-        spread = second - first
-        scale, shift = spread / (ends[1] - ends[0]), np.where(spread == 0, sum(ends) / 2, ends[0])
-    kept = np.zeros(first.shape, bool)
-    for dimension in skip:
-        size = first.shape[-1] if first.ndim else 0
-        if not -size <= arguments.integer("A dimension in skip", dimension) < size:
-            raise UsageError(f"skip names dimension {dimension}, but the statistics of {name!r} have {size}.")
-        kept[..., dimension] = True
-    if not (kept | (np.isfinite(first) & np.isfinite(spread) & (spread >= 0))).all():
-        raise UsageError(f"The {_NEEDS[method]} of {name!r} are not finite, or give a negative spread. Use `skip`.")
-    return _Scaling(
-        np.where(kept, 0, first),
-        np.where(kept | (spread < np.finfo(np.float32).tiny), 1, scale),
-        np.where(kept, 0, shift),
-        np.where(kept, -np.inf, limits[0]),
-        np.where(kept, np.inf, limits[1]),
-        as_dtype(stats["dtype"]) if "dtype" in stats else None,
-    )

@@ -11,8 +11,9 @@ from pipeline.base import arguments, buffers, hashing
 from pipeline.base.dtypes import is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.ops.batch import MASK, BatchTransform, mask_of
 from pipeline.ops.spatial import Size, rectangle, room
+from pipeline.ops.spec import MASK, mask_of
+from pipeline.ops.transform import BatchTransform
 
 _SLACK = 0.01  # of the range: what rounding to 16 bits can add
 

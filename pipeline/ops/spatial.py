@@ -9,7 +9,8 @@ from pipeline.base import arguments, buffers, hashing
 from pipeline.base.errors import UsageError
 from pipeline.base.resizing import RESIZE_METHODS, resize
 from pipeline.base.types import Array
-from pipeline.ops.batch import Batch, BatchTransform
+from pipeline.ops.batch import spec_of
+from pipeline.ops.transform import BatchTransform
 
 Size = int | tuple[int, int]
 
@@ -101,7 +102,7 @@ class Resize(BatchTransform):
                 out[place] = resize(frames[place], self.size, self.method)
 
     def _one_of_varying(self, batch: dict[str, Any], name: str) -> Array:
-        like = batch[name].flat[0] if batch[name].size else isinstance(batch, Batch) and batch.blanks.get(name)
+        like = batch[name].flat[0] if batch[name].size else spec_of(batch, name).blank
         if not isinstance(like, np.ndarray) or like.ndim != 3 or like.dtype == object:
             raise UsageError(f"Resize needs images (height, width, channels), but {name!r} holds none.")
         return like

@@ -10,7 +10,9 @@ from pipeline.base import arguments, hashing
 from pipeline.base.dtypes import as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
-from pipeline.ops.batch import MASK, Batch, BatchTransform, leading_axes, mask_of
+from pipeline.ops.batch import Batch, leading_axes
+from pipeline.ops.spec import MASK, mask_of
+from pipeline.ops.transform import BatchTransform
 
 
 class Cast(BatchTransform):
@@ -40,12 +42,18 @@ class Rename(BatchTransform):
         self.names = {**names, **{mask_of(old): mask_of(new) for old, new in names.items()}}
 
     def apply(self, batch: dict[str, Any]) -> None:
-        if len({self.names.get(name, name) for name in batch}) < len(batch):
+        if len(set(map(self._new, batch))) < len(batch):
             raise UsageError(f"{self!r} would give two fields one name. The batch has {list(batch)}.")
-        for keyed in (batch, batch.per_step, batch.blanks) if isinstance(batch, Batch) else (batch,):
-            renamed = {self.names.get(name, name): value for name, value in keyed.items()}
-            keyed.clear()
-            keyed.update(renamed)
+        renamed = {self._new(name): value for name, value in batch.items()}
+        batch.clear()
+        batch.update(renamed)
+        if isinstance(batch, Batch):
+            keys = batch.spec.declared.items()
+            declared = {self._new(name): key._replace(mask=key.mask and self._new(key.mask)) for name, key in keys}
+            batch.spec = batch.spec._replace(declared=declared)
+
+    def _new(self, name: str) -> str:
+        return self.names.get(name, name)
 
 
 class PadVector(BatchTransform):
@@ -74,15 +82,15 @@ class TimeMajor(BatchTransform):
 
     def apply(self, batch: dict[str, Any]) -> None:
         batch = self.planned(batch)
-        unclear = [name for name, value in batch.items() if name not in batch.per_step and np.ndim(value) != 1]
+        per_step = {name: batch.spec.of(name).per_step for name in batch}
+        unclear = [name for name, value in batch.items() if per_step[name] is None and np.ndim(value) != 1]
         if unclear and not self.fields:
             raise UsageError(f"TimeMajor cannot tell whether {unclear[0]!r} has a time axis. Name the fields that do.")
-        names = self.fields or [name for name in batch if batch.per_step.get(name)]
-        for name in names:
-            if not batch.per_step.get(name, np.ndim(batch[name]) > 1):
+        for name in self.fields or [name for name in batch if per_step[name]]:
+            if per_step[name] is False or np.ndim(batch[name]) < 2:
                 raise UsageError(f"{name!r} has no time axis, so TimeMajor cannot move it.")
             batch[name] = np.ascontiguousarray(batch[name].swapaxes(0, 1))
-        batch.time_major = frozenset(names)
+            batch.declare(name, time_major=True)
 
 
 class PickOne(BatchTransform):
@@ -104,26 +112,38 @@ class PickOne(BatchTransform):
             if len({(batch[other].shape, batch[other].dtype) for other in self.fields}) > 1:
                 raise UsageError(f"The alternatives of {self!r} must agree in shape and dtype.")
             value = np.stack([batch[other] for other in self.fields], axis)
+        blank = batch.spec.of(name).blank
         if value.ndim > axis and value.shape[axis]:
-            options = np.moveaxis(value, axis, 1)
-            masks = self._masks(batch, options.shape[: axis + 1])
-            rows, real = np.arange(len(options)), np.asarray(masks.any(axis=2) if axis == 2 else masks)
-            picks = np.array([_pick(*row) for row in zip(options, draws, real, strict=True)], np.int64)
-            batch[name] = options[rows, picks]
-            if any(mask_of(other) in batch for other in self.fields):
-                batch[mask_of(name)], batch.per_step[mask_of(name)] = masks[rows, picks], axis == 2
-        elif isinstance(like := batch.blanks.get(name), np.ndarray) and 0 not in like.shape[1:]:
-            batch[name] = out = np.zeros((*value.shape, *like.shape[1:]), like.dtype)
-            if like.dtype == object:
-                out[...] = batch.blanks[name] = ""
-            for place in np.ndindex(value.shape):
-                if len(value[place]):
-                    out[place] = value[place][_pick(value[place], draws[place[0]])]
+            self._pick_along(batch, value, axis, draws)
+        elif isinstance(blank, np.ndarray) and 0 not in blank.shape[1:]:
+            self._pick_from_lists(batch, value, blank, draws)
         else:
             raise UsageError(f"{name!r} holds one value, so there is nothing for PickOne to choose from.")
         for other in self.fields[1:]:
             del batch[other]
             batch.pop(mask_of(other), None)
+
+    def _pick_along(self, batch: Batch, value: Array, axis: int, draws: Array) -> None:
+        name, options, per_step = self.fields[0], np.moveaxis(value, axis, 1), axis == 2
+        masks = self._masks(batch, options.shape[: axis + 1])
+        rows, real = np.arange(len(options)), np.asarray(masks.any(axis=2) if per_step else masks)
+        picks = np.array([_pick(*row) for row in zip(options, draws, real, strict=True)], np.int64)
+        batch[name] = options[rows, picks]
+        if any(mask_of(other) in batch for other in self.fields):
+            batch[mask_of(name)] = masks[rows, picks]
+            batch.declare(mask_of(name), per_step=per_step)
+            batch.declare(name, mask=mask_of(name), padded=any(batch.spec.of(other).padded for other in self.fields))
+
+    def _pick_from_lists(self, batch: Batch, lists: Array, blank: Array, draws: Array) -> None:
+        """For a field whose number of alternatives varies."""
+        name = self.fields[0]
+        batch[name] = out = np.zeros((*lists.shape, *blank.shape[1:]), blank.dtype)
+        if blank.dtype == object:
+            out[...] = ""
+            batch.declare(name, blank="")
+        for place in np.ndindex(lists.shape):
+            if len(lists[place]):
+                out[place] = lists[place][_pick(lists[place], float(draws[place[0]]))]
 
     def _masks(self, batch: Batch, shape: tuple[int, ...]) -> Array:
         """Where each alternative has real data: (rows, alternatives), then steps if it has them."""

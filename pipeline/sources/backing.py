@@ -15,6 +15,7 @@ class Backing(abc.ABC):
     path: str
     fields: Mapping[str, Field]
     attributes: dict[str, Any]
+    executor: str
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

@@ -16,6 +16,7 @@ class Selection(Backing):
         self._parent: Backing = parent
         self._chosen: Array = np.append(chosen, -1)  # so that the episode -1 of a row to leave alone stays -1
         self.path, self.fields, self.attributes = parent.path, parent.fields, parent.attributes
+        self.executor = parent.executor
 
     def __len__(self) -> int:
         return len(self._chosen) - 1

@@ -14,7 +14,7 @@ class Stored(Backing):
     def __init__(self, directory: Location) -> None:
         self.store = Store(directory)
         self.path, self.fields = directory.path, self.store.layout.fields
-        self.attributes = self.store.manifest.attributes
+        self.attributes, self.executor = self.store.manifest.attributes, self.store.shards.executor.name
 
     def __len__(self) -> int:
         return len(self.store.table)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pipeline
 from pipeline import Loader, Window
-from tests.helpers import LENGTHS, assert_same, coded, join, write, write_coded
+from tests.helpers import LENGTHS, assert_same, coded, join, take, write, write_coded
 
 steps_lists = st.lists(st.integers(-6, 8), min_size=1, max_size=4)
 subsets = st.just([7, 2, 5]) | st.lists(st.sampled_from([0, 1, 2, 3, 4, 6, 7, 8, 9, 10]), min_size=1, max_size=5)
@@ -110,7 +110,9 @@ def test_a_whole_episode_is_a_window(source):
 def test_text_and_ragged_fields_are_padded_and_filled(tmp_path):
     ragged = [np.arange(2), np.arange(3)]
     source = write(tmp_path, [({"x": [1, 2], "say": ["a", "b"], "ragged": ragged}, {"title": "t"})])
-    assert list(Loader(source, 2, 1).batch_at(0)) == ["x"]
+    with pytest.warns(pipeline.DataWarning, match="'ragged'.*varies.*fields=") as caught:
+        assert [list(batch) for batch in take(Loader(source, 2, 1), 3)] == [["x"]] * 3
+    assert [warning.filename for warning in caught] == [__file__]
     found = run(source, Window(3, pad="zero"), 1, 2, num_epochs=1, fields=["say", "ragged", "title"])
     assert found["say"].tolist() == [["a", "b", ""], ["", "", ""]]
     assert found["title"].tolist() == ["t", ""]

@@ -10,8 +10,10 @@ from typing import Any
 import xxhash
 
 from pipeline.base import arguments, jsonfile, limits
+from pipeline.base.dtypes import DTYPE_NAMES
 from pipeline.base.errors import DataError, NotFoundError, UsageError, some
 from pipeline.files.location import Location
+from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format.container import SUFFIX
 from pipeline.store.format.layout import Layout
 
@@ -84,14 +86,16 @@ class Manifest:
         if document.pop("checksum", None) != _checksum(document):
             raise DataError(f"{file} fails its checksum: it was damaged or edited. Restore it from a copy.")
         try:
-            return cls._parse(document)
+            if (novelty := _novelty(document)) is None:
+                return cls._parse(document)
         except jsonfile.MALFORMED as error:
             raise DataError(f"{file} is malformed: {jsonfile.explain(error)}. Restore it from a copy.") from error
+        raise DataError(f"{file} uses {novelty}, which this release does not know. Upgrade {FORMAT}.")
 
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Manifest":
-        if document["version"] != VERSION or document["algorithms"] != _CHECKSUMS:
-            raise ValueError("its version or checksum algorithms are unknown")
+        if document["version"] != VERSION:
+            raise ValueError("its version is unknown")
         index = document["index"]
         manifest = cls(
             Layout.from_json(document),
@@ -111,6 +115,17 @@ class Manifest:
         if set(manifest.columns) != set(manifest.layout.columns):
             raise ValueError("its columns do not match its fields")
         return manifest
+
+
+def _novelty(document: dict[str, Any]) -> str | None:
+    """What an intact manifest names that only a newer release can have written."""
+    if document["algorithms"] != _CHECKSUMS:
+        return f"the checksums {document['algorithms']}"
+    for field in document["fields"]:
+        for what, known in (("codec", CODECS), ("dtype", DTYPE_NAMES)):
+            if isinstance(field[what], str) and field[what] not in known:
+                return f"the {what} {field[what]!r} for {field['name']!r}"
+    return None
 
 
 def _count(value: Any) -> int:

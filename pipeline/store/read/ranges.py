@@ -1,10 +1,10 @@
 """Fetches a plan's bytes from an object store, with many range requests at once."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from pipeline.base import threads
 from pipeline.store.format import container
 from pipeline.store.format.container import CHECK
 from pipeline.store.read.extents import Extent, Extents
@@ -17,11 +17,13 @@ _MAX_HOLE = 8 << 20  # a stride's skipped steps cost less than a request each
 
 class RangeRequests(Fetcher):
     def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
-        pool = ThreadPoolExecutor(REQUESTS_PER_READ, "episodes-fetch")
+        pool = threads.Pool(REQUESTS_PER_READ, "episodes-fetch")
         try:
-            extents = list(pool.map(lambda request: self._request(*request), byte_ranges(plan)))
+            requests = [pool.submit(self._request, *byte_range) for byte_range in byte_ranges(plan)]
+            extents = [request.result() for request in requests]
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.cancel()
+            threads.join(pool.threads, None)
         yield Fetched(plan, Extents(extents), sum(extent.stop - extent.start for extent in extents))
 
     def _request(self, shard: int, start: int, stop: int) -> Extent:

@@ -1,0 +1,89 @@
+"""The one list of steps from a host's rows to its batch, which the iterator and `loader.dataset` both run."""
+
+import copy
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
+from pipeline.chain.read import ReadWindows
+from pipeline.ops.batch import Batch
+from pipeline.ops.transform import BatchTransform
+from pipeline.ops.user.wrapping import rows_to_try
+from pipeline.sources.mixture import Mixture, components_of
+from pipeline.sources.source import EpisodeSource
+
+
+class Chain:
+    def __init__(
+        self,
+        source: EpisodeSource | Mixture,
+        shard: ShardRows,
+        slice: SliceWindows,
+        read: ReadWindows,
+        transforms: Sequence[BatchTransform],
+    ) -> None:
+        self.shard, self.slice, self._read, self._transforms = shard, slice, read, read.absorb(transforms)
+        self._sources = [part.source for part in components_of(source)]
+        self.batch_size = shard.batch_size
+        self.end = slice.num_samples or sys.maxsize  # the first sample that the stream lacks
+
+    @property
+    def steps(self) -> list[Callable[[Any], Any]]:
+        return [self.slice.map, self._read.read, *(transform.map for transform in self._transforms)]
+
+    def then(self, transform: BatchTransform) -> "Chain":
+        longer = copy.copy(self)
+        longer._transforms = [*self._transforms, transform]
+        return longer
+
+    def batch(self, sample: int) -> Batch:
+        """This host's batch that starts at a sample. It spares MapDataset's bookkeeping, which holds the GIL."""
+        element: Any = Rows(sample, self.batch_size, self.shard.rows)
+        for step in self.steps:
+            element = step(element)
+        batch: Batch = element
+        return batch
+
+    def global_plan(self, sample: int) -> Plan:
+        return self.slice.map(Rows(sample, self.batch_size, range(self.batch_size)))
+
+    def steps_from(self, sample: int) -> int:
+        """How many batches are left. Grain takes sys.maxsize for endless."""
+        if self.slice.num_samples is None:
+            return sys.maxsize
+        return min(max(0, -((sample - self.end) // self.batch_size)), sys.maxsize)
+
+    def try_out(self) -> tuple[Batch | None, int]:
+        """Refuses transforms that cannot work. Returns their result, if all were tried, and a row's most bytes."""
+        rows, tried = rows_to_try(self._transforms)
+        batches = [self._read.read(self._read.sample_plan(rows, self.slice.num_samples is not None))]
+        for transform in tried:
+            batches.append(transform.map(batches[-1]))
+        self.close_files()
+        row_bytes = max(_row_bytes(batch) for batch in batches if not batch.spec.has_time_major)
+        return batches[-1] if len(tried) == len(self._transforms) else None, row_bytes
+
+    @cached_property
+    def order_settings(self) -> dict[str, Any]:
+        return self.slice.settings()
+
+    @property
+    def executor(self) -> str:
+        return ", ".join(sorted({source.backing.executor for source in self._sources}))
+
+    @property
+    def is_remote(self) -> bool:
+        return any("://" in source.path for source in self._sources)
+
+    def close_files(self) -> None:
+        for source in self._sources:
+            source.close()
+
+
+def _row_bytes(batch: Batch) -> int:
+    return sum(math.prod(value.shape[1:]) * value.itemsize for value in batch.values() if isinstance(value, np.ndarray))

@@ -1,0 +1,47 @@
+"""What a batch's arrays cannot show by themselves. The step that makes a key declares it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+MASK = "_mask"
+
+
+def mask_of(field: str) -> str:
+    return f"{MASK}/{field}"
+
+
+class KeySpec(NamedTuple):
+    per_step: bool | None = None  # None if a user's transform has made the key, and it cannot be told
+    time_major: bool = False
+    mask: str | None = None  # the key that says where it has real data
+    padded: bool = False  # whether that mask can be false in a real row
+    blank: Any = None  # the zero of an object array, whose dtype says nothing about its items
+
+
+_UNKNOWN = KeySpec()
+
+
+class BatchSpec(NamedTuple):
+    """Batches share it, so it never changes. `unread` names the source's fields that are not being read."""
+
+    declared: Mapping[str, KeySpec]
+    unread: tuple[str, ...] = ()
+
+    def of(self, name: str) -> KeySpec:
+        return self.declared.get(name, _UNKNOWN)
+
+    def plus(self, keys: Mapping[str, KeySpec]) -> "BatchSpec":
+        return BatchSpec({**self.declared, **keys}, self.unread)
+
+    def only(self, names: Collection[str]) -> "BatchSpec":
+        return BatchSpec({name: key for name, key in self.declared.items() if name in names}, self.unread)
+
+    @property
+    def has_time_major(self) -> bool:
+        return any(key.time_major for key in self.declared.values())
+
+    def advice_for(self, name: object) -> str | None:
+        """How to get a key that the batch lacks, if the source has it."""
+        if name not in self.unread:
+            return None
+        return f"{name!r} is stored, but is not being read. Name it, with the others, in Loader(fields=[...])."

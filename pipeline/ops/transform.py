@@ -1,0 +1,77 @@
+"""The base class of transforms that work on a whole batch."""
+
+import abc
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import grain
+import numpy as np
+
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError, unknown
+from pipeline.base.types import Array
+from pipeline.ops.batch import Batch, leading_axes, spec_of
+
+
+class BatchTransform(grain.transforms.Map, abc.ABC):
+    """Works on all of a host's rows at once.
+
+    A loader tries it on a batch of no rows when it is built, so that bad settings are refused there.
+    """
+
+    needs_rows_first = True
+
+    def __init__(self, fields: str | Iterable[str]) -> None:
+        self.fields = arguments.names(fields)
+        if not self.fields:
+            raise UsageError(f"{type(self).__name__} needs at least one field.")
+
+    @abc.abstractmethod
+    def apply(self, batch: dict[str, Any]) -> None:
+        """Replaces entries of the dict. It must not write to the arrays that it finds there."""
+
+    def map(self, element: Mapping[str, Any]) -> Any:
+        for name in self.fields:
+            if name not in element:
+                advice = element.spec.advice_for(name) if isinstance(element, Batch) else None
+                raise (
+                    UsageError(f"{self!r}: {advice}")
+                    if advice
+                    else unknown(f"field for {type(self).__name__}", name, element)
+                )
+        if not isinstance(element, Batch):
+            batch = dict(element)
+        elif self.needs_rows_first and element.spec.has_time_major:
+            raise UsageError(f"{type(self).__name__} needs the rows on the first axis. Put TimeMajor after it.")
+        else:
+            batch = element.with_values(element)
+        self.apply(batch)
+        return batch
+
+    def planned(self, batch: dict[str, Any]) -> Batch:
+        if not isinstance(batch, Batch):
+            raise UsageError(
+                f"{type(self).__name__} needs to know its rows' sample numbers, which a plain dict does not. Put it "
+                "in a Loader's `transforms`, in `loader.dataset.map`, or after ReadWindows."
+            )
+        return batch
+
+    def keys(self, batch: dict[str, Any]) -> Array:
+        """One key for each row, shared by all steps and all of this transform's fields."""
+        return self.planned(batch).random_keys(type(self).__name__, *sorted(self.fields))
+
+    def frames(self, batch: dict[str, Any], name: str) -> Array:
+        """A field that must hold images of one size."""
+        value: Array = np.asarray(batch[name])
+        leading = leading_axes(batch, name)
+        # A user's (steps, height, width) must not pass for one image.
+        unclear = leading == 1 and spec_of(batch, name).per_step is None and value.ndim == 4 and value.shape[3] > 4
+        if value.dtype == object or value.ndim < leading + 3 or unclear:
+            raise UsageError(
+                f"{type(self).__name__} needs images of one size (height, width, channels), but {name!r} holds "
+                f"{value.dtype} of shape {value.shape[leading:]}. Resize makes images of varying size agree."
+            )
+        return value
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.fields))})"

@@ -1,0 +1,67 @@
+"""Runs a user's own subclass of `BatchTransform`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pipeline.ops.batch import Batch
+from pipeline.ops.user.base import UserTransform, new_memory
+from pipeline.ops.user.origins import Origin, owner, passed_on, sliced_from
+
+
+class PerBatch(UserTransform):
+    """A key that keeps its name is taken to keep its time axis."""
+
+    needs_rows_first = False  # that is for the transform itself to say
+
+    def apply(self, batch: dict[str, Any]) -> None:
+        after = self.planned(batch)
+        before = after.with_values(after)
+        with self._explaining_errors(before):
+            result = self._run(before) if len(before.samples) else self.transform.map(before)
+        after.clear()
+        after.update(result)
+        origins = {name: origin for name, value in after.items() if (origin := _origin(name, value, before))}
+        if isinstance(result, Batch):
+            after.spec, after.purposes = result.spec, result.purposes
+        undeclared = [name for name in origins if after.spec.of(name) == before.spec.of(name)]
+        after.spec = after.spec.plus({name: before.spec.of(origins[name].key) for name in undeclared}).only(after)
+        if len(before.samples):  # a trial on no rows shows too little to judge by
+            self._settle(before, after, origins)
+
+    def _run(self, batch: Batch) -> Any:
+        with self._turn():
+            result = self.transform.map(batch)
+            if self._reuses_memory is False:
+                return result
+            watched = new_memory(result, batch)
+            owners = {id(memory()) for memory in watched}
+            copies = _copied(result, owners)
+            result = result.with_values(copies) if isinstance(result, Batch) else copies
+            self._reuses_memory = self._reuses_memory or any(memory() is not None for memory in watched)
+            return result
+
+
+def _copied(values: Mapping[str, Any], owners: set[int]) -> dict[str, Any]:
+    def copied(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _copied(value, owners)
+        return value.copy() if isinstance(value, np.ndarray) and id(owner(value)) in owners else value
+
+    return {name: copied(value) for name, value in values.items()}
+
+
+def _origin(name: str, value: Any, before: Batch) -> Origin | None:
+    if origin := passed_on(name, value, before):
+        return origin
+    if not isinstance(value, np.ndarray) or value.ndim < 2 or not value.size or before.spec.has_time_major:
+        return None
+    alike = {
+        key: whole[0]
+        for key, whole in before.items()
+        if isinstance(whole, np.ndarray)
+        and (whole.shape[:1], whole.strides[:1]) == (value.shape[:1], value.strides[:1])
+    }
+    origin = sliced_from(value[0], alike, before.spec)
+    return origin and Origin(origin.key, np.tile(np.asarray(origin.steps), (len(value), 1)))

@@ -1,0 +1,148 @@
+"""Runs a user's transform, which sees one sample, over a batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import grain
+import numpy as np
+
+from pipeline.base import buffers
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
+from pipeline.ops.batch import Batch
+from pipeline.ops.spec import BatchSpec, KeySpec, mask_of
+from pipeline.ops.user.base import UserTransform, new_memory
+from pipeline.ops.user.origins import Origin, passed_on, sliced_from
+
+
+class PerSample(UserTransform):
+    """Wraps a `grain.transforms.Map`, a `RandomMap` or a function. A RandomMap's generator is seeded per sample."""
+
+    def __init__(self, transform: Any) -> None:
+        known = isinstance(transform, grain.transforms.Map | grain.transforms.RandomMap)
+        if isinstance(transform, type) or not (known or callable(transform)):
+            raise UsageError(
+                f"{transform!r} is no transform. Pass an instance of a built-in transform, of grain.transforms.Map or "
+                "of RandomMap, or a function. To filter episodes, use source.select."
+            )
+        super().__init__(transform)
+
+    def apply(self, batch: dict[str, Any]) -> None:
+        after = self.planned(batch)
+        before = after.with_values(after)
+        columns = self._run(after)
+        origins = {name: origin for name, column in columns.items() if (origin := column.origin())}
+        values = {name: column.finish(before) for name, column in columns.items()}
+        # The loader's own keys say which rows and steps are real, so they outlive a transform that forgets them.
+        gone = {mask_of(name) for name in before if name not in values}
+        for name in before:
+            if str(name).startswith("_") and name not in values and name not in gone:
+                values[name], origins[name] = before[name], Origin(name)
+        after.clear()
+        after.update(values)
+        declared = {name: _spec(before, name, value, origins.get(name)) for name, value in values.items()}
+        after.spec = BatchSpec(declared, before.spec.unread)
+        self._settle(before, after, origins)
+
+    def _run(self, batch: Batch) -> "dict[str, _Column]":
+        rows, is_random = len(batch.samples), isinstance(self.transform, grain.transforms.RandomMap)
+        seeds = batch.random_keys("RandomMap").tolist() if is_random else [None] * rows
+        results = _Column(self.transform, "the sample", rows, batch.spec)
+        with self._explaining_errors(batch):
+            for row, seed in enumerate(seeds):
+                sample = _row(batch, row)
+                with self._turn():
+                    result = self._call(dict(sample), seed)
+                    results.add_items(row, result, sample)
+                    if self._reuses_memory is None:
+                        watched = new_memory(result, batch)
+                        del result
+                        self._reuses_memory = any(memory() is not None for memory in watched)
+        return results.items or {}
+
+    def _call(self, sample: dict[str, Any], seed: int | None) -> Mapping[str, Any]:
+        if seed is not None:
+            result = self.transform.random_map(sample, np.random.default_rng(seed))
+        else:
+            result = (self.transform.map if isinstance(self.transform, grain.transforms.Map) else self.transform)(
+                sample
+            )
+        if not isinstance(result, Mapping):
+            raise UsageError(f"{self.transform!r} must return a dict for every sample.")
+        return result
+
+
+class _Column:
+    """One key's results, row by row. Each is copied as it comes, since the next call may reuse its memory."""
+
+    def __init__(self, transform: Any, name: str, rows: int, spec: BatchSpec) -> None:
+        self._transform, self._name, self._rows, self._spec = transform, name, rows, spec
+        self.items: dict[str, _Column] | None = None  # if the results are dicts
+        self._stack: Array | None = None
+        self._origins: list[Origin | None] = []
+        self._passed: dict[int, Any] = {}  # inputs need no copy, and may stay ragged
+
+    def add(self, row: int, value: Any, sample: Mapping[str, Any]) -> None:
+        origin = passed_on(self._name, value, sample)
+        if isinstance(value, Mapping) or self.items is not None:
+            self.add_items(row, value, sample)
+        elif origin:
+            self._passed[row] = value
+        else:
+            origin = sliced_from(value, sample, self._spec)
+            self._copy(row, value)
+        self._origins.append(origin)
+
+    def add_items(self, row: int, value: Any, sample: Mapping[str, Any]) -> None:
+        if not row:
+            self.items = {name: _Column(self._transform, name, self._rows, self._spec) for name in value}
+        if self.items is None or not isinstance(value, Mapping) or value.keys() != self.items.keys():
+            raise UsageError(f"{self._transform!r} must give {self._name} the same keys every time.")
+        for name, column in self.items.items():
+            column.add(row, value[name], sample)
+
+    def _copy(self, row: int, value: Any) -> None:
+        array = np.asarray(value)
+        array = np.array(value, object) if array.dtype.kind in "US" else array
+        if self._stack is None:
+            self._stack = buffers.empty((self._rows, *array.shape), array.dtype)
+        if (array.dtype, array.shape) != (self._stack.dtype, self._stack.shape[1:]):
+            raise UsageError(
+                f"After {self._transform!r}, {self._name!r} differs between samples: {array.dtype}{list(array.shape)} "
+                f"and {self._stack.dtype}{list(self._stack.shape[1:])}. Give it one shape and dtype, or leave it out."
+            )
+        self._stack[row, ...] = array
+
+    def origin(self) -> Origin | None:
+        """The key that all rows come from."""
+        kinds = {origin and (origin.key, origin.steps is None) for origin in self._origins}
+        if len(kinds) > 1 or not (first := self._origins[0]):
+            return None
+        return first if first.steps is None else Origin(first.key, np.array([o.steps for o in self._origins if o]))
+
+    def finish(self, before: Batch) -> Any:
+        if self.items is not None:
+            return {name: column.finish(before) for name, column in self.items.items()}
+        if (origin := self.origin()) and origin.steps is None:
+            return before[origin.key]
+        for row, value in self._passed.items():
+            self._copy(row, value)
+        return self._stack
+
+
+def _spec(before: Batch, name: str, value: Any, origin: Origin | None) -> KeySpec:
+    if origin:
+        return before.spec.of(origin.key)
+    # Only with its rank and any time axis unchanged is a computed value known to keep its meaning.
+    old = before.spec.of(name)
+    compared = 2 if old.per_step else 1
+    keeps_axes = name in before and _axes(value)[:compared] == _axes(before[name])[:compared]
+    return old._replace(blank=None) if keeps_axes else KeySpec(padded=old.padded)
+
+
+def _axes(value: Any) -> tuple[int, ...]:
+    return np.ndim(value), *np.shape(value)[1:2]
+
+
+def _row(values: Mapping[str, Any], row: int) -> dict[str, Any]:
+    return {key: _row(value, row) if isinstance(value, Mapping) else value[row] for key, value in values.items()}
