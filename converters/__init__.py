@@ -1,8 +1,8 @@
 """Converts episodes from other formats into a dataset, and checks the result. Nothing here imports TensorFlow."""
 
-from converters.episode import Episode
-from converters.report import Converted
-from converters.run import convert
-from converters.verification import Verdict, verify
+from converters.conversion.convert import convert
+from converters.conversion.report import Converted
+from converters.inspection.verify import Verdict, verify
+from converters.model.episode import Episode
 
 __all__ = ["Converted", "Episode", "Verdict", "convert", "verify"]

@@ -11,10 +11,11 @@ from typing import Annotated, Any
 
 import typer
 
-from converters import info as summary
-from converters import preview as pictures
-from converters import run, verification
-from converters.terminal import say, table
+from converters.conversion import convert as run
+from converters.conversion.terminal import say, table
+from converters.inspection import info as summary
+from converters.inspection import preview as pictures
+from converters.inspection import verify as verification
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.paths import locate
 from pipeline.sampling.window import Window

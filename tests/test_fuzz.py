@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 
 import converters
 import pipeline
-from converters.readers import tfrecord, unpickle
+from converters.readers.jasmine import unpickle
+from converters.readers.records import tfrecord
 from pipeline.store.format import manifest
 from tests.helpers import coded, example, framed, put, video_example, write
 from tests.store.test_store import png

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from converters.datasets import Members
-from converters.episode import SKIP_ADVICE, Entry, failed
-from converters.options import Options
+from converters.model.episode import SKIP_ADVICE, Entry, failed
+from converters.model.inputs import Members
+from converters.model.options import Options
 from pipeline.base.errors import DataError
 from pipeline.store.format.fields import Field
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from converters.options import Options, flag
+from converters.model.options import Options, flag
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 

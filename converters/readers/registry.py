@@ -1,14 +1,14 @@
 """The reader for each kind of input."""
 
-from converters.datasets import Members
-from converters.options import Options
+from converters.model.inputs import Members
+from converters.model.options import Options
 from converters.readers.base import Reader
-from converters.readers.examples import ExampleReader
-from converters.readers.frames import FramesReader
-from converters.readers.hdf5 import Hdf5Reader
-from converters.readers.jasmine import JasmineReader
-from converters.readers.npy import NumpyReader
-from converters.readers.video import VideoReader
+from converters.readers.example.reader import ExampleReader
+from converters.readers.jasmine.reader import JasmineReader
+from converters.readers.media.frames import FramesReader
+from converters.readers.media.video import VideoReader
+from converters.readers.tables.hdf5 import Hdf5Reader
+from converters.readers.tables.npy import NumpyReader
 
 READERS: dict[str, type[Reader]] = {
     "tfrecord": ExampleReader,

@@ -11,7 +11,8 @@ from PIL import Image
 
 import converters
 import pipeline
-from converters import Episode, preview
+from converters import Episode
+from converters.inspection import preview
 from tests.helpers import (
     assert_same,
     coded,

@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 import pytest
 
-from converters.readers import tfrecord
+from converters.readers.records import tfrecord
 from tests.converters.readers.test_other_inputs import write_video
 from tests.helpers import episodes, example, framed, put, run_python, video_example
 

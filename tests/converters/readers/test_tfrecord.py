@@ -10,7 +10,7 @@ import pytest
 
 import converters
 import pipeline
-from converters.readers import tfrecord
+from converters.readers.records import tfrecord
 from tests.helpers import assert_same, coded, episodes, everything, framed, put, video_example
 
 VIDEOS = [coded(i, 2, (2, 2))["video"] for i in range(3)]

@@ -1,0 +1,1 @@
+"""Plans the work, writes each task as a part, and joins the parts."""

@@ -1,0 +1,45 @@
+"""Runs the same tasks on Apache Beam. The workers need this package, and access to the inputs and the output."""
+
+import pickle
+from collections.abc import Sequence
+
+from converters.conversion import workers
+from converters.conversion.job import Job
+from converters.conversion.task import run_task
+from pipeline.base.errors import DataError, UsageError, import_extra
+from pipeline.files.location import Location
+from pipeline.store.write import parts
+
+_FAILURE = "failure"
+
+
+def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, options: Sequence[str]) -> None:
+    beam = import_extra("apache_beam", "beam", "--runner")
+    try:
+        pipeline = beam.Pipeline(runner, beam.options.pipeline_options.PipelineOptions(list(options)))
+    except ValueError as error:
+        raise UsageError(f"Beam refuses --runner {runner} or its options: {error}") from error
+    for job, task in tasks:
+        _failure_file(jobs[job], task).remove()
+    with pipeline:
+        pipeline | beam.Create(tasks) | beam.Reshuffle() | beam.Map(_run_one, workers.pickled(jobs))
+    for job, task in tasks:
+        if (file := _failure_file(jobs[job], task)).exists():
+            kind, _, message = file.read().decode(errors="replace").partition("\n")
+            raise (UsageError if kind == "usage" else DataError)(message)
+
+
+def _failure_file(job: Job, task: int) -> Location:
+    return parts.part_file(job.out, (task, len(job.tasks)), _FAILURE)
+
+
+def _run_one(pair: tuple[int, int], payload: bytes) -> None:
+    job, task = pickle.loads(payload)[pair[0]], pair[1]
+    if parts.part_file(job.out, (task, len(job.tasks)), "json").exists():  # Beam may run an element twice
+        return
+    try:
+        run_task(job, task)
+    except (DataError, UsageError) as error:
+        # Beam would retry in vain, then bury the message in its own.
+        kind = "usage" if isinstance(error, UsageError) else "data"
+        _failure_file(job, task).write(f"{kind}\n{error}".encode(errors="replace"))

@@ -1,0 +1,114 @@
+"""What happens to every episode between reader and writer: drop, rename, resize, and the user's function."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from converters.model.episode import SKIP_ADVICE, Entry, Episode, LocatedError, joined
+from converters.model.options import ALL_IMAGES
+from converters.readers.base import Reader
+from converters.readers.example.inference import field_flag
+from pipeline.base.errors import DataError, UsageError
+from pipeline.base.resizing import resize
+from pipeline.store.format.fields import Field
+from pipeline.store.write import values
+from pipeline.store.write.values import MismatchError
+
+T = TypeVar("T")
+Transform = Callable[[Episode], Episode | None]
+
+
+class Rewriter:
+    def __init__(self, reader: Reader, transform: Transform | None) -> None:
+        self.reader, self._options, self.transform = reader, reader.options, transform
+        # Each field's name in the input, by its name in the dataset.
+        self.original = {
+            self._options.rename.get(name, name): name for name in reader.names if self._options.keeps(name)
+        }
+        if len(self.original) < sum(map(self._options.keeps, reader.names)):
+            raise UsageError(f"--rename would give two fields one name: {self._options.rename}.")
+
+    def pieces(self, entry: Entry) -> Iterator[Episode]:
+        """The episode as it is to be written; nothing if the user's function drops it."""
+        pieces = map(self._rewritten, entry.load())
+        if self.transform is None:
+            yield from pieces
+            return
+        whole = joined(pieces)
+        whole.steps = {name: _writable(value) for name, value in whole.steps.items()}
+        try:
+            result = self.transform(whole)
+        except StopIteration as error:
+            raise RuntimeError(f"`transform` raised StopIteration for {entry.where}.") from error
+        except Exception as error:
+            error.add_note(f"Raised by `transform` for {entry.where}.")
+            raise
+        if result is not None and not isinstance(result, Episode):
+            raise UsageError(f"`transform` must return an Episode or None, but returned a {type(result).__name__}.")
+        if result is not None:
+            yield result
+
+    def _rewritten(self, piece: Episode) -> Episode:
+        result, options = Episode({}), self._options
+        for given, target, per_step in ((piece.steps, result.steps, True), (piece.metadata, result.metadata, False)):
+            for name in filter(options.keeps, given):
+                new = options.rename.get(name, name)
+                target[new] = self._resized(new, given[name], per_step)
+        if not result.steps:
+            raise UsageError(f"No per-step field is left to convert. The input has {self.reader.names}.")
+        return result
+
+    def setting(self, settings: dict[str, T], name: str) -> T | None:
+        """Options may call a field by its new name, its old one, or its key in the input."""
+        old = self.original.get(name, name)
+        aliases = (name, old, f"steps/{old}", "raw_video" if old == "video" else old)
+        return next((settings[alias] for alias in aliases if alias in settings), None)
+
+    def new_size(self, name: str, field: Field) -> list[int] | None:
+        sizes = self._options.resize
+        return self.setting(sizes, name) or (sizes.get(ALL_IMAGES) if field.is_image else None)
+
+    def _resized(self, name: str, value: Any, per_step: bool) -> Any:
+        if not self._options.resize:
+            return value
+        frames = values.as_steps(name, value, per_step)
+        field = self.reader.fields.get(self.original.get(name, name))
+        field = field or (
+            values.infer(name, value, per_step) if len(frames) or hasattr(frames, "dtype") else Field(bytes)
+        )
+        if not (size := self.new_size(name, field)):
+            return value
+        if not field.is_numeric or len(field.shape) != 3 or not 0 < (field.shape[2] or 0) <= 4:
+            raise UsageError(f"--resize needs height x width x channels, but {name!r} is {field.type_name}.")
+        checked = values.conform(name, value, replace(field, shape=(None, None, field.shape[2]), per_step=per_step))
+        # Blending depths would invent surfaces between near and far.
+        method = "bilinear" if field.dtype == np.uint8 or field.shape[2] != 1 else "nearest"
+        resized = np.empty((len(checked), *size, field.known_shape[2]), field.dtype)
+        for place, frame in enumerate(values.decoded(checked, field)):
+            resized[place] = resize(frame, (size[0], size[1]), method)
+        return resized if per_step else resized[0]
+
+    def explain(self, entry: Entry, error: DataError) -> tuple[str, str]:
+        """Where a bad episode is, and what is wrong with it in the words of the command line."""
+        if isinstance(error, LocatedError) and isinstance(error.__cause__, DataError):
+            return error.where, f"{self.explain(entry, error.__cause__)[1]} {error.remark}".strip()
+        if not isinstance(error, MismatchError):
+            return entry.where, str(error)
+        old = self.original.get(error.name, error.name)
+        flags = [f"--drop {shlex.quote(old)}"]
+        if error.wider:
+            flags.insert(0, f"{field_flag(old, error.wider.type_name)} to allow that")
+            if error.wider.is_image:
+                flags.insert(0, "--resize HxW to make them agree")
+        return entry.where, f"{error.problem} Pass {', or '.join(flags)}."
+
+    def refusal(self, entry: Entry, error: DataError) -> DataError:
+        where, problem = self.explain(entry, error)
+        return DataError(f"{where}: {problem} {SKIP_ADVICE}")
+
+
+def _writable(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value

@@ -1,0 +1,94 @@
+"""Settles a dataset's fields and codecs, from the first piece to be written and what the reader and options say."""
+
+from dataclasses import replace
+from typing import Any
+
+from converters.conversion.rewrite import Rewriter
+from converters.model.episode import Episode
+from converters.model.options import ALL_IMAGES
+from pipeline.base import arguments
+from pipeline.base.errors import DataError, UsageError
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.format.fields import Field, check_names
+from pipeline.store.write import values
+
+_BULK_BYTES = 1024  # a field above this is worth compressing if its input was compressed
+
+
+def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
+    fields = {}
+    for given, per_step in ((first.steps, True), (first.metadata, False)):
+        for name, value in given.items():
+            field = replace(_type(rewriter, name, value, per_step), per_step=per_step)
+            try:
+                fields[name] = replace(
+                    field, codec=_asked(rewriter, name, field) or _codec(rewriter, name, value, field)
+                )
+            except UsageError as error:
+                raise UsageError(f"--codec for {name!r}: {error}") from error
+    if not rewriter.transform:  # in the reader's order, not in that of decoding
+        fields = {name: fields[name] for name in rewriter.original if name in fields} | fields
+    try:
+        check_names(fields)
+    except DataError as error:
+        raise UsageError(f"{error} Pass --rename OLD=NEW.") from error
+    _check_options(rewriter, fields)
+    return fields
+
+
+def asked_codecs(rewriter: Rewriter, fields: dict[str, Field]) -> dict[str, str]:
+    """The codecs that the user chose, into which even image files are transcoded."""
+    return {name: codec for name, field in fields.items() if (codec := _asked(rewriter, name, field))}
+
+
+def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
+    options, old = rewriter.reader.options, rewriter.original.get(name, name)
+    known, declared = rewriter.reader.fields.get(old), options.declared(old)
+    stated = known or (declared if declared and declared.shape else None)
+    if stated and not rewriter.new_size(name, stated):
+        # A transform may have changed the field. If not, the reader knows more than one episode shows.
+        if not rewriter.transform or not len(values.as_steps(name, value, per_step)):
+            return stated
+        found = values.infer(name, value, per_step)
+        return stated if found.dtype == stated.dtype and stated.fits(found.shape) else found
+    found = values.infer(name, value, per_step)
+    if declared and not stated and not rewriter.transform:  # --field gave the dtype alone
+        found = replace(found, dtype=declared.dtype)
+    if options.is_per_episode(old) and found.shape and not found.is_image:
+        found = replace(found, shape=(None, *found.shape[1:]))
+    return found
+
+
+def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
+    """The lossless codec that keeps the output about the size of the input."""
+    frames = values.as_steps(name, value, field.per_step)
+    if isinstance(value, EncodedImages):
+        return value.codec if len(value) else field.codec
+    if field.coder.holds_images and len(frames) and isinstance(frames[0], bytes):
+        return field.codec
+    known = rewriter.reader.fields.get(rewriter.original.get(name, name), field)
+    was_compressed = rewriter.reader.compressed or known.codec != "raw"
+    return "zstd" if was_compressed and (_is_bulk(field) or field.codec == "zstd") else "raw"
+
+
+def _is_bulk(field: Field) -> bool:
+    return field.is_image or field.nbytes > _BULK_BYTES
+
+
+def _asked(rewriter: Rewriter, name: str, field: Field) -> str | None:
+    codecs = rewriter.reader.options.codecs
+    general = codecs.get(ALL_IMAGES, "")
+    fits = {"jpeg": field.is_image and field.dtype.name == "uint8", "png": field.is_image}.get(general, _is_bulk(field))
+    return rewriter.setting(codecs, name) or (general if fits else None) or None
+
+
+def _check_options(rewriter: Rewriter, fields: dict[str, Field]) -> None:
+    options = rewriter.reader.options
+    for flag, settings in (("--codec", options.codecs), ("--resize", options.resize)):
+        for given in settings.keys() - {ALL_IMAGES}:
+            if not any(rewriter.setting({given: True}, name) for name in (*fields, *rewriter.original)):
+                arguments.choice(f"field in {flag}", given, fields)
+    if ALL_IMAGES in options.resize and not rewriter.transform and not any(f.is_image for f in fields.values()):
+        raise UsageError("--resize finds no field of height x width x channels to resize.")
+    if ALL_IMAGES in options.codecs and not asked_codecs(rewriter, fields):
+        raise UsageError("--codec finds no image field that it fits. Name the field: --codec NAME=CODEC.")

@@ -1,0 +1,62 @@
+"""Digests of all that decides a conversion's output, so that a run never carries on from another's work."""
+
+import functools
+import json
+import types
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from converters.conversion.job import Job
+from converters.conversion.rewrite import Transform
+from converters.model.inputs import Members
+from converters.model.options import Options
+
+
+def signature(
+    datasets: dict[str, Members], options: Options, transform: Transform | None, jobs: list[Job]
+) -> dict[str, str]:
+    settings = {**options.to_json(), "on_error": None}  # a part that finished without errors is the same either way
+    parts = {
+        "inputs": [(s, m.schema, [(str(f), f.size, f.stamp) for f in m.files]) for s, m in datasets.items()],
+        "options": settings,
+        "transform": transform and _describe(transform, 0),
+        "plan": [
+            (
+                [job.units[task[0]] for task in job.tasks],
+                {n: str(f) for n, f in job.fields.items()},
+                job.compress_together,
+            )
+            for job in jobs
+        ],
+    }
+    return {name: xxhash.xxh3_64_hexdigest(json.dumps(part, sort_keys=True).encode()) for name, part in parts.items()}
+
+
+def _describe(value: Any, depth: int) -> Any:
+    """A function's code and the constants it uses. Pickles will not do: they differ from run to run."""
+    if isinstance(value, int | float | str | bytes | None):
+        return repr(value)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return xxhash.xxh3_64_hexdigest(value.tobytes())
+    if depth > 6:
+        return type(value).__name__
+    if isinstance(value, types.CodeType):
+        return _describe((value.co_code, value.co_names, value.co_consts), depth + 1)
+    if isinstance(value, types.FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        used = [value.__globals__.get(name) for name in value.__code__.co_names]
+        # Lists and dicts are left out: a function often keeps its tallies in them.
+        fixed = [item for item in (*cells, *used) if not isinstance(item, list | dict | set)]
+        return _describe((value.__code__, value.__defaults__, value.__kwdefaults__, *fixed), depth + 1)
+    if isinstance(value, functools.partial):
+        return _describe((value.func, value.args, value.keywords), depth + 1)
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, tuple | list):
+        return [_describe(item, depth + 1) for item in value]
+    if depth == 0:  # a bound method or a callable object
+        owner = getattr(value, "__self__", value)
+        return _describe((getattr(value, "__func__", type(value).__call__), getattr(owner, "__dict__", None)), 1)
+    return type(value).__name__

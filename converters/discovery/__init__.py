@@ -1,0 +1,1 @@
+"""From the paths that the user gave to datasets and splits, by asking the readers."""

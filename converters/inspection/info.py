@@ -1,0 +1,79 @@
+"""`episodes info`: what a dataset holds, from its manifest and index alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from converters.conversion.terminal import field_table, size_text, table
+from pipeline.base.types import Array
+from pipeline.files.location import Location
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.format import manifest
+from pipeline.store.format.fields import Field
+
+_BINS = 10
+_BAR = 40
+
+
+def datasets_in(directory: Location) -> list[Location]:
+    """The dataset itself, or the splits in a directory of them."""
+    splits = [] if (directory / manifest.NAME).exists() else manifest.splits_in(directory)
+    return [directory / split for split in splits] or [directory]
+
+
+def describe(directory: Location) -> dict[str, Any]:
+    described, source = manifest.read_dataset(directory), EpisodeSource(directory)
+    lengths = source.lengths if len(source) else np.zeros(1, np.int64)
+    stored = described.stored_bytes
+    return {
+        "path": source.path,
+        "episodes": len(source),
+        "steps": int(lengths.sum()),
+        "shards": len(described.shards),
+        "bytes": sum(shard.size for shard in described.shards),
+        "fingerprint": source.fingerprint,
+        "fields": {name: {**f.to_json(), "stored_bytes": stored.get(name, 0)} for name, f in source.fields.items()},
+        "lengths": {
+            "min": int(lengths.min()),
+            "median": float(np.median(lengths)),
+            "mean": float(lengths.mean()),
+            "max": int(lengths.max()),
+            "histogram": _histogram(source.lengths) if len(source) else [],
+        },
+        "skipped": described.conversion.get("skipped", 0),
+        "attributes": source.attributes,
+    }
+
+
+def _histogram(lengths: Array) -> list[dict[str, int]]:
+    low, high = int(lengths.min()), int(lengths.max())
+    width = (high - low) // _BINS + 1
+    counts = np.bincount((lengths - low) // width).tolist()
+    return [
+        {"from": low + i * width, "to": min(low + (i + 1) * width - 1, high), "episodes": n}
+        for i, n in enumerate(counts)
+    ]
+
+
+def lines(info: dict[str, Any]) -> Iterator[str]:
+    fields, lengths = info["fields"], info["lengths"]
+    yield info["path"]
+    yield (
+        f"  {info['episodes']:,} episodes, {info['steps']:,} steps, {size_text(info['bytes'])} in {info['shards']:,} "
+        f"shards, fingerprint {info['fingerprint']}"
+    )
+    if info["skipped"]:
+        yield f"  The conversion skipped {info['skipped']:,} bad records."
+    yield from (f"  {name}: {value}" for name, value in info["attributes"].items())
+    yield ""
+    specs = {name: Field(f["dtype"], f["shape"], f["per_step"], f["codec"]) for name, f in fields.items()}
+    yield from field_table(specs, {name: f["stored_bytes"] for name, f in fields.items()})
+    yield ""
+    yield f"  Lengths: {lengths['min']:,} to {lengths['max']:,} steps, median {lengths['median']:,g}"
+    most = max((row["episodes"] for row in lengths["histogram"]), default=1)
+    rows = []
+    for row in lengths["histogram"]:
+        span = f"{row['from']:,}" + (f"-{row['to']:,}" if row["to"] > row["from"] else "")
+        rows.append([span, f"{row['episodes']:,}", "#" * -(-_BAR * row["episodes"] // most)])
+    yield from table(rows)

@@ -1,0 +1,1 @@
+"""What every layer speaks of: episodes, options and input files."""

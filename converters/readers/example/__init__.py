@@ -1,0 +1,1 @@
+"""Records that are tf.train.Example or SequenceExample."""

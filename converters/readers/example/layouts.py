@@ -1,0 +1,170 @@
+"""The ways in which a record without a schema holds an episode."""
+
+import abc
+import re
+import shlex
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from converters.model.episode import Episode
+from converters.model.options import Options
+from converters.readers.example import lists
+from converters.readers.example.inference import Inference, commonest
+from converters.readers.example.protos import Example, Flat
+from pipeline.base import limits
+from pipeline.base.errors import DataError, some
+from pipeline.store.codecs import imagefiles
+from pipeline.store.format.fields import Field
+
+_NUMBERED = re.compile(r"(?P<step>[0-9]{1,9})/(?P<name>.+)", re.DOTALL)  # further in, a number may count cameras
+
+
+class ExampleLayout(abc.ABC):
+    """Made from sample records. `names` comes first, so that the options can be bound before `fit` consults them."""
+
+    description: str
+
+    def __init__(self) -> None:
+        self.fields: dict[str, Field] = {}
+        self.options = Options()
+        self.notes: list[str] = []
+
+    @abc.abstractmethod
+    def names(self, example: Example) -> list[str]: ...
+
+    @abc.abstractmethod
+    def fit(self, samples: Sequence[Example], inference: Inference) -> None:
+        """Fills `fields`."""
+
+    @abc.abstractmethod
+    def decode(self, example: Example) -> Episode: ...
+
+    def check_names(self, found: Collection[str]) -> None:
+        if missing := [name for name in self.fields if name not in found]:
+            raise DataError(f"it lacks {some(map(repr, missing))}, which other records have. {_drop_advice(missing)}")
+        if extra := [name for name in found if name not in self.fields and self.options.reads(name)]:
+            raise DataError(f"it has {some(map(repr, extra))}, which other records lack. {_drop_advice(extra)}")
+
+
+def _drop_advice(names: Iterable[str]) -> str:
+    return f"Pass {' '.join(f'--drop {shlex.quote(name)}' for name in list(names)[:8])} to do without."
+
+
+def without_lists(example: Example) -> dict[str, Flat]:
+    if example.lists:
+        raise DataError("it is a SequenceExample, but other records are plain Examples. Convert the kinds separately.")
+    return example.features
+
+
+class Single(ExampleLayout):
+    """Every key is one value. The reader of step records stacks them."""
+
+    description = "one step per record"
+
+    def names(self, example: Example) -> list[str]:
+        return sorted(example.features)
+
+    def fit(self, samples: Sequence[Example], inference: Inference) -> None:
+        for name in filter(self.options.reads, self.names(samples[0])):
+            self.fields[name] = inference.single(name, [sample.features[name] for sample in samples], per_step=False)
+
+    def decode(self, example: Example) -> Episode:
+        self.check_names(without_lists(example))
+        return Episode({}, {name: lists.one(name, example.features[name], f) for name, f in self.fields.items()})
+
+
+class Sequences(ExampleLayout):
+    description = "SequenceExample"
+
+    def split(self, example: Example) -> Example:
+        """The per-episode features and the per-step lists, by field name."""
+        if not example.lists:
+            raise DataError("it is a plain Example, but others are SequenceExamples. Convert the kinds separately.")
+        return example
+
+    def _parts(self, example: Example) -> Example:
+        features, steps = self.split(example)
+        return Example({f"context/{key}" if key in steps else key: flat for key, flat in features.items()}, steps)
+
+    def names(self, example: Example) -> list[str]:
+        features, steps = self._parts(example)
+        return [*sorted(steps), *sorted(features)]
+
+    def fit(self, samples: Sequence[Example], inference: Inference) -> None:
+        parts = [self._parts(sample) for sample in samples]
+        for name in filter(self.options.reads, self.names(samples[0])):
+            if name in parts[0].features:
+                self.fields[name] = inference.single(name, [part.features[name] for part in parts], per_step=False)
+                continue
+            field = inference.single(name, [flat for part in parts for flat in part.lists[name]], per_step=True)
+            if self.options.is_per_episode(name):
+                field = (
+                    Field(field.dtype, (None, *field.shape), False)
+                    if field.codec == "raw"
+                    else Field(bytes, (None,), False)
+                )
+            self.fields[name] = field
+
+    def decode(self, example: Example) -> Episode:
+        features, steps = self._parts(example)
+        self.check_names(features.keys() | steps.keys())
+        episode = Episode({})
+        for name, field in self.fields.items():
+            if name in features:
+                episode.metadata[name] = lists.one(name, features[name], field)
+            elif field.per_step:
+                episode.steps[name] = lists.stacked(name, steps[name], field)
+            else:
+                values = lists.stacked(name, steps[name], replace(field, shape=field.shape[1:]))
+                episode.metadata[name] = values if field.is_numeric else np.array(values, object)
+        check_lengths(episode)
+        return episode
+
+
+def check_lengths(episode: Episode) -> None:
+    lengths = {name: len(values) for name, values in episode.steps.items()}
+    if len(set(lengths.values())) > 1:
+        usual = commonest(lengths.values())
+        odd = next(name for name, length in lengths.items() if length != usual)
+        raise DataError(
+            f"{odd!r} has {lengths[odd]:,} steps, but {next(n for n in lengths if lengths[n] == usual)!r} has "
+            f"{usual:,}. Pass --per-episode {shlex.quote(odd)} to keep it whole, or --drop {shlex.quote(odd)}."
+        )
+
+
+class Numbered(Sequences):
+    description = "Example with numbered keys"
+
+    @staticmethod
+    def matches(example: Example) -> bool:
+        numbered = [flat for key, flat in example.features.items() if _NUMBERED.fullmatch(key)]
+        # A number before a whole list of images counts cameras.
+        return bool(numbered) and not any(
+            isinstance(f, list) and len(f) > 1 and imagefiles.sniff(f[0]) for f in numbered
+        )
+
+    def split(self, example: Example) -> Example:
+        features: dict[str, Flat] = {}
+        by_step: dict[str, dict[int, Flat]] = {}
+        for key, flat in without_lists(example).items():
+            if match := _NUMBERED.fullmatch(key):
+                name = match["name"]
+                if by_step.setdefault(name, {}).setdefault(int(match["step"]), flat) is not flat:
+                    raise DataError(f"two keys name step {int(match['step'])} of {name!r}.")
+            else:
+                features[key] = flat
+        limits.check("The number of fields", len(by_step), limits.FIELDS)
+        return Example(features, {name: [steps[step] for step in sorted(steps)] for name, steps in by_step.items()})
+
+    def decode(self, example: Example) -> Episode:
+        numbers: dict[str, list[int]] = {}
+        for match in filter(None, map(_NUMBERED.fullmatch, example.features)):
+            if match["name"] in self.fields and self.fields[match["name"]].per_step:
+                numbers.setdefault(match["name"], []).append(int(match["step"]))
+        first = min(map(min, numbers.values()), default=0)
+        for name, steps in numbers.items():
+            if gaps := [first + place for place, step in enumerate(sorted(steps)) if step > first + place]:
+                raise DataError(f"{name!r} has no step {gaps[0]}. {_drop_advice([name])}")
+        return super().decode(example)

@@ -1,0 +1,1 @@
+"""Jasmine's pickled episodes."""

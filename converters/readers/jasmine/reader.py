@@ -1,0 +1,91 @@
+"""Jasmine's ArrayRecords: one pickled dict per episode, with `raw_video` and `sequence_length`."""
+
+import functools
+import math
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from converters.model.episode import Entry, Episode
+from converters.model.inputs import Members
+from converters.model.options import CUTS, Options
+from converters.readers.base import Unit
+from converters.readers.example import lists
+from converters.readers.example.layouts import check_lengths
+from converters.readers.jasmine import unpickle
+from converters.readers.records.reader import RecordReader
+from converters.readers.records.record import Record
+from pipeline.base.errors import DataError, UsageError
+
+
+class JasmineReader(RecordReader):
+    layout = "pickled ArrayRecord (Jasmine)"
+
+    def __init__(self, members: Members, options: Options) -> None:
+        super().__init__(members, options)
+        options.refuse("pickled episodes", "fps", "group", "steps_from", "episode_per_file", *CUTS)
+        samples = self.samples(_parse)
+        where, (steps, first) = max(samples, key=lambda sample: sample[1][0] > 0)
+        self.bind(list(first))
+        video = self.options.declared("video")
+        if video is None or not video.shape:
+            size = len(first["video"]) // max(steps, 1)
+            side = math.isqrt(size // 3)
+            example = f"{side}x{side}x3" if 3 * side * side == size else "90x160x3" if size == 43200 else "HxWxC"
+            raise UsageError(
+                f"{where}: 'raw_video' has {size:,} bytes per step, but the record does not hold the frames' shape. "
+                f"Give it with --field, for example --field video=uint8:{example}."
+            )
+        self.fields["video"] = self._video = video
+        self._per_step = {"video"}
+        for name in filter(self.options.reads, first.keys() - {"video"}):
+            pairs = [(len(found[name]), steps) for _, (steps, found) in samples if _is_sequence(found.get(name))]
+            if pairs and not self.options.is_per_episode(name):
+                if 2 * sum(count == steps for count, steps in pairs) > len(pairs):
+                    self._per_step.add(name)
+                elif (
+                    name == "actions"
+                    or len({count for count, _ in pairs}) > 1
+                    or all(abs(n - t) == 1 for n, t in pairs)
+                ):
+                    raise UsageError(
+                        f"{where}: {name!r} has {pairs[0][0]} values for {pairs[0][1]} steps. Pass --per-episode "
+                        f"{shlex.quote(name)} to keep it whole as one value, or --drop {shlex.quote(name)}."
+                    )
+
+    def read(self, unit: Unit) -> Iterator[Entry]:
+        for record in self.records(unit):
+            self.consumed += record.size
+            yield Entry(record.where, functools.partial(self._load, record))
+
+    def _load(self, record: Record) -> list[Episode]:
+        steps, values = _parse(record.take())
+        values["video"] = lists.many("raw_video", [values["video"]], self._video, steps)
+        episode = Episode({})
+        for name in filter(self.options.reads, values):
+            if name in self._per_step and not _is_sequence(values[name]):
+                raise DataError(f"{name!r} has one value per step in other records, but not here.")
+            (episode.steps if name in self._per_step else episode.metadata)[name] = values[name]
+        check_lengths(episode)
+        return [episode]
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _parse(data: bytes | bytearray) -> tuple[int, dict[str, Any]]:
+    try:
+        values = unpickle.load_dict(data)
+    except DataError as error:
+        raise DataError(
+            f"{error} ArrayRecord files hold episodes only as Jasmine's pickles or as TFDS data."
+        ) from error
+    steps, video = values.pop("sequence_length", None), values.pop("raw_video", None)
+    if not isinstance(steps, int | np.integer) or steps < 0 or not isinstance(video, bytes) or "video" in values:
+        raise DataError(
+            f"it is no episode: expected bytes in 'raw_video' and a 'sequence_length', beside {list(values)}."
+        )
+    return int(steps), {"video": video, **{name: value for name, value in values.items() if value is not None}}

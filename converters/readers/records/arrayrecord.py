@@ -1,0 +1,76 @@
+"""The records of other people's ArrayRecord files."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from array_record.python.array_record_module import ArrayRecordReader
+
+from converters.readers.records.record import Record
+from pipeline.base.errors import DataError
+from pipeline.files.local import Local
+from pipeline.files.location import Location
+
+_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
+
+
+@contextlib.contextmanager
+def _local_path(file: Location) -> Iterator[str]:
+    if isinstance(file, Local):
+        yield file.path
+        return
+    with tempfile.NamedTemporaryFile() as copy, file.open() as source:
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        yield copy.name
+
+
+def _open(path: str) -> Any:
+    reader = ArrayRecordReader(path, _OPTIONS)
+    if not reader.ok():  # a damaged file opens without an exception, and reports no records
+        _close(reader)
+        raise DataError("it is truncated or damaged, or no ArrayRecord file. Copy or download it again.")
+    return reader
+
+
+def _close(reader: Any) -> None:
+    with contextlib.suppress(RuntimeError):
+        reader.close()
+
+
+def count(file: Local) -> int:
+    try:
+        reader = _open(file.path)
+    except DataError:
+        return 0  # reading it reports the damage
+    total: int = reader.num_records()
+    _close(reader)
+    return total
+
+
+def records(file: Location, size: int, start: int, stop: int | None, expected: int | None) -> Iterator[Record]:
+    with _local_path(file) as path:
+        try:
+            reader = _open(path)
+        except DataError as error:
+            yield Record(f"{file}, record {start}", size, problem=str(error))
+            return
+        try:
+            total = reader.num_records()
+            for number in range(start, total if stop is None else stop):
+                record = Record(f"{file}, record {number}", size // total)
+                try:
+                    reader.seek(number)
+                    record.data = reader.read()
+                except (RuntimeError, IndexError, MemoryError) as error:
+                    record.problem = f"it is damaged ({error}). Copy or download the file again."
+                    _close(reader)
+                    reader = _open(path)
+                yield record
+            if stop is None and expected not in (None, total):
+                problem = f"the file has {total:,} records, but dataset_info.json lists {expected:,}."
+                yield Record(f"{file}, record {total}", 0, problem=problem)
+        finally:
+            _close(reader)

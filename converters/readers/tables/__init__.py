@@ -1,0 +1,1 @@
+"""Files of named arrays with time first."""

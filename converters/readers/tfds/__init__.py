@@ -1,0 +1,1 @@
+"""Examples that TFDS wrote, with their schema and their list of shards."""
