@@ -1,21 +1,24 @@
 """The `episodes` command. Exit status: 0, 1 for bad data or a failed run, 2 for a bad call."""
 
 import errno
+import inspect
+import itertools
 import json
 import os
-import re
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from converters.conversion import convert as run
+import converters
 from converters.conversion.terminal import say, table
 from converters.inspection import info as summary
 from converters.inspection import preview as pictures
-from converters.inspection import verify as verification
+from converters.model.declaration import Flag, Option, declared_in
+from converters.model.request import Request
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.paths import locate
 from pipeline.sampling.window import Window
@@ -41,102 +44,55 @@ def _flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
+_FLAGGED = [(option, option.flag) for option in declared_in(Request).values() if option.flag]
+
+
+def _parameter(option: Option[Any, Any], flag: Flag) -> inspect.Parameter:
+    """An option as Typer wants it."""
+    annotation: Any
+    default: Any
+    if flag.type is bool:
+        annotation, default = Annotated[bool, _flag(option.flag_name, flag.help)], False
+    elif flag.type is list:
+        annotation, default = Annotated[Many, _option(flag.metavar, flag.help, option.flag_name)], None
+    else:
+        annotation = Annotated[flag.type | None, _option(flag.metavar, flag.help, option.flag_name)]
+        default = flag.default or option.default
+    return inspect.Parameter(option.keyword, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _with_declared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the options' flags in the place of the command's last parameter, `**flags`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    vars(command)["__signature__"] = inspect.Signature([*own, *itertools.starmap(_parameter, _FLAGGED)])
+    return command
+
+
 @app.command(context_settings={"ignore_unknown_options": True})
+@_with_declared_flags
 def convert(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, globs, directories or URLs.")],
     out: Annotated[str, _option("DIR", "Where the dataset goes; splits go to DIR/<split>.")],
-    field: Annotated[Many, _option("NAME=DTYPE:SHAPE", "One step's type, as in image=uint8:64x64x3.")] = None,
-    codec: Annotated[
-        Many, _option("[NAME=]CODEC", "raw, lz4, zstd, png or jpeg; without NAME, for all images.")
-    ] = None,
-    resize: Annotated[Many, _option("[NAME=]HxW", "Resize one field, or all images.")] = None,
-    keep: Annotated[Many, _option("NAME", "Convert only these fields. Takes wildcards.")] = None,
-    drop: Annotated[Many, _option("NAME", "Leave these fields out. Takes wildcards.")] = None,
-    rename: Annotated[Many, _option("OLD=NEW", "Rename a field.")] = None,
-    per_episode: Annotated[Many, _option("NAME", "Keep this field whole, as one value per episode.")] = None,
-    steps_from: Annotated[str | None, _option("KEY", "The key with one value per step, or with the count.")] = None,
-    episode_start: Annotated[str | None, _option("KEY[=VALUE]", "An episode begins where this is set.")] = None,
-    episode_end: Annotated[str | None, _option("KEY[=VALUE]", "An episode ends where this is set.")] = None,
-    episode_id: Annotated[str | None, _option("KEY", "An episode begins where this changes.")] = None,
-    episode_counter: Annotated[str | None, _option("KEY", "An episode begins where this restarts.")] = None,
-    episode_per_file: Annotated[bool, _flag("--episode-per-file", "Each file is one episode.")] = False,
-    group: Annotated[str | None, _option("PATTERN", "The HDF5 groups that are episodes, as in 'data/*'.")] = None,
-    schema: Annotated[str | None, _option("FILE", "The TFDS features.json for bare shards.")] = None,
-    fps: Annotated[float | None, _option("RATE", "Resample video files to this frame rate.")] = None,
-    merge_splits: Annotated[bool, _flag("--merge-splits", "Make one dataset of all splits.")] = False,
-    jpeg_quality: Annotated[int, _option("1-100", "For --codec jpeg.")] = 95,
-    shard_size: Annotated[str, _option("SIZE", "The largest shard to aim at, as in 64MiB.")] = "512MiB",
-    on_error: Annotated[str, _option("fail|skip", "With skip, bad episodes are left out and listed.")] = "fail",
-    overwrite: Annotated[bool, _flag("--overwrite", "Replace the dataset in DIR.")] = False,
-    no_space_check: Annotated[bool, _flag("--no-space-check", "Start even if the estimate does not fit.")] = False,
-    dry_run: Annotated[bool, _flag("--dry-run", "Print the layout, fields and estimated size.")] = False,
-    workers: Annotated[int | None, _option("N", "Processes; by default one per core.")] = None,
-    task: Annotated[str | None, _option("I/N", "Do share I of N, from 0. The last to finish joins them.")] = None,
-    runner: Annotated[str | None, _option("NAME", "Run on this Beam runner. Put Beam's options last.")] = None,
+    **flags: Any,
 ) -> None:
     """Convert episodes into a dataset. After a crash, the same command carries on."""
     began = time.monotonic()
-    extra = next((place for place, word in enumerate(inputs) if word.startswith("--")), len(inputs))
-    if task is not None and not re.fullmatch(r"[0-9]+/[0-9]+", task):
-        raise UsageError(f"--task takes I/N, as in 0/8, but is {task!r}.")
-    results = run.convert(
-        inputs[:extra],
-        out,
-        fields=_pairs("--field", field),
-        codecs=_pairs("--codec", codec, optional_name=True),
-        resize=_pairs("--resize", resize, optional_name=True),
-        keep=keep or (),
-        drop=drop or (),
-        rename=_pairs("--rename", rename),
-        per_episode=per_episode or (),
-        steps_from=steps_from,
-        episode_start=episode_start,
-        episode_end=episode_end,
-        episode_id=episode_id,
-        episode_counter=episode_counter,
-        episode_per_file=episode_per_file,
-        group=group,
-        schema=schema,
-        fps=fps,
-        merge_splits=merge_splits,
-        jpeg_quality=jpeg_quality,
-        shard_size=_bytes(shard_size),
-        on_error=on_error,
-        overwrite=overwrite,
-        space_check=not no_space_check,
-        dry_run=dry_run,
-        workers=workers,
-        task=None if task is None else (int(task.partition("/")[0]), int(task.partition("/")[2])),
-        runner=runner,
-        beam_options=inputs[extra:],
-    )
+    keywords = {
+        option.keyword: flag.read(flags[option.keyword])
+        for option, flag in _FLAGGED
+        if flags[option.keyword] is not None
+    }
+    paths = list(itertools.takewhile(lambda word: not word.startswith("--"), inputs))
+    results = converters.convert(paths, out, beam_options=inputs[len(paths) :], **keywords)
     for result in results:
         say(result.lines())
     if side_files := results[0].side_files:
         say([f"Skipped {len(side_files):,} empty or side files: {some(side_files, 50)}"])
-    if dry_run:
+    if keywords["dry_run"]:
         say(["Dry run: nothing was written."])
     else:
         waiting = "" if results[0].finished else " Other tasks are still to finish."
         say([f"Done in {time.monotonic() - began:.1f} s.{waiting}"])
-
-
-def _pairs(flag: str, texts: Many, optional_name: bool = False) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts or ():
-        name, _, value = text.rpartition("=")
-        if not value or not (name or optional_name):
-            raise UsageError(f"{flag} takes NAME=VALUE, but is {text!r}. See `episodes convert --help`.")
-        if pairs.setdefault(name, value) != value:
-            raise UsageError(f"{flag} is given twice for {name or 'all images'}, with different values.")
-    return pairs
-
-
-def _bytes(text: str) -> int:
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)(i?)b?", text.lower())
-    if not match:
-        raise UsageError(f"--shard-size takes a size such as 64MiB, but is {text!r}.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 @app.command()
@@ -160,7 +116,7 @@ def verify(
     """Check every checksum and list all damage."""
     if more and not against:
         raise UsageError("verify takes one dataset. Put the inputs after --against.")
-    verdict = verification.verify(directory, [*against, *(more or ())] if against else None)
+    verdict = converters.verify(directory, [*against, *(more or ())] if against else None)
     if not verdict.ok:
         say(verdict.problems)
         raise DataError(f"Found {len(verdict.problems):,} problems.{' Keep the inputs.' if against else ''}")

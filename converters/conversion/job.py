@@ -4,14 +4,14 @@ The tasks depend on the inputs and options alone, so any number of workers, on a
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from converters.conversion.rewrite import Rewriter, Transform
+from converters.conversion.rewrite import Rewriter
 from converters.conversion.settle import asked_codecs, settle
-from converters.model.episode import PIECE_BYTES, Episode
+from converters.model.episode import PIECE_BYTES, Episode, Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
@@ -51,6 +51,11 @@ class Job:
         return round(self.input_bytes(task) * self.growth) + _SMALLEST_SHARD
 
 
+def all_tasks(jobs: Sequence[Job]) -> list[tuple[int, int]]:
+    """Every (job, task) pair, in order."""
+    return [(number, task) for number, job in enumerate(jobs) for task in range(len(job.tasks))]
+
+
 def plan(split: str, members: Members, out: Location, options: Options, transform: Transform | None) -> Job:
     reader = reader_for(members, options)
     rewriter = Rewriter(reader, transform)
@@ -88,7 +93,7 @@ def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict
                     together = together if fields else _worth_compressing_together(piece, found, lossy)
                     stored += _stored_bytes(_encoded(piece[:256], found, together, lossy), steps)
             except DataError as error:
-                if reader.options.on_error != "skip":
+                if not reader.options.skips_errors:
                     raise rewriter.refusal(entry, error) from error
                 first_problem = first_problem or ": ".join(rewriter.explain(entry, error))
                 continue

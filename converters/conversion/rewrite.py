@@ -1,14 +1,14 @@
 """What happens to every episode between reader and writer: drop, rename, resize, and the user's function."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from converters.model.episode import SKIP_ADVICE, Entry, Episode, LocatedError, joined
-from converters.model.options import ALL_IMAGES
+from converters.model.episode import SKIP_ADVICE, Entry, Episode, LocatedError, Transform, joined
+from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader
 from converters.readers.example.inference import field_flag
 from pipeline.base.errors import DataError, UsageError
@@ -18,7 +18,6 @@ from pipeline.store.write import values
 from pipeline.store.write.values import MismatchError
 
 T = TypeVar("T")
-Transform = Callable[[Episode], Episode | None]
 
 
 class Rewriter:

@@ -5,7 +5,7 @@ from typing import Any
 
 from converters.conversion.rewrite import Rewriter
 from converters.model.episode import Episode
-from converters.model.options import ALL_IMAGES
+from converters.model.parsing import ALL_IMAGES
 from pipeline.base import arguments
 from pipeline.base.errors import DataError, UsageError
 from pipeline.store.codecs.encoded import EncodedImages

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from converters.conversion.job import Job
-from converters.conversion.rewrite import Transform
+from converters.model.episode import Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
 

@@ -30,7 +30,7 @@ def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size
             try:
                 dropped += not _write(writer, job.rewriter.pieces(entry))
             except DataError as error:
-                if options.on_error != "skip":
+                if not options.skips_errors:
                     raise job.rewriter.refusal(entry, error) from error
                 skipped.append(dict(zip(("where", "why"), job.rewriter.explain(entry, error), strict=True)))
             done = min(reader.consumed, size)

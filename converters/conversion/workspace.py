@@ -125,7 +125,7 @@ def _is_split(directory: Location) -> bool:
 def _join(job: Job, conversion: dict[str, Any]) -> None:
     finished = parts.read_parts(job.out)
     skipped = [record for part in finished for record in part.attributes["skipped"]]
-    if skipped and job.reader.options.on_error != "skip":
+    if skipped and not job.reader.options.skips_errors:
         raise DataError(f"{skipped[0]['where']}: {skipped[0]['why']} An earlier run skipped it. Pass --on-error skip.")
     if skipped:
         (job.out / parts.SKIPPED).write("".join(json.dumps(record) + "\n" for record in skipped).encode())

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from converters.conversion.rewrite import Rewriter, Transform
+from converters.conversion.rewrite import Rewriter
 from converters.conversion.terminal import progress_bar
 from converters.discovery import datasets
 from converters.discovery import search as inputs
 from converters.inspection.info import datasets_in
-from converters.model.episode import PIECE_BYTES, Episode
+from converters.model.episode import PIECE_BYTES, Episode, Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
 from converters.readers.registry import reader_for

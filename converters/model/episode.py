@@ -29,6 +29,9 @@ class Episode:
         return Episode({name: values[steps] for name, values in self.steps.items()}, dict(self.metadata))
 
 
+Transform = Callable[[Episode], Episode | None]
+
+
 class Entry(NamedTuple):
     """An episode that is not decoded yet. `load` gives it in consecutive pieces, or raises DataError."""
 

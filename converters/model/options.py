@@ -2,42 +2,95 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from converters.model import parsing
+from converters.model.declaration import Flag, Option, declared_in, switch
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError, unknown
+from pipeline.files.paths import PathLike
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format.fields import Field
 from pipeline.store.write.writer import SHARD_SIZE
 
-ALL_IMAGES = ""  # in `codecs` and `resize`
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 
 
-@dataclass(frozen=True)
+Names = str | Iterable[str]
+Key = Option[str | None, str | None]
+Switch = Option[bool, bool]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    fields: dict[str, str] = field(default_factory=dict)
-    codecs: dict[str, str] = field(default_factory=dict)
-    resize: dict[str, list[int]] = field(default_factory=dict)
-    keep: list[str] = field(default_factory=list)
-    drop: list[str] = field(default_factory=list)
-    rename: dict[str, str] = field(default_factory=dict)
-    per_episode: list[str] = field(default_factory=list)
-    steps_from: str | None = None
-    episode_start: str | None = None
-    episode_end: str | None = None
-    episode_id: str | None = None
-    episode_counter: str | None = None
-    episode_per_file: bool = False
-    group: str | None = None
-    schema: dict[str, Any] | None = None
-    fps: float | None = None
-    merge_splits: bool = False
-    jpeg_quality: int = 95
-    shard_size: int = SHARD_SIZE
-    on_error: str = "fail"
+    """Each line declares a keyword of `convert` and a flag of `episodes convert`. Manifests store the values."""
+
+    fields: Option[Mapping[str, str | Field] | None, dict[str, str]] = Option(
+        None,
+        Flag(
+            "NAME=DTYPE:SHAPE", "One step's type, as in image=uint8:64x64x3.", list, parsing.pairs("--field"), "--field"
+        ),
+        parsing.field_types,
+    )
+    codecs: Option[Mapping[str, str] | str | None, dict[str, str]] = Option(
+        None,
+        Flag(
+            "[NAME=]CODEC",
+            "raw, lz4, zstd, png or jpeg; without NAME, for all images.",
+            list,
+            parsing.pairs("--codec", optional_name=True),
+            "--codec",
+        ),
+        parsing.by_name,
+    )
+    resize: Option[Mapping[str, Any] | tuple[int, int] | str | None, dict[str, list[int]]] = Option(
+        None,
+        Flag("[NAME=]HxW", "Resize one field, or all images.", list, parsing.pairs("--resize", optional_name=True)),
+        parsing.frame_sizes,
+    )
+    keep: Option[Names, list[str]] = Option(
+        (), Flag("NAME", "Convert only these fields. Takes wildcards.", list), parsing.names
+    )
+    drop: Option[Names, list[str]] = Option(
+        (), Flag("NAME", "Leave these fields out. Takes wildcards.", list), parsing.names
+    )
+    rename: Option[Mapping[str, str] | None, dict[str, str]] = Option(
+        None, Flag("OLD=NEW", "Rename a field.", list, parsing.pairs("--rename")), lambda names: dict(names or {})
+    )
+    per_episode: Option[Names, list[str]] = Option(
+        (), Flag("NAME", "Keep this field whole, as one value per episode.", list), parsing.names
+    )
+    steps_from: Key = Option(None, Flag("KEY", "The key with one value per step, or with the count."))
+    episode_start: Key = Option(None, Flag("KEY[=VALUE]", "An episode begins where this is set."))
+    episode_end: Key = Option(None, Flag("KEY[=VALUE]", "An episode ends where this is set."))
+    episode_id: Key = Option(None, Flag("KEY", "An episode begins where this changes."))
+    episode_counter: Key = Option(None, Flag("KEY", "An episode begins where this restarts."))
+    episode_per_file: Switch = Option(False, switch("Each file is one episode."), bool)
+    group: Key = Option(None, Flag("PATTERN", "The HDF5 groups that are episodes, as in 'data/*'."))
+    # A call gives the file's path, and `Request.options` puts its content in that place.
+    schema: Option[PathLike | None, Any] = Option(None, Flag("FILE", "The TFDS features.json for bare shards."))
+    fps: Option[float | None, float | None] = Option(
+        None,
+        Flag("RATE", "Resample video files to this frame rate.", float),
+        lambda rate: None if rate is None else arguments.positive("--fps", rate),
+    )
+    merge_splits: Switch = Option(False, switch("Make one dataset of all splits."), bool)
+    jpeg_quality: Option[int, int] = Option(
+        95, Flag("1-100", "For --codec jpeg.", int), lambda quality: arguments.integer("--jpeg-quality", quality)
+    )
+    shard_size: Option[int, int] = Option(
+        SHARD_SIZE,
+        Flag(
+            "SIZE",
+            "The largest shard to aim at, as in 64MiB.",
+            read=parsing.shard_size,
+            default=f"{SHARD_SIZE >> 20}MiB",
+        ),
+        lambda size: arguments.integer("--shard-size", size, 1),
+    )
+    on_error: Option[str, str] = Option("fail", Flag("fail|skip", "With skip, bad episodes are left out and listed."))
 
     def __post_init__(self) -> None:
         arguments.choice("--on-error", self.on_error, ("fail", "skip"))
@@ -45,7 +98,7 @@ class Options:
         for codec in self.codecs.values():
             arguments.choice("codec", codec, CODECS)
         for spec in self.fields.values():
-            parse_field(spec)
+            parsing.field_type(spec)
         if len(given := [flag(name) for name in (*CUTS, "episode_per_file") if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
 
@@ -53,6 +106,10 @@ class Options:
         """Leaves out defaults, so that an option added later changes nothing that is stored."""
         defaults = asdict(Options())
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
+    @property
+    def skips_errors(self) -> bool:
+        return self.on_error == "skip"
 
     @property
     def cut(self) -> str | None:
@@ -64,7 +121,7 @@ class Options:
         return str(getattr(self, self.cut)).partition("=")[0].split(",") if self.cut else []
 
     def declared(self, name: str) -> Field | None:
-        return parse_field(self.fields[name]) if name in self.fields else None
+        return parsing.field_type(self.fields[name]) if name in self.fields else None
 
     def keeps(self, name: str) -> bool:
         return (not self.keep or _matches(name, self.keep)) and not _matches(name, self.drop)
@@ -95,7 +152,7 @@ class Options:
             arguments.choice(f"key in {flag(str(self.cut))}", key, names)
         return replace(
             self,
-            fields={bind(name, "field"): spec for name, spec in self.fields.items()},
+            fields={bind(name, "fields"): spec for name, spec in self.fields.items()},
             rename={bind(old, "rename"): new for old, new in self.rename.items()},
             keep=[bind(name, "keep") for name in self.keep],
             drop=[bind(name, "drop") for name in self.drop],
@@ -110,33 +167,9 @@ class Options:
                 raise UsageError(f"{flag(option)} does not apply to {kind}. Leave it out.")
 
 
-def flag(option: str) -> str:
-    return "--field" if option == "fields" else "--" + option.replace("_", "-")
+def flag(keyword: str) -> str:
+    return declared_in(Options)[keyword].flag_name
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def parse_field(spec: str) -> Field:
-    dtype, _, shape = spec.partition(":")
-    sides = shape.lower().replace(",", "x").split("x") if shape else []
-    if not all(side == "?" or side.isdecimal() for side in sides):
-        raise UsageError(f"{spec!r} is no field type. Write DTYPE or DTYPE:SHAPE, as in uint8:64x64x3; ? may vary.")
-    return Field(dtype, [None if side == "?" else int(side) for side in sides])
-
-
-def parse_size(size: Any) -> list[int]:
-    if isinstance(size, str):
-        sides = size.lower().split("x")
-        if len(sides) != 2 or not all(side.isdecimal() for side in sides):
-            raise UsageError(f"{size!r} is no frame size. Write HEIGHTxWIDTH, as in 64x64.")
-        size = [int(side) for side in sides]
-    height, width = arguments.frame_size("--resize", size)
-    Field("uint8", (height, width, 1), codec="png")  # holds it to the pixel limit
-    return [height, width]
-
-
-def by_name(setting: Any) -> Mapping[str, Any]:
-    """A setting is a dict by field name, or one value for all images."""
-    return {} if setting is None else setting if isinstance(setting, Mapping) else {ALL_IMAGES: setting}

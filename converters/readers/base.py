@@ -70,5 +70,5 @@ class Reader(abc.ABC):
             try:
                 return self.bind(names_in(number))
             except DataError as error:
-                if self.options.on_error != "skip" or number == len(self.files) - 1:
+                if not self.options.skips_errors or number == len(self.files) - 1:
                     raise DataError(f"{file}: {error} {SKIP_ADVICE}") from error

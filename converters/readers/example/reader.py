@@ -32,7 +32,7 @@ class ExampleReader(RecordReader):
         leaves = None if members.schema is None else tfds_schema.leaves(members.schema, members.schema_file)
         samples = self.samples(protos.parse)
         places = {bool(sample.lists): where for where, sample in reversed(samples)}
-        if len(places) > 1 and options.on_error != "skip":
+        if len(places) > 1 and not options.skips_errors:
             raise DataError(
                 f"{places[True]} is a SequenceExample, but {places[False]} is a plain Example. Convert the two kinds "
                 "separately."

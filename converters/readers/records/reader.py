@@ -67,7 +67,7 @@ class RecordReader(Reader):
                     found.append((record.where, parse(record.take())))
                 except DataError as error:
                     first_problem = first_problem or f"{record.where}: {error}"
-                    if self.options.on_error != "skip":
+                    if not self.options.skips_errors:
                         raise DataError(f"{first_problem} {SKIP_ADVICE}") from error
                     continue
                 if len(found) >= share * _SAMPLED_RECORDS or total >= share * _SAMPLED_BYTES:

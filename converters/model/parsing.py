@@ -1,0 +1,80 @@
+"""Checks the values of options, as flags and keywords give them, and turns them into plain JSON values."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError
+from pipeline.store.format.fields import Field
+
+ALL_IMAGES = ""  # in place of a field's name
+
+
+def field_type(spec: str) -> Field:
+    dtype, _, shape = spec.partition(":")
+    sides = shape.lower().replace(",", "x").split("x") if shape else []
+    if not all(side == "?" or side.isdecimal() for side in sides):
+        raise UsageError(f"{spec!r} is no field type. Write DTYPE or DTYPE:SHAPE, as in uint8:64x64x3; ? may vary.")
+    return Field(dtype, [None if side == "?" else int(side) for side in sides])
+
+
+def _frame_size(size: Any) -> list[int]:
+    if isinstance(size, str):
+        sides = size.lower().split("x")
+        if len(sides) != 2 or not all(side.isdecimal() for side in sides):
+            raise UsageError(f"{size!r} is no frame size. Write HEIGHTxWIDTH, as in 64x64.")
+        size = [int(side) for side in sides]
+    height, width = arguments.frame_size("--resize", size)
+    Field("uint8", (height, width, 1), codec="png")  # holds it to the pixel limit
+    return [height, width]
+
+
+def field_types(fields: Mapping[str, str | Field] | None) -> dict[str, str]:
+    return {name: spec.type_name if isinstance(spec, Field) else str(spec) for name, spec in (fields or {}).items()}
+
+
+def by_name(setting: Any) -> dict[str, Any]:
+    """A setting is a dict by field name, or one value for all images."""
+    if setting is None:
+        return {}
+    return dict(setting) if isinstance(setting, Mapping) else {ALL_IMAGES: setting}
+
+
+def frame_sizes(setting: Any) -> dict[str, list[int]]:
+    return {name: _frame_size(size) for name, size in by_name(setting).items()}
+
+
+def names(given: str | Iterable[str]) -> list[str]:
+    return list(arguments.names(given))
+
+
+def pairs(flag: str, optional_name: bool = False) -> Callable[[list[str]], dict[str, str]]:
+    """The parser of a flag that is repeated with NAME=VALUE."""
+
+    def parse(texts: list[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for text in texts:
+            name, _, value = text.rpartition("=")
+            if not value or not (name or optional_name):
+                raise UsageError(f"{flag} takes NAME=VALUE, but is {text!r}. See `episodes convert --help`.")
+            if found.setdefault(name, value) != value:
+                raise UsageError(f"{flag} is given twice for {name or 'all images'}, with different values.")
+        return found
+
+    return parse
+
+
+def shard_size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)(i?)b?", text.lower())
+    if not match:
+        raise UsageError(f"--shard-size takes a size such as 64MiB, but is {text!r}.")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def task(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
+    if not match:
+        raise UsageError(f"--task takes I/N, as in 0/8, but is {text!r}.")
+    return int(match[1]), int(match[2])
