@@ -23,8 +23,9 @@ from pipeline.sources.source import EpisodeSource
 from pipeline.store.format import manifest
 from pipeline.store.format.fields import Field
 from pipeline.store.write import values
-from pipeline.store.write.encoder import Digest, conform_all
+from pipeline.store.write.encoder import Digest
 from pipeline.store.write.shard import file_checksum
+from pipeline.store.write.values import conform_all
 
 _DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spec)$")
 _VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads

@@ -12,14 +12,14 @@ import numpy as np
 import xxhash
 from crc32c import crc32c
 
-from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.errors import UsageError
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs import imagefiles, packing
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.format import container, index
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import OFFSETS, Group, Layout
-from pipeline.store.write.values import MismatchError, Values, conform, decoded
+from pipeline.store.write.values import Values, conform_all, decoded
 
 
 @dataclass
@@ -208,22 +208,6 @@ class Encoder:
                 self._cut(group, run, _flat(np.hstack([entries[name] for name in group.fields])))
                 if run.rest:
                     run.add([run.rest])
-
-
-def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step: bool) -> dict[str, Values]:
-    expected = [name for name, spec in fields.items() if spec.per_step == per_step]
-    kind = "per-step" if per_step else "per-episode"
-    if missing := [name for name in expected if name not in given]:
-        raise MismatchError(
-            f"The episode lacks the {kind} field {some(map(repr, missing))}, which others have.", missing[0]
-        )
-    if extra := [name for name in given if name not in fields or fields[name].per_step != per_step]:
-        raise MismatchError(f"The episode has the {kind} field {some(map(repr, extra))}, which others lack.", extra[0])
-    values = {name: conform(name, given[name], fields[name]) for name in expected}
-    if len({len(value) for value in values.values()}) > 1:
-        counts = some((f"{name!r} has {len(value)}" for name, value in values.items()), 12)
-        raise DataError(f"The per-step fields differ in their number of steps: {counts}. Pad or cut them to agree.")
-    return values
 
 
 def _flat(values: Any) -> Array:

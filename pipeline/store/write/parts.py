@@ -11,7 +11,7 @@ from pipeline.files.paths import PathLike, locate
 from pipeline.store.format import index, manifest
 from pipeline.store.format.container import SUFFIX
 from pipeline.store.format.layout import Layout
-from pipeline.store.format.manifest import Manifest
+from pipeline.store.format.manifest import Manifest, Section, Shard
 
 SKIPPED = "skipped.jsonl"
 _HALF_WRITTEN = re.compile(rf"\.({manifest.NAME}|{manifest.INDEX}|{SKIPPED})\.[0-9a-f]+\.tmp")
@@ -34,11 +34,15 @@ def check_free(directory: Location, overwrite: str) -> None:
         raise UsageError(f"{directory} is a file. Choose a directory to write to.")
     if manifest.NAME in names:
         raise UsageError(f"{directory} already holds a dataset. Choose another directory, or pass {overwrite}.")
-    ours = [name for name in names if manifest.SHARD_NAME.fullmatch(name) or name == manifest.INDEX]
+    ours = list(filter(_is_shard_or_index, names))
     if ours and manifest.WORK not in names:
         raise UsageError(f"{directory} holds files of a dataset ({some(ours)}). Choose another, or pass {overwrite}.")
     if foreign := [name for name in names if name.endswith(SUFFIX) and name not in ours]:
         raise UsageError(f"{directory} holds other ArrayRecord files ({some(foreign)}). Choose another directory.")
+
+
+def _is_shard_or_index(name: str) -> bool:
+    return name == manifest.INDEX or bool(manifest.SHARD_NAME.fullmatch(name))
 
 
 def remove_dataset(directory: Location, keep_work: bool = False) -> None:
@@ -83,37 +87,55 @@ def read_parts(directory: Location) -> list[Manifest]:
 
 
 def join(directory: Location, parts: list[Manifest], conversion: dict[str, Any]) -> None:
-    filled = {i: part for i, part in enumerate(parts) if part.shards}
+    filled = {number: part for number, part in enumerate(parts) if part.shards}
     layout = next(iter(filled.values()), parts[0]).layout
+    for number, part in filled.items():
+        _check_agreement(directory, layout, part.layout, number)
+    attributes = _merged_attributes(directory, parts)
+    shards = [shard for part in parts for shard in part.shards]
+    strays = _check_shards(directory, shards)
+
+    indexes = {part_file(directory, (number, len(parts)), "index"): part for number, part in filled.items()}
+    sections = _join_indexes(directory / manifest.INDEX, indexes, layout.columns)
+    stored: Counter[str] = Counter()
+    for part in parts:
+        stored.update(part.stored_bytes)
+    for name in strays:
+        (directory / name).remove()
+    whole = Manifest(layout, shards, *sections, dict(stored), attributes, conversion)
+    (directory / manifest.NAME).write(whole.to_bytes())
+
+
+def _merged_attributes(directory: Location, parts: list[Manifest]) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
-    for i, part in enumerate(parts):
-        if i in filled:
-            _check_agreement(directory, layout, part.layout, i)
+    for number, part in enumerate(parts):
         for key, value in part.attributes.items():
             if attributes.setdefault(key, value) != value:
-                raise DataError(f"{directory}: part {i} gives the attribute {key!r} another value. Write it again.")
-    shards = [shard for part in parts for shard in part.shards]
+                raise DataError(
+                    f"{directory}: part {number} gives the attribute {key!r} another value. Write it again."
+                )
+    return attributes
+
+
+def _check_shards(directory: Location, shards: list[Shard]) -> list[str]:
+    """Checks that the shards are there, and returns what a run that was killed left beside them."""
     present = directory.children()
     for shard in shards:
         if (stat := present.get(shard.name)) is None or stat.size != shard.size:
             raise DataError(f"{directory / shard.name} is missing or has changed. Write its part again.")
+    others = present.keys() - {shard.name for shard in shards}
+    return [name for name in others if manifest.SHARD_NAME.fullmatch(name) or _HALF_WRITTEN.fullmatch(name)]
 
-    files = {i: part_file(directory, (i, len(parts)), "index") for i in filled}
-    table = b"".join(index.read_section(files[i], part.table) for i, part in filled.items())
+
+def _join_indexes(
+    target: Location, indexes: Mapping[Location, Manifest], column_names: list[str]
+) -> tuple[Section, dict[str, Section]]:
+    table = b"".join(index.read_section(file, part.table) for file, part in indexes.items())
     columns = {
-        name: b"".join(index.read_section(files[i], part.columns[name]) for i, part in filled.items())
-        for name in layout.columns
+        name: b"".join(index.read_section(file, part.columns[name]) for file, part in indexes.items())
+        for name in column_names
     }
-    sections = index.write(directory / manifest.INDEX, table, columns)
-    stored: Counter[str] = Counter()
-    for part in parts:
-        stored.update(part.stored_bytes)
-    for name in present.keys() - {shard.name for shard in shards}:
-        if manifest.SHARD_NAME.fullmatch(name) or _HALF_WRITTEN.fullmatch(name):  # left by a run that was killed
-            (directory / name).remove()
-    (directory / manifest.NAME).write(
-        Manifest(layout, shards, *sections, dict(stored), attributes, conversion).to_bytes()
-    )
+    return index.write(target, table, columns)
 
 
 def _check_agreement(directory: Location, first: Layout, other: Layout, number: int) -> None:

@@ -1,12 +1,12 @@
 """Turns what a user hands to the writer into checked values, and tells their fields from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pipeline.base.dtypes import BYTES, TEXT, as_dtype, exact_cast, is_float
-from pipeline.base.errors import DataError, UsageError
+from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.types import Array
 from pipeline.store.codecs import imagefiles
 from pipeline.store.codecs.encoded import EncodedImages
@@ -51,20 +51,34 @@ def infer(name: str, values: Any, per_step: bool = True) -> Field:
         return Field(values.dtype, values.shape[1:], per_step, values.codec)
     if _is_plain_array(values) and not isinstance(values, EncodedImages):
         return Field(_dtype(name, np.asarray(values[:0])), values.shape[1:], per_step)
+    return _infer_from_items(name, values, per_step)
+
+
+def _infer_from_items(name: str, values: Any, per_step: bool) -> Field:
     arrays = [_as_array(name, value) for value in values]
     if all(isinstance(value, list | tuple) and not value for value in values):
         raise MismatchError(
             f"The type of {name!r} cannot be told from an empty list.", name, advice="Declare the field."
         )
+    # An empty list has no dtype or rank of its own.
     filled = [array for array in arrays if array.size] or arrays
-    dtypes = {_dtype(name, array) for array in filled}
-    if len({array.ndim for array in filled}) > 1 or (len(dtypes) > 1 and dtypes & {TEXT, BYTES}):
-        raise DataError(f"The values of {name!r} differ in type or in their number of dimensions.")
-    shapes = [array.shape for array in arrays if array.ndim == filled[0].ndim]
-    shape = [sides[0] if len(set(sides)) == 1 else None for sides in zip(*shapes, strict=True)]
-    if not per_step and shape and dtypes == {TEXT}:
+    dtype = _shared_dtype(name, filled)
+    shape = _shared_shape([array.shape for array in arrays if array.ndim == filled[0].ndim])
+    if not per_step and shape and dtype == TEXT:
         shape[0] = None  # a list of captions
-    return Field(dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes), shape, per_step)
+    return Field(dtype, shape, per_step)
+
+
+def _shared_dtype(name: str, arrays: list[Array]) -> np.dtype[Any]:
+    dtypes = {_dtype(name, array) for array in arrays}
+    ranks = {array.ndim for array in arrays}
+    if len(ranks) > 1 or (len(dtypes) > 1 and dtypes & {TEXT, BYTES}):
+        raise DataError(f"The values of {name!r} differ in type or in their number of dimensions.")
+    return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
+
+
+def _shared_shape(shapes: list[tuple[int, ...]]) -> list[int | None]:
+    return [sides[0] if len(set(sides)) == 1 else None for sides in zip(*shapes, strict=True)]
 
 
 def conform(name: str, values: Any, field: Field) -> Values:
@@ -80,14 +94,36 @@ def conform(name: str, values: Any, field: Field) -> Values:
     if field.is_fixed and _is_plain_array(values):
         _check_shape(name, values.shape[1:], field)
         return _cast(name, values, field)
-    arrays = []
-    for value in values:
-        array = _cast(name, value, field)
-        if not array.size and array.ndim != len(field.shape) and 0 in field.known_shape:
-            array = array.reshape(field.known_shape)
-        _check_shape(name, array.shape, field)
-        arrays.append(array)
+    arrays = [_conform_item(name, value, field) for value in values]
     return np.stack(arrays) if field.is_fixed else arrays
+
+
+def _conform_item(name: str, value: Any, field: Field) -> Array:
+    array = _cast(name, value, field)
+    if not array.size and array.ndim != len(field.shape) and 0 in field.known_shape:
+        array = array.reshape(field.known_shape)
+    _check_shape(name, array.shape, field)
+    return array
+
+
+def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step: bool) -> dict[str, Values]:
+    """Conforms an episode's per-step values, or its per-episode ones."""
+    expected = {name: field for name, field in fields.items() if field.per_step == per_step}
+    _check_names(given, expected, "per-step" if per_step else "per-episode")
+    values = {name: conform(name, given[name], field) for name, field in expected.items()}
+    if len({len(value) for value in values.values()}) > 1:
+        counts = some((f"{name!r} has {len(value)}" for name, value in values.items()), 12)
+        raise DataError(f"The per-step fields differ in their number of steps: {counts}. Pad or cut them to agree.")
+    return values
+
+
+def _check_names(given: Collection[str], expected: Collection[str], kind: str) -> None:
+    if missing := [name for name in expected if name not in given]:
+        raise MismatchError(
+            f"The episode lacks the {kind} field {some(map(repr, missing))}, which others have.", missing[0]
+        )
+    if extra := [name for name in given if name not in expected]:
+        raise MismatchError(f"The episode has the {kind} field {some(map(repr, extra))}, which others lack.", extra[0])
 
 
 def decoded(values: Values, field: Field) -> Iterator[Array]:
