@@ -114,7 +114,7 @@ def _encoded(piece: Episode, fields: dict[str, Field], together: dict[str, int],
 
 def _worth_compressing_together(piece: Episode, fields: dict[str, Field], lossy: Lossy) -> dict[str, int]:
     """Rendered frames shrink far more in runs. Camera frames do not, and a run decodes steps that go unused."""
-    runs = {n: _RUN for n, field in fields.items() if field.codec in ("lz4", "zstd") and 0 < field.nbytes <= _RUN_FRAME}
+    runs = {n: _RUN for n, field in fields.items() if field.coder.compresses_arrays and 0 < field.nbytes <= _RUN_FRAME}
     if not runs:
         return {}
     alone, together = (_encoded(piece[: 8 * _RUN], fields, steps, lossy).stored_bytes for steps in ({}, runs))

@@ -9,6 +9,7 @@ from converters.model.parsing import ALL_IMAGES
 from pipeline.base import arguments
 from pipeline.base.errors import DataError, UsageError
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.registry import CODECS, RAW, ZSTD
 from pipeline.store.format.fields import Field, check_names
 from pipeline.store.write import values
 
@@ -16,16 +17,8 @@ _BULK_BYTES = 1024  # a field above this is worth compressing if its input was c
 
 
 def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
-    fields = {}
-    for given, per_step in ((first.steps, True), (first.metadata, False)):
-        for name, value in given.items():
-            field = replace(_type(rewriter, name, value, per_step), per_step=per_step)
-            try:
-                fields[name] = replace(
-                    field, codec=_asked(rewriter, name, field) or _codec(rewriter, name, value, field)
-                )
-            except UsageError as error:
-                raise UsageError(f"--codec for {name!r}: {error}") from error
+    fields = {name: _field(rewriter, name, value, per_step=True) for name, value in first.steps.items()}
+    fields |= {name: _field(rewriter, name, value, per_step=False) for name, value in first.metadata.items()}
     if not rewriter.transform:  # in the reader's order, not in that of decoding
         fields = {name: fields[name] for name in rewriter.original if name in fields} | fields
     try:
@@ -34,6 +27,14 @@ def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
         raise UsageError(f"{error} Pass --rename OLD=NEW.") from error
     _check_options(rewriter, fields)
     return fields
+
+
+def _field(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
+    field = replace(_type(rewriter, name, value, per_step), per_step=per_step)
+    try:
+        return replace(field, codec=_asked(rewriter, name, field) or _codec(rewriter, name, value, field))
+    except UsageError as error:
+        raise UsageError(f"--codec for {name!r}: {error}") from error
 
 
 def asked_codecs(rewriter: Rewriter, fields: dict[str, Field]) -> dict[str, str]:
@@ -46,17 +47,21 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
     known, declared = rewriter.reader.fields.get(old), options.declared(old)
     stated = known or (declared if declared and declared.shape else None)
     if stated and not rewriter.new_size(name, stated):
-        # A transform may have changed the field. If not, the reader knows more than one episode shows.
-        if not rewriter.transform or not len(values.as_steps(name, value, per_step)):
-            return stated
-        found = values.infer(name, value, per_step)
-        return stated if found.dtype == stated.dtype and stated.fits(found.shape) else found
+        return _after_transform(stated, name, value, per_step) if rewriter.transform else stated
     found = values.infer(name, value, per_step)
     if declared and not stated and not rewriter.transform:  # --field gave the dtype alone
         found = replace(found, dtype=declared.dtype)
     if options.is_per_episode(old) and found.shape and not found.is_image:
         found = replace(found, shape=(None, *found.shape[1:]))
     return found
+
+
+def _after_transform(stated: Field, name: str, value: Any, per_step: bool) -> Field:
+    """A transform may have changed the field. If not, the reader knows more than one episode shows."""
+    if not len(values.as_steps(name, value, per_step)):
+        return stated
+    found = values.infer(name, value, per_step)
+    return stated if found.dtype == stated.dtype and stated.fits(found.shape) else found
 
 
 def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
@@ -67,8 +72,9 @@ def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     if field.coder.holds_images and len(frames) and isinstance(frames[0], bytes):
         return field.codec
     known = rewriter.reader.fields.get(rewriter.original.get(name, name), field)
-    was_compressed = rewriter.reader.compressed or known.codec != "raw"
-    return "zstd" if was_compressed and (_is_bulk(field) or field.codec == "zstd") else "raw"
+    was_compressed = rewriter.reader.compressed or known.coder.compresses
+    is_worth_it = _is_bulk(field) or field.coder.compresses_arrays
+    return ZSTD.name if was_compressed and is_worth_it else RAW.name
 
 
 def _is_bulk(field: Field) -> bool:
@@ -77,9 +83,18 @@ def _is_bulk(field: Field) -> bool:
 
 def _asked(rewriter: Rewriter, name: str, field: Field) -> str | None:
     codecs = rewriter.reader.options.codecs
-    general = codecs.get(ALL_IMAGES, "")
-    fits = {"jpeg": field.is_image and field.dtype.name == "uint8", "png": field.is_image}.get(general, _is_bulk(field))
-    return rewriter.setting(codecs, name) or (general if fits else None) or None
+    if own := rewriter.setting(codecs, name):
+        return own
+    general = codecs.get(ALL_IMAGES)
+    return general if general and _suits(general, field) else None
+
+
+def _suits(codec: str, field: Field) -> bool:
+    """Whether a codec that was given without a field's name is meant for this field."""
+    coder = CODECS[codec]
+    if not coder.holds_images:
+        return _is_bulk(field)
+    return field.is_image and (field.dtype.name == "uint8" or not coder.is_lossy)
 
 
 def _check_options(rewriter: Rewriter, fields: dict[str, Field]) -> None:

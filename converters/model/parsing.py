@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError
+from pipeline.store.codecs.registry import PNG
 from pipeline.store.format.fields import Field
 
 ALL_IMAGES = ""  # in place of a field's name
@@ -26,7 +27,7 @@ def _frame_size(size: Any) -> list[int]:
             raise UsageError(f"{size!r} is no frame size. Write HEIGHTxWIDTH, as in 64x64.")
         size = [int(side) for side in sides]
     height, width = arguments.frame_size("--resize", size)
-    Field("uint8", (height, width, 1), codec="png")  # holds it to the pixel limit
+    Field("uint8", (height, width, 1), codec=PNG.name)  # holds it to the pixel limit
     return [height, width]
 
 

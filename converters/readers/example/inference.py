@@ -15,6 +15,7 @@ from converters.readers.example import lists
 from converters.readers.example.protos import Flat
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.store.codecs import imagefiles
+from pipeline.store.codecs.registry import for_image_files
 from pipeline.store.format.fields import Field
 
 T = TypeVar("T", bound=Hashable)
@@ -77,7 +78,7 @@ class Inference:
                 continue
         if not headers:
             lists.image_files(f"{self._where}: {name}", strings[:1])
-        codec = "jpeg" if commonest(header.format for header in headers) == "jpeg" else "png"
+        codec = for_image_files(commonest(header.format for header in headers)).name
         if declared:
             return replace(declared, codec=codec)
         size = commonest((header.height, header.width) for header in headers)

@@ -102,7 +102,7 @@ class Sequences(ExampleLayout):
             if self.options.is_per_episode(name):
                 field = (
                     Field(field.dtype, (None, *field.shape), False)
-                    if field.codec == "raw"
+                    if not field.coder.holds_images
                     else Field(bytes, (None,), False)
                 )
             self.fields[name] = field

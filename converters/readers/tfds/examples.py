@@ -22,6 +22,7 @@ from pipeline.base.dtypes import BYTES, TEXT
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.store.codecs import imagefiles
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.registry import RAW, ZSTD, for_image_files
 from pipeline.store.format.fields import Field
 
 _VALUES, _ROWS = "/ragged_flat_values", "/ragged_row_lengths_"
@@ -55,9 +56,9 @@ class Tfds(ExampleLayout):
                 for level in range(len(leaf.lengths) - len(inner) + 1, len(leaf.lengths)):
                     self.fields[f"{name}{_ROWS}{level - 1}"] = Field("int64", (None,), name in timed)
                 inner = (None,)
-            codec = leaf.element.codec if not inner else "raw"
+            codec = leaf.element.codec if not inner else RAW.name
             if (leaf.encoding == "zlib" and leaf.element.nbytes > 1024) or (inner and leaf.encoding == "image"):
-                codec = "zstd"
+                codec = ZSTD.name
             self.fields[name] = Field(leaf.element.dtype, (*inner, *leaf.element.shape), name in timed, codec)
 
     def _refined(self, name: str, leaf: Leaf, samples: Sequence[Example]) -> Leaf:
@@ -67,7 +68,7 @@ class Tfds(ExampleLayout):
         if element.dtype == TEXT and not all(map(is_utf8, stored)):
             element = replace(element, dtype=BYTES)
         if leaf.encoding == "image" and stored:
-            element = replace(element, codec="jpeg" if commonest(map(imagefiles.sniff, stored)) == "jpeg" else "png")
+            element = replace(element, codec=for_image_files(commonest(map(imagefiles.sniff, stored))).name)
         if declared and not declared.is_numeric and leaf.encoding == "image":
             return replace(leaf, element=declared, encoding="none")
         if declared:

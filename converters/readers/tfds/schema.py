@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.base import jsonfile, limits
 from pipeline.base.dtypes import Shape
 from pipeline.base.errors import DataError
+from pipeline.store.codecs.registry import for_image_files
 from pipeline.store.format.fields import Field
 
 _KINDS = ("featuresDict", "sequence", "tensor", "image", "video", "text", "classLabel", "audio", "boundingBox")
@@ -80,9 +81,7 @@ def _walk(node: dict[str, Any], path: tuple[str, ...], lengths: Shape, depth: in
         shape = _shape(content["shape"])
         outer, shape = (shape[:1], shape[1:]) if kind == "video" else ((), shape)
         named = content.get("encodingFormat") or content.get("encoding_format")
-        element = Field(
-            content.get("dtype", "uint8"), (*shape[:2], shape[2] or 3), codec="jpeg" if named == "jpeg" else "png"
-        )
+        element = Field(content.get("dtype", "uint8"), (*shape[:2], shape[2] or 3), codec=for_image_files(named).name)
         yield Leaf(key, element, (*lengths, *outer), "image")
     elif kind in ("tensor", "audio"):
         dtype, encoding = content.get("dtype", "int64" if kind == "audio" else None), content.get("encoding") or "none"

@@ -38,6 +38,15 @@ class Codec(abc.ABC):
     holds_images = False  # a record is one image file
     is_lossy = False
 
+    @property
+    def compresses_arrays(self) -> bool:
+        """Whether it compresses values of any type, and can do so for several steps at once."""
+        return self.compresses and not self.holds_images
+
+    def writes(self, file_format: str) -> bool:
+        """Whether `encode` gives image files of this format."""
+        return self.holds_images and file_format == self.name
+
     def check(self, kind: ValueType) -> None:  # noqa: B027
         """Refuses a type that the codec cannot hold."""
 

@@ -157,7 +157,7 @@ class Encoder:
             yield from (self._image_file(name, spec, frame) for frame in values)
             return
         for file, header in zip(values.files, values.headers, strict=True):
-            if name in self._lossy.fields and header.format != spec.codec:
+            if name in self._lossy.fields and not spec.coder.writes(header.format):
                 yield self._image_file(name, spec, imagefiles.decode(file, spec.dtype, spec.known_shape[2]))
             else:
                 yield file
