@@ -13,16 +13,18 @@ from typing import Annotated, Any
 
 import typer
 
-import converters
+from converters.conversion import convert as conversion
 from converters.conversion.terminal import say, table
 from converters.inspection import info as summary
 from converters.inspection import preview as pictures
+from converters.inspection import verify as verification
 from converters.model.declaration import Flag, Option, declared_in
 from converters.model.request import Request
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.paths import locate
 from pipeline.sampling.window import Window
 from pipeline.sources.source import EpisodeSource
+from pipeline.store.toolkit import datasets_in
 
 app = typer.Typer(
     help="Convert, inspect and check datasets of episodes.",
@@ -83,7 +85,7 @@ def convert(
         if flags[option.keyword] is not None
     }
     paths = list(itertools.takewhile(lambda word: not word.startswith("--"), inputs))
-    results = converters.convert(paths, out, beam_options=inputs[len(paths) :], **keywords)
+    results = conversion.convert(paths, out, beam_options=inputs[len(paths) :], **keywords)
     for result in results:
         say(result.lines())
     if side_files := results[0].side_files:
@@ -99,7 +101,7 @@ def convert(
 def info(directory: Dataset, as_json: Annotated[bool, _flag("--json", "Print JSON.")] = False) -> None:
     """Show a dataset's fields, sizes and lengths."""
     root = locate(directory)
-    found = {dataset: summary.describe(dataset) for dataset in summary.datasets_in(root)}
+    found = {dataset: summary.describe(dataset) for dataset in datasets_in(root)}
     if as_json:
         print(json.dumps(found.get(root) or {"splits": {d.name: about for d, about in found.items()}}, indent=1))
         return
@@ -116,7 +118,7 @@ def verify(
     """Check every checksum and list all damage."""
     if more and not against:
         raise UsageError("verify takes one dataset. Put the inputs after --against.")
-    verdict = converters.verify(directory, [*against, *(more or ())] if against else None)
+    verdict = verification.verify(directory, [*against, *(more or ())] if against else None)
     if not verdict.ok:
         say(verdict.problems)
         raise DataError(f"Found {len(verdict.problems):,} problems.{' Keep the inputs.' if against else ''}")

@@ -8,9 +8,6 @@ from converters.conversion.job import Job
 from converters.conversion.task import run_task
 from pipeline.base.errors import DataError, UsageError, import_extra
 from pipeline.files.location import Location
-from pipeline.store.write import parts
-
-_FAILURE = "failure"
 
 
 def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, options: Sequence[str]) -> None:
@@ -30,12 +27,12 @@ def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, opti
 
 
 def _failure_file(job: Job, task: int) -> Location:
-    return parts.part_file(job.out, (task, len(job.tasks)), _FAILURE)
+    return job.destination.failure_file(job.part(task))
 
 
 def _run_one(pair: tuple[int, int], payload: bytes) -> None:
     job, task = pickle.loads(payload)[pair[0]], pair[1]
-    if parts.part_file(job.out, (task, len(job.tasks)), "json").exists():  # Beam may run an element twice
+    if job.destination.has_finished(job.part(task)):  # Beam may run an element twice
         return
     try:
         run_task(job, task)

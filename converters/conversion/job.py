@@ -7,26 +7,20 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from converters.conversion.rewrite import Rewriter
 from converters.conversion.settle import asked_codecs, settle
-from converters.model.episode import PIECE_BYTES, Episode, Transform
+from converters.model.episode import PIECE_BYTES, Entry, Episode, Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
-from pipeline.store.format import container
-from pipeline.store.format.fields import Field
-from pipeline.store.format.layout import Layout
-from pipeline.store.write.encoder import Encoded, Encoder, Lossy
+from pipeline.store.toolkit import Destination, Field, SizeEstimator
 
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
 _SAMPLED_EPISODES = 8
-_RUN, _RUN_FRAME = 4, 256 << 10
 _SMALLEST_SHARD = 128 << 10
 
 
@@ -43,6 +37,13 @@ class Job:
     units: list[Unit]
     tasks: list[range]
     growth: float  # output bytes per input byte, from a sample
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(self.out)
+
+    def part(self, task: int) -> tuple[int, int]:
+        return task, len(self.tasks)
 
     def input_bytes(self, task: int) -> int:
         return sum(self.units[number].size for number in self.tasks[task])
@@ -62,8 +63,9 @@ def plan(split: str, members: Members, out: Location, options: Options, transfor
     total = sum(file.size for file in members.files) * reader.expansion
     size = max(1, min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size) // reader.expansion)
     units = reader.units(size)
-    fields, together, growth = _sample(reader, rewriter, units)
-    return Job(split, out, reader, rewriter, fields, together, units, list(_tasks(units, size)), growth)
+    estimator, growth = _sample(reader, rewriter, units)
+    tasks = list(_tasks(units, size))
+    return Job(split, out, reader, rewriter, estimator.fields, estimator.compress_together, units, tasks, growth)
 
 
 def _tasks(units: list[Unit], size: int) -> Iterator[range]:
@@ -76,51 +78,39 @@ def _tasks(units: list[Unit], size: int) -> Iterator[range]:
     yield range(first, len(units))
 
 
-def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[dict[str, Field], dict[str, int], float]:
+def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[SizeEstimator, float]:
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
-    fields: dict[str, Field] | None = None
-    together: dict[str, int] = {}
+    estimator: SizeEstimator | None = None
     stored, kept, first_problem = 0.0, 0, ""
     with contextlib.closing(reader.entries(units, 0, len(units))) as entries:  # type: ignore[type-var]
         for entry in entries:
             try:
-                with contextlib.closing(rewriter.pieces(entry)) as pieces:  # type: ignore[type-var]
-                    if (piece := next(pieces, None)) is None:
-                        continue
-                    found = fields or settle(rewriter, piece)
-                    steps = len(piece) if rewriter.transform else max(entry.steps or 0, len(piece))
-                    lossy = Lossy(reader.options.jpeg_quality, frozenset(asked_codecs(rewriter, found)))
-                    together = together if fields else _worth_compressing_together(piece, found, lossy)
-                    stored += _stored_bytes(_encoded(piece[:256], found, together, lossy), steps)
+                if (piece := _first_piece(rewriter, entry)) is None:
+                    continue
+                trial = estimator or _estimator_for(rewriter, piece)
+                length = len(piece) if rewriter.transform else max(entry.steps or 0, len(piece))
+                stored += trial.stored_bytes(piece.steps, piece.metadata, length)
             except DataError as error:
                 if not reader.options.skips_errors:
                     raise rewriter.refusal(entry, error) from error
                 first_problem = first_problem or ": ".join(rewriter.explain(entry, error))
                 continue
-            fields, kept = found, kept + 1
+            estimator, kept = trial, kept + 1  # only an episode that could be encoded settles the fields
             if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4:
                 break
-    if fields is None:
+    if estimator is None:
         raise DataError(f"No episode is left to convert from {reader.files[0]} and on. {first_problem}".strip())
     growth, reader.consumed = stored / max(reader.consumed, 1), 0
-    return fields, together, growth
+    return estimator, growth
 
 
-def _encoded(piece: Episode, fields: dict[str, Field], together: dict[str, int], lossy: Lossy) -> Encoded:
-    encoder = Encoder(Layout.for_fields(fields, together), lossy)
-    encoder.append(piece.steps)
-    return encoder.finish(piece.metadata)
+def _first_piece(rewriter: Rewriter, entry: Entry) -> Episode | None:
+    with contextlib.closing(rewriter.pieces(entry)) as pieces:  # type: ignore[type-var]
+        return next(pieces, None)
 
 
-def _worth_compressing_together(piece: Episode, fields: dict[str, Field], lossy: Lossy) -> dict[str, int]:
-    """Rendered frames shrink far more in runs. Camera frames do not, and a run decodes steps that go unused."""
-    runs = {n: _RUN for n, field in fields.items() if field.coder.compresses_arrays and 0 < field.nbytes <= _RUN_FRAME}
-    if not runs:
-        return {}
-    alone, together = (_encoded(piece[: 8 * _RUN], fields, steps, lossy).stored_bytes for steps in ({}, runs))
-    return {name: _RUN for name in runs if together[name] < 0.75 * alone[name]}
-
-
-def _stored_bytes(encoded: Encoded, steps: int) -> float:
-    size = sum(int(container.chunk_size(np.asarray(run.sizes)).sum()) for run in encoded.runs)
-    return size * max(steps / max(encoded.length, 1), 1) + sum(map(len, encoded.columns.values()))
+def _estimator_for(rewriter: Rewriter, first: Episode) -> SizeEstimator:
+    fields = settle(rewriter, first)
+    estimator = SizeEstimator(fields, rewriter.reader.options.jpeg_quality, asked_codecs(rewriter, fields))
+    estimator.choose_runs(first.steps, first.metadata)
+    return estimator

@@ -1,17 +1,15 @@
 """What a conversion did, or would do."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from converters.conversion.job import Job
 from converters.conversion.terminal import field_table, size_text
 from converters.model.options import flag
-from converters.readers.records.reader import RecordReader
+from converters.readers.base import Reader
 from pipeline.base.errors import some
-from pipeline.store.format import manifest
-from pipeline.store.format.fields import Field
-from pipeline.store.read.store import Store
-from pipeline.store.write import parts
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.toolkit import Contents, Destination, Field
 
 
 @dataclass(frozen=True)
@@ -43,34 +41,51 @@ class Converted:
             yield f"  Estimated size: {size_text(self.size)}"
         yield from (f"  {name} is lossy: PSNR {value:.1f} dB" for name, value in self.psnr.items())
         if self.skipped:
-            yield f"  Skipped {self.skipped:,} bad records; {self.path}/{parts.SKIPPED} says which and why."
+            yield f"  Skipped {self.skipped:,} bad records; {self.path}/{Destination.SKIPPED} says which and why."
         if self.dropped:
             yield f"  The transform dropped {self.dropped:,} episodes."
         yield from (f"  {note}" for note in self.notes)
 
 
 def describe(job: Job, side_files: list[str], finished: bool) -> Converted:
-    reader, tasks = job.reader, range(len(job.tasks))
-    notes = [*reader.losses, *reader.notes]
-    notes += [
-        f"--drop {name} matches no field of the first episodes." for name in reader.options.unmatched(reader.names)
-    ]
-    if dropped := [name for name in reader.names if not reader.options.keeps(name)]:
-        notes.append(f"Dropped as asked: {some(dropped, 50)}.")
-    known = (job.out.path, job.split, reader.layout, job.fields, len(reader.files), sum(f.size for f in reader.files))
-    if not finished:
-        return Converted(*known, sum(map(job.estimate, tasks)), notes, side_files=side_files)
-    store = Store(job.out)
-    if reader.options.cut and len(store.table) <= (1 if isinstance(reader, RecordReader) else len(reader.files)):
-        notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
-    size, made = (
-        sum(shard.size for shard in store.manifest.shards) + _size(job, manifest.INDEX),
-        store.manifest.conversion,
+    reader = job.reader
+    planned = Converted(
+        path=job.out.path,
+        split=job.split,
+        layout=reader.layout,
+        fields=job.fields,
+        input_files=len(reader.files),
+        input_size=sum(file.size for file in reader.files),
+        size=sum(map(job.estimate, range(len(job.tasks)))),
+        notes=_notes(reader),
+        side_files=side_files,
     )
-    counts = (len(store.table), int(store.table["length"].sum()), made["skipped"], made["dropped"])
-    return Converted(*known, size, notes, True, *counts, made["psnr"], side_files)
+    return _as_finished(planned, job) if finished else planned
 
 
-def _size(job: Job, name: str) -> int:
-    stat = (job.out / name).stat()
-    return stat.size if stat else 0
+def _notes(reader: Reader) -> list[str]:
+    unmatched = reader.options.unmatched(reader.names)
+    notes = [*reader.losses, *reader.notes]
+    notes += [f"--drop {name} matches no field of the first episodes." for name in unmatched]
+    if reader.dropped_names:
+        notes.append(f"Dropped as asked: {some(reader.dropped_names, 50)}.")
+    return notes
+
+
+def _as_finished(planned: Converted, job: Job) -> Converted:
+    contents, lengths = Contents(job.out), EpisodeSource(job.out).lengths
+    reader, notes = job.reader, list(planned.notes)
+    episodes_if_uncut = 1 if reader.cuts_across_files else len(reader.files)
+    if reader.options.cut and len(lengths) <= episodes_if_uncut:
+        notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
+    return replace(
+        planned,
+        size=contents.shard_bytes + contents.index_bytes(),
+        notes=notes,
+        finished=True,
+        episodes=len(lengths),
+        steps=int(lengths.sum()),
+        skipped=contents.conversion["skipped"],
+        dropped=contents.conversion["dropped"],
+        psnr=contents.conversion["psnr"],
+    )

@@ -13,9 +13,7 @@ from converters.readers.base import Reader
 from converters.readers.example.inference import field_flag
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.resizing import resize
-from pipeline.store.format.fields import Field
-from pipeline.store.write import values
-from pipeline.store.write.values import MismatchError
+from pipeline.store.toolkit import Field, MismatchError, as_steps, conform, decoded, infer
 
 T = TypeVar("T")
 
@@ -73,20 +71,18 @@ class Rewriter:
     def _resized(self, name: str, value: Any, per_step: bool) -> Any:
         if not self._options.resize:
             return value
-        frames = values.as_steps(name, value, per_step)
+        frames = as_steps(name, value, per_step)
         field = self.reader.fields.get(self.original.get(name, name))
-        field = field or (
-            values.infer(name, value, per_step) if len(frames) or hasattr(frames, "dtype") else Field(bytes)
-        )
+        field = field or (infer(name, value, per_step) if len(frames) or hasattr(frames, "dtype") else Field(bytes))
         if not (size := self.new_size(name, field)):
             return value
         if not field.is_numeric or len(field.shape) != 3 or not 0 < (field.shape[2] or 0) <= 4:
             raise UsageError(f"--resize needs height x width x channels, but {name!r} is {field.type_name}.")
-        checked = values.conform(name, value, replace(field, shape=(None, None, field.shape[2]), per_step=per_step))
+        checked = conform(name, value, replace(field, shape=(None, None, field.shape[2]), per_step=per_step))
         # Blending depths would invent surfaces between near and far.
         method = "bilinear" if field.dtype == np.uint8 or field.shape[2] != 1 else "nearest"
         resized = np.empty((len(checked), *size, field.known_shape[2]), field.dtype)
-        for place, frame in enumerate(values.decoded(checked, field)):
+        for place, frame in enumerate(decoded(checked, field)):
             resized[place] = resize(frame, (size[0], size[1]), method)
         return resized if per_step else resized[0]
 

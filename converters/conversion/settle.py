@@ -8,10 +8,16 @@ from converters.model.episode import Episode
 from converters.model.parsing import ALL_IMAGES
 from pipeline.base import arguments
 from pipeline.base.errors import DataError, UsageError
-from pipeline.store.codecs.encoded import EncodedImages
-from pipeline.store.codecs.registry import CODECS, RAW, ZSTD
-from pipeline.store.format.fields import Field, check_names
-from pipeline.store.write import values
+from pipeline.store.toolkit import (
+    CODECS,
+    RAW,
+    ZSTD,
+    EncodedImages,
+    Field,
+    as_steps,
+    check_names,
+    infer,
+)
 
 _BULK_BYTES = 1024  # a field above this is worth compressing if its input was compressed
 
@@ -48,7 +54,7 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
     stated = known or (declared if declared and declared.shape else None)
     if stated and not rewriter.new_size(name, stated):
         return _after_transform(stated, name, value, per_step) if rewriter.transform else stated
-    found = values.infer(name, value, per_step)
+    found = infer(name, value, per_step)
     if declared and not stated and not rewriter.transform:  # --field gave the dtype alone
         found = replace(found, dtype=declared.dtype)
     if options.is_per_episode(old) and found.shape and not found.is_image:
@@ -58,15 +64,15 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
 
 def _after_transform(stated: Field, name: str, value: Any, per_step: bool) -> Field:
     """A transform may have changed the field. If not, the reader knows more than one episode shows."""
-    if not len(values.as_steps(name, value, per_step)):
+    if not len(as_steps(name, value, per_step)):
         return stated
-    found = values.infer(name, value, per_step)
+    found = infer(name, value, per_step)
     return stated if found.dtype == stated.dtype and stated.fits(found.shape) else found
 
 
 def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     """The lossless codec that keeps the output about the size of the input."""
-    frames = values.as_steps(name, value, field.per_step)
+    frames = as_steps(name, value, field.per_step)
     if isinstance(value, EncodedImages):
         return value.codec if len(value) else field.codec
     if field.coder.holds_images and len(frames) and isinstance(frames[0], bytes):

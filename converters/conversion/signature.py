@@ -34,6 +34,13 @@ def signature(
     return {name: xxhash.xxh3_64_hexdigest(json.dumps(part, sort_keys=True).encode()) for name, part in parts.items()}
 
 
+def difference(earlier: dict[str, str] | None, current: dict[str, str]) -> str:
+    """Names the parts in which two signatures differ."""
+    changed = [name for name in current if earlier and earlier.get(name) != current[name]]
+    causes = [name for name in changed if name != "plan"]  # the plan follows from the others
+    return " and ".join(causes or changed) or "origin"
+
+
 def _describe(value: Any, depth: int) -> Any:
     """A function's code and the constants it uses. Pickles will not do: they differ from run to run."""
     if isinstance(value, int | float | str | bytes | None):
@@ -45,11 +52,7 @@ def _describe(value: Any, depth: int) -> Any:
     if isinstance(value, types.CodeType):
         return _describe((value.co_code, value.co_names, value.co_consts), depth + 1)
     if isinstance(value, types.FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        used = [value.__globals__.get(name) for name in value.__code__.co_names]
-        # Lists and dicts are left out: a function often keeps its tallies in them.
-        fixed = [item for item in (*cells, *used) if not isinstance(item, list | dict | set)]
-        return _describe((value.__code__, value.__defaults__, value.__kwdefaults__, *fixed), depth + 1)
+        return _describe(_parts_of(value), depth + 1)
     if isinstance(value, functools.partial):
         return _describe((value.func, value.args, value.keywords), depth + 1)
     if isinstance(value, dict):
@@ -60,3 +63,11 @@ def _describe(value: Any, depth: int) -> Any:
         owner = getattr(value, "__self__", value)
         return _describe((getattr(value, "__func__", type(value).__call__), getattr(owner, "__dict__", None)), 1)
     return type(value).__name__
+
+
+def _parts_of(function: types.FunctionType) -> tuple[Any, ...]:
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    # Lists and dicts are left out: a function often keeps its tallies in them.
+    fixed = [item for item in (*cells, *used) if not isinstance(item, list | dict | set)]
+    return function.__code__, function.__defaults__, function.__kwdefaults__, *fixed

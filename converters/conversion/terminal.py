@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field
 
 
 def plain(text: str) -> str:

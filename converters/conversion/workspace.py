@@ -4,20 +4,16 @@ import contextlib
 import errno
 import json
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
-from converters.conversion.job import Job
+from converters.conversion.job import Job, all_tasks
+from converters.conversion.signature import difference
 from converters.conversion.terminal import size_text
 from pipeline.base.errors import DataError, UsageError
 from pipeline.files.local import Local
 from pipeline.files.location import Location
-from pipeline.store.format import manifest
-from pipeline.store.format.manifest import Manifest
-from pipeline.store.write import parts
-from pipeline.store.write.encoder import Lossy
+from pipeline.store.toolkit import Contents, Destination
 
 _FOLDER = ".converting"  # outlives the splits' own folders of unfinished work
 
@@ -25,6 +21,7 @@ _FOLDER = ".converting"  # outlives the splits' own folders of unfinished work
 class Workspace:
     def __init__(self, out: Location, jobs: Sequence[Job], signature: dict[str, str], check_space: bool) -> None:
         self._out, self._jobs, self._signature, self._checks_space = out, jobs, signature, check_space
+        self._destinations = [job.destination for job in jobs]
         self._marker = out / _FOLDER / "signature.json"
 
     @contextlib.contextmanager
@@ -48,51 +45,63 @@ class Workspace:
 
     def _prepare(self, overwrite: bool, shared: bool, interrupted: bool) -> None:
         earlier = self._marker.read_json() if self._marker.exists() else None
-        if earlier == self._signature or ((shared or interrupted) and all(map(self._is_ours, self._jobs))):
+        if earlier == self._signature:
             return
-        directories = list(dict.fromkeys([self._out, *(job.out for job in self._jobs)]))
-        for directory in (self._out / split for split in manifest.splits_in(self._out)):
-            # A split of the conversion being replaced could overlap the new ones.
-            unfinished = earlier is not None and (directory / manifest.WORK).exists()
-            if directory not in directories and (unfinished or (overwrite and _is_split(directory))):
-                directories.append(directory)
-        started = any(parts.finished_parts(directory) for directory in directories)
-        if not overwrite and (started or (shared and earlier is not None)):
-            changed = [name for name in self._signature if earlier and earlier.get(name) != self._signature[name]]
-            what = " and ".join(changed[:-1] if len(changed) > 1 and changed[-1] == "plan" else changed) or "origin"
+        if (shared or interrupted) and all(map(self._is_ours, self._destinations)):
+            return
+        replaced = self._replaced(overwrite, has_earlier=earlier is not None)
+        if not overwrite:
+            self._check_unused(replaced, earlier, shared)
+        self.check_space(all_tasks(self._jobs), replaced)
+        self._start_afresh(replaced)
+
+    def _replaced(self, overwrite: bool, has_earlier: bool) -> list[Destination]:
+        """Where the new datasets go, and the splits of an earlier conversion, which could overlap the new ones."""
+        root = Destination(self._out)
+        replaced = list(dict.fromkeys([root, *self._destinations]))
+        for split in root.splits():
+            unfinished = has_earlier and split.is_begun()
+            if split not in replaced and (unfinished or (overwrite and _is_split(split.directory))):
+                replaced.append(split)
+        return replaced
+
+    def _check_unused(self, replaced: Sequence[Destination], earlier: dict[str, Any] | None, shared: bool) -> None:
+        has_parts = any(destination.finished_parts() for destination in replaced)
+        if has_parts or (shared and earlier is not None):
             raise UsageError(
-                f"{self._out} holds an unfinished conversion whose {what} differed from this one's. Run the original "
-                "command to finish it, or pass --overwrite to start afresh."
+                f"{self._out} holds an unfinished conversion whose {difference(earlier, self._signature)} differed "
+                "from this one's. Run the original command to finish it, or pass --overwrite to start afresh."
             )
-        for directory in directories if not overwrite else ():
-            parts.check_free(directory, "--overwrite")
-        self.check_space([(j, t) for j, job in enumerate(self._jobs) for t in range(len(job.tasks))], directories)
-        for directory in directories:
-            parts.remove_dataset(directory)
-            parts.check_free(directory, "--overwrite")
-        for job in self._jobs:
-            (job.out / manifest.WORK / "started").write(b"")
+        for destination in replaced:
+            destination.check_free("--overwrite")
+
+    def _start_afresh(self, replaced: Sequence[Destination]) -> None:
+        for destination in replaced:
+            destination.remove()
+            destination.check_free("--overwrite")
+        for destination in self._destinations:
+            destination.begin()
         self._marker.write(json.dumps(self._signature).encode())
 
-    def _is_ours(self, job: Job) -> bool:
-        file = job.out / manifest.NAME
-        return file.exists() and Manifest.read(file).conversion.get("signature") == self._signature
+    def _is_ours(self, destination: Destination) -> bool:
+        return (
+            destination.is_finished() and Contents(destination.directory).conversion.get("signature") == self._signature
+        )
 
     def pending(self) -> list[tuple[int, int]]:
         """The (job, task) pairs that are still to do."""
         pairs = []
         for number, job in enumerate(self._jobs):
-            finished = parts.finished_parts(job.out)
-            if not (job.out / manifest.NAME).exists():
-                pairs += [(number, task) for task in range(len(job.tasks)) if (task, len(job.tasks)) not in finished]
+            finished = job.destination.finished_parts()
+            if not job.destination.is_finished():
+                pairs += [(number, task) for task in range(len(job.tasks)) if job.part(task) not in finished]
         return pairs
 
-    def check_space(self, tasks: Sequence[tuple[int, int]], replaced: Sequence[Location] = ()) -> None:
+    def check_space(self, tasks: Sequence[tuple[int, int]], replaced: Sequence[Destination] = ()) -> None:
         if not isinstance(self._out, Local) or not self._checks_space:
             return
         needed = sum(self._jobs[job].estimate(task) for job, task in tasks)
-        old = [stat for d in replaced for name, stat in d.children().items() if manifest.SHARD_NAME.fullmatch(name)]
-        free = shutil.disk_usage(self._out.path).free + sum(stat.size for stat in old if stat)
+        free = shutil.disk_usage(self._out.path).free + sum(destination.shard_bytes() for destination in replaced)
         if needed > free:
             raise OSError(
                 errno.ENOSPC,
@@ -107,33 +116,24 @@ class Workspace:
             return False
         with contextlib.suppress(FileNotFoundError), (self._out / _FOLDER / "turn").lock(wait=True):
             for job in self._jobs:
-                if not (job.out / manifest.NAME).exists():
+                if not job.destination.is_finished():
                     conversion = {"split": job.split, "options": options, "transform": has_transform}
                     _join(job, {**conversion, "signature": self._signature})
-                (job.out / manifest.WORK).remove()
+                job.destination.clear_up()
             (self._out / _FOLDER).remove()
-        return all((job.out / manifest.NAME).exists() for job in self._jobs)
+        return all(job.destination.is_finished() for job in self._jobs)
 
 
 def _is_split(directory: Location) -> bool:
     try:
-        return bool(manifest.read_dataset(directory).conversion.get("split") == directory.name)
+        return bool(Contents(directory).conversion.get("split") == directory.name)
     except (DataError, UsageError):
         return False
 
 
 def _join(job: Job, conversion: dict[str, Any]) -> None:
-    finished = parts.read_parts(job.out)
-    skipped = [record for part in finished for record in part.attributes["skipped"]]
-    if skipped and not job.reader.options.skips_errors:
-        raise DataError(f"{skipped[0]['where']}: {skipped[0]['why']} An earlier run skipped it. Pass --on-error skip.")
-    if skipped:
-        (job.out / parts.SKIPPED).write("".join(json.dumps(record) + "\n" for record in skipped).encode())
-    lossy = Lossy()
-    for part in finished:
-        for name, (error, count) in part.attributes["lossy"].items():
-            lossy.squared_error += Counter({name: error})
-            lossy.values += Counter({name: count})
-    psnr = {name: min(value, 999.0) for name, value in lossy.psnr().items()}  # JSON has no infinity
-    totals = {"skipped": len(skipped), "dropped": sum(part.attributes["dropped"] for part in finished), "psnr": psnr}
-    parts.join(job.out, [replace(part, attributes={}) for part in finished], {**conversion, **totals})
+    parts = job.destination.read_parts()
+    if parts.skipped and not job.reader.options.skips_errors:
+        first = parts.skipped[0]
+        raise DataError(f"{first['where']}: {first['why']} An earlier run skipped it. Pass --on-error skip.")
+    parts.join(conversion)

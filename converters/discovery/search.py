@@ -14,8 +14,7 @@ from pipeline.base.errors import DataError, NotFoundError, UsageError
 from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
 from pipeline.files.local import Local
 from pipeline.files.location import Location, Stat
-from pipeline.store.codecs import imagefiles
-from pipeline.store.format import manifest
+from pipeline.store.toolkit import is_shard_name, sniff_image
 
 _SIDE_SUFFIXES = (
     ".spec .json .jsonl .txt .md .rst .yaml .yml .toml .ini .cfg .csv .tsv .log .html .pdf .py .pyc .sh .ipynb .md5 "
@@ -91,7 +90,7 @@ def _walk(
     if own in above or (out is not None and own == _identity(out / "") and above):
         return
     children = directory.children()
-    if any(map(manifest.SHARD_NAME.fullmatch, children)):
+    if any(map(is_shard_name, children)):
         if not above:
             raise UsageError(f"{directory} is already a converted dataset. Open it with pipeline.EpisodeSource.")
         side.append(directory.path)
@@ -149,6 +148,6 @@ def _kind(file: Location, stat: Stat) -> str | None:
         return "video"
     if suffix in _SIDE_SUFFIXES.split() or _SIDE_NAMES.fullmatch(file.name):
         return "side"
-    if imagefiles.sniff(start):
+    if sniff_image(start):
         return "image"
     return next((kind for kind, hint in _NAME_HINTS.items() if re.search(hint, file.name.lower())), None)

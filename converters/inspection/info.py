@@ -9,29 +9,22 @@ from converters.conversion.terminal import field_table, size_text, table
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.format import manifest
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Contents, Field
 
 _BINS = 10
 _BAR = 40
 
 
-def datasets_in(directory: Location) -> list[Location]:
-    """The dataset itself, or the splits in a directory of them."""
-    splits = [] if (directory / manifest.NAME).exists() else manifest.splits_in(directory)
-    return [directory / split for split in splits] or [directory]
-
-
 def describe(directory: Location) -> dict[str, Any]:
-    described, source = manifest.read_dataset(directory), EpisodeSource(directory)
+    contents, source = Contents(directory), EpisodeSource(directory)
     lengths = source.lengths if len(source) else np.zeros(1, np.int64)
-    stored = described.stored_bytes
+    stored = contents.stored_bytes
     return {
         "path": source.path,
         "episodes": len(source),
         "steps": int(lengths.sum()),
-        "shards": len(described.shards),
-        "bytes": sum(shard.size for shard in described.shards),
+        "shards": contents.shard_count,
+        "bytes": contents.shard_bytes,
         "fingerprint": source.fingerprint,
         "fields": {name: {**f.to_json(), "stored_bytes": stored.get(name, 0)} for name, f in source.fields.items()},
         "lengths": {
@@ -41,7 +34,7 @@ def describe(directory: Location) -> dict[str, Any]:
             "max": int(lengths.max()),
             "histogram": _histogram(source.lengths) if len(source) else [],
         },
-        "skipped": described.conversion.get("skipped", 0),
+        "skipped": contents.conversion.get("skipped", 0),
         "attributes": source.attributes,
     }
 

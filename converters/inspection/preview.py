@@ -15,7 +15,7 @@ from pipeline.files.location import Location
 from pipeline.sampling.order import MODES, Order
 from pipeline.sampling.window import Window
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field
 
 _TILE_HEIGHT = 128
 _LABEL = 14

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base.errors import DataError
-from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.toolkit import EncodedImages
 
 PIECE_BYTES = 16 << 20
 SKIP_ADVICE = "Pass --on-error skip to leave such episodes out."

@@ -11,9 +11,7 @@ from converters.model.declaration import Flag, Option, declared_in, switch
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError, unknown
 from pipeline.files.paths import PathLike
-from pipeline.store.codecs.registry import CODECS
-from pipeline.store.format.fields import Field
-from pipeline.store.write.writer import SHARD_SIZE
+from pipeline.store.toolkit import CODECS, SHARD_SIZE, Field
 
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError
-from pipeline.store.codecs.registry import PNG
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import PNG, Field
 
 ALL_IMAGES = ""  # in place of a field's name
 

@@ -9,7 +9,7 @@ from converters.model.episode import SKIP_ADVICE, Entry, failed
 from converters.model.inputs import Members
 from converters.model.options import Options
 from pipeline.base.errors import DataError
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field
 
 
 class Unit(NamedTuple):
@@ -35,6 +35,7 @@ class Reader(abc.ABC):
 
     layout: str
     compressed = False
+    cuts_across_files = False  # whether an episode may run on into the next file
     expansion = 1  # roughly how much larger the output is than the input
 
     def __init__(self, members: Members, options: Options) -> None:
@@ -48,6 +49,10 @@ class Reader(abc.ABC):
     def bind(self, names: Sequence[str]) -> None:
         """Must be called with the input's field names before the options are consulted."""
         self.names, self.options = list(names), self.options.bound(names)
+
+    @property
+    def dropped_names(self) -> list[str]:
+        return [name for name in self.names if not self.options.keeps(name)]
 
     def units(self, size: int) -> list[Unit]:
         """Cuts the input into units, of about `size` bytes where the format allows."""

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -13,6 +14,7 @@ import pytest
 import converters
 import pipeline
 from pipeline.files import local
+from pipeline.store.format.manifest import Manifest
 from tests.helpers import episodes, files_of, finish, put, run_python, start_python, write_videos
 
 SIZE = 5000
@@ -228,3 +230,23 @@ def test_tiny_files_share_a_shard_and_a_huge_one_is_shared_out(tmp_path):
     write_videos(tmp_path / "huge", 1, 100, 100, (32, 32))
     converters.convert(tmp_path / "huge", tmp_path / "b", workers=1)
     assert len({shard.name.split("-")[1] for shard in (tmp_path / "b").glob("*.array_record")}) == 4
+
+
+@pytest.mark.parametrize("as_in_first_release", [False, True])
+def test_the_tallies_of_finished_parts_survive_a_resume(tmp_path, as_in_first_release):
+    write_videos(tmp_path / "in", 3, 40)
+    os.truncate(tmp_path / "in" / "part0.tfrecord", 40_000)
+    settings = {"shard_size": 20_000, "workers": 1, "on_error": "skip", "codecs": "jpeg"}
+    (whole,) = converters.convert(tmp_path / "in", tmp_path / "whole", **settings)
+    assert (whole.skipped, list(whole.psnr)) == (1, ["video"])
+    for share in (0, 1):
+        converters.convert(tmp_path / "in", tmp_path / "out", task=(share, 3), **settings)
+    files = list((tmp_path / "out").glob(".unfinished/part-*.json"))
+    assert files
+    for file in files:
+        part = Manifest.read(local.Local(str(file)))
+        assert part.attributes == {}
+        if as_in_first_release:
+            file.write_bytes(replace(part, attributes=part.conversion, conversion={}).to_bytes())
+    converters.convert(tmp_path / "in", tmp_path / "out", **settings)
+    assert files_of(tmp_path / "out") == files_of(tmp_path / "whole")

@@ -15,8 +15,7 @@ from converters.readers.example.inference import Inference, commonest, count, fi
 from converters.readers.example.layouts import ExampleLayout, without_lists
 from converters.readers.example.protos import Example, Flat
 from pipeline.base.errors import DataError, some
-from pipeline.store.format.fields import Field
-from pipeline.store.write.values import MismatchError
+from pipeline.store.toolkit import Field, MismatchError
 
 _SIZE_KEYS = ("height", "width", "channels")
 _LENGTH_KEYS = ("sequence_length", "steps/is_first")

@@ -14,9 +14,7 @@ from converters.model.options import Options
 from converters.readers.example import lists
 from converters.readers.example.protos import Flat
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.store.codecs import imagefiles
-from pipeline.store.codecs.registry import for_image_files
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field, for_image_files, probe_image, sniff_image
 
 T = TypeVar("T", bound=Hashable)
 
@@ -53,7 +51,7 @@ class Inference:
         if declared and not (declared.is_numeric and len(declared.shape) == 3):
             return declared
         is_raw = declared and declared.nbytes and all(len(item) % declared.nbytes == 0 for item in strings)
-        if not is_raw and 2 * sum(bool(imagefiles.sniff(item)) for item in strings) > len(strings):
+        if not is_raw and 2 * sum(bool(sniff_image(item)) for item in strings) > len(strings):
             return self._image(name, strings, declared)
         if declared:
             return declared
@@ -73,7 +71,7 @@ class Inference:
         headers = []
         for item in strings:
             try:
-                headers.append(imagefiles.probe(item))
+                headers.append(probe_image(item))
             except DataError:  # reported with its record when that is read
                 continue
         if not headers:

@@ -15,8 +15,7 @@ from converters.readers.example.inference import Inference, commonest
 from converters.readers.example.protos import Example, Flat
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
-from pipeline.store.codecs import imagefiles
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field, sniff_image
 
 _NUMBERED = re.compile(r"(?P<step>[0-9]{1,9})/(?P<name>.+)", re.DOTALL)  # further in, a number may count cameras
 
@@ -141,9 +140,7 @@ class Numbered(Sequences):
     def matches(example: Example) -> bool:
         numbered = [flat for key, flat in example.features.items() if _NUMBERED.fullmatch(key)]
         # A number before a whole list of images counts cameras.
-        return bool(numbered) and not any(
-            isinstance(f, list) and len(f) > 1 and imagefiles.sniff(f[0]) for f in numbered
-        )
+        return bool(numbered) and not any(isinstance(f, list) and len(f) > 1 and sniff_image(f[0]) for f in numbered)
 
     def split(self, example: Example) -> Example:
         features: dict[str, Flat] = {}

@@ -9,9 +9,7 @@ from converters.readers.example.protos import Flat
 from pipeline.base.dtypes import TEXT, exact_cast, is_float
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.store.codecs.encoded import EncodedImages
-from pipeline.store.format.fields import Field
-from pipeline.store.write.values import MismatchError
+from pipeline.store.toolkit import EncodedImages, Field, MismatchError
 
 
 def one(name: str, flat: Flat, field: Field) -> Any:

@@ -11,7 +11,7 @@ from converters.readers.base import Unit
 from converters.readers.cuts import Cut
 from converters.readers.records.record import Record
 from pipeline.base.errors import DataError
-from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.toolkit import EncodedImages
 
 _PIECE_STEPS = 4096
 

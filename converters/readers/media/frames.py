@@ -13,7 +13,7 @@ from converters.model.options import CUTS, Options
 from converters.readers.base import Reader, Unit
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
-from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.toolkit import EncodedImages
 
 
 class FramesReader(Reader):

@@ -21,6 +21,8 @@ _SAMPLED_BYTES = 32 << 20
 
 
 class RecordReader(Reader):
+    cuts_across_files = True
+
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
         self._container, self._counts = members.kind, members.record_counts

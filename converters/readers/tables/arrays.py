@@ -18,8 +18,7 @@ from converters.readers.base import Reader
 from converters.readers.cuts import Cut
 from pipeline.base import limits
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.store.codecs import imagefiles
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field, sniff_image
 
 _START_FLAGS = ("is_first", "episode_starts")
 _END_FLAG = re.compile(
@@ -112,14 +111,14 @@ def plain(value: Any) -> Any:
     items = [item.tobytes() if _is_file(item) else item for item in array.ravel().tolist()]
     if not all(isinstance(item, bytes) for item in items):
         return value
-    if not any(map(imagefiles.sniff, items)):
+    if not any(map(sniff_image, items)):
         with contextlib.suppress(UnicodeDecodeError):
             items = [item.decode() for item in items]
     return np.array(items, object).reshape(array.shape)[()]
 
 
 def _is_file(item: Any) -> bool:
-    return isinstance(item, np.ndarray) and item.dtype == np.uint8 and bool(imagefiles.sniff(item.data))
+    return isinstance(item, np.ndarray) and item.dtype == np.uint8 and bool(sniff_image(item.data))
 
 
 def counted(reader: Reader, size: int, found: Iterator[Entry]) -> Iterator[Entry]:

@@ -20,10 +20,7 @@ from converters.readers.tfds.schema import Leaf
 from pipeline.base import limits
 from pipeline.base.dtypes import BYTES, TEXT
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.store.codecs import imagefiles
-from pipeline.store.codecs.encoded import EncodedImages
-from pipeline.store.codecs.registry import RAW, ZSTD, for_image_files
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import RAW, ZSTD, EncodedImages, Field, for_image_files, sniff_image
 
 _VALUES, _ROWS = "/ragged_flat_values", "/ragged_row_lengths_"
 
@@ -68,7 +65,7 @@ class Tfds(ExampleLayout):
         if element.dtype == TEXT and not all(map(is_utf8, stored)):
             element = replace(element, dtype=BYTES)
         if leaf.encoding == "image" and stored:
-            element = replace(element, codec=for_image_files(commonest(map(imagefiles.sniff, stored))).name)
+            element = replace(element, codec=for_image_files(commonest(map(sniff_image, stored))).name)
         if declared and not declared.is_numeric and leaf.encoding == "image":
             return replace(leaf, element=declared, encoding="none")
         if declared:

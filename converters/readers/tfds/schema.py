@@ -8,8 +8,7 @@ from typing import Any
 from pipeline.base import jsonfile, limits
 from pipeline.base.dtypes import Shape
 from pipeline.base.errors import DataError
-from pipeline.store.codecs.registry import for_image_files
-from pipeline.store.format.fields import Field
+from pipeline.store.toolkit import Field, for_image_files
 
 _KINDS = ("featuresDict", "sequence", "tensor", "image", "video", "text", "classLabel", "audio", "boundingBox")
 _KIND_OF_CLASS = {

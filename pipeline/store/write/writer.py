@@ -63,7 +63,7 @@ class EpisodeWriter:
         self._alone, self._part = part is None, _checked_part(part)
         self._shard_size = arguments.integer("shard_size", shard_size, 1)
         arguments.real("jpeg_quality", jpeg_quality, 1, 100)
-        self.lossy = Lossy(arguments.integer("jpeg_quality", jpeg_quality), frozenset(self._codecs))
+        self._lossy = Lossy(arguments.integer("jpeg_quality", jpeg_quality), frozenset(self._codecs))
         self.attributes = _plain_json(attributes or {})
         self._layout: Layout | None = None
         self._shard: ShardWriter | None = None
@@ -130,7 +130,7 @@ class EpisodeWriter:
             if not isinstance(steps, Mapping) or not steps:
                 raise UsageError(f"An episode's steps must be a dict of at least one field, but found {steps!r:.80}.")
             layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
-            encoder = encoder or Encoder(layout, self.lossy, spill)
+            encoder = encoder or Encoder(layout, self._lossy, spill)
             encoder.append(steps)
         if layout is None or encoder is None:
             raise UsageError("An episode needs at least one piece. For an empty episode, write arrays of length 0.")
@@ -204,12 +204,18 @@ class EpisodeWriter:
             columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
             sections = index.write(parts.part_file(self._directory, self._part, "index"), bytes(self._table), columns)
             attributes = _plain_json(self.attributes)
-            finished = manifest.Manifest(layout, self._shards, *sections, dict(self._stored), attributes, {})
+            finished = manifest.Manifest(
+                layout, self._shards, *sections, dict(self._stored), attributes, self._conversion()
+            )
             parts.part_file(self._directory, self._part, "json").write(finished.to_bytes())
         finally:
             self.abort()
         if self._alone:
             parts.join_parts(self._directory)
+
+    def _conversion(self) -> dict[str, Any]:
+        """What the part's manifest says of the conversion that wrote it."""
+        return {}
 
     def abort(self) -> None:
         """Stops without finishing. The directory then says that it is unfinished."""

@@ -1,0 +1,24 @@
+"""All of the store that `converters` may use. File names, manifests and record layouts stay behind it."""
+
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.imagefiles import probe as probe_image
+from pipeline.store.codecs.imagefiles import sniff as sniff_image
+from pipeline.store.codecs.registry import CODECS, PNG, RAW, ZSTD, for_image_files
+from pipeline.store.format.fields import Field, check_names
+from pipeline.store.toolkit.contents import Contents, datasets_in, is_shard_name
+from pipeline.store.toolkit.destination import Destination, PartWriter
+from pipeline.store.toolkit.estimate import SizeEstimator
+from pipeline.store.write.encoder import Digest
+from pipeline.store.write.values import MismatchError, as_steps, conform, conform_all, decoded, infer
+from pipeline.store.write.writer import SHARD_SIZE
+
+__all__ = [  # noqa: RUF022
+    # Fields, and values that fit them
+    "Field", "MismatchError", "as_steps", "check_names", "conform", "conform_all", "decoded", "infer",
+    # Image files and codecs
+    "EncodedImages", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
+    # Writing a dataset in parts
+    "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator",
+    # Looking at a finished one
+    "Contents", "Digest", "datasets_in", "is_shard_name",
+]  # fmt: skip

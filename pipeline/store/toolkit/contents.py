@@ -1,0 +1,59 @@
+"""What a finished dataset's directory holds, beside the episodes that a source reads."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pipeline.base.errors import some
+from pipeline.files.location import Location
+from pipeline.store.format import manifest
+from pipeline.store.write.shard import file_checksum
+
+
+class CheckedShard(NamedTuple):
+    episodes: range
+    size: int
+    exists: bool
+    problem: str | None
+
+
+class Contents:
+    """Raises if the directory holds no finished dataset, and says what it holds instead."""
+
+    def __init__(self, directory: Location) -> None:
+        described = manifest.read_dataset(directory)
+        self._directory, self._shards = directory, described.shards
+        self.conversion = described.conversion  # empty if no conversion made the dataset
+        self.stored_bytes = described.stored_bytes  # by field
+        self.columns = list(described.columns)  # the fields that lie in the index, not in shards
+        self.shard_count = len(described.shards)
+        self.shard_bytes = sum(shard.size for shard in described.shards)
+
+    def index_bytes(self) -> int:
+        stat = (self._directory / manifest.INDEX).stat()
+        return stat.size if stat else 0
+
+    def check_shards(self) -> Iterator[CheckedShard]:
+        """Reads each shard whole, and compares it with its checksum."""
+        first = 0
+        for shard in self._shards:
+            file, episodes = self._directory / shard.name, range(first, first + shard.episodes)
+            first = episodes.stop
+            if not file.exists():
+                problem = f"{file} is missing, and with it episode {some(episodes, 50)}."
+                yield CheckedShard(episodes, shard.size, False, problem)
+                continue
+            with file.open() as stream:
+                intact = file_checksum(stream) == shard.checksum
+            yield CheckedShard(
+                episodes, shard.size, True, None if intact else f"{file} has changed since it was written."
+            )
+
+
+def datasets_in(directory: Location) -> list[Location]:
+    """The dataset itself, or the splits in a directory of them."""
+    splits = [] if (directory / manifest.NAME).exists() else manifest.splits_in(directory)
+    return [directory / split for split in splits] or [directory]
+
+
+def is_shard_name(name: str) -> bool:
+    return bool(manifest.SHARD_NAME.fullmatch(name))

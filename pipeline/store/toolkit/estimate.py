@@ -1,0 +1,60 @@
+"""Tells what episodes will take on disk, by encoding their first steps."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pipeline.store.format import container
+from pipeline.store.format.fields import Field
+from pipeline.store.format.layout import Layout
+from pipeline.store.write.encoder import Encoded, Encoder, Lossy
+
+_SAMPLED_STEPS = 256
+_RUN_STEPS = 4
+_SAMPLED_RUNS = 8
+_LARGEST_STEP_IN_A_RUN = 256 << 10
+_WORTHWHILE = 0.75  # the size in runs, over the size step by step
+
+_Values = Mapping[str, Any]
+
+
+class SizeEstimator:
+    """`transcoded` names the fields whose image files get the field's codec, whatever their format."""
+
+    def __init__(self, fields: dict[str, Field], jpeg_quality: int, transcoded: Iterable[str]) -> None:
+        self.fields = fields
+        self.compress_together: dict[str, int] = {}
+        self._lossy = Lossy(jpeg_quality, frozenset(transcoded))
+
+    def choose_runs(self, steps: _Values, metadata: _Values) -> None:
+        """Sets `compress_together`, for the writer, by trying it on one episode.
+
+        Rendered frames shrink far more in runs. Camera frames do not, and a run decodes steps that go unused.
+        """
+        runs = {
+            name: _RUN_STEPS
+            for name, field in self.fields.items()
+            if field.coder.compresses_arrays and 0 < field.nbytes <= _LARGEST_STEP_IN_A_RUN
+        }
+        if runs:
+            first = _first(steps, _SAMPLED_RUNS * _RUN_STEPS)
+            alone = self._encoded(first, metadata, {}).stored_bytes
+            together = self._encoded(first, metadata, runs).stored_bytes
+            self.compress_together = {name: _RUN_STEPS for name in runs if together[name] < _WORTHWHILE * alone[name]}
+
+    def stored_bytes(self, steps: _Values, metadata: _Values, length: int) -> float:
+        """The size of an episode of `length` steps that begins with these."""
+        encoded = self._encoded(_first(steps, _SAMPLED_STEPS), metadata, self.compress_together)
+        in_shards = sum(int(container.chunk_size(np.asarray(run.sizes)).sum()) for run in encoded.runs)
+        in_index = sum(map(len, encoded.columns.values()))
+        return in_shards * max(length / max(encoded.length, 1), 1) + in_index
+
+    def _encoded(self, steps: _Values, metadata: _Values, together: Mapping[str, int]) -> Encoded:
+        encoder = Encoder(Layout.for_fields(self.fields, together), self._lossy)
+        encoder.append(steps)
+        return encoder.finish(metadata)
+
+
+def _first(steps: _Values, count: int) -> _Values:
+    return {name: values[:count] for name, values in steps.items()}
