@@ -2,102 +2,82 @@
 
 import re
 from collections import Counter
+from collections.abc import Container, Iterable
+from dataclasses import replace
 
+from converters.discovery import grouping
 from converters.discovery.search import Found
-from converters.model.inputs import SPLITS, InputFile, Members
+from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
-from converters.readers.tfds import directory as tfds_info
+from converters.readers import registry
 from pipeline.base.errors import DataError, UsageError, some
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_FEWEST_FRAMES = 3  # in one folder, for images beside other data to be more than previews
 
 
 def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]:
     """Returns the datasets by split ("" for the only one), and the files that were passed over."""
-    kinds = Counter(file.kind for file in found.files if file.kind not in (None, "empty"))
-    frames = Counter(file.location.parent for file in found.files if _is_frame(file))
-    if len(kinds) > 1 and (max(frames.values(), default=0) < 3 or kinds.keys() & {"tfrecord", "arrayrecord"}):
-        del kinds["image"]  # previews beside the data
-    if len(kinds) > 1:
-        examples = some(next(str(file) for file in found.files if file.kind == kind) for kind in kinds)
-        raise UsageError(f"The inputs are of several kinds ({examples}). Pass a glob that picks one kind.")
-    kind = next(iter(kinds), None) or "tfrecord"
-    tfds = tfds_info.find(found.files) if kind in ("tfrecord", "arrayrecord") else None
-    counts = tfds.record_counts if tfds else {}
-
-    suffixes = {_suffix(file) for file in found.files if file.kind == kind}
-
-    def belongs(file: InputFile) -> bool:
-        if kind == "image":
-            return _is_frame(file)
-        # A file of no known kind is a damaged input, unless its extension shows that it is something else.
-        damaged = file.kind is None and (file.named or not suffixes or _suffix(file) in {"", *suffixes})
-        return file.kind == kind or damaged or str(file) in counts
-
-    files = [file for file in found.files if belongs(file)]
-    side = found.side_files + [str(file) for file in found.files if not belongs(file)]
+    kind = _only_kind(found.files)
+    catalogue = registry.catalogue_of(kind, found.files)
+    counts = catalogue.record_counts if catalogue else {}
+    files, others = _partition(found.files, kind, listed=counts)
+    side = found.side_files + [str(file) for file in others]
     if not files:
         problem = DataError if found.files else UsageError
         raise problem(
             f"There are no episodes in {found.root}: it has only empty or side files ({some(side) or 'none'})."
         )
-    if options.merge_splits:
-        groups = {"": files}
-    elif tfds and tfds.split_of:
-        groups = _grouped(files, [tfds.split(file) for file in files])
-        if len(groups) == 1 and all(file.named for file in files):
-            groups = {"": files}
-    else:
-        groups = _by_names(files, found.root)
-    if options.schema is not None or tfds is None:
-        return {
-            split: Members(files, kind, options.schema, record_counts=counts) for split, files in groups.items()
-        }, side
-    return {split: Members(files, kind, tfds.schema, tfds.schema_file, counts) for split, files in groups.items()}, side
+    whole = Members(files, kind, options.schema, record_counts=counts)
+    if catalogue and options.schema is None:
+        whole = replace(whole, schema=catalogue.schema, schema_file=catalogue.schema_file)
+    groups = {"": files} if options.merge_splits else _splits(files, catalogue, found.root)
+    return {split: replace(whole, files=own) for split, own in groups.items()}, side
 
 
-def _is_frame(file: InputFile) -> bool:
-    return file.kind == "image" and bool(re.search(r"[0-9]", file.location.name.rpartition(".")[0]))
+def _splits(files: list[InputFile], catalogue: Catalogue | None, root: str) -> dict[str, list[InputFile]]:
+    if catalogue and catalogue.split_of:
+        return grouping.by_catalogue(files, catalogue)
+    return grouping.by_names(files, root)
+
+
+def _only_kind(files: list[InputFile]) -> FileKind:
+    first_of: dict[FileKind, InputFile] = {}
+    for file in files:
+        if file.kind:
+            first_of.setdefault(file.kind, file)
+    if len(first_of) > 1 and _images_are_previews(files, first_of):
+        first_of = {kind: file for kind, file in first_of.items() if not file.may_be_frame}
+    if len(first_of) > 1:
+        raise UsageError(
+            f"The inputs are of several kinds ({some(first_of.values())}). Pass a glob that picks one kind."
+        )
+    return next(iter(first_of), registry.FALLBACK_KIND)
+
+
+def _images_are_previews(files: list[InputFile], kinds: Iterable[FileKind]) -> bool:
+    frames_by_folder = Counter(file.location.parent for file in files if file.is_frame)
+    return max(frames_by_folder.values(), default=0) < _FEWEST_FRAMES or any(kind.holds_records for kind in kinds)
+
+
+def _partition(
+    files: list[InputFile], kind: FileKind, listed: Container[str]
+) -> tuple[list[InputFile], list[InputFile]]:
+    """The files that belong to a dataset of this kind, and the others."""
+    suffixes = {_suffix(file) for file in files if file.kind == kind}
+
+    def is_damaged(file: InputFile) -> bool:
+        # A file of no known kind is a damaged input, unless its extension shows that it is something else.
+        is_unknown = file.kind is None and file.size > 0
+        return is_unknown and (file.named or not suffixes or _suffix(file) in {"", *suffixes})
+
+    members: list[InputFile] = []
+    others: list[InputFile] = []
+    for file in files:
+        belongs = file.is_frame if kind.is_frame else file.kind == kind or is_damaged(file) or str(file) in listed
+        (members if belongs else others).append(file)
+    return members, others
 
 
 def _suffix(file: InputFile) -> str:
     match = re.search(r"\.[a-z]+[0-9]?$", file.location.name.lower())
     return match[0] if match else ""
-
-
-def _grouped(files: list[InputFile], splits: list[str]) -> dict[str, list[InputFile]]:
-    groups: dict[str, list[InputFile]] = {}
-    for file, split in zip(files, splits, strict=True):
-        groups.setdefault(split, []).append(file)
-    return dict(sorted(groups.items()))
-
-
-def _by_names(files: list[InputFile], root: str) -> dict[str, list[InputFile]]:
-    folders = [str(file)[len(root) :].split("/")[:-1] for file in files]
-    groups = _grouped(files, [next((name for name in path if name.lower() in SPLITS), "") for path in folders])
-    if set(groups) == {""}:
-        groups = _grouped(files, _named_splits(files, root))
-    for folder, members in groups.items():
-        if len(inner := set(_named_splits(members, root)) - {""}) > 1:
-            raise UsageError(
-                f"The files of {folder!r} are named as several splits ({some(sorted(inner))}). Convert them "
-                "separately, or pass --merge-splits to make one dataset of all."
-            )
-    if "" in groups and len(groups) > 1:
-        split = next(split for split in groups if split)
-        raise UsageError(
-            f"{groups[split][0]} is named as the split {split!r}, but {groups[''][0]} as none. Convert them "
-            "separately, or pass --merge-splits to make one dataset of all."
-        )
-    return groups
-
-
-def _named_splits(files: list[InputFile], root: str) -> list[str]:
-    """The split that a word in each path names, as in train_00, pushTrain or trainset. A word in all names is none."""
-    found = []
-    for file in files:
-        parts = str(file.location.parent if file.kind == "image" else file)[len(root) :].split("/")
-        words = [(d, w.lower().removesuffix("set")) for d, part in enumerate(parts) for w in _WORD.findall(part)]
-        found.append([(depth, word) for depth, word in words if word in SPLITS])
-    shared = set(found[0]).intersection(*found)
-    return [next((word for depth, word in reversed(own) if (depth, word) not in shared), "") for own in found]

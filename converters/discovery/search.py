@@ -1,4 +1,4 @@
-"""Finds the input files in files, globs and directories, tells their kinds by content, and sets side files apart."""
+"""Finds the input files in files, globs and directories, and sets side files apart."""
 
 import fnmatch
 import itertools
@@ -8,38 +8,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from converters.discovery.kinds import kind_of
 from converters.model.inputs import InputFile, natural_key
-from converters.readers.records import tfrecord
-from pipeline.base.errors import DataError, NotFoundError, UsageError
-from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
+from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.local import Local
 from pipeline.files.location import Location, Stat
-from pipeline.store.toolkit import is_shard_name, sniff_image
-
-_SIDE_SUFFIXES = (
-    ".spec .json .jsonl .txt .md .rst .yaml .yml .toml .ini .cfg .csv .tsv .log .html .pdf .py .pyc .sh .ipynb .md5 "
-    ".sha1 .sha256 .sha512 .crc .checksum .checksums .idx .index .lock .pbtxt .srt .vtt .db"
-)
-_SIDE_NAMES = re.compile(r"(?i)(readme|licen[cs]e|notice|citation|checksums|(md5|sha\d+)sums?|_success)|.*_\$folder\$")
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif")
-_MAGIC = {
-    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "arrayrecord",
-    b"\x93NUMPY": "numpy",
-    b"PK\x03\x04": "numpy",
-    b"\x89HDF\r\n\x1a\n": "hdf5",
-    b"\x1a\x45\xdf\xa3": "video",
-    b"OggS": "video",
-    b"FLV\x01": "video",
-    b"\x00\x00\x01\xba": "video",
-}
-# Only for a file whose first bytes say nothing, so that the right reader gets to explain what is wrong with it.
-_NAME_HINTS = {
-    "tfrecord": r"tfrec",
-    "arrayrecord": r"array_?record",
-    "numpy": r"\.np[yz]$",
-    "hdf5": r"\.(h5|hdf5?)$",
-    "video": r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|y4m)$",
-}
+from pipeline.store.toolkit import is_shard_name
 
 
 class Found(NamedTuple):
@@ -48,34 +22,49 @@ class Found(NamedTuple):
     root: str  # the deepest directory that holds all inputs
 
 
+class _Candidate(NamedTuple):
+    location: Location
+    stat: Stat
+    named: bool
+
+
 def find(inputs: Sequence[Location], out: Location | None) -> Found:
     if not inputs:
         raise UsageError("There are no inputs. Pass files, globs or directories.")
-    candidates: dict[str, tuple[Location, Stat, bool]] = {}
+    candidates: dict[str, _Candidate] = {}
     side: list[str] = []
     roots = []
-    for given in inputs:
-        literal = given.stat()
-        matches = [(given, literal)] if literal else list(_glob(given))
-        if not matches:
-            raise NotFoundError(f"{given} does not exist, and matches no file. Check the path.")
-        for location, stat in matches:
-            roots.append(location.path if stat.is_dir else location.parent.path)
-            for file, file_stat in _walk(location, out, side, ()) if stat.is_dir else [(location, stat)]:
-                candidates.setdefault(_identity(file), (file, file_stat, not stat.is_dir))
+    for location, stat in itertools.chain.from_iterable(map(_matches, inputs)):
+        roots.append(location.path if stat.is_dir else location.parent.path)
+        for file, file_stat in _walk(location, out, side, ()) if stat.is_dir else [(location, stat)]:
+            candidates.setdefault(_identity(file), _Candidate(file, file_stat, named=not stat.is_dir))
+    files = _with_kinds(list(candidates.values()), side, threads=1 if isinstance(inputs[0], Local) else 32)
+    return Found(files, sorted(set(side), key=natural_key), _common_root(roots))
 
-    with ThreadPoolExecutor(1 if isinstance(inputs[0], Local) else 32) as pool:
-        kinds = list(pool.map(lambda item: _kind(*item[:2]), candidates.values()))
+
+def _matches(given: Location) -> list[tuple[Location, Stat]]:
+    if matches := list(_glob(given)):
+        return matches
+    raise NotFoundError(f"{given} does not exist, and matches no file. Check the path.")
+
+
+def _with_kinds(candidates: list[_Candidate], side: list[str], threads: int) -> list[InputFile]:
+    """The input files in natural order. Side files are added to `side`."""
+    with ThreadPoolExecutor(threads) as pool:
+        kinds = list(pool.map(lambda candidate: kind_of(candidate.location, candidate.stat.size), candidates))
     files = []
-    for (location, stat, named), kind in zip(candidates.values(), kinds, strict=True):
+    for (location, stat, named), kind in zip(candidates, kinds, strict=True):
         if kind == "side":
             side.append(location.path)
         else:
             files.append(InputFile(location, stat.size, stat.stamp, kind, named))
-    files.sort(key=lambda file: natural_key(file.location.path))
-    levels = zip(*(root.split("/") for root in roots), strict=False)
-    root = "/".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
-    return Found(files, sorted(set(side), key=natural_key), root)
+    return sorted(files, key=lambda file: natural_key(file.location.path))
+
+
+def _common_root(paths: list[str]) -> str:
+    levels = zip(*(path.split("/") for path in paths), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared)
 
 
 def _identity(file: Location) -> str:
@@ -127,27 +116,3 @@ def _folders(directory: Location, depth: int) -> Iterator[tuple[Location, Stat]]
     for name, stat in directory.children().items():
         if depth and stat and stat.is_dir and not name.startswith("."):
             yield from _folders(directory / name, depth - 1)
-
-
-def _kind(file: Location, stat: Stat) -> str | None:
-    suffix = os.path.splitext(file.name)[1].lower()
-    if file.name.startswith(".") or suffix == ".spec":  # a .spec is a valid TFRecord, but holds no episode
-        return "side"
-    if suffix in _IMAGE_SUFFIXES:
-        return "image"  # there can be millions, and their reader looks at the content
-    if not stat.size:
-        return "empty"
-    start = file.read(0, 4096)
-    if start.startswith(LFS_POINTER):
-        raise DataError(f"{file} {LFS_ADVICE}")
-    if tfrecord.is_tfrecord(start):
-        return "tfrecord"
-    if kind := next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None):
-        return "side" if kind == "numpy" and suffix in (".zip", ".xlsx", ".docx") else kind
-    if start[4:8] in (b"ftyp", b"moov", b"mdat") or (start.startswith(b"RIFF") and start[8:12] == b"AVI "):
-        return "video"
-    if suffix in _SIDE_SUFFIXES.split() or _SIDE_NAMES.fullmatch(file.name):
-        return "side"
-    if sniff_image(start):
-        return "image"
-    return next((kind for kind, hint in _NAME_HINTS.items() if re.search(hint, file.name.lower())), None)

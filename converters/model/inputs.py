@@ -1,12 +1,28 @@
 """Input files, and the sets of them that become a dataset."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
 
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """How to recognise a file format. Each reader lists the kinds that it reads."""
+
+    name: str
+    has_magic: Callable[[bytes], object]  # given the file's first bytes
+    name_hint: str | None = None  # a pattern for when no magic fits, so that the right reader says what is wrong
+    suffixes: tuple[str, ...] = ()  # claimed without being opened
+    lookalikes: tuple[str, ...] = ()  # the suffixes of side files that have the same magic
+    weak_magic: bool = False  # so short that a side file's name counts for more
+    holds_records: bool = False
+    is_frame: Callable[[str], bool] | None = None  # if a file is one step: whether a name is that of a step
 
 
 @dataclass(frozen=True)
@@ -14,19 +30,43 @@ class InputFile:
     location: Location
     size: int
     stamp: str
-    kind: str | None
+    kind: FileKind | None
     named: bool  # given by itself, not found in a directory
 
     def __str__(self) -> str:
         return self.location.path
 
+    @property
+    def may_be_frame(self) -> bool:
+        return bool(self.kind and self.kind.is_frame)
+
+    @property
+    def is_frame(self) -> bool:
+        return bool(self.kind and self.kind.is_frame and self.kind.is_frame(self.location.name))
+
+
+@dataclass
+class Catalogue:
+    """What a directory's own description says of the files in it."""
+
+    schema: dict[str, Any]
+    schema_file: str
+    listed_in: str  # the name of the file that lists the splits
+    split_of: dict[str, str] = field(default_factory=dict)
+    record_counts: dict[str, int] = field(default_factory=dict)
+
+    def split(self, file: InputFile) -> str:
+        if str(file) not in self.split_of:
+            raise UsageError(f"{file} is in no split of {self.listed_in}. Move it away, or pass the shards by a glob.")
+        return self.split_of[str(file)]
+
 
 @dataclass
 class Members:
-    """The files of one dataset, all of one kind, and what TFDS says about them."""
+    """The files of one dataset, all of one kind, and what a catalogue or --schema says about them."""
 
     files: list[InputFile]
-    kind: str
+    kind: FileKind
     schema: dict[str, Any] | None = None
     schema_file: str = "--schema"
     record_counts: dict[str, int] = field(default_factory=dict)

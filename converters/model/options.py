@@ -14,6 +14,7 @@ from pipeline.files.paths import PathLike
 from pipeline.store.toolkit import CODECS, SHARD_SIZE, Field
 
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
+BOUNDARIES = (*CUTS, "episode_per_file")  # every way to say where episodes end
 
 
 Names = str | Iterable[str]
@@ -97,7 +98,7 @@ class Options:
             arguments.choice("codec", codec, CODECS)
         for spec in self.fields.values():
             parsing.field_type(spec)
-        if len(given := [flag(name) for name in (*CUTS, "episode_per_file") if getattr(self, name)]) > 1:
+        if len(given := [flag(name) for name in BOUNDARIES if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
 
     def to_json(self) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 import abc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from converters.model.episode import SKIP_ADVICE, Entry, failed
-from converters.model.inputs import Members
+from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import Field
@@ -33,6 +33,10 @@ def even_units(file: int, file_size: int, items: int, size: int) -> list[Unit]:
 class Reader(abc.ABC):
     """It looks at the first few episodes when it is made, and is then pickled for the workers."""
 
+    kinds: ClassVar[tuple[FileKind, ...]]
+    subject: ClassVar[str]  # what messages call its inputs
+    accepts: ClassVar[tuple[str, ...]] = ()  # an option that any reader lists is refused by those that do not
+
     layout: str
     compressed = False
     cuts_across_files = False  # whether an episode may run on into the next file
@@ -45,6 +49,15 @@ class Reader(abc.ABC):
         self.losses: list[str] = []  # what the input holds and the episodes do not
         self.names: list[str] = []
         self.consumed = 0  # bytes of input that the entries so far stand for
+
+    @classmethod
+    def claims(cls, members: Members) -> bool:
+        return members.kind in cls.kinds
+
+    @classmethod
+    def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:
+        """The description that lies beside the files, if the format has one."""
+        return None
 
     def bind(self, names: Sequence[str]) -> None:
         """Must be called with the input's field names before the options are consulted."""

@@ -1,6 +1,9 @@
-"""The reader for each kind of input."""
+"""Every reader, and the questions that are put to all of them."""
 
-from converters.model.inputs import Members
+from collections.abc import Sequence
+
+from converters.model.declaration import declared_in
+from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader
 from converters.readers.example.reader import ExampleReader
@@ -9,17 +12,29 @@ from converters.readers.media.frames import FramesReader
 from converters.readers.media.video import VideoReader
 from converters.readers.tables.hdf5 import Hdf5Reader
 from converters.readers.tables.npy import NumpyReader
+from converters.readers.tfds.reader import TfdsReader
 
-READERS: dict[str, type[Reader]] = {
-    "tfrecord": ExampleReader,
-    "arrayrecord": JasmineReader,
-    "numpy": NumpyReader,
-    "hdf5": Hdf5Reader,
-    "image": FramesReader,
-    "video": VideoReader,
-}
+# The first to claim a file or a dataset gets it.
+READERS: tuple[type[Reader], ...] = (
+    TfdsReader,
+    ExampleReader,
+    JasmineReader,
+    NumpyReader,
+    Hdf5Reader,
+    FramesReader,
+    VideoReader,
+)
+KINDS = tuple(dict.fromkeys(kind for reader in READERS for kind in reader.kinds))
+FALLBACK_KIND = ExampleReader.kinds[0]  # its reader explains inputs of which none is recognised
+_FOR_SOME_INPUTS = [name for name in declared_in(Options) if any(name in reader.accepts for reader in READERS)]
+
+
+def catalogue_of(kind: FileKind, files: Sequence[InputFile]) -> Catalogue | None:
+    found = (reader.catalogue(files) for reader in READERS if kind in reader.kinds)
+    return next(filter(None, found), None)
 
 
 def reader_for(members: Members, options: Options) -> Reader:
-    is_tfds = members.kind == "arrayrecord" and members.schema is not None
-    return (ExampleReader if is_tfds else READERS[members.kind])(members, options)
+    reader = next(reader for reader in READERS if reader.claims(members))
+    options.refuse(reader.subject, *(name for name in _FOR_SOME_INPUTS if name not in reader.accepts))
+    return reader(members, options)

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from converters.model.episode import Entry, Episode
-from converters.model.inputs import Members
-from converters.model.options import CUTS, Options
+from converters.model.inputs import FileKind, Members
+from converters.model.options import BOUNDARIES, Options
 from converters.readers.base import Unit
 from converters.readers.cuts import Cut
 from converters.readers.example import protos, steps
@@ -14,42 +15,51 @@ from converters.readers.example.flat import FlatLists, RawVideo
 from converters.readers.example.inference import Inference, commonest
 from converters.readers.example.layouts import ExampleLayout, Numbered, Sequences, Single
 from converters.readers.example.protos import Example
+from converters.readers.records import tfrecord
 from converters.readers.records.reader import RecordReader
 from converters.readers.records.record import Record
-from converters.readers.tfds import schema as tfds_schema
-from converters.readers.tfds.examples import Tfds
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 
+Samples = list[tuple[str, Example]]  # each with its place
+
 
 class ExampleReader(RecordReader):
+    kinds: ClassVar[tuple[FileKind, ...]] = (tfrecord.KIND,)
+    subject = "TFRecords"
+    accepts: ClassVar[tuple[str, ...]] = (*BOUNDARIES, "per_episode", "steps_from")
+
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        options.refuse("TFRecords", "fps", "group")
         self._by_step = bool(options.cut or options.episode_per_file)
         if self._by_step:
             options.refuse("records of one step", "per_episode", "steps_from")
-        leaves = None if members.schema is None else tfds_schema.leaves(members.schema, members.schema_file)
-        samples = self.samples(protos.parse)
-        places = {bool(sample.lists): where for where, sample in reversed(samples)}
-        if len(places) > 1 and not options.skips_errors:
-            raise DataError(
-                f"{places[True]} is a SequenceExample, but {places[False]} is a plain Example. Convert the two kinds "
-                "separately."
-            )
-        kind = commonest(_layout_class(sample) for _, sample in samples)
-        if leaves is not None:
-            self._layout: ExampleLayout = Tfds(leaves, self._by_step)
-        elif kind is Numbered and options.steps_from:
-            self._layout = FlatLists()
-        elif kind is FlatLists and self._by_step:
-            self._layout = Single()
-        else:
-            options.refuse(f"records that hold whole episodes ({kind.description})", *CUTS, "episode_per_file")
-            self._layout = kind()
-        self._fit([(where, sample) for where, sample in samples if leaves or _layout_class(sample) is kind])
+        self._layout, samples = self._choose_layout(members)
+        self._fit(samples)
 
-    def _fit(self, samples: list[tuple[str, Example]]) -> None:
+    def _sampled_examples(self) -> Samples:
+        samples = self.samples(protos.parse)
+        first_with_lists = {bool(sample.lists): where for where, sample in reversed(samples)}
+        if len(first_with_lists) > 1 and not self.options.skips_errors:
+            raise DataError(
+                f"{first_with_lists[True]} is a SequenceExample, but {first_with_lists[False]} is a plain Example. "
+                "Convert the two kinds separately."
+            )
+        return samples
+
+    def _choose_layout(self, members: Members) -> tuple[ExampleLayout, Samples]:
+        """The layout that most samples have, and those samples."""
+        samples = self._sampled_examples()
+        usual = commonest(_layout_class(sample) for _, sample in samples)
+        samples = [(where, sample) for where, sample in samples if _layout_class(sample) is usual]
+        if usual is Numbered and self.options.steps_from:
+            return FlatLists(), samples
+        if usual is FlatLists and self._by_step:
+            return Single(), samples
+        self.options.refuse(f"records that hold whole episodes ({usual.description})", *BOUNDARIES)
+        return usual(), samples
+
+    def _fit(self, samples: Samples) -> None:
         layout, names = self._layout, []
         for where, sample in samples:
             try:

@@ -10,22 +10,25 @@ import numpy as np
 
 from converters.model.episode import Entry, Episode
 from converters.model.inputs import Members
-from converters.model.options import CUTS, Options
+from converters.model.options import Options
 from converters.readers.base import Unit
 from converters.readers.example import lists
 from converters.readers.example.layouts import check_lengths
 from converters.readers.jasmine import unpickle
+from converters.readers.records import arrayrecord
 from converters.readers.records.reader import RecordReader
 from converters.readers.records.record import Record
 from pipeline.base.errors import DataError, UsageError
 
 
 class JasmineReader(RecordReader):
+    kinds = (arrayrecord.KIND,)
+    subject = "pickled episodes"
+    accepts = ("per_episode",)
     layout = "pickled ArrayRecord (Jasmine)"
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        options.refuse("pickled episodes", "fps", "group", "steps_from", "episode_per_file", *CUTS)
         samples = self.samples(_parse)
         where, (steps, first) = max(samples, key=lambda sample: sample[1][0] > 0)
         self.bind(list(first))

@@ -8,21 +8,36 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from converters.model.episode import PIECE_BYTES, Entry, Episode, LocatedError, concatenated
-from converters.model.inputs import InputFile, Members, natural_key
-from converters.model.options import CUTS, Options
+from converters.model.inputs import FileKind, InputFile, Members, natural_key
+from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
-from pipeline.store.toolkit import EncodedImages
+from pipeline.store.toolkit import EncodedImages, sniff_image
+
+
+def _is_numbered(name: str) -> bool:
+    return bool(re.search(r"[0-9]", name.rpartition(".")[0]))
+
+
+IMAGE = FileKind(
+    "image",
+    sniff_image,
+    suffixes=(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif"),  # there can be millions, too many to open twice
+    weak_magic=True,
+    is_frame=_is_numbered,
+)
 
 
 class FramesReader(Reader):
+    kinds = (IMAGE,)
+    subject = "folders of images"
+    accepts = ("episode_per_file",)
     layout = "folders of numbered images"
     compressed = True
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        options.refuse("folders of images", "fps", "group", "schema", "steps_from", "per_episode", *CUTS)
         self.files = sorted(self.files, key=lambda file: natural_key(file.location.parent.path))
         folders = [self.files[unit.start : unit.stop] for unit in self.units(0)]
         self._root = os.path.commonpath([files[0].location.parent.parent.path.split("://")[-1] for files in folders])

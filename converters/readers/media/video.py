@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from converters.model.episode import PIECE_BYTES, Entry, Episode
-from converters.model.inputs import InputFile, Members
-from converters.model.options import CUTS, Options
+from converters.model.inputs import FileKind, InputFile, Members
+from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
@@ -20,14 +20,25 @@ from pipeline.base.types import Array
 _FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe"
 
 
+def _has_magic(start: bytes) -> bool:
+    is_mp4 = start[4:8] in (b"ftyp", b"moov", b"mdat")
+    is_avi = start.startswith(b"RIFF") and start[8:12] == b"AVI "
+    return is_mp4 or is_avi or start.startswith((b"\x1a\x45\xdf\xa3", b"OggS", b"FLV\x01", b"\x00\x00\x01\xba"))
+
+
+VIDEO = FileKind("video", _has_magic, r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|y4m)$")
+
+
 class VideoReader(Reader):
+    kinds = (VIDEO,)
+    subject = "video files"
+    accepts = ("fps", "episode_per_file")
     layout = "video files"
     compressed = True
     expansion = 50
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        options.refuse("video files", "group", "schema", "steps_from", "per_episode", *CUTS)
         self.bind(["video", "file_name"])
         with contextlib.suppress(DataError), _opened(self.files[0]) as (container, stream):
             if _pixel_format(stream) == "rgb24" and stream.format and stream.format.components[0].bits > 8:

@@ -8,12 +8,20 @@ from typing import Any
 
 from array_record.python.array_record_module import ArrayRecordReader
 
+from converters.model.inputs import FileKind
 from converters.readers.records.record import Record
 from pipeline.base.errors import DataError
 from pipeline.files.local import Local
 from pipeline.files.location import Location
 
 _OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
+
+
+def _has_magic(start: bytes) -> bool:
+    return start.startswith(b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f")
+
+
+KIND = FileKind("arrayrecord", _has_magic, r"array_?record", holds_records=True)
 
 
 @contextlib.contextmanager

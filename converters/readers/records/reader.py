@@ -26,7 +26,7 @@ class RecordReader(Reader):
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
         self._container, self._counts = members.kind, members.record_counts
-        self.compressed = self._container == "arrayrecord" or bool(
+        self.compressed = self._container == arrayrecord.KIND or bool(
             tfrecord.compression(self.files[0].location.read(0, 12))
         )
 
@@ -36,7 +36,7 @@ class RecordReader(Reader):
             # Hopping through a remote file would take a request per record.
             if file.size <= size or not isinstance(file.location, Local) or self.options.episode_per_file:
                 units.append(Unit(number, file.size))
-            elif self._container == "arrayrecord":
+            elif self._container == arrayrecord.KIND:
                 units += even_units(number, file.size, max(arrayrecord.count(file.location), 1), size)
             else:
                 with file.location.open() as stream:
@@ -48,7 +48,7 @@ class RecordReader(Reader):
     def records(self, unit: Unit) -> Iterator[Record]:
         file = self.files[unit.file]
         count = self._counts.get(str(file))
-        if self._container == "arrayrecord":
+        if self._container == arrayrecord.KIND:
             yield from arrayrecord.records(file.location, file.size, unit.start, unit.stop, count)
             return
         with file.location.open() as stream:

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from converters.model.episode import PIECE_BYTES, Entry, Episode
-from converters.model.options import Options
+from converters.model.options import BOUNDARIES, Options
 from converters.readers.base import Reader
 from converters.readers.cuts import Cut
 from pipeline.base import limits
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.store.toolkit import Field, sniff_image
 
+OPTIONS = (*BOUNDARIES, "per_episode", "steps_from")  # those that `entries` obeys
 _START_FLAGS = ("is_first", "episode_starts")
 _END_FLAG = re.compile(
     r"(.*/)?(is_last|is_terminal|terminals?|terminated|terminations|truncated|truncations|timeouts|dones?)"

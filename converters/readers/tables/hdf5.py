@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from converters.model.episode import Entry, failed
-from converters.model.inputs import SPLITS, Members, natural_key
+from converters.model.inputs import SPLITS, FileKind, Members, natural_key
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit, even_units
 from converters.readers.tables import arrays
@@ -35,12 +35,21 @@ class _Dataset:
             return self._dataset[steps]
 
 
+def _has_magic(start: bytes) -> bool:
+    return start.startswith(b"\x89HDF\r\n\x1a\n")
+
+
+HDF5 = FileKind("hdf5", _has_magic, r"\.(h5|hdf5?)$")
+
+
 class Hdf5Reader(Reader):
+    kinds = (HDF5,)
+    subject = "HDF5 files"
+    accepts = (*arrays.OPTIONS, "group")
     layout = "HDF5"
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        options.refuse("HDF5 files", "fps", "schema")
 
         def names(number: int) -> list[str]:
             with self._open(number) as file, _as_data_errors():

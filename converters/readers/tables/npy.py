@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from converters.model.episode import Entry
-from converters.model.inputs import Members
+from converters.model.inputs import FileKind, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.tables import arrays
@@ -94,12 +94,21 @@ class _Member:
         return self._stored[steps][self._name]
 
 
+def _has_magic(start: bytes) -> bool:
+    return start.startswith((b"\x93NUMPY", b"PK\x03\x04"))
+
+
+NUMPY = FileKind("numpy", _has_magic, r"\.np[yz]$", lookalikes=(".zip", ".xlsx", ".docx"))
+
+
 class NumpyReader(Reader):
+    kinds = (NUMPY,)
+    subject = "NumPy files"
+    accepts = arrays.OPTIONS
     layout = "NumPy arrays"
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        options.refuse("NumPy files", "fps", "group", "schema")
 
         def names(number: int) -> list[str]:
             with self._open(number) as found:
