@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -48,23 +48,19 @@ class Inference:
         declared = self.options.declared(name)
         filled = [flat for flat in samples if len(flat)] or samples
         strings = [item for flat in filled if isinstance(flat, list) for item in flat]
-        if declared and not (declared.is_numeric and len(declared.shape) == 3):
-            return declared
-        is_raw = declared and declared.nbytes and all(len(item) % declared.nbytes == 0 for item in strings)
-        if not is_raw and 2 * sum(bool(sniff_image(item)) for item in strings) > len(strings):
+        if _are_image_files(strings, declared):
             return self._image(name, strings, declared)
         if declared:
             return declared
         if not strings:
-            return Field(commonest(np.dtype(str) if isinstance(flat, list) else flat.dtype for flat in filled or [[]]))
-        sizes = {len(item) for item in strings}
-        # Pixels can pass for text: a flat frame of one printable value, or a picture stored byte by byte.
-        flat_frame = len(sizes) == 1 and min(sizes) > _LONGEST_UNIFORM_TEXT and len(set(strings[0])) < 8
-        bytewise = sizes == {1} and max(map(len, filled)) >= 64
-        if not (flat_frame or bytewise) and all(is_utf8(item) and not _CONTROL.search(item) for item in strings):
+            return Field(commonest(map(_dtype_of, filled or [[]])))
+        return self._string(name, strings, longest_list=max(map(len, filled)))
+
+    def _string(self, name: str, strings: list[bytes], longest_list: int) -> Field:
+        if not _may_be_pixels(strings, longest_list) and all(map(_is_text, strings)):
             return Field(str)
         self.unclear.add(name)
-        self.questions.append(_raw_question(name, strings, max(map(len, filled))))
+        self.questions.append(_raw_question(name, strings, longest_list))
         return Field(bytes)
 
     def _image(self, name: str, strings: list[bytes], declared: Field | None) -> Field:
@@ -103,6 +99,30 @@ class Inference:
     def ask(self) -> NoReturn:
         points = "".join(f"\n  - {question}" for question in self.questions)
         raise UsageError(f"{self._where}: the data does not say how to read it.{points}")
+
+
+def _dtype_of(flat: Flat) -> np.dtype[Any]:
+    return np.dtype(str) if isinstance(flat, list) else flat.dtype
+
+
+def _are_image_files(strings: list[bytes], declared: Field | None) -> bool:
+    if declared:
+        may_be_image = declared.is_numeric and len(declared.shape) == 3
+        if not may_be_image or (declared.nbytes and all(len(item) % declared.nbytes == 0 for item in strings)):
+            return False  # raw values may begin like an image file
+    return 2 * sum(bool(sniff_image(item)) for item in strings) > len(strings)
+
+
+def _is_text(data: bytes) -> bool:
+    return is_utf8(data) and not _CONTROL.search(data)
+
+
+def _may_be_pixels(strings: list[bytes], longest_list: int) -> bool:
+    """Pixels can pass for text: a flat frame of one printable value, or a picture stored byte by byte."""
+    sizes = {len(item) for item in strings}
+    is_flat_frame = len(sizes) == 1 and min(sizes) > _LONGEST_UNIFORM_TEXT and len(set(strings[0])) < 8
+    is_bytewise = sizes == {1} and longest_list >= 64
+    return is_flat_frame or is_bytewise
 
 
 def count(flat: Flat, element: Field) -> float:

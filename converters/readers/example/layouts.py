@@ -57,6 +57,16 @@ def without_lists(example: Example) -> dict[str, Flat]:
     return example.features
 
 
+def step_names(keys: Collection[str]) -> dict[str, str]:
+    """Field names by key: RLDS loses its `steps/`, unless that would give two keys one name."""
+    return {key: key if key.removeprefix("steps/") in keys else key.removeprefix("steps/") for key in keys}
+
+
+def named_features(example: Example) -> dict[str, Flat]:
+    features = without_lists(example)
+    return {name: features[key] for key, name in step_names(features).items()}
+
+
 class Single(ExampleLayout):
     """Every key is one value. The reader of step records stacks them."""
 

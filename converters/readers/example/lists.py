@@ -29,21 +29,29 @@ def one(name: str, flat: Flat, field: Field) -> Any:
 def many(name: str, flat: Flat, field: Field, steps: int) -> Any:
     """The list as `steps` values."""
     if field.coder.holds_images:
-        if len(flat) != steps or (steps and not isinstance(flat, list)):
-            raise DataError(f"{name!r} should hold {steps:,} image files, but has {len(flat):,} values.")
-        return image_files(name, list(flat), field.dtype if field.dtype == np.float32 else None)
-    if None in field.shape and isinstance(flat, list) and field.is_numeric and len(flat) == steps:
+        return _many_images(name, flat, field, steps)
+    is_raw = isinstance(flat, list) and field.is_numeric
+    if is_raw and None in field.shape and len(flat) == steps:
         return [one(name, [value], field) for value in flat]
     values = items(name, flat, field)
     shape = _resolved(field, len(values) // steps) if steps else field.known_shape
     if shape is None or len(values) != steps * math.prod(shape):
-        raw = isinstance(flat, list) and field.is_numeric
-        unit, size = ("bytes", field.dtype.itemsize) if raw else ("values", 1)
-        needed = steps * math.prod(side or 1 for side in field.shape) * size if 0 not in field.shape else 0
-        raise DataError(
-            f"{name!r} has {len(values) * size:,} {unit}, but {steps:,} steps of {field.type_name} need {needed:,}."
-        )
+        raise _wrong_size(name, len(values), field, steps, is_raw)
     return values.reshape(steps, *shape)
+
+
+def _many_images(name: str, flat: Flat, field: Field, steps: int) -> EncodedImages:
+    if len(flat) != steps or (steps and not isinstance(flat, list)):
+        raise DataError(f"{name!r} should hold {steps:,} image files, but has {len(flat):,} values.")
+    return image_files(name, list(flat), field.dtype if field.dtype == np.float32 else None)
+
+
+def _wrong_size(name: str, found: int, field: Field, steps: int, is_raw: bool) -> DataError:
+    unit, size = ("bytes", field.dtype.itemsize) if is_raw else ("values", 1)
+    needed = steps * math.prod(1 if side is None else side for side in field.shape)
+    return DataError(
+        f"{name!r} has {found * size:,} {unit}, but {steps:,} steps of {field.type_name} need {needed * size:,}."
+    )
 
 
 def stacked(name: str, flats: list[Flat], field: Field) -> Any:
@@ -61,25 +69,34 @@ def items(name: str, flat: Flat, field: Field) -> Array:
     if not len(flat):
         return np.zeros(0, field.dtype if field.is_numeric else object)
     if not isinstance(flat, list):
-        if flat.dtype == np.int64 and field.dtype == np.uint64:
-            return flat.view(np.uint64)
-        cast = flat if flat.dtype == field.dtype else None
-        if cast is None and field.is_numeric:
-            cast = exact_cast(flat, field.dtype, rounds=is_float(flat.dtype) and is_float(field.dtype))
-        if cast is None:
-            raise DataError(f"{name!r} should hold {field.dtype_name}, but has {flat.dtype} values that do not fit it.")
-        return cast
+        return _cast_numbers(name, flat, field)
     if field.is_numeric:
-        if len(set(map(len, flat))) > 1 and field.is_fixed:
-            raise DataError(f"{name!r} should hold raw {field.type_name}, but its byte strings differ in size.")
-        data = b"".join(flat)
-        if len(data) % field.dtype.itemsize:
-            raise DataError(f"{name!r} has {len(data):,} bytes, which is no whole number of {field.dtype_name}.")
-        return np.frombuffer(data, field.dtype)
+        return _raw_numbers(name, flat, field)
     try:
         return np.array([item.decode() for item in flat] if field.dtype == TEXT else flat, object)
     except UnicodeDecodeError:
         raise MismatchError(f"{name!r} holds text, but found bytes that are not UTF-8.", name, Field(bytes)) from None
+
+
+def _cast_numbers(name: str, numbers: Array, field: Field) -> Array:
+    if numbers.dtype == field.dtype:
+        return numbers
+    if numbers.dtype == np.int64 and field.dtype == np.uint64:
+        return numbers.view(np.uint64)
+    if field.is_numeric:
+        cast = exact_cast(numbers, field.dtype, rounds=is_float(numbers.dtype) and is_float(field.dtype))
+        if cast is not None:
+            return cast
+    raise DataError(f"{name!r} should hold {field.dtype_name}, but has {numbers.dtype} values that do not fit it.")
+
+
+def _raw_numbers(name: str, strings: list[bytes], field: Field) -> Array:
+    if len(set(map(len, strings))) > 1 and field.is_fixed:
+        raise DataError(f"{name!r} should hold raw {field.type_name}, but its byte strings differ in size.")
+    data = b"".join(strings)
+    if len(data) % field.dtype.itemsize:
+        raise DataError(f"{name!r} has {len(data):,} bytes, which is no whole number of {field.dtype_name}.")
+    return np.frombuffer(data, field.dtype)
 
 
 def image_files(name: str, files: list[bytes], dtype: Any = None, channels: int | None = None) -> EncodedImages:

@@ -11,10 +11,11 @@ from converters.model.options import BOUNDARIES, Options
 from converters.readers.base import Unit
 from converters.readers.cuts import Cut
 from converters.readers.example import protos, steps
-from converters.readers.example.flat import FlatLists, RawVideo
+from converters.readers.example.flat import FlatLists
 from converters.readers.example.inference import Inference, commonest
 from converters.readers.example.layouts import ExampleLayout, Numbered, Sequences, Single
 from converters.readers.example.protos import Example
+from converters.readers.example.raw_video import RawVideo
 from converters.readers.records import tfrecord
 from converters.readers.records.reader import RecordReader
 from converters.readers.records.record import Record

@@ -12,9 +12,8 @@ import numpy as np
 
 from converters.model.episode import Episode
 from converters.readers.example import lists
-from converters.readers.example.flat import step_names
 from converters.readers.example.inference import Inference, commonest, is_utf8
-from converters.readers.example.layouts import ExampleLayout, check_lengths, without_lists
+from converters.readers.example.layouts import ExampleLayout, check_lengths, step_names, without_lists
 from converters.readers.example.protos import Example, Flat
 from converters.readers.tfds.schema import Leaf
 from pipeline.base import limits
