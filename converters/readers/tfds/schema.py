@@ -70,33 +70,47 @@ def _node(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 def _walk(node: dict[str, Any], path: tuple[str, ...], lengths: Shape, depth: int) -> Iterator[Leaf]:
     limits.check("The nesting of features", depth, limits.NESTING)
     kind, content = _node(node)
-    key = "/".join(path)
     if kind == "featuresDict":
         for name, child in sorted(content.get("features", {}).items()):
             yield from _walk(child, (*path, name), lengths, depth + 1)
     elif kind == "sequence":
         yield from _walk(content["feature"], path, (*lengths, _side(content.get("length")) or None), depth + 1)
-    elif kind in ("image", "video"):
-        shape = _shape(content["shape"])
-        outer, shape = (shape[:1], shape[1:]) if kind == "video" else ((), shape)
-        named = content.get("encodingFormat") or content.get("encoding_format")
-        element = Field(content.get("dtype", "uint8"), (*shape[:2], shape[2] or 3), codec=for_image_files(named).name)
-        yield Leaf(key, element, (*lengths, *outer), "image")
-    elif kind in ("tensor", "audio"):
-        dtype, encoding = content.get("dtype", "int64" if kind == "audio" else None), content.get("encoding") or "none"
-        if encoding.lower() not in ("none", "bytes", "zlib") or not isinstance(dtype, str):
-            raise ValueError(f"{key!r} has the dtype {dtype!r} and the encoding {encoding!r}")
-        element = Field(str if dtype in ("string", "str", "object") else dtype, _shape(content.get("shape", {})))
-        yield Leaf(key, element, lengths, encoding.lower(), bool(content.get("optional")))
-    elif kind == "text" and not content.get("use_encoder"):
-        yield Leaf(key, Field(str), lengths, "none")
-    elif kind in ("classLabel", "boundingBox"):
-        yield Leaf(key, Field("int64") if kind == "classLabel" else Field("float32", (4,)), lengths, "none")
     else:
-        raise ValueError(
-            f"{key!r} is a custom feature ({content.get('class', kind)}). Describe it as a tensor in a copy of the "
-            "file, and pass that with --schema"
-        )
+        yield _leaf("/".join(path), kind, content, lengths)
+
+
+def _leaf(key: str, kind: str, content: dict[str, Any], lengths: Shape) -> Leaf:
+    if kind in ("image", "video"):
+        return _image_leaf(key, content, lengths, is_video=kind == "video")
+    if kind in ("tensor", "audio"):
+        return _tensor_leaf(key, content, lengths, default_dtype="int64" if kind == "audio" else None)
+    if kind == "text" and not content.get("use_encoder"):
+        return Leaf(key, Field(str), lengths, "none")
+    if kind == "classLabel":
+        return Leaf(key, Field("int64"), lengths, "none")
+    if kind == "boundingBox":
+        return Leaf(key, Field("float32", (4,)), lengths, "none")
+    raise ValueError(
+        f"{key!r} is a custom feature ({content.get('class', kind)}). Describe it as a tensor in a copy of the "
+        "file, and pass that with --schema"
+    )
+
+
+def _image_leaf(key: str, content: dict[str, Any], lengths: Shape, is_video: bool) -> Leaf:
+    shape = _shape(content["shape"])
+    if is_video:
+        lengths, shape = (*lengths, *shape[:1]), shape[1:]
+    codec = for_image_files(content.get("encodingFormat") or content.get("encoding_format"))
+    element = Field(content.get("dtype", "uint8"), (*shape[:2], shape[2] or 3), codec=codec.name)
+    return Leaf(key, element, lengths, "image")
+
+
+def _tensor_leaf(key: str, content: dict[str, Any], lengths: Shape, default_dtype: str | None) -> Leaf:
+    dtype, encoding = content.get("dtype", default_dtype), content.get("encoding") or "none"
+    if encoding.lower() not in ("none", "bytes", "zlib") or not isinstance(dtype, str):
+        raise ValueError(f"{key!r} has the dtype {dtype!r} and the encoding {encoding!r}")
+    element = Field(str if dtype in ("string", "str", "object") else dtype, _shape(content.get("shape", {})))
+    return Leaf(key, element, lengths, encoding.lower(), bool(content.get("optional")))
 
 
 def _side(side: Any) -> int | None:
