@@ -76,15 +76,7 @@ class Rewriter:
         field = field or (infer(name, value, per_step) if len(frames) or hasattr(frames, "dtype") else Field(bytes))
         if not (size := self.new_size(name, field)):
             return value
-        if not field.is_numeric or len(field.shape) != 3 or not 0 < (field.shape[2] or 0) <= 4:
-            raise UsageError(f"--resize needs height x width x channels, but {name!r} is {field.type_name}.")
-        checked = conform(name, value, replace(field, shape=(None, None, field.shape[2]), per_step=per_step))
-        # Blending depths would invent surfaces between near and far.
-        method = "bilinear" if field.dtype == np.uint8 or field.shape[2] != 1 else "nearest"
-        resized = np.empty((len(checked), *size, field.known_shape[2]), field.dtype)
-        for place, frame in enumerate(decoded(checked, field)):
-            resized[place] = resize(frame, (size[0], size[1]), method)
-        return resized if per_step else resized[0]
+        return _resize_frames(name, value, replace(field, per_step=per_step), (size[0], size[1]))
 
     def explain(self, entry: Entry, error: DataError) -> tuple[str, str]:
         """Where a bad episode is, and what is wrong with it in the words of the command line."""
@@ -107,3 +99,16 @@ class Rewriter:
 
 def _writable(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
+
+
+def _resize_frames(name: str, value: Any, field: Field, size: tuple[int, int]) -> Any:
+    if not field.is_numeric or len(field.shape) != 3 or not 0 < (field.shape[2] or 0) <= 4:
+        raise UsageError(f"--resize needs height x width x channels, but {name!r} is {field.type_name}.")
+    channels = field.known_shape[2]
+    checked = conform(name, value, replace(field, shape=(None, None, channels)))
+    # Blending depths would invent surfaces between near and far.
+    method = "bilinear" if field.dtype == np.uint8 or channels != 1 else "nearest"
+    resized = np.empty((len(checked), *size, channels), field.dtype)
+    for place, frame in enumerate(decoded(checked, field)):
+        resized[place] = resize(frame, size, method)
+    return resized if field.per_step else resized[0]

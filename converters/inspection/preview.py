@@ -18,6 +18,7 @@ from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Field
 
 _TILE_HEIGHT = 128
+_SHEET_WIDTH = 1400
 _LABEL = 14
 _GAP = 2
 _SHEET_FRAMES, _GIF_FRAMES = 32, 300
@@ -53,28 +54,37 @@ def batch_clips(
 
 def write(source: EpisodeSource, clips: Sequence[Clip], fields: Sequence[str], out: Location, fps: float) -> None:
     """Several fields appear side by side. By default these are all the images."""
-    kind, known = _format(out), source.fields
-    names = arguments.names(fields, known) or [
-        name for name, field in known.items() if field.per_step and _is_picture(field)
-    ]
-    if not names or not all(known[name].per_step and _is_picture(known[name]) for name in names):
-        raise UsageError(f"There is no per-step image to show in {list(names or known)}.")
+    kind, names = _format(out), _shown(source.fields, fields)
     tiles = [_tiles(source, clip, names) for clip in clips]
-    if kind == "gif":
-        columns = math.ceil(math.sqrt(len(clips)))
-        pages = [_grid(moment, columns) for moment in zip(*tiles, strict=True)]
-    else:
-        columns = len(tiles[0]) if len(clips) > 1 else max(1, min(len(tiles[0]), 1400 // tiles[0][0].width))
-        pages = [_grid([tile for row in tiles for tile in row], columns)]
+    frame_ms = 1000 / arguments.positive("--fps", fps)
     data = io.BytesIO()
-    animation = {
-        "save_all": True,
-        "append_images": pages[1:],
-        "loop": 0,
-        "duration": 1000 / arguments.positive("--fps", fps),
-    }
-    pages[0].save(data, kind, **(animation if kind == "gif" else {}))
+    if kind == "gif":
+        first, *rest = _animation(tiles)
+        first.save(data, kind, save_all=True, append_images=rest, loop=0, duration=frame_ms)
+    else:
+        _contact_sheet(tiles).save(data, kind)
     out.write(data.getvalue())
+
+
+def _shown(known: dict[str, Field], asked: Sequence[str]) -> Sequence[str]:
+    pictures = [name for name, field in known.items() if field.per_step and _is_picture(field)]
+    names = arguments.names(asked, known) or pictures
+    if not names or not set(names) <= set(pictures):
+        raise UsageError(f"There is no per-step image to show in {list(names or known)}.")
+    return names
+
+
+def _animation(clips: list[list[Image.Image]]) -> list[Image.Image]:
+    columns = math.ceil(math.sqrt(len(clips)))
+    return [_grid(moment, columns) for moment in zip(*clips, strict=True)]
+
+
+def _contact_sheet(clips: list[list[Image.Image]]) -> Image.Image:
+    """A row per clip. A single clip is wrapped."""
+    columns = len(clips[0])
+    if len(clips) == 1:
+        columns = max(1, min(columns, _SHEET_WIDTH // clips[0][0].width))
+    return _grid([tile for clip in clips for tile in clip], columns)
 
 
 def _format(out: Location) -> str:

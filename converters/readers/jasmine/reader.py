@@ -30,33 +30,17 @@ class JasmineReader(RecordReader):
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
         samples = self.samples(_parse)
-        where, (steps, first) = max(samples, key=lambda sample: sample[1][0] > 0)
+        where, (steps, first) = max(samples, key=lambda sample: sample[1][0] > 0)  # the first that has steps
         self.bind(list(first))
         video = self.options.declared("video")
         if video is None or not video.shape:
-            size = len(first["video"]) // max(steps, 1)
-            side = math.isqrt(size // 3)
-            example = f"{side}x{side}x3" if 3 * side * side == size else "90x160x3" if size == 43200 else "HxWxC"
-            raise UsageError(
-                f"{where}: 'raw_video' has {size:,} bytes per step, but the record does not hold the frames' shape. "
-                f"Give it with --field, for example --field video=uint8:{example}."
-            )
+            raise _shape_question(where, len(first["video"]) // max(steps, 1))
         self.fields["video"] = self._video = video
         self._per_step = {"video"}
+        parsed = [sample for _, sample in samples]
         for name in filter(self.options.reads, first.keys() - {"video"}):
-            pairs = [(len(found[name]), steps) for _, (steps, found) in samples if _is_sequence(found.get(name))]
-            if pairs and not self.options.is_per_episode(name):
-                if 2 * sum(count == steps for count, steps in pairs) > len(pairs):
-                    self._per_step.add(name)
-                elif (
-                    name == "actions"
-                    or len({count for count, _ in pairs}) > 1
-                    or all(abs(n - t) == 1 for n, t in pairs)
-                ):
-                    raise UsageError(
-                        f"{where}: {name!r} has {pairs[0][0]} values for {pairs[0][1]} steps. Pass --per-episode "
-                        f"{shlex.quote(name)} to keep it whole as one value, or --drop {shlex.quote(name)}."
-                    )
+            if not self.options.is_per_episode(name) and _is_per_step(where, name, parsed):
+                self._per_step.add(name)
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         for record in self.records(unit):
@@ -73,6 +57,34 @@ class JasmineReader(RecordReader):
             (episode.steps if name in self._per_step else episode.metadata)[name] = values[name]
         check_lengths(episode)
         return [episode]
+
+
+def _shape_question(where: str, step_bytes: int) -> UsageError:
+    side = math.isqrt(step_bytes // 3)
+    oblong = "90x160x3" if step_bytes == 90 * 160 * 3 else "HxWxC"
+    example = f"{side}x{side}x3" if 3 * side * side == step_bytes else oblong
+    return UsageError(
+        f"{where}: 'raw_video' has {step_bytes:,} bytes per step, but the record does not hold the frames' shape. "
+        f"Give it with --field, for example --field video=uint8:{example}."
+    )
+
+
+def _is_per_step(where: str, name: str, samples: list[tuple[int, dict[str, Any]]]) -> bool:
+    """Whether most samples have a value per step. It asks about a list that only seems to follow the steps."""
+    sizes = [(len(values[name]), steps) for steps, values in samples if _is_sequence(values.get(name))]
+    if not sizes:
+        return False
+    if 2 * sum(count == steps for count, steps in sizes) > len(sizes):
+        return True
+    varies = len({count for count, _ in sizes}) > 1
+    is_one_step_off = all(abs(count - steps) == 1 for count, steps in sizes)
+    if name == "actions" or varies or is_one_step_off:
+        count, steps = sizes[0]
+        raise UsageError(
+            f"{where}: {name!r} has {count} values for {steps} steps. Pass --per-episode {shlex.quote(name)} to keep "
+            f"it whole as one value, or --drop {shlex.quote(name)}."
+        )
+    return False
 
 
 def _is_sequence(value: Any) -> bool:

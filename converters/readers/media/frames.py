@@ -15,6 +15,8 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import EncodedImages, sniff_image
 
+_Frames = list[tuple[Decimal, InputFile]]  # each with its number
+
 
 def _is_numbered(name: str) -> bool:
     return bool(re.search(r"[0-9]", name.rpartition(".")[0]))
@@ -63,17 +65,9 @@ class FramesReader(Reader):
 
     def _pieces(self, files: list[InputFile]) -> Iterator[Episode]:
         series = {name: frames for name, frames in _series(files).items() if self.options.reads(name)}
-        numbers = {name: [number for number, _ in frames] for name, frames in series.items()}
-        every = sorted(set().union(*numbers.values()))
-        for name, own in numbers.items():
-            if own != every:
-                twice = [str(b) for (m, _), (n, b) in itertools.pairwise(series[name]) if m == n]
-                problem = (
-                    f"{twice[0]} repeats a number" if twice else f"{name!r} lacks frame {min(set(every) - set(own)):g}"
-                )
-                raise DataError(f"{problem}. A folder must hold one episode, with each frame once.")
-        at_once = max(1, PIECE_BYTES * len(every) // max(sum(file.size for file in files), 1))
-        for at in range(0, len(every), at_once):
+        length = _length(series)
+        at_once = max(1, PIECE_BYTES * length // max(sum(file.size for file in files), 1))
+        for at in range(0, length, at_once):
             steps = {
                 name: concatenated([_image(f) for _, f in frames[at : at + at_once]]) for name, frames in series.items()
             }
@@ -82,26 +76,48 @@ class FramesReader(Reader):
             )
 
 
-def _series(files: list[InputFile]) -> dict[str, list[tuple[Decimal, InputFile]]]:
-    """Sorts a folder's frames by the text in their names, and numbers them by the one number that varies."""
+def _series(files: list[InputFile]) -> dict[str, _Frames]:
+    """Sorts a folder's frames by the text in their names, and each such series by number."""
     alike: dict[tuple[str, ...], list[tuple[list[str], InputFile]]] = {}
     for file in files:
         parts = re.split(r"([0-9]+)", file.location.name.rpartition(".")[0])
-        alike.setdefault(tuple(parts[::2]), []).append((parts[1::2], file))
-    series: dict[str, list[tuple[Decimal, InputFile]]] = {}
+        texts, numbers = tuple(parts[::2]), parts[1::2]
+        alike.setdefault(texts, []).append((numbers, file))
+    series: dict[str, _Frames] = {}
     for texts, frames in alike.items():
-        columns = list(zip(*(numbers for numbers, _ in frames), strict=True))
-        varying = [place for place, column in enumerate(columns) if len(set(column)) > 1] or [len(columns) - 1]
-        first, last = varying[0], varying[-1]
-        if last > first and (last > first + 1 or texts[last] != "."):  # a time in seconds is one number
-            raise DataError(
-                f"several numbers vary in names like {frames[0][1].location.name}, so the order of frames is unclear. "
-                "Give each episode a folder, and name cameras in letters."
-            )
         name = "_".join(filter(None, (text.strip("_-. ") for text in texts)))
-        series.setdefault(name, []).extend((Decimal(".".join(n[first : last + 1])), file) for n, file in frames)
+        series.setdefault(name, []).extend(_numbered(texts, frames))
     ordered = {name or "video": sorted(frames, key=lambda frame: frame[0]) for name, frames in series.items()}
     return ordered if len(ordered) > 1 else {"video": ordered.popitem()[1]}
+
+
+def _numbered(texts: tuple[str, ...], frames: list[tuple[list[str], InputFile]]) -> _Frames:
+    """Numbers files whose names have the same texts by the one number that varies between those."""
+    columns = list(zip(*(numbers for numbers, _ in frames), strict=True))
+    varying = [place for place, column in enumerate(columns) if len(set(column)) > 1] or [len(columns) - 1]
+    first, last = varying[0], varying[-1]
+    is_decimal = last == first + 1 and texts[last] == "."  # a time in seconds is one number
+    if last > first and not is_decimal:
+        raise DataError(
+            f"several numbers vary in names like {frames[0][1].location.name}, so the order of frames is unclear. "
+            "Give each episode a folder, and name cameras in letters."
+        )
+    return [(Decimal(".".join(numbers[first : last + 1])), file) for numbers, file in frames]
+
+
+def _length(series: dict[str, _Frames]) -> int:
+    """The number of steps. Every series must have each of them once."""
+    every = sorted({number for frames in series.values() for number, _ in frames})
+    for name, frames in series.items():
+        own = [number for number, _ in frames]
+        if own == every:
+            continue
+        repeats = [file for (before, _), (number, file) in itertools.pairwise(frames) if number == before]
+        problem = (
+            f"{repeats[0]} repeats a number" if repeats else f"{name!r} lacks frame {min(set(every) - set(own)):g}"
+        )
+        raise DataError(f"{problem}. A folder must hold one episode, with each frame once.")
+    return len(every)
 
 
 def _has_gaps(files: list[InputFile]) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from converters.model.episode import SKIP_ADVICE
 from converters.model.inputs import Members
@@ -56,24 +56,36 @@ class RecordReader(Reader):
 
     def samples(self, parse: Callable[[bytes | bytearray], T]) -> list[tuple[str, T]]:
         """The first records of a few files from across the input, each with its place."""
-        found: list[tuple[str, T]] = []
-        total, first_problem = 0, None
+        samples = _Samples(parse, self.options.skips_errors)
         spread = range(0, len(self.files), -(-len(self.files) // _SAMPLED_FILES))
-        for turn, number in enumerate([*spread, *(n for n in range(len(self.files)) if n not in spread)]):
-            if found and (turn >= len(spread) or total > _SAMPLED_BYTES):
+        reserve = (number for number in range(len(self.files)) if number not in spread)  # if those have no good record
+        for turn, number in enumerate(itertools.chain(spread, reserve)):
+            if samples.found and (turn >= len(spread) or samples.size > _SAMPLED_BYTES):
                 break
-            share = (turn + 1) / len(spread)
-            for record in self.records(Unit(number, 0)):
-                try:
-                    total += len(record.data or b"")
-                    found.append((record.where, parse(record.take())))
-                except DataError as error:
-                    first_problem = first_problem or f"{record.where}: {error}"
-                    if not self.options.skips_errors:
-                        raise DataError(f"{first_problem} {SKIP_ADVICE}") from error
-                    continue
-                if len(found) >= share * _SAMPLED_RECORDS or total >= share * _SAMPLED_BYTES:
-                    break
-        if not found:
-            raise DataError(f"The input holds no episodes. {first_problem or f'{self.files[0]} has no records.'}")
-        return found
+            samples.fill(self.records(Unit(number, 0)), share=(turn + 1) / len(spread))
+        if not samples.found:
+            problem = samples.first_problem or f"{self.files[0]} has no records."
+            raise DataError(f"The input holds no episodes. {problem}")
+        return samples.found
+
+
+class _Samples(Generic[T]):
+    def __init__(self, parse: Callable[[bytes | bytearray], T], skips_errors: bool) -> None:
+        self._parse, self._skips_errors = parse, skips_errors
+        self.found: list[tuple[str, T]] = []
+        self.size = 0
+        self.first_problem: str | None = None
+
+    def fill(self, records: Iterator[Record], share: float) -> None:
+        """Takes at least one good record, and goes on until this share of the allowance is used."""
+        for record in records:
+            self.size += len(record.data or b"")
+            try:
+                self.found.append((record.where, self._parse(record.take())))
+            except DataError as error:
+                self.first_problem = self.first_problem or f"{record.where}: {error}"
+                if not self._skips_errors:
+                    raise DataError(f"{self.first_problem} {SKIP_ADVICE}") from error
+                continue
+            if len(self.found) >= share * _SAMPLED_RECORDS or self.size >= share * _SAMPLED_BYTES:
+                return

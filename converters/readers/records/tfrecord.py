@@ -109,30 +109,37 @@ def records(
     file.seek(start)
     inflater = _Inflater(file, kind) if kind else None
     stream: Any = io.BufferedReader(inflater, _BLOCK) if inflater else file
-    at, counted = start, True
+    at = start
     while stop is None or at < stop:
         where = f"{name}, record {number} (byte {at:,}{' after decompression' if kind else ''})"
         try:
             record = _next_record(stream, where, None if kind else size - at)
         except DataError as error:
             resume = None if kind else _next_header(file, at + 1, size)
-            lost = f"the {resume - at:,} bytes up to the next intact record" if resume else "the rest of the file"
-            yield Record(
-                where, (resume or size) - at if not kind else 0, problem=f"{error}, so {lost} cannot be read. {_AGAIN}"
-            )
+            yield _damaged(where, error, 0 if kind else (resume or size) - at, is_last=resume is None)
             if resume is None:
                 return
-            at, number, counted = file.seek(resume), number + 1, False
+            at, number = file.seek(resume), number + 1
+            count = None  # the bytes passed over may have held any number of records
             continue
         if record is None:
-            if count is not None and counted and number != count:
-                problem = f"the file ends after {number:,} records, but dataset_info.json lists {count:,}. {_AGAIN}"
-                yield Record(where, 0, problem=problem)
+            yield from _miscounted(where, number, count)
             return
         at, number = at + record.size, number + 1
         if inflater:
             record.size = round(record.size * inflater.ratio)
         yield record
+
+
+def _damaged(where: str, error: DataError, size: int, is_last: bool) -> Record:
+    lost = "the rest of the file" if is_last else f"the {size:,} bytes up to the next intact record"
+    return Record(where, size, problem=f"{error}, so {lost} cannot be read. {_AGAIN}")
+
+
+def _miscounted(where: str, found: int, expected: int | None) -> Iterator[Record]:
+    if expected is not None and found != expected:
+        problem = f"the file ends after {found:,} records, but dataset_info.json lists {expected:,}. {_AGAIN}"
+        yield Record(where, 0, problem=problem)
 
 
 def _next_record(stream: BinaryIO, where: str, left: int | None) -> Record | None:

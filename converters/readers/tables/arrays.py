@@ -33,25 +33,11 @@ def entries(where: str, arrays: Mapping[str, Any], metadata: Mapping[str, Any], 
     limits.check("The number of fields", len(arrays), limits.FIELDS)
     arrays = {name: array for name, array in arrays.items() if options.reads(name) or _is_start_flag(name)}
     _refuse_episodes_as_fields(where, arrays, options)
-    timed = {name: array for name, array in arrays.items() if array.shape and not options.is_per_episode(name)}
-    if not timed:
-        raise DataError(f"it holds no array with a time axis, only {some(map(repr, arrays)) or 'nothing'}.")
-    lengths = {name: array.shape[0] for name, array in timed.items()}
-    length = lengths.get(options.steps_from or "", lengths[max(timed, key=lambda name: math.prod(timed[name].shape))])
-    if odd := [name for name in timed if lengths[name] != length]:
-        flags = " ".join(f"--per-episode {shlex.quote(name)}" for name in odd)
-        usual = next(name for name in timed if name not in odd)
-        raise DataError(
-            f"{odd[0]!r} has {lengths[odd[0]]:,} entries, but {usual!r} has {length:,} steps. Pass {flags} to keep it "
-            "whole as one value, or use --drop or --steps-from."
-        )
-    sizes = {name: math.prod(a.shape[name in timed :]) * a.dtype.itemsize for name, a in arrays.items()}
-    for name, size in sizes.items():
-        limits.check(f"The size in bytes of one value of {name!r}", size, limits.VALUE_BYTES)
+    timed = _with_time_axis(arrays, options)
+    length = _length(timed, options.steps_from)
+    _check_sizes(arrays, timed)
     metadata = {**metadata, **{name: plain(array[()]) for name, array in arrays.items() if name not in timed}}
-    # An item of an object array may be a whole image file.
-    step_bytes = sum(1 << 16 if array.dtype == object else sizes[name] for name, array in timed.items())
-    at_once = max(1, PIECE_BYTES // max(step_bytes, 1))
+    at_once = max(1, PIECE_BYTES // max(sum(map(_step_bytes, timed.values())), 1))
 
     def pieces(begin: int, end: int) -> Iterator[Episode]:
         for at in range(begin, max(end, begin + 1), at_once):
@@ -64,6 +50,41 @@ def entries(where: str, arrays: Mapping[str, Any], metadata: Mapping[str, Any], 
     for begin, end in itertools.pairwise(edges):
         place = f"{where}, steps {begin} to {end}" if len(edges) > 2 else where
         yield Entry(place, functools.partial(pieces, begin, end), end - begin)
+
+
+def _with_time_axis(arrays: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    timed = {name: array for name, array in arrays.items() if array.shape and not options.is_per_episode(name)}
+    if not timed:
+        raise DataError(f"it holds no array with a time axis, only {some(map(repr, arrays)) or 'nothing'}.")
+    return timed
+
+
+def _length(timed: Mapping[str, Any], steps_from: str | None) -> int:
+    """The length of the array that the user named, or else of the largest. All others must have it too."""
+    lengths: dict[str, int] = {name: array.shape[0] for name, array in timed.items()}
+    largest = max(timed, key=lambda name: math.prod(timed[name].shape))
+    length = lengths.get(steps_from or "", lengths[largest])
+    if odd := [name for name in timed if lengths[name] != length]:
+        flags = " ".join(f"--per-episode {shlex.quote(name)}" for name in odd)
+        usual = next(name for name in timed if name not in odd)
+        raise DataError(
+            f"{odd[0]!r} has {lengths[odd[0]]:,} entries, but {usual!r} has {length:,} steps. Pass {flags} to keep it "
+            "whole as one value, or use --drop or --steps-from."
+        )
+    return length
+
+
+def _check_sizes(arrays: Mapping[str, Any], timed: Mapping[str, Any]) -> None:
+    for name, array in arrays.items():
+        shape = array.shape[1:] if name in timed else array.shape
+        size = math.prod(shape) * array.dtype.itemsize
+        limits.check(f"The size in bytes of one value of {name!r}", size, limits.VALUE_BYTES)
+
+
+def _step_bytes(array: Any) -> int:
+    if array.dtype == object:  # an item may be a whole image file
+        return 1 << 16
+    return int(math.prod(array.shape[1:]) * array.dtype.itemsize)
 
 
 def _as_declared(values: Any, field: Field | None) -> Any:
@@ -85,23 +106,29 @@ def _refuse_episodes_as_fields(where: str, arrays: Mapping[str, Any], options: O
 
 
 def _cuts(where: str, timed: Mapping[str, Any], options: Options) -> list[int]:
+    """The steps at which an episode other than the first begins."""
     if not options.cut and (start := next(filter(_is_start_flag, timed), None)):
         options = replace(options, episode_start=start, episode_per_file=False)
-    if options.cut:
-        cut = Cut(options)
-        if missing := [key for key in cut.keys if key not in timed]:
-            raise DataError(f"it has no per-step {missing[0]!r} to cut episodes by.")
-        marks = cut.marks({key: timed[key][:] for key in cut.keys})
-        return [int(step) + 1 for step in cut.between(marks[:-1], marks[1:]).nonzero()[0]]
+    if not options.cut:
+        if not options.episode_per_file:
+            _refuse_ends_inside(where, timed)
+        return []
+    cut = Cut(options)
+    if missing := [key for key in cut.keys if key not in timed]:
+        raise DataError(f"it has no per-step {missing[0]!r} to cut episodes by.")
+    marks = cut.marks({key: timed[key][:] for key in cut.keys})
+    return [int(step) + 1 for step in cut.between(marks[:-1], marks[1:]).nonzero()[0]]
+
+
+def _refuse_ends_inside(where: str, timed: Mapping[str, Any]) -> None:
     flags = [name for name in timed if _END_FLAG.fullmatch(name) and timed[name].dtype.kind in "biuf"]
-    for name in flags if not options.episode_per_file else ():
+    for name in flags:
         ends = np.asarray(timed[name][:]).reshape(-1) != 0
         if (ends[:-1] & ~ends[1:]).any():
             raise UsageError(
                 f"{where}: {name!r} is set at step {ends.argmax()} of {len(ends)}, so this may be several episodes. "
                 f"Pass --episode-end {','.join(flags)} to cut there, or --episode-per-file to keep it as one."
             )
-    return []
 
 
 def plain(value: Any) -> Any:

@@ -128,12 +128,13 @@ def _row_lengths(name: str, leaf: Leaf, example: Example) -> list[Array]:
     return counts
 
 
-def _folded(value: Array, inner: Shape) -> Array:
+def _folded(value: Any, inner: Shape) -> Any:
     """Gives a run of elements the axes of the fixed sequences that they lie in."""
-    fixed = [side or 1 for side in inner[1:]]
-    if not fixed or len(value) % math.prod(fixed):
+    fixed = inner[1:]
+    block = math.prod(side or 1 for side in fixed)
+    if not fixed or len(value) % block:
         return value
-    return value.reshape(len(value) // math.prod(fixed), *fixed, *value.shape[1:])
+    return value.reshape(len(value) // block, *fixed, *value.shape[1:])
 
 
 def outer_length(name: str, leaf: Leaf, example: Example) -> int | None:
