@@ -1,4 +1,4 @@
-"""How an option is declared: one line of a dataclass gives its keyword, its check and its flag."""
+"""How an option is declared: one field of a dataclass gives its keyword, its check and its flag."""
 
 import dataclasses
 import functools

@@ -16,7 +16,6 @@ from pipeline.store.toolkit import CODECS, SHARD_SIZE, Field
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 BOUNDARIES = (*CUTS, "episode_per_file")  # every way to say where episodes end
 
-
 Names = str | Iterable[str]
 Key = Option[str | None, str | None]
 Switch = Option[bool, bool]
@@ -24,7 +23,7 @@ Switch = Option[bool, bool]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each line declares a keyword of `convert` and a flag of `episodes convert`. Manifests store the values."""
+    """Each field declares a keyword of `convert` and a flag of `episodes convert`. Manifests store the values."""
 
     fields: Option[Mapping[str, str | Field] | None, dict[str, str]] = Option(
         None,
