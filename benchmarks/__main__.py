@@ -8,6 +8,7 @@ from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
     "video": video.cached,
+    "zstd": video.zstd,
     "cold": video.cold,
     "rlds": robots.rlds,
     "small": robots.small,

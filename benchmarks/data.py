@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import LENGTH
+from benchmarks.harness import LENGTH, RECORD_FRAMES
 
 _FILES = 8
 _MARGIN = 16
@@ -81,14 +81,19 @@ def write_ours(path, videos, codec="raw"):
             writer.write({"video": video})
 
 
+def write_like_jasmine(path, videos):
+    pickles = (pickle.dumps({"raw_video": video.tobytes(), "sequence_length": len(video)}) for video in videos)
+    write_array_record(path, pickles, "group_size:1")
+
+
 def write_for_peers(folder, videos):
     import granular
 
     np.save(folder / "videos.npy", videos)
     write_tfrecords(folder / "tfrecords", videos)
-    pickles = (pickle.dumps({"raw_video": video.tobytes(), "sequence_length": len(video)}) for video in videos)
-    write_array_record(folder / "jasmine.array_record", pickles, "group_size:1")
     write_array_record(folder / "raw.array_record", (video.tobytes() for video in videos), "group_size:1,uncompressed")
+    runs = videos.reshape(-1, RECORD_FRAMES, *videos.shape[2:])
+    write_array_record(folder / "short.array_record", (run.tobytes() for run in runs), "group_size:1,uncompressed")
     for name, values in (("episodes", videos), ("frames", videos.reshape(-1, *videos.shape[2:]))):
         with granular.DatasetWriter(folder / f"granular-{name}", {"video": "bytes"}, None) as writer:
             for value in values:

@@ -14,6 +14,7 @@ from pipeline.base.cores import available_cores
 
 CORES = available_cores()
 BATCH, WINDOW, LENGTH = 32, 16, 160
+RECORD_FRAMES = 4  # of the peer with short records
 SPAWN = multiprocessing.get_context("spawn")
 # Keeps TensorFlow quiet, and TFDS, JAX and botocore from looking for cloud services.
 ENVIRONMENT = {

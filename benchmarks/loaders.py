@@ -2,19 +2,25 @@
 
 import functools
 import itertools
+import os
 import pickle
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.harness import BATCH, CORES, LENGTH, WINDOW
+from benchmarks.harness import BATCH, CORES, LENGTH, RECORD_FRAMES, WINDOW
 
 
 def ours(path, window=WINDOW, batch=BATCH, **settings):
     import pipeline
 
     return pipeline.Loader(pipeline.EpisodeSource(path), window, batch, **settings)
+
+
+def ours_with(path, **environment):
+    os.environ.update(environment)
+    return ours(path)
 
 
 def ours_float(path, shape):
@@ -85,6 +91,22 @@ def grain_raw(path, shape):
     return windows.batch(BATCH).to_iter_dataset(grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=2 * CORES))
 
 
+def grain_short_records(path, shape):
+    """Records of a few frames each, so that a window reads little that it does not use."""
+    import grain
+
+    source = grain.sources.ArrayRecordDataSource([str(path)])
+
+    def window(episode, rng):
+        first = episode * LENGTH + int(rng.integers(LENGTH - WINDOW + 1))
+        records = source.__getitems__(range(first // RECORD_FRAMES, (first + WINDOW - 1) // RECORD_FRAMES + 1))
+        return np.frombuffer(b"".join(records), np.uint8).reshape(-1, *shape)[first % RECORD_FRAMES :][:WINDOW]
+
+    episodes = grain.MapDataset.range(len(source) * RECORD_FRAMES // LENGTH).shuffle(0).repeat()
+    options = grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=2 * CORES)
+    return episodes.random_map(window, seed=0).batch(BATCH).to_iter_dataset(options)
+
+
 def _granular_window(reader, shape, by_frame, step):
     rng = np.random.default_rng(step)
     if not by_frame:
@@ -112,16 +134,54 @@ def in_threads(make):
             yield batch
 
 
-def numpy_gather(path):
-    """The limit: no file, no checksum, no allocation."""
-    videos = np.load(path)
-    outputs = np.zeros((2 * CORES + 1, BATCH, WINDOW, *videos.shape[2:]), np.uint8)
-    picks = np.random.default_rng(0).integers([len(videos), LENGTH - WINDOW + 1], size=(4096, BATCH, 2)).tolist()
+def _windows_in_threads(episodes, shape, fill):
+    """Calls fill(out, episode, start) for each row of reused batches. Choosing the windows costs nothing."""
+    outputs = np.zeros((2 * CORES + 1, BATCH, WINDOW, *shape), np.uint8)
+    picks = np.random.default_rng(0).integers([episodes, LENGTH - WINDOW + 1], size=(4096, BATCH, 2)).tolist()
 
     def gather(step):
         out = outputs[step % len(outputs)]
         for row, (episode, start) in enumerate(picks[step % len(picks)]):
-            out[row] = videos[episode, start : start + WINDOW]
+            fill(out[row], episode, start)
         return out
 
     return in_threads(gather)
+
+
+def numpy_gather(path, mmap_mode=None):
+    """From memory this is the limit: no file, no checksum, no allocation."""
+    videos = np.asarray(np.load(path, mmap_mode))
+
+    def fill(out, episode, start):
+        out[...] = videos[episode, start : start + WINDOW]
+
+    return _windows_in_threads(len(videos), videos.shape[2:], fill)
+
+
+def granular_threads(path, shape):
+    """Granular's reader of frames, without its worker processes and their copies."""
+    import granular
+
+    reader = granular.DatasetReader(path, None)
+
+    def fill(out, episode, start):
+        first, flat = episode * LENGTH + start, out.reshape(WINDOW, -1)
+        for step, frame in enumerate(reader[range(first, first + WINDOW)]["video"]):
+            flat[step] = np.frombuffer(frame, np.uint8)
+
+    return _windows_in_threads(len(reader) // LENGTH, shape, fill)
+
+
+def bare_zstd(path):
+    """The limit of zstd: a window's frames, compressed as ours are, lie end to end in memory and take one call."""
+    import imagecodecs
+
+    videos = np.load(path, "r")
+    frames = [imagecodecs.zstd_encode(frame.tobytes(), level=3) for video in videos for frame in video]
+    data, edges = memoryview(b"".join(frames)), [0, *itertools.accumulate(map(len, frames))]
+
+    def fill(out, episode, start):
+        first = episode * LENGTH + start
+        imagecodecs.zstd_decode(data[edges[first] : edges[first + WINDOW]], out=out.reshape(-1))
+
+    return _windows_in_threads(len(videos), videos.shape[2:], fill)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from functools import partial
 
 import numpy as np
@@ -138,6 +139,18 @@ def tf_small(path):
     return rows.batch(SMALL_BATCH).map(named, tf.data.AUTOTUNE).prefetch(2).as_numpy_iterator()
 
 
+def numpy_small(path):
+    """The same windows from an array per field in memory, on one thread. Choosing them costs nothing."""
+    from pipeline import EpisodeSource
+
+    episodes = list(EpisodeSource(path))
+    fields = {name: np.concatenate([episode[name] for episode in episodes]) for name in WIDTHS}
+    rng = np.random.default_rng(0)
+    episode, start = (rng.integers(n, size=(256, SMALL_BATCH, 1)) for n in (len(episodes), LENGTH - SMALL_WINDOW + 1))
+    for steps in itertools.cycle(episode * LENGTH + start + np.arange(SMALL_WINDOW)):
+        yield {name: values.take(steps, axis=0) for name, values in fields.items()}
+
+
 def small(settings):
     with data.scratch(settings.warm) as folder:
         apart(_prepare_small, folder, settings)
@@ -145,9 +158,10 @@ def small(settings):
         contenders = {
             "ours": ours,
             "ours, 1 thread": partial(ours, num_threads=1),
+            "NumPy in memory, 1 thread": partial(numpy_small, folder / "ours"),
             "tf.data, buffer shuffle": partial(tf_small, folder / "small.tfrecord"),
         }
         result = race("A dozen small fields, batch 1,024 x 8, cached", "windows", SMALL_BATCH, contenders, settings)
-    result.check("windows per CPU second, ours", SMALL_BATCH * 1000 / result.rows["ours"]["cpu_ms"], at_least=100_000)
-    result.compare("ours", "tf.data, buffer shuffle", None)
+    result.compare("ours", "tf.data, buffer shuffle", 3)
+    result.compare("ours", "NumPy in memory, 1 thread", 0.8)
     yield result

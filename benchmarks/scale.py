@@ -20,6 +20,7 @@ from benchmarks.harness import BATCH, CORES, LENGTH, SPAWN, WINDOW, Result, apar
 from benchmarks.video import SHAPES, count_for
 
 _SHARD_EPISODES = 500
+_GIL_TARGETS = {(SHAPES[0], "raw"): 0.05, (SHAPES[1], "raw"): 0.12}
 
 
 def write(path, shape, settings, length=LENGTH, codec="raw"):
@@ -36,6 +37,7 @@ def _bytes_read(loader, batches=50):
 
 
 def _overhead(path):
+    os.environ["EPISODE_PIPELINE_MMAP"] = "0"  # the system does not count what is read from a map
     read, delivered = _bytes_read(loaders.ours(path))
     return read / delivered
 
@@ -53,11 +55,16 @@ def long_episodes(settings):
         yield result
 
 
-def _one_of_many(path):
+def _share_of_the_bytes(path):
+    os.environ["EPISODE_PIPELINE_MMAP"] = "0"
+    one_host, all_hosts = (loaders.ours(path, batch=64 * BATCH, shard_index=0, shard_count=n) for n in (64, 1))
+    return _bytes_read(one_host, 5)[0] / _bytes_read(all_hosts, 5)[0]
+
+
+def _share_of_planning(path):
     import pipeline
 
-    one_host, all_hosts = (loaders.ours(path, batch=64 * BATCH, shard_index=0, shard_count=n) for n in (64, 1))
-    share = _bytes_read(one_host, 5)[0] / _bytes_read(all_hosts, 5)[0]
+    one_host = loaders.ours(path, batch=64 * BATCH, shard_index=0, shard_count=64)
     shard, slicer = pipeline.ShardRows(64 * BATCH, 0, 64), pipeline.SliceWindows(one_host.source, WINDOW)
     began = time.process_time()
     for step in range(1024):
@@ -65,7 +72,7 @@ def _one_of_many(path):
     planned = time.process_time()
     for _ in itertools.islice(one_host, 1024):
         pass
-    return share, (planned - began) / (time.process_time() - planned)
+    return (planned - began) / (time.process_time() - planned)
 
 
 def _first_batches(path):
@@ -80,12 +87,18 @@ def _first_batches(path):
     return [statistics.median(times) for times in seconds.values()]
 
 
+def _own_memory():
+    """Without mapped files, whose pages are the system's cache."""
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
+
+
 def _memory(path, batches):
-    loader, process = loaders.ours(path), psutil.Process()
-    before, marks = process.memory_info().rss, []
+    loader = loaders.ours(path)
+    before, marks = _own_memory(), []
     for step, batch in enumerate(itertools.islice(loader, batches)):
         if step % (batches // 20) == 0:
-            marks.append(process.memory_info().rss - before - loader.prefetch * batch["video"].nbytes)
+            marks.append(_own_memory() - before - loader.prefetch * batch["video"].nbytes)
     return (max(marks[10:]) - max(marks[:10])) / 1e6, max(marks) / 1e6
 
 
@@ -93,7 +106,7 @@ def steady(settings):
     result = Result("Hosts, resuming and memory, 64x64x3, cached")
     with data.scratch(settings.warm) as folder:
         write(folder / "raw", SHAPES[1], settings)
-        share, planning = apart(_one_of_many, folder / "raw")
+        share, planning = apart(_share_of_the_bytes, folder / "raw"), apart(_share_of_planning, folder / "raw")
         result.check("one host of 64: its share of the bytes, times 64", share * 64, 0.99, 1.01)
         result.check("one host of 64: planning's share of its CPU time", planning, at_most=0.05)
         first, late = apart(_first_batches, folder / "raw")
@@ -178,5 +191,5 @@ def gil(settings):
         with data.scratch(settings.warm) as folder:
             write(folder / "data", shape, settings, codec=codec)
             share = _gil_share(folder / "data", folder, max(1, round(4 * settings.seconds)))
-        result.check(f"{'x'.join(map(str, shape))}, {codec}", share)
+        result.check(f"{'x'.join(map(str, shape))}, {codec}", share, at_most=_GIL_TARGETS.get((shape, codec)))
     yield result

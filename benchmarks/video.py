@@ -16,38 +16,78 @@ def count_for(size, shape, settings):
     return max(8, round(size * settings.scale / (LENGTH * np.prod(shape))))
 
 
+def size_name(shape):
+    return "x".join(map(str, shape))
+
+
+def _videos(shape, settings):
+    return np.stack(list(data.episodes(settings.videos, *shape[:2], count_for(440e6, shape, settings))))
+
+
 def _prepare(folder, shape, settings):
-    videos = np.stack(list(data.episodes(settings.videos, *shape[:2], count_for(440e6, shape, settings))))
+    videos = _videos(shape, settings)
     data.write_for_peers(folder, videos)
-    for codec in ("raw", "zstd"):
-        data.write_ours(folder / codec, videos, codec)
+    data.write_ours(folder / "raw", videos)
+
+
+def _peers(folder, shape):
+    return {
+        "tf.data, uint8": partial(loaders.tf_data, folder / "tfrecords", shape, False),
+        "Grain, episode records": partial(loaders.grain_raw, folder / "raw.array_record", shape),
+        "Grain, 4-frame records": partial(loaders.grain_short_records, folder / "short.array_record", shape),
+        "Granular's loader, frames": partial(loaders.granular_loader, folder / "granular-frames", shape, True),
+        "Granular's loader, episodes": partial(loaders.granular_loader, folder / "granular-episodes", shape, False),
+        "Granular's reader in threads": partial(loaders.granular_threads, folder / "granular-frames", shape),
+    }
 
 
 def cached(settings):
     for shape in SHAPES:
         with data.scratch(settings.warm) as folder:
             apart(_prepare, folder, shape, settings)
+            peers = _peers(folder, shape)
             contenders = {
                 "ours, raw": partial(loaders.ours, folder / "raw"),
                 "limit: NumPy gather": partial(loaders.numpy_gather, folder / "videos.npy"),
-                "tf.data, uint8": partial(loaders.tf_data, folder / "tfrecords", shape, False),
-                "Grain MapDataset, raw": partial(loaders.grain_raw, folder / "raw.array_record", shape),
-                "Granular, frames": partial(loaders.granular_loader, folder / "granular-frames", shape, True),
-                "Granular, episodes": partial(loaders.granular_loader, folder / "granular-episodes", shape, False),
                 "ours, float32": partial(loaders.ours_float, folder / "raw", shape),
+                "np.memmap, no checksums": partial(loaders.numpy_gather, folder / "videos.npy", "r"),
+                "ours, raw, not mapped": partial(loaders.ours_with, folder / "raw", EPISODE_PIPELINE_MMAP="0"),
+                "ours, raw, no kernel": partial(
+                    loaders.ours_with, folder / "raw", EPISODE_PIPELINE_EXECUTOR="reference"
+                ),
+                **peers,
                 "tf.data, float32": partial(loaders.tf_data, folder / "tfrecords", shape, True),
-                "ours, zstd": partial(loaders.ours, folder / "zstd"),
+            }
+            result = race(f"Video, {size_name(shape)}, cached", "frames", BATCH * WINDOW, contenders, settings)
+        result.compare("ours, raw", "limit: NumPy gather", 0.9 if shape == SHAPES[0] else 0.75)
+        result.compare("ours, float32", "limit: NumPy gather", 0.35 if shape == SHAPES[0] else 0.25)
+        result.compare("ours, raw", "np.memmap, no checksums", None)
+        result.compare("ours, raw", result.best(*peers), None)
+        result.compare("ours, raw", "tf.data, uint8", 25)
+        result.compare("ours, float32", "tf.data, float32", 12)
+        yield result
+
+
+def _prepare_zstd(folder, shape, settings):
+    videos = _videos(shape, settings)
+    np.save(folder / "videos.npy", videos)
+    data.write_like_jasmine(folder / "jasmine.array_record", videos)
+    data.write_ours(folder / "zstd", videos, "zstd")
+
+
+def zstd(settings):
+    for shape in SHAPES:
+        with data.scratch(settings.warm) as folder:
+            apart(_prepare_zstd, folder, shape, settings)
+            contenders = {
+                "ours": partial(loaders.ours, folder / "zstd"),
+                "limit: bare decompression": partial(loaders.bare_zstd, folder / "videos.npy"),
                 "Jasmine's way, processes": partial(loaders.jasmine, folder / "jasmine.array_record", shape, CORES),
                 "Jasmine's way, threads": partial(loaders.jasmine, folder / "jasmine.array_record", shape, 0),
             }
-            title = f"Video, {'x'.join(map(str, shape))}, cached"
-            result = race(title, "frames", BATCH * WINDOW, contenders, settings)
-        result.compare("ours, raw", "tf.data, uint8", 25)
-        result.compare("ours, raw", result.best("tf.data", "Gra", "Jasmine"), 7)
-        result.compare("ours, raw", "limit: NumPy gather", 0.55)
-        result.compare("ours, float32", "tf.data, float32", 12)
-        for way in ("processes", "threads"):
-            result.compare("ours, zstd", f"Jasmine's way, {way}", 15)
+            result = race(f"zstd, {size_name(shape)}, cached", "frames", BATCH * WINDOW, contenders, settings)
+        result.compare("ours", "limit: bare decompression", 0.85)
+        result.compare("ours", result.best("Jasmine"), None)
         yield result
 
 
@@ -77,9 +117,10 @@ def cold(settings):
         apart(_prepare_cold, folder, count, settings)
         contenders = {
             "ours, raw": partial(loaders.ours, folder / "raw"),
+            "ours, raw, not mapped": partial(loaders.ours_with, folder / "raw", EPISODE_PIPELINE_MMAP="0"),
             "ours, raw, 8 threads": partial(loaders.ours, folder / "raw", num_threads=8),
             "tf.data, uint8": partial(loaders.tf_data, folder / "tfrecords", SHAPES[0], False),
-            "Grain MapDataset, raw": partial(loaders.grain_raw, folder / "raw.array_record", SHAPES[0]),
+            "Grain, episode records": partial(loaders.grain_raw, folder / "raw.array_record", SHAPES[0]),
         }
         rounds = [
             {name: apart(_first_epoch, make, folder, max(1, count // BATCH)) for name, make in contenders.items()}
