@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 KERNEL := pipeline/store/read/kernel
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard $(KERNEL)/*.[ch])
 
-.PHONY: demo test lint bench wheel
+.PHONY: demo test lint bench wheel kernel
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+kernel: $(VENV)/.dev
+	VENV=$(VENV) bash .ci/check-kernel
 
 wheel:
 	PYTHON=$(PYTHON) bash .ci/check-wheel

@@ -3,10 +3,11 @@
 Fresh memory must be faulted in and zeroed by the kernel, which costs as much as reading into it.
 """
 
+import contextlib
 import math
+import mmap
 import threading
 import weakref
-from collections import deque
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,41 +15,53 @@ from numpy.typing import DTypeLike
 from pipeline.base.types import Array
 
 _SMALLEST = 1 << 18
-_ALIGNMENT = 64  # JAX's CPU backend copies arrays that are aligned less
 _SPARE = 2
+_WATCHED = 32  # buffers of one size; a user who keeps more batches than this keeps their memory too
 _SIZES = 16
-_local = threading.local()
+
+# Memory, and the array that was last made of it. NumPy points all views at that array, so it outlives them.
+_Lease = tuple[mmap.mmap, "weakref.ref[Array]"]
+
+
+class _Local(threading.local):
+    leases: dict[int, list[_Lease]] | None = None  # by size
+
+
+_local = _Local()
 
 
 def recycle_in_this_thread() -> None:
     """Turns reuse on. The spare memory goes when the thread ends."""
-    _local.spare = {}
+    _local.leases = {}
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    dtype = np.dtype(dtype)
+    dtype, by_size = np.dtype(dtype), _local.leases
     size = math.prod(shape) * dtype.itemsize
-    spare: dict[int, deque[Array]] | None = getattr(_local, "spare", None)
-    if spare is None or size < _SMALLEST or dtype.hasobject:
+    if by_size is None or size < _SMALLEST or dtype.hasobject:
         return np.empty(shape, dtype)
-    if size not in spare and len(spare) >= _SIZES:
-        del spare[next(iter(spare))]
-    free = spare.setdefault(size, deque(maxlen=_SPARE))
-    memory = free.pop() if free else _aligned(size)
-    # NumPy points every view at the first array whose base is no array, so `lease` outlives them all.
-    lease = np.frombuffer(memory.data, np.uint8)
-    weakref.finalize(lease, _give_back, weakref.ref(free), memory).atexit = False
-    return lease.view(dtype).reshape(shape)
+    leases = by_size.pop(size, [])
+    if len(by_size) >= _SIZES:
+        del by_size[next(iter(by_size))]
+    free: list[_Lease] = []
+    in_use: list[_Lease] = []
+    for lease in leases:
+        (free if lease[1]() is None else in_use).append(lease)
+    memory = free.pop()[0] if free else _allocate(size)
+    array: Array = np.ndarray(shape, dtype, memory)
+    by_size[size] = [*free[:_SPARE], *in_use[-_WATCHED:], (memory, weakref.ref(array))]
+    return array
 
 
-def _aligned(size: int) -> Array:
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
-
-
-def _give_back(free: "weakref.ref[deque[Array]]", memory: Array) -> None:
-    if (target := free()) is not None:
-        target.append(memory)
+def _allocate(size: int) -> mmap.mmap:
+    """Whole pages, which JAX's CPU backend takes without a copy."""
+    try:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"Cannot allocate {size:,} bytes for a batch: {error}") from error
+    with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def scratch(shape: tuple[int, int]) -> Array:

@@ -1,5 +1,6 @@
 """Joins the rows of a mixture's sources into one batch, having checked that the sources agree."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,9 @@ from pipeline.base import arguments, buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
-from pipeline.chain.source_reader import SourceReader
+from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.ops.batch import Batch
 from pipeline.ops.spec import MASK, BatchSpec, KeySpec, mask_of
-from pipeline.ops.user.base import UserTransform
 
 # What stands in for each key that a source lacks: a constant, or the name of another of its keys.
 Fillers = dict[str, str | Array]
@@ -87,17 +87,21 @@ class Joiner:
             masks[name] = MASK if MASK in trial and trial[MASK].shape[1:] == like.shape[1:] else np.array(True)
         return masks
 
-    def read(self, plan: Plan) -> Batch:
+    def prepare(self, plan: Plan) -> PreparedRead:
+        rows = {number: (plan.source == number).nonzero()[0] for number in np.unique(plan.source).tolist()}
+        reads = {number: self._readers[number].prepare(plan.of_rows(own)) for number, own in rows.items()}
+        return functools.partial(self._read, plan, rows, reads)
+
+    def _read(self, plan: Plan, rows: dict[int, Array], reads: dict[int, PreparedRead]) -> Batch:
         count = len(plan.sample)
         values = {name: buffers.empty((count, *like.shape[1:]), like.dtype) for name, like in self.template.items()}
         batch = Batch({**values, "_source": plan.source.astype(np.int32)}, plan.sample, plan.seed, self._spec)
         batch.purposes = self.template.purposes
-        for number in np.unique(plan.source):
-            rows = (plan.source == number).nonzero()[0]
-            part = self._readers[number].read(plan.of_rows(rows))
+        for number, read in reads.items():
+            part = read()
             batch.bytes_read += part.bytes_read
             for name, value in values.items():
-                value[rows] = self._rows_of(number, part, name)
+                value[rows[number]] = self._rows_of(number, part, name)
         return batch
 
     def _rows_of(self, number: int, part: Batch, name: str) -> Any:
@@ -116,8 +120,7 @@ def _try_out(reader: SourceReader) -> Batch:
     """What a source's batches look like. Only a user's transform needs real data to tell."""
     source = reader.component.name
     try:
-        needs_data = any(isinstance(transform, UserTransform) for transform in reader.transforms)
-        batch = reader.read(reader.sample_plan(int(needs_data), finite=False))
+        batch = reader.prepare(reader.sample_plan(int(reader.runs_users_code), finite=False))()
     except UsageError as error:
         raise UsageError(f"Source {source!r}: {error}") from error
     for name in reader.window.offsets:

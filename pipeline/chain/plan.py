@@ -19,7 +19,7 @@ from pipeline.sources.mixture import Component, Mixture, components_of
 from pipeline.sources.source import EpisodeSource
 
 MAX_SAMPLE = 2**62
-_PLANNED_AT_ONCE = 2048
+_PLANNED_AT_ONCE = 4096
 
 
 class Rows(NamedTuple):

@@ -1,5 +1,6 @@
 """`ReadWindows`."""
 
+import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,7 +10,7 @@ from pipeline.base import arguments
 from pipeline.base.errors import DataWarning, UsageError, some
 from pipeline.chain.joining import Joiner
 from pipeline.chain.plan import Plan
-from pipeline.chain.source_reader import SourceReader
+from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
 from pipeline.sampling.window import Window, as_window
@@ -68,19 +69,27 @@ class ReadWindows(grain.transforms.Map):
             raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
         for number, reader in enumerate(self._readers):
             reader.check_fit(element.of_rows(element.source == number))
-        return self.read(element)
+        return self.prepare(element)()
 
-    def read(self, plan: Plan) -> Batch:
-        """`map`, for a plan that is known to be of this source and window."""
-        batch = self._joiner.read(plan) if self._joiner else self._readers[0].read(plan)
-        if plan.finite:
-            batch["_valid"] = plan.valid
-            batch.declare("_valid", per_step=False)
-        return batch
+    def prepare(self, plan: Plan) -> PreparedRead:
+        """The part of `map` that needs no data, for a plan that is known to be of this source and window."""
+        read = (self._joiner or self._readers[0]).prepare(plan)
+        return functools.partial(_with_valid_rows, read, plan) if plan.finite else read
+
+    @property
+    def runs_users_code(self) -> bool:
+        return any(reader.runs_users_code for reader in self._readers)
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         """A plan of no rows or one, to try transforms on."""
         return self._readers[0].sample_plan(rows, finite)
+
+
+def _with_valid_rows(read: PreparedRead, plan: Plan) -> Batch:
+    batch = read()
+    batch["_valid"] = plan.valid
+    batch.declare("_valid", per_step=False)
+    return batch
 
 
 def _check_offsets(window: Window, known: Mapping[str, Field]) -> None:

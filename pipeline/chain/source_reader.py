@@ -1,7 +1,8 @@
 """Reads, pads and masks the windows of one source."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,18 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.normalize import Normalize
 from pipeline.ops.spec import MASK, BatchSpec, KeySpec, mask_of
 from pipeline.ops.transform import BatchTransform
+from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.sampling.window import Window
+from pipeline.sources.backing import Reading
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
 from pipeline.store.read.request import Request
 
 PROVENANCE = ("_episode", "_start", "_length")
+
+# A read of which all is done that needs no data. It is called once.
+PreparedRead = Callable[[], Batch]
 
 
 class _Key(NamedTuple):
@@ -31,6 +37,8 @@ class _Key(NamedTuple):
     field: Field
     mask: str | None  # also names its steps, for a per-step field
     leading: tuple[int, ...]  # its number of steps, if it has any
+    shape: tuple[int, ...]  # of a row
+    dtype: np.dtype[Any] | None  # of the array to read into; None for objects
 
 
 class SourceReader:
@@ -49,14 +57,15 @@ class SourceReader:
 
     def _key(self, name: str, stored: str) -> _Key:
         field = self.fields[name]
-        if not field.per_step:
-            return _Key(name, stored, field, None, ())
-        mask = mask_of(name) if name in self.window.offsets else MASK
-        return _Key(name, stored, field, mask, self._offsets[mask].shape)
+        mask = None if not field.per_step else mask_of(name) if name in self.window.offsets else MASK
+        leading = self._offsets[mask].shape if mask else ()
+        return _Key(
+            name, stored, field, mask, leading, leading + field.known_shape, field.dtype if field.is_fixed else None
+        )
 
     def _declare(self) -> BatchSpec:
         declared = dict.fromkeys(self._masks, KeySpec(per_step=True))
-        for name, _, field, mask, _ in self._keys:
+        for name, _, field, mask, *_ in self._keys:
             blank = None if field.is_fixed or 0 in field.shape else field.blank((1,)).flat[0]
             if mask is None or mask not in self._masks:
                 declared[name] = KeySpec(field.per_step, blank=blank)
@@ -76,17 +85,20 @@ class SourceReader:
             if any(scaling is None for scaling in scalings.values()):
                 left.append(normalize)
                 continue
-            for name, scaling in scalings.items():
-                self._scalings[self.component.stored_names[name]], self._normalized[name] = (
-                    np.asarray(scaling),
-                    normalize,
-                )
+            self._normalized |= dict.fromkeys(scalings, normalize)
+            self._scalings |= {self.component.stored_names[name]: np.asarray(table) for name, table in scalings.items()}
+        floats = np.dtype(np.float32)
+        self._keys = [key._replace(dtype=floats) if key.name in self._normalized else key for key in self._keys]
         return [*left, *transforms[len(leading) :]]
 
     def _scaling(self, normalize: Normalize, name: str) -> Array | None:
         if name not in self.fields or not self.component.source.backing.scales(self.component.stored_names[name]):
             return None
         return normalize.as_scaling_table(name, self.fields[name])
+
+    @property
+    def runs_users_code(self) -> bool:
+        return any(isinstance(transform, UserTransform) for transform in self.transforms)
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         """A plan of no rows, or of one from the longest episode, to try transforms on."""
@@ -95,34 +107,30 @@ class SourceReader:
             raise UsageError(f"{source.path} gives no step to read. Check its filter or split.")
         return Plan(zeros, zeros, zeros + (rows and source.lengths.argmax()), zeros, 0, finite)
 
-    def read(self, plan: Plan) -> Batch:
+    def prepare(self, plan: Plan) -> PreparedRead:
         starts = plan.start[:, None]
         steps = {mask: starts + offsets for mask, offsets in self._offsets.items()}
-        values, bytes_read = self._read_fields(plan.episode, steps)
-        if self._masks or self._provenance:
-            values |= self._masks_and_provenance(plan, steps)
-        batch = Batch(values, plan.sample, plan.seed, self._spec)
-        batch.bytes_read = bytes_read
+        wanted = {key.stored: steps[key.mask] if key.mask else None for key in self._keys}
+        request = Request(plan.episode, wanted, self.window.pad == "zero", self._scalings)
+        reading, extra = self.component.source.backing.plan(request), self._masks_and_provenance(plan, steps)
+        filler = ~plan.valid if plan.finite and not plan.valid.all() else None
+        return functools.partial(self._read, plan, reading, extra, filler)
+
+    def _read(self, plan: Plan, reading: Reading, extra: dict[str, Array], filler: Array | None) -> Batch:
+        batch, out, rows = Batch({}, plan.sample, plan.seed, self._spec), {}, plan.sample.shape
+        for name, stored, field, _, leading, shape, dtype in self._keys:
+            batch[name] = out[stored] = (
+                field.blank(rows + leading) if dtype is None else buffers.empty(rows + shape, dtype)
+            )
+        batch.bytes_read = reading(out)
+        if filler is not None:
+            self._zero_filler(batch, filler)
+        for name, normalize in self._normalized.items():
+            batch[name] = batch[name].astype(normalize.dtype, copy=False)
+        batch.update(extra)
         for transform in self.transforms:
             batch = transform.map(batch)
         return batch
-
-    def _read_fields(self, episodes: Array, steps: dict[str, Array]) -> tuple[dict[str, Array], int]:
-        wanted, out, rows = {}, {}, (len(episodes),)
-        for name, stored, field, mask, leading in self._keys:
-            wanted[stored] = steps[mask] if mask else None
-            if name in self._normalized:
-                out[stored] = buffers.empty(rows + leading + field.known_shape, np.float32)
-            else:
-                out[stored] = field.empty(rows + leading)
-        request = Request(episodes, wanted, self.window.pad == "zero", self._scalings)
-        bytes_read = self.component.source.backing.read_into(request, out)
-        values = {key.name: out[key.stored] for key in self._keys}
-        if -1 in episodes.tolist():
-            self._zero_filler(values, episodes < 0)
-        for name, normalize in self._normalized.items():
-            values[name] = values[name].astype(normalize.dtype, copy=False)
-        return values, bytes_read
 
     def _zero_filler(self, values: dict[str, Array], filler: Array) -> None:
         for name, field in self.fields.items():
@@ -130,20 +138,24 @@ class SourceReader:
             values[name][filler] = self._normalized[name].scaled(name, zero) if name in self._normalized else zero
 
     def _masks_and_provenance(self, plan: Plan, steps: dict[str, Array]) -> dict[str, Array]:
+        if not self._masks and not self._provenance:
+            return {}
         lengths = self._lengths(plan)
         result = {mask: (steps[mask] >= 0) & (steps[mask] < lengths[:, None]) for mask in self._masks}
         if self._provenance:
-            result |= zip(PROVENANCE, (plan.episode, plan.start, lengths), strict=True)
+            result |= zip(PROVENANCE, (plan.episode.copy(), plan.start.copy(), lengths), strict=True)
         return result
 
     def _lengths(self, plan: Plan) -> Array:
         """Of each row's episode; 0 for a filler row."""
-        return np.asarray(self.component.source.lengths[plan.episode] * plan.valid)
+        lengths = np.zeros_like(plan.episode)
+        lengths[plan.valid] = self.component.source.lengths[plan.episode[plan.valid]]
+        return lengths
 
     def check_fit(self, plan: Plan) -> None:
         """A plan that was made for another window or source, or by hand, may name anything."""
         source = self.component.source
-        if ((plan.episode < -1) | (plan.episode >= len(source))).any():
+        if ((plan.episode < (-1 if plan.finite else 0)) | (plan.episode >= len(source))).any():
             raise UsageError(
                 f"The plan has episodes outside range({len(source)}). Give SliceWindows and ReadWindows one source."
             )

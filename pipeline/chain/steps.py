@@ -3,7 +3,7 @@
 import copy
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
 from pipeline.chain.read import ReadWindows
+from pipeline.chain.source_reader import PreparedRead
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
+from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import rows_to_try
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
@@ -32,22 +34,26 @@ class Chain:
         self.batch_size = shard.batch_size
         self.end = slice.num_samples or sys.maxsize  # the first sample that the stream lacks
 
-    @property
-    def steps(self) -> list[Callable[[Any], Any]]:
-        return [self.slice.map, self._read.read, *(transform.map for transform in self._transforms)]
-
     def then(self, transform: BatchTransform) -> "Chain":
         longer = copy.copy(self)
         longer._transforms = [*self._transforms, transform]
         return longer
 
-    def batch(self, sample: int) -> Batch:
-        """This host's batch that starts at a sample. It spares MapDataset's bookkeeping, which holds the GIL."""
-        element: Any = Rows(sample, self.batch_size, self.shard.rows)
-        for step in self.steps:
-            element = step(element)
-        batch: Batch = element
+    def prepare(self, sample: int) -> PreparedRead:
+        """The steps that need no data, for this host's batch that starts at a sample."""
+        return self._read.prepare(self.slice.map(Rows(sample, self.batch_size, self.shard.rows)))
+
+    def finish(self, read: PreparedRead) -> Batch:
+        batch = read()
+        for transform in self._transforms:
+            batch = transform.map(batch)
         return batch
+
+    def batch(self, sample: int) -> Batch:
+        return self.finish(self.prepare(sample))
+
+    def batch_at(self, step: int) -> Batch:
+        return self.batch(self.shard.map(step).first)
 
     def global_plan(self, sample: int) -> Plan:
         return self.slice.map(Rows(sample, self.batch_size, range(self.batch_size)))
@@ -61,7 +67,7 @@ class Chain:
     def try_out(self) -> tuple[Batch | None, int]:
         """Refuses transforms that cannot work. Returns their result, if all were tried, and a row's most bytes."""
         rows, tried = rows_to_try(self._transforms)
-        batches = [self._read.read(self._read.sample_plan(rows, self.slice.num_samples is not None))]
+        batches = [self._read.prepare(self._read.sample_plan(rows, self.slice.num_samples is not None))()]
         for transform in tried:
             batches.append(transform.map(batches[-1]))
         self.close_files()
@@ -75,6 +81,10 @@ class Chain:
     @property
     def executor(self) -> str:
         return ", ".join(sorted({source.backing.executor for source in self._sources}))
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self._read.runs_users_code or any(isinstance(step, UserTransform) for step in self._transforms)
 
     @property
     def is_remote(self) -> bool:

@@ -13,6 +13,7 @@ import grain
 
 from pipeline.base.errors import UsageError
 from pipeline.base.locks import PortableLock
+from pipeline.chain.ahead import Lookahead
 from pipeline.chain.steps import Chain
 from pipeline.loading import devices, state_files, states
 from pipeline.loading.devices import Placement
@@ -54,7 +55,7 @@ class LoaderIterator(grain.DatasetIterator):
         super().__init__()
         self._loader, self._chain, self._sample, self._field = loader, loader.chain, sample, field
         self._prefetcher: Prefetcher | None = None
-        self._prefetching_x64 = False
+        self._uses_jax, self._prefetching_x64 = bool(loader.placement) or loader.chain.runs_users_code, False
         self._turns = PortableLock()
         self._batches, self._waited, self._bytes_read = 0, 0.0, 0
 
@@ -111,7 +112,7 @@ class LoaderIterator(grain.DatasetIterator):
                 raise
 
     def _running_prefetcher(self) -> Prefetcher | None:
-        loader, chain, x64 = self._loader, self._chain, devices.x64_is_on()
+        loader, chain, x64 = self._loader, self._chain, self._uses_jax and devices.x64_is_on()
         if self._prefetcher and (self._prefetcher.pid != os.getpid() or self._prefetching_x64 != x64):
             self._stop(None)
         if self._prefetcher or self._closed or not loader.num_threads:
@@ -119,7 +120,7 @@ class LoaderIterator(grain.DatasetIterator):
         samples = itertools.islice(itertools.count(self._sample, chain.batch_size), chain.steps_from(self._sample))
         finish, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
         self._prefetcher = Prefetcher(
-            chain.batch, finish, samples, loader.num_threads, max(loader.prefetch, 1), setting
+            Lookahead(chain, self._sample).batch, finish, samples, loader.num_threads, max(loader.prefetch, 1), setting
         )
         self._prefetching_x64 = x64
         self._prefetcher.fill()

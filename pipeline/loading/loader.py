@@ -94,9 +94,7 @@ class Loader(grain.IterDataset):
     @property
     def dataset(self) -> grain.MapDataset:
         """The batches by training step, for Grain operations that need random access."""
-        batches = grain.MapDataset.range(self._steps).map(self.chain.shard)
-        for step in self.chain.steps:
-            batches = batches.map(step)
+        batches = grain.MapDataset.range(self._steps).map(self.chain.batch_at)
         return BatchDataset(batches, self.placement.put if self.placement else None)
 
     def map(self, transform: Any) -> grain.IterDataset:
@@ -107,6 +105,17 @@ class Loader(grain.IterDataset):
         loader.chain = self.chain.then(as_batch_transform(transform))
         loader._try_out()
         return loader
+
+    def set_slice(self, part: slice, sequential_slice: bool = False) -> None:
+        """Grain calls this to share a dataset among worker processes."""
+        if (part.start or 0, part.stop, part.step or 1) != (0, None, 1):
+            self.mp_prefetch()
+
+    def mp_prefetch(self, *arguments: Any, **keywords: Any) -> grain.IterDataset:
+        raise UsageError(
+            "A Loader cannot be cut among worker processes. Raise num_threads or, for transforms that hold the GIL, "
+            "use loader.dataset.to_iter_dataset(grain.ReadOptions(1, 2)).mp_prefetch(...)."
+        )
 
     @property
     def _element_spec(self) -> Any:

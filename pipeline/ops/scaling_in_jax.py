@@ -53,9 +53,14 @@ def _nearest_integers(offset: jax.Array, scaling: Scaling, dtype: np.dtype[Any])
     return jnp.where(away < 0, start - down, start + up).astype(dtype)
 
 
+@jax.custom_jvp
 def _apart(value: jax.Array) -> jax.Array:
-    """Keeps XLA from adding the two parts of the centre together first. Unlike a barrier, it has a derivative."""
-    return jnp.where(value == 0, 0, value)
+    """Keeps XLA from adding the two parts of the centre together first."""
+    kept: jax.Array = jax.lax.optimization_barrier(value)
+    return kept
+
+
+_apart.defjvps(lambda tangent, result, value: tangent)  # the barrier has no derivative in older versions of JAX
 
 
 def _check_nothing_was_lost(name: str, scaling: Scaling, dtype: np.dtype[Any]) -> None:

@@ -1,12 +1,16 @@
 """What lies behind an `EpisodeSource`."""
 
 import abc
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pipeline.base.types import Array
 from pipeline.store.format.fields import Field
 from pipeline.store.read.request import Request
+
+# Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode, and returns the bytes read.
+Reading = Callable[[Mapping[str, Array]], int]
 
 
 class Backing(abc.ABC):
@@ -28,9 +32,9 @@ class Backing(abc.ABC):
     @abc.abstractmethod
     def ids(self) -> Array: ...
 
-    @abc.abstractmethod
-    def read_into(self, request: Request, out: Mapping[str, Array]) -> int:
-        """Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode. Returns the bytes read."""
+    def plan(self, request: Request) -> Reading:
+        """Does all of a read that needs no I/O."""
+        return functools.partial(self.read_into, request)  # type: ignore[attr-defined]
 
     @abc.abstractmethod
     def scales(self, field: str) -> bool:

@@ -1,11 +1,9 @@
 """Some of the episodes of others, in any order."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from pipeline.base.types import Array
-from pipeline.sources.backing import Backing
+from pipeline.sources.backing import Backing, Reading
 from pipeline.store.read.request import Request
 
 
@@ -29,8 +27,8 @@ class Selection(Backing):
     def ids(self) -> Array:
         return np.asarray(self._parent.ids[self._chosen[:-1]])
 
-    def read_into(self, request: Request, out: Mapping[str, Array]) -> int:
-        return self._parent.read_into(request.renumbered(self._chosen[request.episodes]), out)
+    def plan(self, request: Request) -> Reading:
+        return self._parent.plan(request.renumbered(self._chosen[request.episodes]))
 
     def scales(self, field: str) -> bool:
         return self._parent.scales(field)

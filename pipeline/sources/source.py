@@ -103,7 +103,7 @@ class EpisodeSource:
         values = {}
         for name, wanted in checked.items():
             values[name] = self.backing.fields[name].empty(numbers.shape if wanted is None else wanted.shape)
-        return values, self.backing.read_into(Request(numbers, checked), values)
+        return values, self.backing.plan(Request(numbers, checked))(values)
 
     def _checked_steps(self, episodes: Array, steps: Mapping[str, ArrayLike | None]) -> dict[str, Array | None]:
         known, lengths = self.backing.fields, self.lengths[episodes][:, None]

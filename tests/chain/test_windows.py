@@ -129,3 +129,19 @@ def test_only_the_wanted_steps_are_read(tmp_path, codec, most, stride):
         delivered = next(iterator)["video"].nbytes
         # A compressed record holds four steps, so a stride reads all four for one.
         assert 1 <= iterator.stats().bytes_read / delivered < most * (3 if codec == "zstd" and stride > 1 else 1)
+
+
+def test_a_plan_for_a_shorter_window_or_another_source_is_refused(source):
+    view = source.select([5, 6])
+    plan = pipeline.SliceWindows(view, 4, sampling="window", shuffle=False).map(pipeline.Rows(290, 8, [0, 1, 2]))
+    with pytest.raises(pipeline.UsageError, match="steps 290 to 305 of episode 0, which has 300"):
+        pipeline.ReadWindows(view, 16).map(plan)
+    assert pipeline.ReadWindows(view, Window(16, pad="edge")).map(plan)["_mask"].sum(axis=1).tolist() == [10, 9, 8]
+    assert pipeline.ReadWindows(view, 2).map(plan)["code"].tolist() == [[6290, 6291], [6291, 6292], [6292, 6293]]
+    with pytest.raises(pipeline.UsageError, match="outside range.*one source"):
+        pipeline.ReadWindows(view.select([0]), 4).map(Loader(view, 4, 8).plan(0))
+
+
+def test_offsets_before_the_first_step_repeat_it_under_a_false_mask(source):
+    batch = Loader(source.select([4]), Window(1, offsets={"code": [-2, 0, 1]}, starts="first"), 1).batch_at(0)
+    assert (batch["code"].tolist(), batch["_mask/code"].tolist()) == ([[5000, 5000, 5001]], [[False, True, True]])

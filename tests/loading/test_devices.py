@@ -1,3 +1,4 @@
+import pickle
 import threading
 
 import grain
@@ -9,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 
 import pipeline
 from pipeline import Loader
+from pipeline.loading.devices import x64
 from tests.helpers import assert_same, run_python, take, write
 
 
@@ -94,3 +96,35 @@ def test_an_old_data_loader_checkpoint_points_to_iter_from(tmp_path, long_enough
         manager.save(0, args=ocp.args.Composite(data=grain.checkpoint.CheckpointSave(old)))
     with ocp.CheckpointManager(tmp_path) as manager, pytest.raises(pipeline.UsageError, match="iter_from"):
         manager.restore(0, args=ocp.args.Composite(data=restore(iter(Loader(long_enough, 4, 2)))))
+
+
+def test_a_loader_with_a_sharding_can_be_pickled(long_enough, sharding):
+    for given in (sharding, SingleDeviceSharding(jax.devices()[0])):
+        loader = Loader(long_enough, 4, 2, sharding=given)
+        batch = next(iter(pickle.loads(pickle.dumps(loader))))
+        assert batch["video"].sharding == given
+        assert_same(jax.device_get(batch), jax.device_get(loader.batch_at(0)))
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_transfers_pass_the_transfer_guard(long_enough, sharding, threads):
+    before = jax.config.jax_transfer_guard
+    jax.config.update("jax_transfer_guard", "disallow")
+    try:
+        batch = next(iter(Loader(long_enough, 4, 2, sharding=sharding, num_threads=threads)))
+    finally:
+        jax.config.update("jax_transfer_guard", before)
+    assert_same(np.asarray(batch["video"]), Loader(long_enough, 4, 2).batch_at(0)["video"])
+
+
+def test_the_threads_follow_the_callers_x64_setting(long_enough, sharding):
+    def through_jax(sample):
+        return {"code": sample["code"], "bits": np.int8(jax.numpy.asarray(sample["code"]).dtype.itemsize * 8)}
+
+    with iter(Loader(long_enough, 4, 2, sharding=sharding, num_threads=2)) as iterator:
+        with x64(True):
+            assert next(iterator)["code"].dtype == np.int64
+        assert next(iterator)["code"].dtype == np.int32
+        assert iterator.sample == 4
+    with x64(True):
+        assert next(iter(Loader(long_enough, 4, 1, transforms=[through_jax], num_threads=2)))["bits"].tolist() == [64]

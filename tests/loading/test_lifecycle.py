@@ -82,6 +82,33 @@ def test_ctrl_c_keeps_the_state_and_exits(source):
     assert finish(process).err == ""
 
 
+def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(source):
+    code = """
+        import random, signal
+        expected, armed = [digest(loader.batch_at(step)) for step in range(40)], False
+        def interrupt(*arguments):
+            if armed:
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        sys.unraisablehook = lambda error: None  # an interrupt inside a finalizer is lost
+        iterator, first = iter(loader), loader.iter_from(0).get_state()
+        for _ in range(400):
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
+                while iterator.sample < 8 * 30:
+                    next(iterator)
+                armed = False
+            except (KeyboardInterrupt, RuntimeError):  # the latter is threading's, if a thread was just starting
+                armed = False
+            step = iterator.sample // 8
+            assert digest(next(iterator)) == expected[step]
+            if step > 20 or random.random() < 0.5:
+                iterator.set_state(first)
+    """
+    run_python(SETUP + code, source.path)
+
+
 def test_many_shards_and_sources_stay_under_the_descriptor_limit(tmp_path):
     code = """
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))

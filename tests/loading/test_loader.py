@@ -1,6 +1,7 @@
 import json
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grain
 import jax
@@ -242,3 +243,12 @@ def test_defaults_follow_cores_and_batch_bytes(tmp_path, monkeypatch):
     assert prefetch.defaults(None, None, 32, 2000, remote=False) == (1, 2)
     assert prefetch.defaults(None, None, 1024, 2000, remote=True) == (8, 16)
     assert prefetch.defaults(None, 0, 32, 10**6, remote=False) == (0, 0)
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_threads_that_share_an_iterator_get_each_sample_once(long_enough, threads):
+    iterator = iter(Loader(long_enough, 4, 2, fields="code", sampling="window", num_epochs=1, num_threads=threads))
+    with ThreadPoolExecutor(4) as pool:
+        batches = [batch for own in pool.map(list, [iterator] * 4) for batch in own]
+    everything = [code for episode in long_enough for code in episode["code"][:-3].tolist()]
+    assert sorted(join(batches)["code"][join(batches)["_valid"], 0].tolist()) == everything

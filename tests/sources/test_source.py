@@ -35,6 +35,15 @@ def test_views_index_their_parent(source):
         (lambda s: s.read(2, -1, 2), "steps -1 to 2"),
         (lambda s: s.read(2, fields=["vidoe"]), "Did you mean 'video'"),
         (lambda s: s.gather(np.array([2]), {"code": np.array([[4]])}), "inside their episodes"),
+        (lambda s: s.gather([2, 3], {"code": [[0]]}), "1 rows, for 2 episodes"),
+        (lambda s: s.gather([2], {"code": [0]}), "one for each episode"),
+        (lambda s: s.gather([2, 3], {"code": [[0], [0, 1]]}), "equally long"),
+        (lambda s: s.gather([2], {"code": [[0.5]]}), "integers"),
+        (lambda s: s.gather([True], {"code": [[0]]}), "integers"),
+        (lambda s: s.gather([-1], {"code": [[0]]}), "must lie in range"),
+        (lambda s: s.gather([2], {"code": None}), "per step"),
+        (lambda s: s.gather([2], {"level": [[0]]}), "per episode"),
+        (lambda s: s.gather([2], {"cod": [[0]]}), "Did you mean 'code'"),
         (lambda s: s.select([True]), "mask has 1 entries"),
         (lambda s: s.select([0.5]), "episode numbers or a mask"),
         (lambda s: s.select([13]), "no episode 13"),
@@ -126,3 +135,10 @@ def test_a_split_can_be_split_again(tmp_path):
     halves = [view.split({"val": 0.5, "test": 0.5}) for view in (rest, pickle.loads(pickle.dumps(rest)))]
     assert 0.35 < len(halves[0]["val"]) / len(rest) < 0.65
     assert halves[0]["val"].fingerprint == halves[1]["val"].fingerprint
+
+
+def test_gather_takes_lists_and_any_integers_in_any_order(source):
+    steps = {"code": [[3, 0, 3], [299, 1, 0]], "action": np.array([[1], [2]], np.uint8), "level": None}
+    values, _ = source.gather((2, 5), steps)
+    assert values["code"].tolist() == [[3003, 3000, 3003], [6299, 6001, 6000]]
+    assert (values["action"][:, 0, 0].tolist(), values["level"].tolist()) == ([3001, 6002], [2, 5])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 
 import converters
 import pipeline
@@ -148,3 +149,21 @@ def test_verify_lists_every_damaged_episode_and_sees_unused_bytes(copy):
     problems = converters.verify(copy).problems
     assert [text.split("episode ")[1][0] for text in problems if ", episode " in text] == ["0", "3"]
     assert sum("has changed" in text for text in problems) == 3
+
+
+def test_an_error_through_a_view_gives_both_numbers(copy):
+    DAMAGE["zeroed"](copy / SHARD, None)
+    view = pipeline.EpisodeSource(copy).select([5, 0, 3]).select([2, 1])
+    for read in (lambda: view[0], lambda: pipeline.Loader(view, 4, 2).batch_at(0)):
+        with pytest.raises(pipeline.DataError, match=rf"{SHARD}, episode 0 of this source \(number 3 in the dataset\)"):
+            read()
+
+
+@pytest.mark.parametrize(("old", "new"), [("zstd", "brotli"), ("int64", "float8"), ("xxh3-64", "blake3")])
+def test_what_only_a_newer_release_knows_says_to_upgrade(copy, old, new):
+    document = json.loads((copy / "manifest.json").read_text().replace(f'"{old}"', f'"{new}"'))
+    del document["checksum"]
+    checksum = xxhash.xxh3_64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+    (copy / "manifest.json").write_text(json.dumps({**document, "checksum": checksum}))
+    with pytest.raises(pipeline.DataError, match=f"{new}.*Upgrade"):
+        pipeline.EpisodeSource(copy)

@@ -30,21 +30,21 @@ class Extents:
     """Whoever holds this keeps the extents' memory and descriptors valid."""
 
     def __init__(self, extents: Iterable[Extent]) -> None:
-        self._extents = sorted(extents, key=_place)
-        self.shards = {extent.shard for extent in self._extents}
+        self.ordered = sorted(extents, key=_place)
+        self.shards = {extent.shard for extent in self.ordered}
 
     def plus(self, more: Iterable[Extent]) -> "Extents":
-        return Extents([*self._extents, *more])
+        return Extents([*self.ordered, *more])
 
     @cached_property
     def table(self) -> Array:
         """The extents as the kernel takes them."""
-        return np.frombuffer(b"".join(extent.packed for extent in self._extents), np.int64)
+        return np.frombuffer(b"".join(extent.packed for extent in self.ordered), np.int64)
 
     def read(self, shard: int, position: int, size: int) -> Bytes:
         """Gives fewer bytes than `size` if they are not all there."""
-        low, high = (bisect.bisect(self._extents, (shard, at), key=_place) for at in (-_UNKNOWN_END, position))
-        covering = (self._extents[i] for i in reversed(range(low, high)) if position + size <= self._extents[i].stop)
+        low, high = (bisect.bisect(self.ordered, (shard, at), key=_place) for at in (-_UNKNOWN_END, position))
+        covering = (self.ordered[i] for i in reversed(range(low, high)) if position + size <= self.ordered[i].stop)
         if (extent := next(covering, None)) is None:
             return b""
         if extent.memory is not None:

@@ -11,9 +11,10 @@
 #define BLOCK_DATA (65536 - BLOCK_HEADER)
 #define CHUNK_HEADER 42
 #define CHECK 4
-#define FAR ((int64_t)1 << 61)         // past the end of any file, and still safe to add to
-#define BUFFER_SIZE (1 << 20)          // the most that one pread takes
-#define WORTH_STREAMING (1 << 20)      // a smaller output is better left in the caches
+#define FAR ((int64_t)1 << 61)     // past the end of any file, and still safe to add to
+#define BUFFER_SIZE (1 << 20)      // the most that one pread takes
+#define WORTH_STREAMING (1 << 20)  // a smaller output is better left in the caches
+#define PREFETCHED_BYTES 1024
 
 typedef struct {
     const Plan *plan;
@@ -144,7 +145,7 @@ static Stretch find_stretch(const Plan *plan, const Entry *entry, int64_t number
 static Record find_record(const Stretch *stretch, int64_t number) {
     int64_t steps = stretch->group->steps_per_record, step_bytes = stretch->group->step_bytes;
     int64_t size = least(steps, stretch->length - number * steps) * step_bytes;
-    return (Record){.start = advance(stretch->begin + lead(size), number, chunk_size(steps * step_bytes)), .size = size};
+    return (Record){0, advance(stretch->begin + lead(size), number, chunk_size(steps * step_bytes)), size};
 }
 
 // The step that stands in for one outside the episode, or -1 for zeros.
@@ -174,12 +175,24 @@ static void hand_out(const Walk *walk, const Read *read, const uint8_t *step, in
     for (const Target *target = read->targets; target < read->targets + read->target_count; target++) {
         const uint8_t *from = step + target->offset;
         if (target->scaling) {
-            bool stream = is_large(walk, read, target->size * sizeof(float));
-            walk->variant->scale(target->scaling, (float *)target->out + slot * target->size, from, target->size, stream);
+            float *to = (float *)target->out + slot * target->size;
+            walk->variant->scale(target->scaling, to, from, target->size, is_large(walk, read, 4 * target->size));
         } else if (from != target->out + slot * target->size) {
             memcpy(target->out + slot * target->size, from, target->size);
         }
     }
+}
+
+// Small windows would spend their time waiting for memory, so the next row's is asked for early.
+static void prefetch_row(const Plan *plan, const Read *read, int64_t row) {
+    if (row >= plan->rows || !read->width) return;
+    Stretch stretch = find_stretch(plan, &plan->entries[row], read->group);
+    int64_t step = padded(read, &stretch, read->steps[row * read->width]);
+    Record record = find_record(&stretch, step < 0 ? 0 : step / stretch.group->steps_per_record);
+    int64_t position = position_of(record.start), size = least(record.size, PREFETCHED_BYTES);
+    const Extent *extent = find_extent(plan, plan->shards[row], position, size);
+    for (int64_t at = 0; extent && extent->memory && at < size; at += 64)
+        __builtin_prefetch(extent->memory + (position - extent->start) + at);
 }
 
 static int read_steps(Walk *walk, const Read *read) {
@@ -190,6 +203,7 @@ static int read_steps(Walk *walk, const Read *read) {
     // A record that is one step of one field goes straight to its place. Others are taken apart in the scratch space.
     bool direct = per_record == 1 && first->size == step_bytes && !first->scaling;
     uint8_t *held = NULL;
+    prefetch_row(walk->plan, read, walk->row + 1);
     for (int64_t column = 0, held_from = -1, run_stop = 0; column < read->width; column++) {
         int64_t step = padded(read, &stretch, steps[column]), slot = walk->row * read->width + column;
         uint8_t *place = direct ? first->out + slot * step_bytes : walk->scratch;
@@ -214,7 +228,7 @@ static int read_steps(Walk *walk, const Read *read) {
 
 static bool is_possible(const Read *read, const Record *record) {
     bool in_file = record->start >= CHECK && record->start < FAR && record->size >= 0;
-    return in_file && record->slot >= 0 && record->slot <= read->out_size && record->size <= read->out_size - record->slot;
+    return in_file && record->slot >= 0 && record->size <= read->out_size - record->slot;
 }
 
 static bool follows(const Record *next, const Record *last) {
@@ -261,7 +275,8 @@ static void read_all(void *argument) {
 int64_t execute(const Plan *plan, const Variant *variant, Status *statuses) {
     int64_t largest = 1;
     for (const Read *read = plan->reads; read < plan->reads + plan->read_count; read++) {
-        int64_t size = read->records ? 0 : plan->groups[read->group].step_bytes * plan->groups[read->group].steps_per_record;
+        const Group *group = read->records ? NULL : &plan->groups[read->group];
+        int64_t size = group ? group->step_bytes * group->steps_per_record : 0;
         largest = size > largest ? size : largest;
     }
     Walk walk = {plan, variant, statuses, .near.shard = -1, .buffer = malloc(BUFFER_SIZE), .scratch = malloc(largest)};

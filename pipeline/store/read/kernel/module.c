@@ -8,45 +8,40 @@
 
 static const Variant *const *variants;
 
-// What one call borrows from Python, to be given back at its end.
-typedef struct {
-    PyObject *out, *views;
-    Plan plan;
-    int64_t group_count;
-} Call;
+// Memory of the call's own or, with a view, of an array. All of it is given back when the call ends.
+typedef struct Loan { struct Loan *next; Py_buffer view; int64_t memory[]; } Loan;
+typedef struct { PyObject *out; Loan *loans; Plan plan; int64_t group_count; } Call;
 
 static bool require(bool condition, const char *what) {
     if (!condition && !PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "The read plan is inconsistent: %s.", what);
     return condition;
 }
 
-static void release_view(PyObject *capsule) {
-    Py_buffer *view = PyCapsule_GetPointer(capsule, NULL);
-    PyBuffer_Release(view);
-    PyMem_Free(view);
-}
-
-// The memory of a contiguous array and its number of items, or NULL. It stays valid until the call ends.
-static void *borrow(Call *call, PyObject *array, int flags, int64_t item_size, int64_t *count) {
-    Py_buffer *view = array ? PyMem_Calloc(1, sizeof *view) : NULL;
-    PyObject *capsule = view ? PyCapsule_New(view, NULL, release_view) : NULL;
-    bool held = capsule && !PyList_Append(call->views, capsule) && !PyObject_GetBuffer(array, view, flags);
-    bool usable = require(held, "an array is missing") && require(view->len % item_size == 0, "an array's size");
-    usable = usable && require(item_size == 1 || (uintptr_t)view->buf % (item_size % 8 ? 4 : 8) == 0, "an array's alignment");
-    void *memory = usable ? view->buf : NULL;
-    if (usable) *count = view->len / item_size;
-    Py_XDECREF(capsule);
-    return memory;
-}
-
 static void *allocate(Call *call, int64_t count, int64_t item_size) {
-    PyObject *bytes = PyByteArray_FromStringAndSize(NULL, (count + 1) * item_size);
-    void *memory = bytes && !PyList_Append(call->views, bytes) ? PyByteArray_AsString(bytes) : NULL;
-    Py_XDECREF(bytes);
-    return memory;
+    Loan *loan = PyMem_Calloc(1, sizeof *loan + count * item_size);
+    if (!loan) return PyErr_NoMemory();
+    loan->next = call->loans;
+    return (call->loans = loan)->memory;
 }
 
-static uint8_t *borrow_output(Call *call, PyObject *key, int64_t item_size, int64_t *count) {
+// The memory of a contiguous array and its number of items, or NULL.
+static void *borrow(Call *call, PyObject *array, int flags, int64_t item_size, int64_t *count) {
+    if (!require(array, "an output is missing") || !allocate(call, 0, 0)) return NULL;
+    Py_buffer *view = &call->loans->view;
+    if (PyObject_GetBuffer(array, view, flags)) return NULL;
+    *count = view->len / item_size;
+    bool aligned = (uintptr_t)view->buf % (item_size < 8 ? item_size : 8) == 0;
+    return require(view->buf && aligned && view->len % item_size == 0, "an array's shape") ? view->buf : NULL;
+}
+
+static void give_back(Call *call) {
+    for (Loan *loan; (loan = call->loans); PyMem_Free(loan)) {
+        call->loans = loan->next;
+        PyBuffer_Release(&loan->view);
+    }
+}
+
+static void *borrow_output(Call *call, PyObject *key, int64_t item_size, int64_t *count) {
     return borrow(call, PyDict_GetItemWithError(call->out, key), PyBUF_WRITABLE, item_size, count);
 }
 
@@ -120,8 +115,9 @@ static bool parse_plan(Call *call, PyObject *given, PyObject *extents) {
 static PyObject *list_failures(const Status *statuses, int64_t rows) {
     PyObject *failures = PyList_New(0);
     for (int64_t row = 0; failures && row < rows; row++) {
-        if (statuses[row].code == INTACT) continue;
-        PyObject *failure = Py_BuildValue("LLL", (long long)row, (long long)statuses[row].code, (long long)statuses[row].position);
+        long long number = row, code = statuses[row].code, position = statuses[row].position;
+        if (code == INTACT) continue;
+        PyObject *failure = Py_BuildValue("LLL", number, code, position);
         if (!failure || PyList_Append(failures, failure)) Py_CLEAR(failures);
         Py_XDECREF(failure);
     }
@@ -131,8 +127,7 @@ static PyObject *list_failures(const Status *statuses, int64_t rows) {
 static PyObject *run(Call *call, const Variant *variant) {
     Status *statuses = allocate(call, call->plan.rows, sizeof *statuses);
     if (!statuses) return NULL;
-    memset(statuses, 0, call->plan.rows * sizeof *statuses);
-    claim_bus_errors();
+    claim_bus_errors();  // while the GIL keeps faulthandler and our other threads from doing the same
     int64_t bytes_read;
     Py_BEGIN_ALLOW_THREADS
     bytes_read = execute(&call->plan, variant, statuses);
@@ -145,12 +140,12 @@ static PyObject *execute_plan(PyObject *module, PyObject *arguments) {
     const char *name;
     PyObject *plan, *extents;
     Call call = {0};
-    if (!PyArg_ParseTuple(arguments, "sO!OO!", &name, &PyTuple_Type, &plan, &extents, &PyDict_Type, &call.out)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "sOOO!", &name, &plan, &extents, &PyDict_Type, &call.out)) return NULL;
     const Variant *const *variant = variants;
     while (*variant && strcmp((*variant)->name, name)) variant++;
-    if (!require(*variant, "the variant's name") || !(call.views = PyList_New(0))) return NULL;
-    PyObject *result = parse_plan(&call, plan, extents) ? run(&call, *variant) : NULL;
-    Py_DECREF(call.views);
+    bool valid = require(*variant, "the variant's name") && parse_plan(&call, plan, extents);
+    PyObject *result = valid ? run(&call, *variant) : NULL;
+    give_back(&call);
     return result;
 }
 

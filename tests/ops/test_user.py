@@ -1,0 +1,155 @@
+"""What a loader promises of its batches also holds after transforms that users have written."""
+
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grain
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline import Loader, Mixture, Window
+from tests.helpers import assert_same, take, write
+
+CHUNKS = Window(4, offsets={"action": range(8)}, pad="zero", starts="all")
+
+
+def batch_of(source, *transforms, window=CHUNKS):
+    view = source.select([1, 2, 3])  # of 3, 4 and 5 steps
+    return Loader(view, window, 12, fields=["code", "action"], sampling="window", transforms=transforms).batch_at(0)
+
+
+def on_the_batch(function):
+    class Own(pipeline.BatchTransform):
+        def apply(self, batch):
+            function(batch)
+
+    return Own("code")
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+@pytest.mark.parametrize("per_sample", [True, False])
+def test_a_scratch_array_may_be_returned(long_enough, per_sample, threads):
+    scratch = [np.zeros((4,) if per_sample else (5, 4), np.int64) for _ in range(2)]
+
+    def double(values):
+        scratch.reverse()
+        if len(values["code"]):
+            values["code"] = np.multiply(values["code"], 2, out=scratch[0])[...]
+            time.sleep(0.001)  # lets another thread in
+        return values
+
+    transform = double if per_sample else on_the_batch(double)
+    found = take(Loader(long_enough, 4, 5, fields="code", transforms=[transform], num_threads=threads), 8)
+    assert_same(found, [{"code": batch["code"] * 2} for batch in take(Loader(long_enough, 4, 5), 8)])
+
+
+def test_a_transform_that_keeps_nothing_runs_in_several_threads_at_once(long_enough):
+    together, calls = threading.Barrier(2, timeout=10), itertools.count()
+
+    def double(sample):
+        if next(calls):  # the first call shows what the transform keeps
+            together.wait()
+        return {"code": sample["code"] * 2}
+
+    loader = Loader(long_enough, 4, 1, fields="code", transforms=[double])
+    first = loader.batch_at(0)
+    with ThreadPoolExecutor(2) as pool:
+        assert_same(list(pool.map(loader.batch_at, [0, 0])), [first, first])
+
+
+SLICES = {
+    "renamed": lambda x: {"new": x["action"]},
+    "renamed, with the rest": lambda x: {**x, "new": x["action"]},
+    "subsampled": lambda x: {**x, "action": x["action"][::2]},
+    "reversed": lambda x: {**x, "action": x["action"][::-1]},
+    "a column, shifted": lambda x: {"new": x["action"][1:, 0]},
+    "swapped": lambda x: {**x, "action": x["code"], "code": x["action"]},
+    "the window, subsampled": lambda x: {**x, "code": x["code"][1::2]},
+    "the window, in two": lambda x: {"past": x["code"][:1], "future": x["code"][1:]},
+}
+
+
+def assert_masks_mark_the_padding(batch):
+    for name in (name for name in batch if not name.startswith("_")):
+        is_real = batch[name].reshape(*batch[name].shape[:2], -1).any(axis=2)
+        assert_same(batch.get(f"_mask/{name}", batch["_mask"]), is_real)
+
+
+@pytest.mark.parametrize("function", SLICES.values(), ids=SLICES)
+def test_masks_follow_keys_that_are_renamed_or_sliced(source, function):
+    assert_masks_mark_the_padding(batch_of(source, function))
+    assert_masks_mark_the_padding(batch_of(source, function, lambda x: {f"x{k}": x[k] for k in x if k[0] != "_"}))
+
+
+def test_masks_follow_random_slices_and_whole_batches(source):
+    class Shift(grain.transforms.RandomMap):
+        def random_map(self, sample, rng):
+            return {**sample, "action": sample["action"][rng.integers(4) :][:4]}
+
+    assert_masks_mark_the_padding(batch_of(source, Shift()))
+    assert_masks_mark_the_padding(batch_of(source, on_the_batch(lambda b: b.update(new=b.pop("action")[:, ::3]))))
+    assert_masks_mark_the_padding(batch_of(source, on_the_batch(lambda b: b.update(code=b["code"][:, 2:]))))
+
+
+def test_a_mask_that_the_transform_makes_is_kept(source):
+    def own(x):
+        return {"action": x["action"][::2] * 2, "_mask/action": x["_mask/action"][::2], "code": x["code"]}
+
+    assert_masks_mark_the_padding(batch_of(source, own))
+    assert not batch_of(source, lambda x: {"a": x["action"], "_mask/a": np.zeros(8, bool)})["_mask/a"].any()
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: {"new": x["action"] * 2}, "drops 'action' and its mask.*Return '_mask/new'"),
+        (lambda x: {**x, "action": x["action"][[0, 4]]}, "'_mask/action' no longer fits"),
+        (lambda x: {**x, "code": x["code"][::2] + 1}, "'_mask' no longer fits.*'_mask/code'"),
+    ],
+)
+def test_a_mask_that_cannot_follow_is_reported_once(source, function, message):
+    loader = Loader(source, CHUNKS, 4, transforms=[function], num_threads=2)
+    with pytest.warns(pipeline.DataWarning, match=message) as caught, iter(loader) as batches:
+        take(batches, 5)
+    assert len(caught) == 1
+
+
+def test_nothing_is_said_where_no_padding_can_be_mistaken(source):
+    unpadded = Window(1, offsets={"action": range(2)})
+    assert "new" in batch_of(source, lambda x: {"new": x["action"] * 2}, window=unpadded)
+    assert batch_of(source, lambda x: {"code": x["code"].sum()})["code"].shape == (12,)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda b: b.update(code=b["code"][:, : 1 + b.samples.sum() % 3]),
+        lambda b: b.update(code=b["code"][b.samples % 2 == 0]),
+        lambda b: b.update(code=b["code"].astype(float if b.samples.sum() % 2 else int)),
+        lambda b: b.update({f"key{b.samples.sum()}": b["code"]}),
+    ],
+)
+def test_a_batch_transform_cannot_vary_keys_shapes_or_dtypes(long_enough, change):
+    with pytest.raises(pipeline.UsageError, match="Own.*in another batch"):
+        take(Loader(long_enough, 4, 1, transforms=[on_the_batch(change)]), 4)
+
+
+def test_the_transforms_of_a_mixtures_source_see_provenance(long_enough):
+    def rebuilt(x):
+        return {"code": x["code"][0], "end": x["_length"] - x["_start"], "episode": x["_episode"]}
+
+    mixed = Mixture({"a": long_enough, "b": long_enough}, transforms={"a": [rebuilt], "b": [rebuilt]})
+    batch = Loader(mixed, 4, 8, provenance=True).batch_at(0)
+    assert_same(batch["end"], long_enough.lengths[batch["episode"]] - batch["code"] % 1000)
+    assert_same(batch["episode"], batch["_episode"])
+
+
+def test_asking_for_a_field_that_is_not_read_names_fields(tmp_path):
+    source = write(tmp_path, [{"x": np.ones(2), "video": [np.zeros((n, 4, 3), np.uint8) for n in (4, 5)]}])
+    with pytest.warns(pipeline.DataWarning, match="'video'"), pytest.raises(pipeline.UsageError, match="fields="):
+        Loader(source, 2, 1, transforms=[pipeline.Resize("video", 4)])
+    with pytest.raises(KeyError, match="fields="):
+        Loader(source, 2, 1, fields="x", transforms=[lambda x: {"y": x["video"]}]).batch_at(0)
