@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pipeline.sampling.window import Window as Window
     from pipeline.sources.mixture import Mixture as Mixture
     from pipeline.sources.source import EpisodeSource as EpisodeSource
+    from pipeline.sources.source import concat as concat
     from pipeline.statistics.results import FieldStats as FieldStats
     from pipeline.statistics.results import Statistics as Statistics
     from pipeline.store.codecs.encoded import EncodedImages as EncodedImages
@@ -37,7 +38,7 @@ _EXPORTS = {
     "loading.loader": "Loader",
     "sources.mixture": "Mixture",
     "sampling.window": "Window",
-    "sources.source": "EpisodeSource",
+    "sources.source": "EpisodeSource concat",
     "statistics.results": "FieldStats Statistics",
     "store.format.fields": "Field",
     "store.codecs.encoded": "EncodedImages",

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import grain
 import orbax.checkpoint as ocp
 
 from pipeline.base.errors import UsageError
@@ -31,7 +32,7 @@ class IteratorHandler(ocp.CheckpointHandler):
 
 @dataclasses.dataclass
 class IteratorSave(ocp.args.CheckpointArgs):
-    """Saves the iterator's state in one file, whatever the number of processes."""
+    """Saves the iterator's state beside the model, in a form that any number of processes can restore."""
 
     item: Any
 
@@ -49,3 +50,26 @@ class IteratorRestore(ocp.args.CheckpointArgs):
 
 ocp.args.register_with_handler(IteratorHandler, for_save=True)(IteratorSave)
 ocp.args.register_with_handler(IteratorHandler, for_restore=True)(IteratorRestore)
+
+
+def _stand_in_for_grain(registry_class: Any) -> None:
+    """Lets our arguments serve for an item that a trainer's own registry has given to Grain's handler.
+
+    Orbax looks arguments up by their exact type, and has no other hook. Only look-ups that would fail are changed.
+    """
+    has, get = registry_class.has, registry_class.get
+    grains = {IteratorSave: grain.checkpoint.CheckpointSave, IteratorRestore: grain.checkpoint.CheckpointRestore}
+
+    def stands_in(registry: Any, item: str | None, args: Any) -> bool:
+        return type(args) in grains and not has(registry, item, args) and has(registry, item, grains[type(args)])
+
+    def has_handler(self: Any, item: str | None, args: Any) -> bool:
+        return has(self, item, args) or stands_in(self, item, args)
+
+    def get_handler(self: Any, item: str | None, args: Any) -> Any:
+        return IteratorHandler() if stands_in(self, item, args) else get(self, item, args)
+
+    registry_class.has, registry_class.get = has_handler, get_handler
+
+
+_stand_in_for_grain(ocp.handlers.DefaultCheckpointHandlerRegistry)

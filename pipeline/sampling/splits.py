@@ -1,5 +1,6 @@
 """Assigns episodes to splits by a key of their own, so that no other episode can move them."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -9,19 +10,34 @@ from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 
+ORDERS = ("given", "sorted")
 
-def assign(keys: Array, fractions: Mapping[str, float], seed: int, lineage: Sequence[str] = ()) -> dict[str, Array]:
+
+def assign(
+    keys: Array, fractions: Mapping[str, float], seed: int, lineage: Sequence[str] = (), order: str = "sorted"
+) -> dict[str, Array]:
     """A mask over the keys for each split. `lineage` names earlier splits, so that a split of one draws anew."""
+    ranges = ranges_of(fractions, order)
+    points = hashing.uniform(hashing.make_key(arguments.integer("seed", seed), "split", *lineage), keys)
+    return {name: (ranges[name][0] <= points) & (points < ranges[name][1]) for name in fractions}
+
+
+def ranges_of(fractions: Mapping[str, float], order: str) -> dict[str, tuple[float, float]]:
+    """Each split's part of [0, 1). They lie end to end, in the dict's order or in that of their names."""
     if not isinstance(fractions, Mapping):
         raise UsageError(f"Give the splits as in {{'train': 0.95, 'val': 0.05}}, not as {fractions!r}.")
-    names = sorted(fractions)
+    arguments.choice("order", order, ORDERS)
+    names = list(fractions) if order == "given" else sorted(fractions)
     sizes = [arguments.real(f"The fraction of {name!r}", fractions[name], 0, 1) for name in names]
     if not math.isclose(math.fsum(sizes), 1, abs_tol=1e-6):
         raise UsageError(f"The fractions must add up to 1, but {dict(fractions)} add up to {math.fsum(sizes):g}.")
-    points = hashing.uniform(hashing.make_key(arguments.integer("seed", seed), "split", *lineage), keys)
-    edges = np.cumsum(sizes)
-    which = (edges[:-1] / edges[-1]).searchsorted(points, side="right")
-    return {name: which == names.index(name) for name in fractions}
+    edges = np.cumsum([0, *sizes])
+    return dict(zip(names, itertools.pairwise((edges / edges[-1]).tolist()), strict=True))
+
+
+def order_matters(fractions: Mapping[str, float]) -> bool:
+    given, by_name = (ranges_of(fractions, order) for order in ORDERS)
+    return any(not np.allclose(given[name], by_name[name], rtol=0) for name in fractions if fractions[name])
 
 
 def group_keys(column: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pipeline.base.types import Array
@@ -42,3 +42,11 @@ class Backing(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
+
+
+def in_turn(readings: Sequence[Reading]) -> Reading:
+    return lambda out: sum(reading(out) for reading in readings)
+
+
+def executors_of(backings: Iterable[Backing]) -> str:
+    return ", ".join(sorted({backing.executor for backing in backings}))

@@ -1,6 +1,7 @@
-"""`EpisodeSource`."""
+"""`EpisodeSource`, and the calls that make sources of others."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.base import arguments, hashing
-from pipeline.base.errors import RangeError, UsageError
+from pipeline.base.errors import DataWarning, RangeError, UsageError
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
 from pipeline.sources.backing import Backing
+from pipeline.sources.concatenation import Concatenation
+from pipeline.sources.join import Join
 from pipeline.sources.selection import Selection
 from pipeline.sources.stored import Stored
 from pipeline.statistics import compute
@@ -142,13 +145,40 @@ class EpisodeSource:
             raise RangeError(f"There is no episode {outside[0]}: the source has {len(self):,}.")
         return self._over(Selection(self.backing, np.arange(len(self))[chosen.astype(int)]))
 
-    def split(self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None) -> dict[str, Self]:
-        """Disjoint views. An episode's split follows from its id alone, or from its value of the field `by`."""
+    def split(
+        self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None, *, order: str | None = None
+    ) -> dict[str, Self]:
+        """Disjoint views. An episode's split follows from its id alone, or from its value of the field `by`.
+
+        With `order="given"` the splits take their shares in the dict's order, so their names play no part:
+
+            splits = source.split({"train": 0.9, "val": 0.1}, order="given")
+
+        `order="sorted"`, the default, goes by the names: renaming "val" to "test" then holds out other episodes.
+        """
+        if order is None and splits.order_matters(fractions):
+            warnings.warn(
+                f"The splits take their shares in the order of their names, {sorted(fractions)}, so they overlap with "
+                "splits of other names: a 'test' would lie inside the 'train' that goes with a 'val'. Pass "
+                "order='given' to go by the dict's order, or order='sorted' to keep these splits.",
+                DataWarning,
+                stacklevel=2,
+            )
         keys = self.ids if by is None else splits.group_keys(self.column(by))
-        views = {name: self.select(mask) for name, mask in splits.assign(keys, fractions, seed, self._lineage).items()}
-        for name, view in views.items():
-            view._lineage += (name,)
+        masks = splits.assign(keys, fractions, seed, self._lineage, order or "sorted")
+        views = {name: self.select(mask) for name, mask in masks.items()}
+        for place, (name, view) in enumerate(views.items()):
+            view._lineage += (f"#{place}" if order == "given" else name,)
         return views
+
+    def join(self, other: "EpisodeSource") -> Self:
+        """These episodes with the fields of `other` too, matched by id. Where both have a name, `other`'s wins.
+
+            frames_and_tokens = pipeline.EpisodeSource("data/frames").join(pipeline.EpisodeSource("data/tokens"))
+
+        `other` may have more episodes, in any order. Nothing is copied.
+        """
+        return self._over(Join(self.backing, _checked_source("join", other).backing))
 
     def stats(self, fields: str | Iterable[str] | None = None, *, frames: int = 1000, seed: int = 0) -> Statistics:
         """Statistics of the named fields; by default of all numeric ones but images. Images use `frames` samples."""
@@ -166,6 +196,31 @@ class EpisodeSource:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"backing": self.backing, "_lineage": self._lineage}  # what is cached would make a pickle large
+
+
+def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
+    """One source of the episodes of several, in turn. They must have the same fields, in any codecs.
+
+        everything = pipeline.concat([pipeline.EpisodeSource("data/monday"), pipeline.EpisodeSource("data/tuesday")])
+
+    Nothing is copied. To weight the sources, or to combine unlike ones, use a `Mixture`.
+    """
+    if isinstance(sources, EpisodeSource | Mapping | str) or not isinstance(sources, Iterable):
+        raise UsageError(f"concat takes a list of sources, as in concat([a, b]), not {sources!r}.")
+    parts = [_checked_source("concat", source) for source in sources]
+    if not parts:
+        raise UsageError("concat needs at least one source.")
+    result = parts[0]._over(Concatenation([part.backing for part in parts]))
+    # Splitting again must draw anew for every part that is already a split.
+    lineages = dict.fromkeys(part._lineage for part in parts)
+    result._lineage = tuple(name for lineage in lineages for name in lineage)
+    return result
+
+
+def _checked_source(function: str, source: object) -> EpisodeSource:
+    if not isinstance(source, EpisodeSource):
+        raise UsageError(f"{function} takes EpisodeSources, but found {source!r}. Use EpisodeSource(path).")
+    return source
 
 
 def _read_only(array: Array) -> Array:

@@ -86,6 +86,29 @@ def stream(task, path, checkpoints):
             2, args=ocp.args.Composite(model=ocp.args.StandardRestore({"w": model}), **restoring)
         )
     v1.load_checkpointables(f"{checkpoints}/v1", {"data": iterators["v1"]})
+    if task == "save":
+        result["elsewhere"] = saved_without_process_0(loader, checkpoints)
     result["weights"] = jax.device_get(restored.model["w"]).tolist()
     result["resumed"] = {name: [whole(next(it), mesh) for _ in range(2)] for name, it in iterators.items()}
     return result
+
+
+def saved_without_process_0(loader, checkpoints):
+    """The sample that comes back from a disk per host, and from a save in which process 1 alone takes part."""
+    import orbax.checkpoint as ocp
+
+    import pipeline
+
+    index, samples = jax.process_index(), []
+    ways = {f"disk of {index}": {"primary_host": None}}
+    if index == 1:
+        ways["alone"] = {"primary_host": 1, "active_processes": {1}, "barrier_sync_key_prefix": "alone"}
+    for folder, settings in ways.items():
+        os.makedirs(f"{checkpoints}/{folder}")
+        processes = ocp.options.MultiprocessingOptions(**settings)
+        options = ocp.CheckpointManagerOptions(multiprocessing_options=processes, create=False)
+        with ocp.CheckpointManager(f"{checkpoints}/{folder}", options=options) as manager:
+            manager.save(3, args=ocp.args.Composite(data=pipeline.IteratorSave(loader.iter_from(3))))
+            manager.wait_until_finished()
+            samples.append(manager.restore(3, args=ocp.args.Composite(data=pipeline.IteratorRestore())).data["sample"])
+    return samples

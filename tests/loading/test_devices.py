@@ -128,3 +128,24 @@ def test_the_threads_follow_the_callers_x64_setting(long_enough, sharding):
         assert iterator.sample == 4
     with x64(True):
         assert next(iter(Loader(long_enough, 4, 1, transforms=[through_jax], num_threads=2)))["bits"].tolist() == [64]
+
+
+@pytest.mark.parametrize("also_ours", [False, True])
+def test_a_trainer_with_its_own_handler_registry_saves_and_restores(tmp_path, long_enough, also_ours):
+    def manager():
+        registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+        for args in (grain.checkpoint.CheckpointSave, grain.checkpoint.CheckpointRestore):
+            registry.add("data", args, grain.checkpoint.CheckpointHandler)
+        for args in (pipeline.IteratorSave, pipeline.IteratorRestore) if also_ours else ():
+            registry.add("data", args, pipeline.checkpoint.IteratorHandler)
+        return ocp.CheckpointManager(tmp_path, handler_registry=registry)
+
+    loader = Loader(long_enough, 4, 2)
+    with manager() as saving:
+        saving.save(3, args=ocp.args.Composite(data=grain.checkpoint.CheckpointSave(loader.iter_from(3))))
+        saving.save(5, args=ocp.args.Composite(data=pipeline.IteratorSave(loader.iter_from(5))))
+    (tmp_path / "3/data/process_0-of-1.json").rename(tmp_path / "3/data/process_0-of-2.json")  # another host count
+    for step in (3, 5):
+        with manager() as restoring, iter(loader) as iterator:
+            restoring.restore(step, args=ocp.args.Composite(data=pipeline.IteratorRestore(iterator)))
+            assert_same(next(iterator), loader.batch_at(step))

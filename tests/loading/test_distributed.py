@@ -71,6 +71,10 @@ def test_a_checkpoint_of_two_processes_continues_on_any_count(results, expected,
         assert list(report["resumed"].values()) == [expected[2:]] * (4 if count == 2 else 3)
 
 
+def test_the_state_is_saved_by_whichever_processes_save(results):
+    assert [report["elsewhere"] for report in results[2]] == [[24], [24, 24]]
+
+
 def test_the_example_trainer_survives_sigkill_with_identical_losses(tmp_path):
     source = write_coded(tmp_path / "data", [9, 14, 6, 21] * 6)
 

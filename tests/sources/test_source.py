@@ -60,7 +60,10 @@ def test_bad_calls_are_explained(source, call, message):
 def test_splits_follow_ids_whatever_else_is_in_the_dataset(tmp_path):
     def members(name, numbers, fractions, **settings):
         source = write(tmp_path / name, [({"n": [n]}, {"number": n, "film": f"f{n // 10}"}) for n in numbers])
-        return {split: set(view.column("number")) for split, view in source.split(fractions, **settings).items()}
+        return {
+            split: set(view.column("number"))
+            for split, view in source.split(fractions, order="sorted", **settings).items()
+        }
 
     whole = members("a", range(1000), {"train": 0.8, "val": 0.2})
     assert whole["train"] | whole["val"] == set(range(1000))
@@ -131,7 +134,7 @@ def test_writing_and_converting_import_no_framework():
 
 
 def test_a_split_can_be_split_again(tmp_path):
-    rest = write(tmp_path, [{"n": [n]} for n in range(1000)]).split({"train": 0.8, "rest": 0.2})["rest"]
+    rest = write(tmp_path, [{"n": [n]} for n in range(1000)]).split({"rest": 0.2, "train": 0.8})["rest"]
     halves = [view.split({"val": 0.5, "test": 0.5}) for view in (rest, pickle.loads(pickle.dumps(rest)))]
     assert 0.35 < len(halves[0]["val"]) / len(rest) < 0.65
     assert halves[0]["val"].fingerprint == halves[1]["val"].fingerprint
@@ -142,3 +145,22 @@ def test_gather_takes_lists_and_any_integers_in_any_order(source):
     values, _ = source.gather((2, 5), steps)
     assert values["code"].tolist() == [[3003, 3000, 3003], [6299, 6001, 6000]]
     assert (values["action"][:, 0, 0].tolist(), values["level"].tolist()) == ([3001, 6002], [2, 5])
+
+
+def test_in_the_given_order_names_do_not_matter_and_the_default_warns_where_they_do(tmp_path):
+    source = write(tmp_path, [{"x": np.array([i])} for i in range(300)])
+
+    def ids(splits):
+        return [view.ids.tolist() for view in splits.values()]
+
+    with_val = source.split({"train": 0.9, "val": 0.1})
+    with_test = source.split({"train": 0.9, "test": 0.1}, order="given")
+    assert ids(with_val) == ids(with_test) == ids(source.split({"z": 0.9, "a": 0.1}, order="given"))
+    renamed = source.split({"z": 0.9, "a": 0.1}, order="given")["z"]
+    again = [view.split({"b": 0.5, "a": 0.5}, order="given") for view in (with_test["train"], renamed)]
+    assert ids(again[0]) == ids(again[1])
+    assert 110 < len(again[0]["b"]) < 160
+    with pytest.warns(pipeline.DataWarning, match="order='given'.*order='sorted'"):
+        by_name = source.split({"train": 0.9, "test": 0.1})
+    assert ids(by_name) == ids(source.split({"train": 0.9, "test": 0.1}, order="sorted"))
+    assert set(ids(by_name)[1]) <= set(ids(with_val)[0])
