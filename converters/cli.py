@@ -73,7 +73,9 @@ def _with_declared_flags(command: Callable[..., None]) -> Callable[..., None]:
 @app.command(context_settings={"ignore_unknown_options": True})
 @_with_declared_flags
 def convert(
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, globs, directories or URLs.")],
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Files, globs, directories, datasets or URLs.")
+    ],
     out: Annotated[str, _option("DIR", "Where the dataset goes; splits go to DIR/<split>.")],
     **flags: Any,
 ) -> None:
@@ -122,7 +124,8 @@ def verify(
     if not verdict.ok:
         say(verdict.problems)
         raise DataError(f"Found {len(verdict.problems):,} problems.{' Keep the inputs.' if against else ''}")
-    say([f"OK: {verdict.episodes:,} episodes are intact{' and equal to the inputs' if against else ''}."])
+    equal = ", and those from these inputs equal to them" if verdict.uncompared else " and equal to the inputs"
+    say([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
     if verdict.cautions:
         say(["The inputs hold more than the dataset, so think before deleting them:", *verdict.cautions])
 

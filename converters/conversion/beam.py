@@ -4,10 +4,13 @@ import pickle
 from collections.abc import Sequence
 
 from converters.conversion import workers
+from converters.conversion.appending import RepeatError
 from converters.conversion.job import Job
 from converters.conversion.task import run_task
 from pipeline.base.errors import DataError, UsageError, import_extra
 from pipeline.files.location import Location
+
+_FAILURES: dict[str, type[Exception]] = {"repeat": RepeatError, "usage": UsageError, "data": DataError}
 
 
 def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, options: Sequence[str]) -> None:
@@ -21,9 +24,10 @@ def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, opti
     with pipeline:
         pipeline | beam.Create(tasks) | beam.Reshuffle() | beam.Map(_run_one, workers.pickled(jobs))
     for job, task in tasks:
-        if (file := _failure_file(jobs[job], task)).exists():
+        file = _failure_file(jobs[job], task)
+        if file.exists() and not jobs[job].destination.has_finished(jobs[job].part(task)):
             kind, _, message = file.read().decode(errors="replace").partition("\n")
-            raise (UsageError if kind == "usage" else DataError)(message)
+            raise _FAILURES.get(kind, DataError)(message)
 
 
 def _failure_file(job: Job, task: int) -> Location:
@@ -32,11 +36,9 @@ def _failure_file(job: Job, task: int) -> Location:
 
 def _run_one(pair: tuple[int, int], payload: bytes) -> None:
     job, task = pickle.loads(payload)[pair[0]], pair[1]
-    if job.destination.has_finished(job.part(task)):  # Beam may run an element twice
-        return
     try:
         run_task(job, task)
     except (DataError, UsageError) as error:
         # Beam would retry in vain, then bury the message in its own.
-        kind = "usage" if isinstance(error, UsageError) else "data"
+        kind = next(name for name, error_type in _FAILURES.items() if isinstance(error, error_type))
         _failure_file(job, task).write(f"{kind}\n{error}".encode(errors="replace"))

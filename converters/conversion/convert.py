@@ -1,47 +1,75 @@
 """`convert`."""
 
-import os
 from collections.abc import Sequence
 
 from converters.conversion import beam, report
 from converters.conversion import workers as processes
+from converters.conversion.appending import RepeatError
 from converters.conversion.job import Job, all_tasks, plan
 from converters.conversion.report import Converted
-from converters.conversion.signature import signature
+from converters.conversion.signature import Signature
 from converters.conversion.task import run_task
 from converters.conversion.terminal import progress_bar
-from converters.conversion.workspace import Workspace
+from converters.conversion.workspace import Workspace, is_same_place, was_rewritten
 from converters.discovery import datasets, search
 from converters.model.declaration import with_arguments_of
+from converters.model.inputs import Members
+from converters.model.options import Options
 from converters.model.request import Request
 from pipeline.base.cores import available_cores
 from pipeline.base.errors import UsageError
+from pipeline.files.location import Location
 from pipeline.files.paths import locate, locate_all
+from pipeline.store.toolkit import Destination
 
 
 @with_arguments_of(Request)
 def convert(request: Request) -> list[Converted]:
-    """Converts files, globs or directories, and returns a report for each dataset that they become.
+    """Converts files, globs, directories or datasets, and returns a report for each dataset that they become.
 
-    The keywords are the flags of `episodes convert`. `transform` gets each `Episode` and returns the one to write,
-    or None to drop it. After a crash, the same call carries on from the finished work.
+    The keywords are the flags of `episodes convert`. `transform` gets each `Episode` and returns the one to write, a
+    list of several, or None to drop it. After a crash, the same call carries on from the finished work; change
+    `transform_version` when the transform changes in a way that its code does not show.
     """
-    options, transform = request.options(), request.transform
-    target = locate(request.out, request.storage_options)
+    options, target = request.options(), locate(request.out, request.storage_options)
     sources = locate_all(request.inputs, request.storage_options)
-    if any(os.path.realpath(source.path) == os.path.realpath(target.path) for source in sources):
-        raise UsageError(f"{target} is an input. Pass another directory as --out.")
     members, side_files = datasets.sort(search.find(sources, target), options)
-    jobs = [plan(split, own, target / split if split else target, options, transform) for split, own in members.items()]
-    finished = False
-    if not request.dry_run:
-        workspace = Workspace(target, jobs, signature(members, options, transform, jobs), request.space_check)
-        with workspace.claim(request.overwrite, shared=request.task is not None):
-            _run_pending(workspace, jobs, request)
-            finished = workspace.finish(options.to_json(), transform is not None)
-        if not finished and request.task is None:
-            raise OSError(f"Some tasks left no output in {target}. All workers must be able to write there.")
+    reads_files = not all(own.kind.is_directory for own in members.values())
+    if reads_files and any(is_same_place(source, target) for source in sources):
+        raise UsageError(f"{target} is an input. Pass another directory as --out.")
+    destinations = {split: Destination.at(target / split if split else target, request.mode) for split in members}
+    signature = Signature(members, options, request, _rewritten(members, destinations, request))
+    jobs = []
+    for split, destination in destinations.items():
+        if was_rewritten(target, destination, signature):  # only the report needs a plan
+            jobs.append(plan(split, members[split], destination, Options(), None))
+        else:
+            jobs.append(plan(split, members[split], destination, options, request.transform))
+    signature.add_plan(jobs)
+    finished = not request.dry_run and _carry_out(Workspace(target, jobs, signature, request), jobs, request, options)
+    if not finished and not request.dry_run and request.task is None:
+        raise OSError(f"Some tasks left no output in {target}. All workers must be able to write there.")
     return [report.describe(job, side_files, finished) for job in jobs]
+
+
+def _rewritten(members: dict[str, Members], destinations: dict[str, Destination], request: Request) -> list[Location]:
+    """The input datasets that the output replaces."""
+    read = [file.location for own in members.values() if own.kind.is_directory for file in own.files]
+    both = [one for one in read if any(is_same_place(one, other.directory) for other in destinations.values())]
+    if both and not request.overwrite:
+        raise UsageError(f"{both[0]} is an input. Pass another directory as --out, or --overwrite to rewrite it.")
+    return both
+
+
+def _carry_out(workspace: Workspace, jobs: Sequence[Job], request: Request, options: Options) -> bool:
+    with workspace.claim():
+        try:
+            _run_pending(workspace, jobs, request)
+        except RepeatError:
+            if request.task is None:
+                workspace.give_up()
+            raise
+        return workspace.finish(options.to_json(), request.transform is not None)
 
 
 def _run_pending(workspace: Workspace, jobs: Sequence[Job], request: Request) -> None:

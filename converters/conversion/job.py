@@ -6,17 +6,19 @@ The tasks depend on the inputs and options alone, so any number of workers, on a
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from converters.conversion import appending
 from converters.conversion.rewrite import Rewriter
 from converters.conversion.settle import asked_codecs, settle
-from converters.model.episode import PIECE_BYTES, Entry, Episode, Transform
+from converters.model.episode import PIECE_BYTES, Episode, Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
-from pipeline.store.toolkit import Destination, Field, SizeEstimator
+from pipeline.store.toolkit import APPEND, Contents, Destination, Field, SizeEstimator
 
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
@@ -24,23 +26,24 @@ _SAMPLED_EPISODES = 8
 _SMALLEST_SHARD = 128 << 10
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     """All that a worker needs to write any part of one dataset."""
 
     split: str
-    out: Location
+    destination: Destination
     reader: Reader
     rewriter: Rewriter
     fields: dict[str, Field]
     compress_together: dict[str, int]
+    attributes: dict[str, Any]
     units: list[Unit]
     tasks: list[range]
     growth: float  # output bytes per input byte, from a sample
 
     @property
-    def destination(self) -> Destination:
-        return Destination(self.out)
+    def out(self) -> Location:
+        return self.destination.directory
 
     def part(self, task: int) -> tuple[int, int]:
         return task, len(self.tasks)
@@ -57,15 +60,25 @@ def all_tasks(jobs: Sequence[Job]) -> list[tuple[int, int]]:
     return [(number, task) for number, job in enumerate(jobs) for task in range(len(job.tasks))]
 
 
-def plan(split: str, members: Members, out: Location, options: Options, transform: Transform | None) -> Job:
+def plan(split: str, members: Members, destination: Destination, options: Options, transform: Transform | None) -> Job:
     reader = reader_for(members, options)
     rewriter = Rewriter(reader, transform)
     total = sum(file.size for file in members.files) * reader.expansion
     size = max(1, min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size) // reader.expansion)
     units = reader.units(size)
-    estimator, growth = _sample(reader, rewriter, units)
-    tasks = list(_tasks(units, size))
-    return Job(split, out, reader, rewriter, estimator.fields, estimator.compress_together, units, tasks, growth)
+    appended_to = destination.directory if destination.change.mode == APPEND else None
+    estimator, growth = _sample(reader, rewriter, units, appended_to)
+    attributes = _new_attributes(reader, appended_to) if appended_to else reader.attributes
+    fields, together, tasks = estimator.fields, estimator.compress_together, list(_tasks(units, size))
+    return Job(split, destination, reader, rewriter, fields, together, attributes, units, tasks, growth)
+
+
+def _new_attributes(reader: Reader, appended_to: Location) -> dict[str, Any]:
+    old = Contents(appended_to).attributes
+    for key, value in reader.attributes.items():
+        if old.get(key, value) != value:
+            reader.notes.append(f"The attribute {key!r} stays {old[key]!r}, though the inputs have {value!r}.")
+    return {key: value for key, value in reader.attributes.items() if key not in old}
 
 
 def _tasks(units: list[Unit], size: int) -> Iterator[range]:
@@ -78,18 +91,20 @@ def _tasks(units: list[Unit], size: int) -> Iterator[range]:
     yield range(first, len(units))
 
 
-def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[SizeEstimator, float]:
+def _sample(
+    reader: Reader, rewriter: Rewriter, units: list[Unit], appended_to: Location | None
+) -> tuple[SizeEstimator, float]:
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     estimator: SizeEstimator | None = None
     stored, kept, first_problem = 0.0, 0, ""
     with contextlib.closing(reader.entries(units, 0, len(units))) as entries:  # type: ignore[type-var]
         for entry in entries:
             try:
-                if (piece := _first_piece(rewriter, entry)) is None:
+                if not (pieces := [next(output.pieces) for output in rewriter.outputs(entry)]):
                     continue
-                trial = estimator or _estimator_for(rewriter, piece)
-                length = len(piece) if rewriter.transform else max(entry.steps or 0, len(piece))
-                stored += trial.stored_bytes(piece.steps, piece.metadata, length)
+                trial = estimator or _estimator_for(rewriter, pieces[0], appended_to)
+                least = 0 if rewriter.transform else entry.steps or 0
+                stored += sum(trial.stored_bytes(p.steps, p.metadata, max(least, len(p))) for p in pieces)
             except DataError as error:
                 if not reader.options.skips_errors:
                     raise rewriter.refusal(entry, error) from error
@@ -104,13 +119,10 @@ def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit]) -> tuple[Size
     return estimator, growth
 
 
-def _first_piece(rewriter: Rewriter, entry: Entry) -> Episode | None:
-    with contextlib.closing(rewriter.pieces(entry)) as pieces:  # type: ignore[type-var]
-        return next(pieces, None)
-
-
-def _estimator_for(rewriter: Rewriter, first: Episode) -> SizeEstimator:
+def _estimator_for(rewriter: Rewriter, first: Episode, appended_to: Location | None) -> SizeEstimator:
     fields = settle(rewriter, first)
+    if appended_to:
+        fields = appending.fitted(fields, asked_codecs(rewriter, fields), appended_to)
     estimator = SizeEstimator(fields, rewriter.reader.options.jpeg_quality, asked_codecs(rewriter, fields))
     estimator.choose_runs(first.steps, first.metadata)
     return estimator

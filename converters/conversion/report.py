@@ -14,7 +14,10 @@ from pipeline.store.toolkit import Contents, Destination, Field
 
 @dataclass(frozen=True)
 class Converted:
-    """One dataset of a conversion. Until it is `finished`, `size` is an estimate and the counts are 0."""
+    """One dataset of a conversion. Until it is `finished`, `size` is an estimate and the counts are 0.
+
+    After an append, `episodes`, `steps` and `size` are the whole dataset's, and `appended` counts the new episodes.
+    """
 
     path: str
     split: str
@@ -31,6 +34,7 @@ class Converted:
     dropped: int = 0  # by `transform`
     psnr: dict[str, float] = field(default_factory=dict)
     side_files: list[str] = field(default_factory=list)
+    appended: int = 0
 
     def lines(self) -> Iterator[str]:
         yield f"{self.path}: {self.layout}, from {self.input_files:,} files of {size_text(self.input_size)}"
@@ -39,6 +43,8 @@ class Converted:
             yield f"  {self.episodes:,} episodes, {self.steps:,} steps, {size_text(self.size)}"
         else:
             yield f"  Estimated size: {size_text(self.size)}"
+        if self.appended:
+            yield f"  Appended {self.appended:,} of these episodes."
         yield from (f"  {name} is lossy: PSNR {value:.1f} dB" for name, value in self.psnr.items())
         if self.skipped:
             yield f"  Skipped {self.skipped:,} bad records; {self.path}/{Destination.SKIPPED} says which and why."
@@ -74,9 +80,10 @@ def _notes(reader: Reader) -> list[str]:
 
 def _as_finished(planned: Converted, job: Job) -> Converted:
     contents, lengths = Contents(job.out), EpisodeSource(job.out).lengths
+    added, conversion = contents.additions[-1]
     reader, notes = job.reader, list(planned.notes)
     episodes_if_uncut = 1 if reader.cuts_across_files else len(reader.files)
-    if reader.options.cut and len(lengths) <= episodes_if_uncut:
+    if reader.options.cut and len(added) <= episodes_if_uncut:
         notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
     return replace(
         planned,
@@ -85,7 +92,8 @@ def _as_finished(planned: Converted, job: Job) -> Converted:
         finished=True,
         episodes=len(lengths),
         steps=int(lengths.sum()),
-        skipped=contents.conversion["skipped"],
-        dropped=contents.conversion["dropped"],
-        psnr=contents.conversion["psnr"],
+        skipped=conversion["skipped"],
+        dropped=conversion["dropped"],
+        psnr=conversion["psnr"],
+        appended=len(added) if len(contents.additions) > 1 else 0,
     )

@@ -1,12 +1,13 @@
 """What happens to every episode between reader and writer: drop, rename, resize, and the user's function."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from converters.conversion import ids
 from converters.model.episode import SKIP_ADVICE, Entry, Episode, LocatedError, Transform, joined
 from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader
@@ -16,6 +17,13 @@ from pipeline.base.resizing import resize
 from pipeline.store.toolkit import Field, MismatchError, as_steps, conform, decoded, infer
 
 T = TypeVar("T")
+
+
+class Output(NamedTuple):
+    """An episode to write. Without an `id`, it gets the digest of its content."""
+
+    pieces: Iterator[Episode]
+    id: int | None
 
 
 class Rewriter:
@@ -28,25 +36,19 @@ class Rewriter:
         if len(self.original) < sum(map(self._options.keeps, reader.names)):
             raise UsageError(f"--rename would give two fields one name: {self._options.rename}.")
 
-    def pieces(self, entry: Entry) -> Iterator[Episode]:
-        """The episode as it is to be written; nothing if the user's function drops it."""
+    def outputs(self, entry: Entry) -> list[Output]:
+        """What an input episode becomes: one episode, or as many as the user's function makes of it."""
         pieces = map(self._rewritten, entry.load())
         if self.transform is None:
-            yield from pieces
-            return
+            return [Output(pieces, entry.id)]
         whole = joined(pieces)
         whole.steps = {name: _writable(value) for name, value in whole.steps.items()}
-        try:
-            result = self.transform(whole)
-        except StopIteration as error:
-            raise RuntimeError(f"`transform` raised StopIteration for {entry.where}.") from error
-        except Exception as error:
-            error.add_note(f"Raised by `transform` for {entry.where}.")
-            raise
-        if result is not None and not isinstance(result, Episode):
-            raise UsageError(f"`transform` must return an Episode or None, but returned a {type(result).__name__}.")
-        if result is not None:
-            yield result
+        whole.file_name = entry.file
+        parent = ids.content_id(whole) if entry.id is None else entry.id  # now, since a transform may edit in place
+        result = _transformed(self.transform, whole, entry.where)
+        if isinstance(result, Episode):
+            return [Output(iter([result]), entry.id)]
+        return [Output(iter([clip]), ids.clip_id(parent, number, len(clip))) for number, clip in enumerate(result)]
 
     def _rewritten(self, piece: Episode) -> Episode:
         result, options = Episode({}), self._options
@@ -95,6 +97,30 @@ class Rewriter:
     def refusal(self, entry: Entry, error: DataError) -> DataError:
         where, problem = self.explain(entry, error)
         return DataError(f"{where}: {problem} {SKIP_ADVICE}")
+
+
+def _transformed(transform: Transform, episode: Episode, where: str) -> Episode | list[Episode]:
+    try:
+        result: object = transform(episode)
+        if isinstance(result, Iterable) and not isinstance(result, Mapping | str | bytes | np.ndarray):
+            result = [_snapshot(item) for item in result]
+    except StopIteration as error:
+        raise RuntimeError(f"`transform` raised StopIteration for {where}.") from error
+    except Exception as error:
+        error.add_note(f"Raised by `transform` for {where}.")
+        raise
+    if result is None or isinstance(result, Episode):
+        return [] if result is None else result
+    items: list[Any] = result if isinstance(result, list) else [result]
+    if wrong := [type(item).__name__ for item in items if not isinstance(item, Episode)]:
+        found = f"list with a {wrong[0]}" if items is result else wrong[0]
+        raise UsageError(f"`transform` must return an Episode, a list of them or None, but returned a {found}.")
+    return items
+
+
+def _snapshot(item: object) -> object:
+    """A generator may yield one episode again and again, with other values."""
+    return Episode(dict(item.steps), dict(item.metadata)) if isinstance(item, Episode) else item
 
 
 def _writable(value: Any) -> Any:

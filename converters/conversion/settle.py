@@ -16,6 +16,7 @@ from pipeline.store.toolkit import (
     Field,
     as_steps,
     check_names,
+    conform,
     infer,
 )
 
@@ -52,6 +53,8 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
     options, old = rewriter.reader.options, rewriter.original.get(name, name)
     known, declared = rewriter.reader.fields.get(old), options.declared(old)
     stated = known or (declared if declared and declared.shape else None)
+    if known and rewriter.reader.has_codecs and not known.is_numeric and _fits(name, value, known, per_step):
+        return known  # bytes that look like image files stay bytes
     if stated and not rewriter.new_size(name, stated):
         return _after_transform(stated, name, value, per_step) if rewriter.transform else stated
     found = infer(name, value, per_step)
@@ -60,6 +63,14 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
     if options.is_per_episode(old) and found.shape and not found.is_image:
         found = replace(found, shape=(None, *found.shape[1:]))
     return found
+
+
+def _fits(name: str, value: Any, field: Field, per_step: bool) -> bool:
+    try:
+        conform(name, value, replace(field, per_step=per_step))
+    except DataError:
+        return False
+    return True
 
 
 def _after_transform(stated: Field, name: str, value: Any, per_step: bool) -> Field:
@@ -72,13 +83,15 @@ def _after_transform(stated: Field, name: str, value: Any, per_step: bool) -> Fi
 
 def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     """The lossless codec that keeps the output about the size of the input."""
-    frames = as_steps(name, value, field.per_step)
+    frames, reader = as_steps(name, value, field.per_step), rewriter.reader
+    known = reader.fields.get(rewriter.original.get(name, name))
+    if reader.has_codecs and known and known.coder.holds_images == isinstance(value, EncodedImages):
+        return known.codec
     if isinstance(value, EncodedImages):
         return value.codec if len(value) else field.codec
     if field.coder.holds_images and len(frames) and isinstance(frames[0], bytes):
         return field.codec
-    known = rewriter.reader.fields.get(rewriter.original.get(name, name), field)
-    was_compressed = rewriter.reader.compressed or known.coder.compresses
+    was_compressed = reader.compressed or (known or field).coder.compresses
     is_worth_it = _is_bulk(field) or field.coder.compresses_arrays
     return ZSTD.name if was_compressed and is_worth_it else RAW.name
 
@@ -109,6 +122,10 @@ def _check_options(rewriter: Rewriter, fields: dict[str, Field]) -> None:
         for given in settings.keys() - {ALL_IMAGES}:
             if not any(rewriter.setting({given: True}, name) for name in (*fields, *rewriter.original)):
                 arguments.choice(f"field in {flag}", given, fields)
+    for name, old in rewriter.original.items():
+        is_declared = old in options.fields and old in options.per_episode
+        if is_declared and name in fields and fields[name].per_step and not rewriter.transform:
+            raise UsageError(f"{old!r} is declared per episode, but has a value per step. Move it with a transform.")
     if ALL_IMAGES in options.resize and not rewriter.transform and not any(f.is_image for f in fields.values()):
         raise UsageError("--resize finds no field of height x width x channels to resize.")
     if ALL_IMAGES in options.codecs and not asked_codecs(rewriter, fields):

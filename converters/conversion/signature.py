@@ -1,5 +1,6 @@
 """Digests of all that decides a conversion's output, so that a run never carries on from another's work."""
 
+import contextlib
 import functools
 import json
 import types
@@ -8,37 +9,58 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from converters.conversion import code
 from converters.conversion.job import Job
-from converters.model.episode import Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
+from converters.model.request import Request
+from pipeline.files.location import Location
 
 
-def signature(
-    datasets: dict[str, Members], options: Options, transform: Transform | None, jobs: list[Job]
-) -> dict[str, str]:
-    settings = {**options.to_json(), "on_error": None}  # a part that finished without errors is the same either way
-    parts = {
-        "inputs": [(s, m.schema, [(str(f), f.size, f.stamp) for f in m.files]) for s, m in datasets.items()],
-        "options": settings,
-        "transform": transform and _describe(transform, 0),
-        "plan": [
-            (
-                [job.units[task[0]] for task in job.tasks],
-                {n: str(f) for n, f in job.fields.items()},
-                job.compress_together,
-            )
-            for job in jobs
-        ],
-    }
-    return {name: xxhash.xxh3_64_hexdigest(json.dumps(part, sort_keys=True).encode()) for name, part in parts.items()}
+class Signature:
+    """`stored` goes into manifests, so its values are frozen. `code` sees more of the transform than that does."""
+
+    def __init__(
+        self, datasets: dict[str, Members], options: Options, request: Request, rewritten: list[Location]
+    ) -> None:
+        """`rewritten` are the inputs that the output replaces. What they hold plays no part, since it will change."""
+        self._transform, self._version = request.transform, request.transform_version
+        self.is_in_place = bool(rewritten)
+        self.code = self._code()
+        inputs = []
+        for split, members in datasets.items():
+            files = [(str(f),) if f.location in rewritten else (str(f), f.size, f.stamp) for f in members.files]
+            inputs.append((split, members.schema, files))
+        settings = {**options.to_json(), "on_error": None}  # a part without errors is the same either way
+        self.stored = {"inputs": _digest(inputs), "options": _digest(settings), "transform": self.code}
+
+    def _code(self) -> str:
+        return _digest([self._transform and code.digest(self._transform), repr(self._version)])
+
+    def add_plan(self, jobs: list[Job]) -> None:
+        if self.is_in_place:  # the plan follows from the dataset, which its own manifest vouches for
+            return
+        self.code = self._code()  # planning has called the transform, so what it loads when first called is there
+        described = self._transform and _describe(self._transform, 0)
+        self.stored["transform"] = _digest(described if self._version is None else [described, repr(self._version)])
+        self.stored["plan"] = _digest([_plan_of(job) for job in jobs])
 
 
-def difference(earlier: dict[str, str] | None, current: dict[str, str]) -> str:
-    """Names the parts in which two signatures differ."""
-    changed = [name for name in current if earlier and earlier.get(name) != current[name]]
-    causes = [name for name in changed if name != "plan"]  # the plan follows from the others
-    return " and ".join(causes or changed) or "origin"
+def _plan_of(job: Job) -> tuple[Any, ...]:
+    fields = {name: str(field) for name, field in job.fields.items()}
+    return [job.units[task[0]] for task in job.tasks], fields, job.compress_together
+
+
+def _digest(part: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(part, sort_keys=True).encode())
+
+
+def difference(earlier: dict[str, Any], current: Signature) -> list[str]:
+    """Names the parts in which an earlier signature differs. One from release 0.1 has no `code`."""
+    changed = [name for name, value in current.stored.items() if earlier.get(name) != value]
+    if earlier.get("code", current.code) != current.code and "transform" not in changed:
+        changed.append("transform")
+    return [name for name in changed if name != "plan"] or changed  # the plan follows from the others
 
 
 def _describe(value: Any, depth: int) -> Any:
@@ -66,7 +88,10 @@ def _describe(value: Any, depth: int) -> Any:
 
 
 def _parts_of(function: types.FunctionType) -> tuple[Any, ...]:
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    cells = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not assigned yet
+            cells.append(cell.cell_contents)
     used = [function.__globals__.get(name) for name in function.__code__.co_names]
     # Lists and dicts are left out: a function often keeps its tallies in them.
     fixed = [item for item in (*cells, *used) if not isinstance(item, list | dict | set)]

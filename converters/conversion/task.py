@@ -4,20 +4,31 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from converters.conversion.appending import Repeats
 from converters.conversion.job import Job
+from converters.conversion.rewrite import Output
 from converters.conversion.settle import asked_codecs
-from converters.model.episode import Episode
+from converters.model.episode import Entry
 from pipeline.base.errors import DataError, UsageError
 from pipeline.store.toolkit import PartWriter
 
 
 def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size: None) -> None:
     """`advance` hears of the input's bytes as they are done."""
+    try:
+        _write_part(job, number, advance)
+    except Exception:
+        if not job.destination.has_finished(job.part(number)):  # else another attempt did, and this one is spare
+            raise
+
+
+def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
     reader, options, units = job.reader, job.reader.options, job.tasks[number]
     told = reader.consumed = 0
-    size = job.input_bytes(number)
+    size, repeats = job.input_bytes(number), Repeats(job.out)
     with PartWriter(
-        job.out,
+        job.destination,
+        attributes=job.attributes,
         fields=job.fields,
         codecs=asked_codecs(job.rewriter, job.fields),
         compress_together=job.compress_together,
@@ -26,21 +37,42 @@ def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size
         jpeg_quality=options.jpeg_quality,
     ) as writer:
         for entry in reader.entries(job.units, units.start, units.stop):
-            try:
-                _write(writer, job.rewriter.pieces(entry))
-            except DataError as error:
-                if not options.skips_errors:
-                    raise job.rewriter.refusal(entry, error) from error
-                writer.count_skipped(*job.rewriter.explain(entry, error))
+            _write_entry(job, writer, entry, repeats)
             done = min(reader.consumed, size)
             if done - told >= 1 << 20:
                 advance(done - told)
                 told = done
+        repeats.end_file()
         _check_unchanged(job, number)
     advance(size - told)
 
 
-def _write(writer: PartWriter, pieces: Iterator[Episode]) -> None:
+def _skip(job: Job, writer: PartWriter, entry: Entry, error: DataError) -> None:
+    if not job.reader.options.skips_errors:
+        raise job.rewriter.refusal(entry, error) from error
+    writer.count_skipped(*job.rewriter.explain(entry, error))
+
+
+def _write_entry(job: Job, writer: PartWriter, entry: Entry, repeats: Repeats) -> None:
+    try:
+        outputs = job.rewriter.outputs(entry)
+    except DataError as error:
+        _skip(job, writer, entry, error)
+        return
+    if not outputs:
+        writer.count_dropped()
+    for number, output in enumerate(outputs):
+        place = entry._replace(where=f"{entry.where}, result {number}") if len(outputs) > 1 else entry
+        try:
+            _write(writer, output)
+        except DataError as error:
+            _skip(job, writer, place, error)
+        else:
+            repeats.count(entry.file, writer.last_was_repeat())
+
+
+def _write(writer: PartWriter, output: Output) -> None:
+    pieces = output.pieces
     ahead = list(itertools.islice(pieces, 2))
 
     def steps() -> Iterator[dict[str, Any]]:
@@ -48,16 +80,13 @@ def _write(writer: PartWriter, pieces: Iterator[Episode]) -> None:
             yield ahead.pop(0).steps  # popped, so that a piece is freed once it is written
         yield from (piece.steps for piece in pieces)
 
-    if not ahead:
-        writer.count_dropped()
-    elif len(ahead) == 1:
-        writer.write(ahead[0].steps, ahead[0].metadata)
+    if len(ahead) == 1:
+        writer.write(ahead[0].steps, ahead[0].metadata, id=output.id)
     else:
-        writer.write_pieces(steps(), ahead[0].metadata)
+        writer.write_pieces(steps(), ahead[0].metadata, id=output.id)
 
 
 def _check_unchanged(job: Job, number: int) -> None:
     for file in {job.reader.files[job.units[unit].file] for unit in job.tasks[number]}:
-        stat = file.location.stat()
-        if stat is None or stat.size != file.size or (stat.stamp != file.stamp and "://" not in str(file)):
+        if job.reader.has_changed(file):
             raise UsageError(f"{file} changed while it was being converted. Wait until it is complete, and run again.")

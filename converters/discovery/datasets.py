@@ -28,7 +28,7 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
             f"There are no episodes in {found.root}: it has only empty or side files ({some(side) or 'none'})."
         )
     whole = Members(files, kind, options.schema, record_counts=counts)
-    if catalogue and options.schema is None:
+    if catalogue and catalogue.schema_file and options.schema is None:
         whole = replace(whole, schema=catalogue.schema, schema_file=catalogue.schema_file)
     groups = {"": files} if options.merge_splits else _splits(files, catalogue, found.root)
     return {split: replace(whole, files=own) for split, own in groups.items()}, side

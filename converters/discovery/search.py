@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from converters.discovery.kinds import kind_of
 from converters.model.inputs import InputFile, natural_key
+from converters.readers.tables import dataset
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.local import Local
 from pipeline.files.location import Location, Stat
-from pipeline.store.toolkit import is_shard_name
+from pipeline.store.toolkit import is_dataset
 
 
 class Found(NamedTuple):
@@ -37,8 +38,11 @@ def find(inputs: Sequence[Location], out: Location | None) -> Found:
     for location, stat in itertools.chain.from_iterable(map(_matches, inputs)):
         roots.append(location.path if stat.is_dir else location.parent.path)
         for file, file_stat in _walk(location, out, side, ()) if stat.is_dir else [(location, stat)]:
-            candidates.setdefault(_identity(file), _Candidate(file, file_stat, named=not stat.is_dir))
-    files = _with_kinds(list(candidates.values()), side, threads=1 if isinstance(inputs[0], Local) else 32)
+            candidate = _Candidate(file, file_stat, named=file == location)
+            candidates.setdefault(_identity(file / "" if file_stat.is_dir else file), candidate)
+    plain = [candidate for candidate in candidates.values() if not candidate.stat.is_dir]
+    files = _with_kinds(plain, side, threads=1 if isinstance(inputs[0], Local) else 32)
+    files = _with_datasets(files, [candidate for candidate in candidates.values() if candidate.stat.is_dir], side)
     return Found(files, sorted(set(side), key=natural_key), _common_root(roots))
 
 
@@ -61,6 +65,17 @@ def _with_kinds(candidates: list[_Candidate], side: list[str], threads: int) -> 
     return sorted(files, key=lambda file: natural_key(file.location.path))
 
 
+def _with_datasets(files: list[InputFile], datasets: list[_Candidate], side: list[str]) -> list[InputFile]:
+    """A dataset that lies among other inputs is likely their earlier output, so it counts only if it is named."""
+    has_data = any(file.kind and (file.is_frame or not file.may_be_frame) for file in files)
+    side += [location.path for location, _, named in datasets if has_data and not named]
+    chosen = [dataset.as_input(location, named) for location, _, named in datasets if named or not has_data]
+    if chosen and not has_data:
+        side += map(str, files)
+        files = []
+    return sorted(files + chosen, key=lambda file: natural_key(file.location.path))
+
+
 def _common_root(paths: list[str]) -> str:
     levels = zip(*(path.split("/") for path in paths), strict=False)
     shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
@@ -75,14 +90,13 @@ def _identity(file: Location) -> str:
 def _walk(
     directory: Location, out: Location | None, side: list[str], above: tuple[str, ...]
 ) -> Iterator[tuple[Location, Stat]]:
+    """The files in a directory. A dataset comes as a whole."""
     own = _identity(directory / "")
     if own in above or (out is not None and own == _identity(out / "") and above):
         return
     children = directory.children()
-    if any(map(is_shard_name, children)):
-        if not above:
-            raise UsageError(f"{directory} is already a converted dataset. Open it with pipeline.EpisodeSource.")
-        side.append(directory.path)
+    if is_dataset(children):
+        yield directory, Stat(True, 0, "")
         return
     for name, stat in sorted(children.items()):
         if name.startswith(".") or name in ("__MACOSX", "__pycache__"):

@@ -1,34 +1,49 @@
 """Compares a dataset with the inputs that it was made from, value by value."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from converters.conversion.rewrite import Rewriter
-from converters.inspection.damage import stretches
-from converters.model.episode import Episode
+from converters.conversion.rewrite import Output, Rewriter
+from converters.model.episode import Entry, Episode, stretches
 from pipeline.base.errors import DataError, some
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Digest, conform_all, decoded
+from pipeline.store.toolkit import Addition, Digest, conform_all, decoded
 
 
-def differences(source: EpisodeSource, rewriter: Rewriter, conversion: Mapping[str, Any]) -> Iterator[str]:
-    """`conversion` is what the manifest says of how the dataset was made."""
-    units, episode = rewriter.reader.units(1 << 62), 0
+def differences(source: EpisodeSource, rewriter: Rewriter, addition: Addition) -> Iterator[str]:
+    """Compares the episodes that one conversion added."""
+    (episodes, conversion), episode = addition, addition.episodes.start
+    source, units = source.select(range(episodes.stop)), rewriter.reader.units(1 << 62)
     for entry in rewriter.reader.entries(units, 0, len(units)):
-        try:
-            difference = _difference(source, episode, rewriter.pieces(entry), conversion["psnr"])
-        except DataError as error:
-            where, problem = rewriter.explain(entry, error)
-            yield f"{where}: {problem} It could not be compared."
-            episode += not conversion["skipped"]
-            continue
-        if difference:
-            yield f"{source.path}, episode {episode}, differs from {entry.where}: {difference}."
-        episode += difference is not None
-    if episode < len(source):
-        yield f"{source.path} has {len(source):,} episodes, but the inputs only {episode:,}."
+        for output in _outputs(rewriter, entry):
+            try:
+                difference = _difference(source, episode, output, conversion["psnr"])
+            except DataError as error:
+                where, problem = rewriter.explain(entry, error)
+                yield f"{where}: {problem} It could not be compared."
+                episode += not conversion["skipped"]
+                continue
+            if difference:
+                yield f"{source.path}, episode {episode}, differs from {entry.where}: {difference}."
+            episode += 1
+    if episode < episodes.stop:
+        which = f" from number {episodes.start:,} on" if episodes.start else ""
+        yield f"{source.path} has {len(episodes):,} episodes{which}, but the inputs only {episode - episodes.start:,}."
+
+
+def _outputs(rewriter: Rewriter, entry: Entry) -> list[Output]:
+    """An input that cannot be loaded counts as one output that cannot."""
+    try:
+        return rewriter.outputs(entry)
+    except DataError as error:
+        return [Output(_raising(error), None)]
+
+
+def _raising(error: DataError) -> Iterator[Episode]:
+    yield from ()
+    raise error
 
 
 def losses(rewriter: Rewriter, conversion: Mapping[str, Any]) -> list[str]:
@@ -44,12 +59,12 @@ def losses(rewriter: Rewriter, conversion: Mapping[str, Any]) -> list[str]:
     return [*(text for text, applies in asked_for.items() if applies), *reader.losses]
 
 
-def _difference(source: EpisodeSource, episode: int, pieces: Iterable[Episode], lossy: Mapping[str, Any]) -> str | None:
-    """Says how an episode differs from its input; "" if it does not, None if the input is dropped."""
+def _difference(source: EpisodeSource, episode: int, output: Output, lossy: Mapping[str, Any]) -> str:
+    """Says how an episode differs from its input; "" if it does not."""
     fields, digest = source.fields, Digest(source.fields)
     length = int(source.lengths[episode]) if episode < len(source) else -1
     at, seen, differing = 0, False, set()
-    for piece in pieces:
+    for piece in output.pieces:
         given = conform_all(piece.steps, fields, per_step=True)
         if not seen:
             given |= conform_all(piece.metadata, fields, per_step=False)
@@ -60,12 +75,12 @@ def _difference(source: EpisodeSource, episode: int, pieces: Iterable[Episode], 
                 if not all(map(_same, stored, decoded(expected, fields[name]))):
                     differing.add(name)
         at, seen = at + len(piece), True
-    if not seen:
-        return None
     if at != length:
         return f"it has {length:,} steps in place of {at:,}" if length >= 0 else "the dataset ends before it"
     if differing:
         return f"in {some(map(repr, sorted(differing)))}"
+    if output.id is not None:
+        return "" if output.id == source.ids[episode] else "in its id"
     # A lossy field cannot be compared, but the id is a digest of what it was before encoding.
     return "" if digest.finish(at) == source.ids[episode] else "in content"
 

@@ -1,13 +1,11 @@
 """Reads every byte of a dataset, and lists what is damaged."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-from converters.model.episode import PIECE_BYTES
+from converters.model.episode import stretches
 from pipeline.base.errors import DataError
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Contents, Field
-
-_VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads
+from pipeline.store.toolkit import Contents
 
 
 def damage(contents: Contents, source: EpisodeSource, advance: Callable[[int], None]) -> Iterator[str]:
@@ -32,9 +30,3 @@ def _unreadable(source: EpisodeSource, episodes: range, names: list[str]) -> Ite
                 source.read(episode, start, stop, names)
         except DataError as error:
             yield str(error)
-
-
-def stretches(length: int, fields: Mapping[str, Field]) -> Iterator[tuple[int, int]]:
-    step_bytes = sum(field.nbytes if field.is_fixed else _VARIABLE_STEP for field in fields.values() if field.per_step)
-    at_once = max(1, PIECE_BYTES // max(step_bytes, 1))
-    return ((start, min(start + at_once, length)) for start in range(0, max(length, 1), at_once))

@@ -34,8 +34,9 @@ def describe(directory: Location) -> dict[str, Any]:
             "max": int(lengths.max()),
             "histogram": _histogram(source.lengths) if len(source) else [],
         },
-        "skipped": contents.conversion.get("skipped", 0),
+        "skipped": sum(addition.conversion.get("skipped", 0) for addition in contents.additions),
         "attributes": source.attributes,
+        "executor": source.backing.executor,
     }
 
 
@@ -56,6 +57,7 @@ def lines(info: dict[str, Any]) -> Iterator[str]:
         f"  {info['episodes']:,} episodes, {info['steps']:,} steps, {size_text(info['bytes'])} in {info['shards']:,} "
         f"shards, fingerprint {info['fingerprint']}"
     )
+    yield f"  Executor: {info['executor']}"
     if info["skipped"]:
         yield f"  The conversion skipped {info['skipped']:,} bad records."
     yield from (f"  {name}: {value}" for name, value in info["attributes"].items())

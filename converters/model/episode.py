@@ -1,24 +1,29 @@
 """What every kind of input is turned into."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.base.errors import DataError
-from pipeline.store.toolkit import EncodedImages
+from pipeline.store.toolkit import EncodedImages, Field
 
 PIECE_BYTES = 16 << 20
+_VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads
 SKIP_ADVICE = "Pass --on-error skip to leave such episodes out."
 
 
 @dataclass
 class Episode:
-    """Per-step values, each with a time axis, and per-episode values. `episode[:-1]` slices all the steps."""
+    """Per-step values, each with a time axis, and per-episode values. `episode[:-1]` slices all the steps.
+
+    `file_name` tells a transform the path of its input: the file where it begins, a folder of frames, or a dataset.
+    """
 
     steps: dict[str, Any]
     metadata: dict[str, Any] = field(default_factory=dict)
+    file_name: str = field(default="", compare=False)
 
     def __len__(self) -> int:
         return min(map(len, self.steps.values()), default=0)
@@ -26,10 +31,11 @@ class Episode:
     def __getitem__(self, steps: slice) -> "Episode":
         if not isinstance(steps, slice):
             raise TypeError(f"An episode takes a slice. For a field, use episode.steps[{steps!r}] or .metadata.")
-        return Episode({name: values[steps] for name, values in self.steps.items()}, dict(self.metadata))
+        sliced = {name: values[steps] for name, values in self.steps.items()}
+        return Episode(sliced, dict(self.metadata), self.file_name)
 
 
-Transform = Callable[[Episode], Episode | None]
+Transform = Callable[[Episode], Episode | Iterable[Episode] | None]
 
 
 class Entry(NamedTuple):
@@ -38,6 +44,8 @@ class Entry(NamedTuple):
     where: str
     load: Callable[[], Iterable[Episode]]
     steps: int | None = None  # roughly, if it comes in several pieces
+    file: str = ""  # the input where it begins
+    id: int | None = None  # if the input has ids
 
 
 class LocatedError(DataError):
@@ -53,6 +61,13 @@ def failed(where: str, error: Exception) -> Entry:
         raise error
 
     return Entry(where, load)
+
+
+def stretches(length: int, fields: Mapping[str, Field]) -> Iterator[tuple[int, int]]:
+    """Cuts an episode into pieces, as (start, stop). An empty one has one piece."""
+    step_bytes = sum(field.nbytes if field.is_fixed else _VARIABLE_STEP for field in fields.values() if field.per_step)
+    at_once = max(1, PIECE_BYTES // max(step_bytes, 1))
+    return ((start, min(start + at_once, length)) for start in range(0, max(length, 1), at_once))
 
 
 def joined(pieces: Iterable[Episode]) -> Episode:

@@ -22,6 +22,7 @@ class FileKind:
     lookalikes: tuple[str, ...] = ()  # the suffixes of side files that have the same magic
     weak_magic: bool = False  # so short that a side file's name counts for more
     holds_records: bool = False
+    is_directory: bool = False
     is_frame: Callable[[str], bool] | None = None  # if a file is one step: whether a name is that of a step
 
 

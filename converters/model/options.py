@@ -91,6 +91,9 @@ class Options:
     on_error: Option[str, str] = Option("fail", Flag("fail|skip", "With skip, bad episodes are left out and listed."))
 
     def __post_init__(self) -> None:
+        for name, spec in self.fields.items():
+            if isinstance(spec, parsing.Declared):
+                self._adopt(name, spec.field)
         arguments.choice("--on-error", self.on_error, ("fail", "skip"))
         arguments.real("--jpeg-quality", self.jpeg_quality, 1, 100)
         for codec in self.codecs.values():
@@ -99,6 +102,14 @@ class Options:
             parsing.field_type(spec)
         if len(given := [flag(name) for name in BOUNDARIES if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
+
+    def _adopt(self, name: str, field: Field) -> None:
+        """Takes over a Field's codec and `per_step`. Its defaults ask for nothing."""
+        self.fields[name] = field.type_name
+        if field.coder.compresses and self.codecs.setdefault(name, field.codec) != field.codec:
+            raise UsageError(f"fields and codecs give {name!r} different codecs. Leave one out.")
+        if not field.per_step and name not in self.per_episode:
+            self.per_episode.append(name)
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out defaults, so that an option added later changes nothing that is stored."""

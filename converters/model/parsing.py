@@ -30,8 +30,20 @@ def _frame_size(size: Any) -> list[int]:
     return [height, width]
 
 
+class Declared(str):
+    """A type that was given as a `Field`, whose other settings `Options` moves to where they belong."""
+
+    field: Field
+
+
 def field_types(fields: Mapping[str, str | Field] | None) -> dict[str, str]:
-    return {name: spec.type_name if isinstance(spec, Field) else str(spec) for name, spec in (fields or {}).items()}
+    return {name: _declared(spec) if isinstance(spec, Field) else str(spec) for name, spec in (fields or {}).items()}
+
+
+def _declared(field: Field) -> Declared:
+    spec = Declared(field.type_name)
+    spec.field = field
+    return spec
 
 
 def by_name(setting: Any) -> dict[str, Any]:

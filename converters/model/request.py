@@ -13,6 +13,7 @@ from pipeline.base import arguments
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate
+from pipeline.store.toolkit import APPEND, CREATE, OVERWRITE
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class Request(Options):
     out: PathLike
     _: KW_ONLY
     transform: Transform | None = None
+    transform_version: str | int | None = None
     overwrite: Switch = Option(False, switch("Replace the dataset in DIR."))
+    append: Switch = Option(False, switch("Add to the dataset in DIR."))
     space_check: Switch = Option(
         True, switch("Start even if the estimate does not fit.", operator.not_, "--no-space-check")
     )
@@ -49,6 +52,10 @@ class Request(Options):
             raise UsageError(
                 f"No such option: {self.beam_options[0]}. See `episodes convert --help`; Beam's options need --runner."
             )
+        if self.append and self.overwrite:
+            raise UsageError("--overwrite replaces the dataset, and --append adds to it. Pass only one.")
+        if self.transform_version is not None and self.transform is None:
+            raise UsageError("transform_version names a version of `transform`, but there is none. Leave it out.")
         if self.task is None:
             return
         share, shares = self.task[0], self.task[1]
@@ -58,6 +65,10 @@ class Request(Options):
             raise UsageError(
                 "--task goes with neither --runner nor --overwrite, which would undo the other tasks' work."
             )
+
+    @property
+    def mode(self) -> str:
+        return OVERWRITE if self.overwrite else APPEND if self.append else CREATE
 
     def options(self) -> Options:
         values = {keyword: getattr(self, keyword) for keyword in declared_in(Options)}

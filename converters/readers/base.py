@@ -3,7 +3,7 @@
 import abc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from converters.model.episode import SKIP_ADVICE, Entry, failed
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
@@ -39,6 +39,7 @@ class Reader(abc.ABC):
 
     layout: str
     compressed = False
+    has_codecs = False  # whether the codecs in `fields` were chosen, and so are to be kept
     cuts_across_files = False  # whether an episode may run on into the next file
     expansion = 1  # roughly how much larger the output is than the input
 
@@ -47,6 +48,7 @@ class Reader(abc.ABC):
         self.fields: dict[str, Field] = {}  # those that the first episode alone would not tell
         self.notes: list[str] = []  # what the user should check
         self.losses: list[str] = []  # what the input holds and the episodes do not
+        self.attributes: dict[str, Any] = {}  # for the dataset
         self.names: list[str] = []
         self.consumed = 0  # bytes of input that the entries so far stand for
 
@@ -67,6 +69,11 @@ class Reader(abc.ABC):
     def dropped_names(self) -> list[str]:
         return [name for name in self.names if not self.options.keeps(name)]
 
+    def has_changed(self, file: InputFile) -> bool:
+        """Whether the file is no longer as it was found."""
+        stat = file.location.stat()
+        return stat is None or stat.size != file.size or (stat.stamp != file.stamp and "://" not in str(file))
+
     def units(self, size: int) -> list[Unit]:
         """Cuts the input into units, of about `size` bytes where the format allows."""
         return [Unit(number, file.size) for number, file in enumerate(self.files)]
@@ -77,10 +84,11 @@ class Reader(abc.ABC):
     def entries(self, units: Sequence[Unit], first: int, stop: int) -> Iterator[Entry]:
         """The episodes that begin in units[first:stop]."""
         for unit in units[first:stop]:
+            file = str(self.files[unit.file])
             try:
-                yield from self.read(unit)
+                yield from (entry._replace(file=entry.file or file) for entry in self.read(unit))
             except DataError as error:
-                yield failed(str(self.files[unit.file]), error)
+                yield failed(file, error)
 
     def bind_from_first(self, names_in: Callable[[int], Sequence[str]]) -> None:
         """Binds the names in the first file, or in the first good one if bad input is being skipped."""

@@ -1,6 +1,7 @@
 """Every reader, and the questions that are put to all of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from converters.model.declaration import declared_in
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
@@ -10,6 +11,7 @@ from converters.readers.example.reader import ExampleReader
 from converters.readers.jasmine.reader import JasmineReader
 from converters.readers.media.frames import FramesReader
 from converters.readers.media.video import VideoReader
+from converters.readers.tables.dataset import DatasetReader
 from converters.readers.tables.hdf5 import Hdf5Reader
 from converters.readers.tables.npy import NumpyReader
 from converters.readers.tfds.reader import TfdsReader
@@ -23,6 +25,7 @@ READERS: tuple[type[Reader], ...] = (
     Hdf5Reader,
     FramesReader,
     VideoReader,
+    DatasetReader,
 )
 KINDS = tuple(dict.fromkeys(kind for reader in READERS for kind in reader.kinds))
 FALLBACK_KIND = ExampleReader.kinds[0]  # its reader explains inputs of which none is recognised
@@ -36,5 +39,7 @@ def catalogue_of(kind: FileKind, files: Sequence[InputFile]) -> Catalogue | None
 
 def reader_for(members: Members, options: Options) -> Reader:
     reader = next(reader for reader in READERS if reader.claims(members))
-    options.refuse(reader.subject, *(name for name in _FOR_SOME_INPUTS if name not in reader.accepts))
+    # A Field may say of any input that it is per episode. Whether it is shows when the fields are settled.
+    asked = replace(options, per_episode=[name for name in options.per_episode if name not in options.fields])
+    asked.refuse(reader.subject, *(name for name in _FOR_SOME_INPUTS if name not in reader.accepts))
     return reader(members, options)

@@ -11,6 +11,9 @@ from typing import BinaryIO
 
 from pipeline.files.location import Location, Stat
 
+_LOCK_ATTEMPTS = 5
+_ENOTSUPP = 524  # Linux's own number, which some cluster mounts let out
+
 
 class Local(Location):
     def stat(self) -> Stat | None:
@@ -58,15 +61,44 @@ class Local(Location):
                 os.remove(self.path)
 
     @contextlib.contextmanager
-    def lock(self, *, shared: bool = False, wait: bool = False) -> Iterator[object]:
-        os.makedirs(self.parent.path, exist_ok=True)
-        with open(self.path, "a+b") as file:
-            try:
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-            except OSError as error:
-                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # as on some cluster mounts
-                    raise
-            yield None
+    def lock(self, *, shared: bool = False, wait: bool = False) -> Iterator[bool]:
+        operation = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+        process = os.getpid()
+        while True:
+            with self._open_lock_file() as file:
+                is_locked = _flock(file, operation)
+                if is_locked and not self._names(file):
+                    continue  # its last holder removed it, so it would keep nobody out
+                try:
+                    yield is_locked
+                finally:
+                    if is_locked and os.getpid() == process:  # closing would leave it to forked children
+                        _flock(file, fcntl.LOCK_UN)
+                return
+
+    def _open_lock_file(self) -> BinaryIO:
+        for _ in range(_LOCK_ATTEMPTS):
+            with contextlib.suppress(FileNotFoundError, FileExistsError):  # its folder is being removed
+                os.makedirs(self.parent.path, exist_ok=True)
+                return open(self.path, "a+b")
+        return open(self.path, "a+b")
+
+    def _names(self, file: BinaryIO) -> bool:
+        try:
+            return os.path.samestat(os.fstat(file.fileno()), os.stat(self.path))
+        except FileNotFoundError:
+            return False
+
+
+def _flock(file: BinaryIO, operation: int) -> bool:
+    """False if the mount has no locks. Cluster mounts say so in many ways, some with numbers that libc lacks."""
+    try:
+        fcntl.flock(file, operation)
+    except OSError as error:
+        if error.errno in (errno.EWOULDBLOCK, errno.EACCES):
+            raise BlockingIOError(errno.EWOULDBLOCK, f"{file.name} is locked") from None
+        return False
+    return True
 
 
 def _sync(path: str) -> None:
@@ -74,7 +106,7 @@ def _sync(path: str) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, _ENOTSUPP):
             raise
     finally:
         os.close(descriptor)

@@ -65,6 +65,9 @@ class Location(abc.ABC):
     def remove(self) -> None:
         """Removes a file or a whole directory, if it exists."""
 
-    def lock(self, *, shared: bool = False, wait: bool = False) -> contextlib.AbstractContextManager[object]:
-        """Holds this name against other processes; raises BlockingIOError if one has it. Object stores cannot."""
-        return contextlib.nullcontext()
+    def lock(self, *, shared: bool = False, wait: bool = False) -> contextlib.AbstractContextManager[bool]:
+        """Holds this name against other processes; raises BlockingIOError if one has it.
+
+        Gives False where there are no locks, as in object stores.
+        """
+        return contextlib.nullcontext(False)

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.sources.backing import Backing
+from pipeline.store.format.edition import Edition
 from pipeline.store.read.request import Request
 from pipeline.store.read.store import Store
 
 
 class Stored(Backing):
-    def __init__(self, directory: Location) -> None:
-        self.store = Store(directory)
+    def __init__(self, directory: Location, edition: Edition | None = None) -> None:
+        self.store = Store(directory, edition)
         self.path, self.fields = directory.path, self.store.layout.fields
         self.attributes, self.executor = self.store.manifest.attributes, self.store.shards.executor.name
 
@@ -27,6 +27,11 @@ class Stored(Backing):
     def ids(self) -> Array:
         return self.store.table["id"]
 
+    @property
+    def earlier_sizes(self) -> list[int]:
+        """How many episodes it had before each append."""
+        return [append.first for append in self.store.manifest.appends if append.first < len(self)]
+
     def read_into(self, request: Request, out: Mapping[str, Array]) -> int:
         return self.store.read_into(request, out)
 
@@ -36,11 +41,5 @@ class Stored(Backing):
     def close(self) -> None:
         self.store.shards.fetcher.release()
 
-    def __getstate__(self) -> tuple[Location, str]:
-        return self.store.directory, self.store.manifest.checksum
-
-    def __setstate__(self, state: tuple[Location, str]) -> None:
-        directory, checksum = state
-        Stored.__init__(self, directory)
-        if self.store.manifest.checksum != checksum:
-            raise DataError(f"{directory} was replaced after this source was opened. Open it again.")
+    def __reduce__(self) -> tuple[type["Stored"], tuple[Location, Edition]]:
+        return Stored, (self.store.directory, self.store.edition)

@@ -124,3 +124,22 @@ def test_any_fsspec_url_works(tmp_path):
     with pytest.raises(pipeline.DataError, match="cut short"):
         everything("memory://remote-test/out")
     memory.rm("/remote-test", recursive=True)
+
+
+def test_a_dataset_in_the_store_grows_and_is_rewritten_in_place(tmp_path, server):
+    url, options = "s3://bucket/grown", {"storage_options": server.options}
+    with pipeline.EpisodeWriter(url, append=True, **options) as writer:
+        writer.write(coded(0, 3), {"level": 0})
+    before = pipeline.EpisodeSource(url, **options)
+    np.savez(tmp_path / "a.npz", **coded(1, 4), level=1)
+    with pipeline.EpisodeWriter(url, append=True, **options) as writer:
+        with pytest.raises(pipeline.UsageError, match="Another writer"):
+            converters.convert(tmp_path / "a.npz", url, append=True, **options)
+        writer.write(coded(2, 2), {"level": 2})
+    converters.convert(tmp_path / "a.npz", url, append=True, **options)
+    assert before.column("level").tolist() == [0]
+    converters.convert(url, url, overwrite=True, keep=["code", "level"], **options)
+    expected = [{"code": coded(level, length)["code"], "level": level} for level, length in ((0, 3), (2, 2), (1, 4))]
+    assert_same(list(pipeline.EpisodeSource(url, **options)), expected)
+    names = [path.rpartition("/")[2] for path in s3fs.S3FileSystem(**server.options).find("bucket/grown")]
+    assert names == ["index.bin", "manifest.json", "shard-00003-00000.array_record"]

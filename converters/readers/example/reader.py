@@ -92,7 +92,9 @@ class ExampleReader(RecordReader):
         if not self._by_step:
             return super().entries(units, first, stop)
         cut = Cut(self.options) if self.options.cut else None
-        return steps.episodes(units, first, stop, self.records, lambda r: self._decode(r).metadata, cut, self._tally)
+        return steps.episodes(
+            units, first, stop, self.files, self.records, lambda r: self._decode(r).metadata, cut, self._tally
+        )
 
     def _tally(self, size: int) -> None:
         self.consumed += size

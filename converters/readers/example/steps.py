@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converters.model.episode import PIECE_BYTES, Entry, Episode, LocatedError, concatenated
+from converters.model.inputs import InputFile
 from converters.readers.base import Unit
 from converters.readers.cuts import Cut
 from converters.readers.records.record import Record
@@ -21,12 +22,14 @@ class _Step(NamedTuple):
     where: str
     size: int
     values: dict[str, Any] | DataError
+    unit: int
 
 
 def episodes(
     units: Sequence[Unit],
     first: int,
     stop: int,
+    files: Sequence[InputFile],
     records: Callable[[Unit], Iterator[Record]],
     decode: Callable[[Record], dict[str, Any]],
     cut: Cut | None,
@@ -48,8 +51,8 @@ def episodes(
                 try:
                     values = decode(record)
                 except DataError as error:
-                    damage = damage or [_Step(episode, record.where, 0, error)]
-                    yield _Step(episode if cut else number, record.where, 0, error)
+                    damage = damage or [_Step(episode, record.where, 0, error, number)]
+                    yield _Step(episode if cut else number, record.where, 0, error, number)
                     continue
                 if cut:
                     mark = cut.marks({key: [values[key]] for key in cut.keys})[0]
@@ -62,16 +65,16 @@ def episodes(
                     elif first and not episode and number >= stop:
                         return  # no episode begins in this task
                     last, last_unit, damage = mark, number, []
-                yield _Step(episode if cut else number, record.where, size, values)
+                yield _Step(episode if cut else number, record.where, size, values, number)
 
     for episode, group in itertools.groupby(steps(), lambda step: step.episode):
         if episode or not first:
-            yield _entry(group)
+            yield _entry(group, lambda unit: str(files[units[unit].file]))
 
 
-def _entry(steps: Iterator[_Step]) -> Entry:
+def _entry(steps: Iterator[_Step], file_of: Callable[[int], str]) -> Entry:
     start = next(steps)
-    return Entry(start.where, lambda: _pieces(start.where, itertools.chain([start], steps)))
+    return Entry(start.where, lambda: _pieces(start.where, itertools.chain([start], steps)), file=file_of(start.unit))
 
 
 def _pieces(begins: str, steps: Iterator[_Step]) -> Iterator[Episode]:

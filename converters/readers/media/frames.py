@@ -61,7 +61,8 @@ class FramesReader(Reader):
         files = self.files[unit.start : unit.stop]
         self.consumed += unit.size
         steps = len(next(iter(_series(files).values())))
-        yield Entry(files[0].location.parent.path, functools.partial(self._pieces, files), steps)
+        folder = files[0].location.parent.path
+        yield Entry(folder, functools.partial(self._pieces, files), steps, folder)
 
     def _pieces(self, files: list[InputFile]) -> Iterator[Episode]:
         series = {name: frames for name, frames in _series(files).items() if self.options.reads(name)}

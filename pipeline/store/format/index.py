@@ -23,13 +23,20 @@ def column_entry(value: Array, field: Field) -> bytes:
     return value.tobytes() if field.is_fixed else bytes(RAW.encode(field, value[None]))
 
 
-def write(file: Location, table: bytes, columns: Mapping[str, bytes]) -> tuple[Section, dict[str, Section]]:
-    sections, offset = [], 0
+def sections(table: bytes, columns: Mapping[str, bytes], offset: int = 0) -> tuple[Section, dict[str, Section]]:
+    found = []
     for data in (table, *columns.values()):
-        sections.append(Section(offset, len(data), xxhash.xxh3_64_hexdigest(data)))
+        found.append(Section(offset, len(data), xxhash.xxh3_64_hexdigest(data)))
         offset += len(data)
-    file.write(b"".join([table, *columns.values()]))
-    return sections[0], dict(zip(columns, sections[1:], strict=True))
+    return found[0], dict(zip(columns, found[1:], strict=True))
+
+
+def write(
+    file: Location, table: bytes, columns: Mapping[str, bytes], before: bytes = b"", after: bytes = b""
+) -> tuple[Section, dict[str, Section]]:
+    """`before` and `after` hold the sections of a manifest that is about to be replaced."""
+    file.write(b"".join([before, table, *columns.values(), after]))
+    return sections(table, columns, len(before))
 
 
 def read_section(file: Location, section: Section) -> bytes:
@@ -37,6 +44,10 @@ def read_section(file: Location, section: Section) -> bytes:
         data = file.read(section.offset, section.size)
     except FileNotFoundError:
         raise DataError(f"{file} is missing. Restore it from a copy, or convert again.") from None
+    return checked(file, data, section)
+
+
+def checked(file: Location, data: bytes, section: Section) -> bytes:
     if len(data) != section.size or xxhash.xxh3_64_hexdigest(data) != section.checksum:
         raise _damaged(file, "fails its checksum" if len(data) == section.size else "is truncated")
     return data
@@ -53,8 +64,7 @@ def read_table(file: Location, manifest: Manifest) -> Array:
     return table
 
 
-def read_column(file: Location, section: Section, field: Field, count: int) -> Array:
-    data = read_section(file, section)
+def parse_column(file: Location, data: bytes, field: Field, count: int) -> Array:
     if field.is_fixed:
         if len(data) != count * field.nbytes:
             raise _damaged(file, "holds a column of the wrong size")

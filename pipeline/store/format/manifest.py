@@ -44,6 +44,14 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Append:
+    """Episodes that were added later, from number `first` on."""
+
+    first: int
+    conversion: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Manifest:
     layout: Layout
     shards: list[Shard]
@@ -52,6 +60,17 @@ class Manifest:
     stored_bytes: dict[str, int]
     attributes: dict[str, Any]
     conversion: dict[str, Any]
+    appends: tuple[Append, ...] = ()
+
+    @property
+    def episodes(self) -> int:
+        return sum(shard.episodes for shard in self.shards)
+
+    @cached_property
+    def content_checksum(self) -> str:
+        """Stays the same when the sections move within the index."""
+        sections = [section.checksum for section in (self.table, *self.columns.values())]
+        return _checksum({**self._document(), "index": sections})
 
     @cached_property
     def checksum(self) -> str:
@@ -68,6 +87,7 @@ class Manifest:
             "stored_bytes": self.stored_bytes,
             "attributes": self.attributes,
             "conversion": self.conversion,
+            **({"appends": [vars(append) for append in self.appends]} if self.appends else {}),
         }
 
     def to_bytes(self) -> bytes:
@@ -105,6 +125,7 @@ class Manifest:
             {name: _count(size) for name, size in document["stored_bytes"].items()},
             dict(document["attributes"].items()),
             dict(document["conversion"].items()),
+            tuple(Append(_count(a["first"]), dict(a["conversion"].items())) for a in document.get("appends", ())),
         )
         for shard in manifest.shards:
             if not SHARD_NAME.fullmatch(shard.name):  # so that no name leads out of the directory

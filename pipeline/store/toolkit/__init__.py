@@ -5,9 +5,11 @@ from pipeline.store.codecs.imagefiles import probe as probe_image
 from pipeline.store.codecs.imagefiles import sniff as sniff_image
 from pipeline.store.codecs.registry import CODECS, PNG, RAW, ZSTD, for_image_files
 from pipeline.store.format.fields import Field, check_names
-from pipeline.store.toolkit.contents import Contents, datasets_in, is_shard_name
+from pipeline.store.toolkit.contents import Addition, Contents, datasets_in, is_dataset
 from pipeline.store.toolkit.destination import Destination, PartWriter
+from pipeline.store.toolkit.episodes import StoredEpisodes
 from pipeline.store.toolkit.estimate import SizeEstimator
+from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.encoder import Digest
 from pipeline.store.write.values import MismatchError, as_steps, conform, conform_all, decoded, infer
 from pipeline.store.write.writer import SHARD_SIZE
@@ -18,7 +20,7 @@ __all__ = [  # noqa: RUF022
     # Image files and codecs
     "EncodedImages", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
     # Writing a dataset in parts
-    "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator",
+    "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE",
     # Looking at a finished one
-    "Contents", "Digest", "datasets_in", "is_shard_name",
+    "Addition", "Contents", "Digest", "StoredEpisodes", "datasets_in", "is_dataset",
 ]  # fmt: skip

@@ -1,7 +1,7 @@
 """What a finished dataset's directory holds, beside the episodes that a source reads."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 from pipeline.base.errors import some
 from pipeline.files.location import Location
@@ -16,13 +16,24 @@ class CheckedShard(NamedTuple):
     problem: str | None
 
 
+class Addition(NamedTuple):
+    """The episodes that a dataset began with, or those of one append."""
+
+    episodes: range
+    conversion: dict[str, Any]  # empty if no conversion made them
+
+
 class Contents:
     """Raises if the directory holds no finished dataset, and says what it holds instead."""
 
     def __init__(self, directory: Location) -> None:
         described = manifest.read_dataset(directory)
         self._directory, self._shards = directory, described.shards
-        self.conversion = described.conversion  # empty if no conversion made the dataset
+        starts = [manifest.Append(0, described.conversion), *described.appends]
+        stops = [*(append.first for append in described.appends), described.episodes]
+        self.additions = [Addition(range(a.first, stop), a.conversion) for a, stop in zip(starts, stops, strict=True)]
+        self.fields, self.attributes = described.layout.fields, described.attributes
+        self.checksum = described.content_checksum
         self.stored_bytes = described.stored_bytes  # by field
         self.columns = list(described.columns)  # the fields that lie in the index, not in shards
         self.shard_count = len(described.shards)
@@ -55,5 +66,8 @@ def datasets_in(directory: Location) -> list[Location]:
     return [directory / split for split in splits] or [directory]
 
 
-def is_shard_name(name: str) -> bool:
-    return bool(manifest.SHARD_NAME.fullmatch(name))
+def is_dataset(names: Collection[str]) -> bool:
+    """Whether a directory with these files is a dataset, finished or not."""
+    is_just_begun = manifest.WORK in names and all(name.startswith(".") for name in names)
+    is_finished = manifest.NAME in names and manifest.INDEX in names
+    return is_just_begun or is_finished or any(map(manifest.SHARD_NAME.fullmatch, names))

@@ -1,27 +1,67 @@
 """A dataset that a conversion writes in parts, and what each part tells of the episodes that it left out."""
 
+import contextlib
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
+from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
-from pipeline.store.format import manifest
+from pipeline.store.format import index, manifest
 from pipeline.store.format.manifest import Manifest
-from pipeline.store.write import parts
+from pipeline.store.read.store import Store
+from pipeline.store.write import commit, locks, parts
+from pipeline.store.write.change import APPEND, CREATE, Change, check_target
+from pipeline.store.write.claim import OWNER, Claim
 from pipeline.store.write.encoder import Lossy
 from pipeline.store.write.writer import EpisodeWriter
 
 _HIGHEST_PSNR = 999.0  # JSON has no infinity
 
 
+class _TaskClaim(Claim):
+    """Runners may start a task twice. The later attempt waits for the first, and never undoes its work."""
+
+    def __init__(self, change: Change, part: tuple[int, int]) -> None:
+        super().__init__(change, part)
+        self.check()
+        try:
+            self.take(wait=True)
+            self.check()
+        except BaseException:
+            self.release()
+            raise
+
+    def check(self) -> None:
+        if Destination(self.change).has_finished(self.part):
+            raise UsageError(f"Part {self.part[0]} of {self.change.directory} is finished already.")
+
+
 class PartWriter(EpisodeWriter):
     """Writes one part. Its tallies go into the part's own manifest, so they are finished exactly when it is."""
 
-    def __init__(self, directory: Location, **settings: Any) -> None:
-        super().__init__(directory, **settings)
+    def __init__(self, destination: "Destination", **settings: Any) -> None:
+        self._change = destination.change
+        super().__init__(destination.directory, **settings)
         self._skipped: list[dict[str, str]] = []
         self._dropped = 0
+        is_append = self._change.mode == APPEND
+        self._old_ids = np.sort(Store(self._directory).table["id"]) if is_append else np.zeros(0, np.uint64)
+
+    def _make_claim(self, mode: str, part: tuple[int, int] | None) -> Claim:
+        return _TaskClaim(self._change, part or (0, 1))
+
+    def last_was_repeat(self) -> bool:
+        """Whether the dataset that is appended to already has the id of the episode that was just written."""
+        if not len(self._old_ids):
+            return False
+        (last,) = np.frombuffer(self._table[-index.ROW.itemsize :], index.ROW)["id"]
+        place = self._old_ids.searchsorted(last)
+        return bool(place < len(self._old_ids) and self._old_ids[place] == last)
 
     def count_skipped(self, where: str, why: str) -> None:
         self._skipped.append({"where": where, "why": why})
@@ -36,67 +76,109 @@ class PartWriter(EpisodeWriter):
 
 @dataclass(frozen=True)
 class Destination:
-    """The directory of one dataset, in whatever state it is."""
+    """The directory of one dataset, in whatever state it is, and the change that a conversion makes to it."""
 
-    SKIPPED: ClassVar[str] = parts.SKIPPED  # the file that lists the bad episodes
-    directory: Location
+    SKIPPED: ClassVar[str] = commit.SKIPPED  # the file that lists the bad episodes
+    change: Change
 
-    def is_finished(self) -> bool:
+    @classmethod
+    def at(cls, directory: Location, mode: str = CREATE) -> "Destination":
+        return cls(Change.of(directory, mode))
+
+    @property
+    def directory(self) -> Location:
+        return self.change.directory
+
+    def has_dataset(self) -> bool:
         return (self.directory / manifest.NAME).exists()
 
-    def is_begun(self) -> bool:
+    def has_work(self) -> bool:
         return (self.directory / manifest.WORK).exists()
 
-    def splits(self) -> list["Destination"]:
+    def is_published(self) -> bool:
+        """Whether this change, or another in its place, has been made."""
+        return not self.change.is_open()
+
+    def is_begun(self) -> bool:
+        return self.change.conversion_mark.exists() and self.change.is_open()
+
+    def splits(self) -> list[str]:
         """The datasets, finished or not, that lie directly in this directory."""
-        return [Destination(self.directory / name) for name in manifest.splits_in(self.directory)]
+        return manifest.splits_in(self.directory)
 
-    def shard_bytes(self) -> int:
-        children = self.directory.children().items()
-        return sum(stat.size for name, stat in children if stat and manifest.SHARD_NAME.fullmatch(name))
+    def spare_bytes(self) -> int:
+        """What `begin` frees."""
+        children = {} if self.has_dataset() else self.directory.children()
+        return sum(stat.size for name, stat in children.items() if stat and manifest.SHARD_NAME.fullmatch(name))
 
-    def check_free(self, overwrite_flag: str) -> None:
-        parts.check_free(self.directory, overwrite_flag)
+    def check_target(self, mode: str) -> None:
+        check_target(self.directory, mode, "--{}")
 
-    def remove(self) -> None:
-        parts.remove_dataset(self.directory)
+    @contextlib.contextmanager
+    def hold(self, forced: bool) -> Iterator[None]:
+        """Keeps writers out. Without locks a live one looks like a dead one, and only `forced` passes over it."""
+        with contextlib.ExitStack() as held:
+            with locks.turn(self.directory) as has_locks:
+                held.enter_context(locks.enter(self.directory, locks.CONVERSION))
+                if not has_locks and not forced and self._has_owner():
+                    raise UsageError(
+                        f"Another writer is at work on {self.directory}, or was killed there. Wait for it or, if it "
+                        f"is gone, remove {self.directory / manifest.WORK}."
+                    )
+            yield
+
+    def _has_owner(self) -> bool:
+        work = self.directory / manifest.WORK
+        folders = [work, *(work / name for name, stat in work.children().items() if stat and stat.is_dir)]
+        return any(name.endswith(f".{OWNER}") for folder in folders for name in folder.children())
+
+    def discard_work(self) -> None:
+        """Drops all that is unfinished, and leaves a finished dataset as it is."""
+        if self.has_dataset():
+            commit.clean(self.directory)
+        else:
+            commit.remove_dataset(self.directory)
 
     def begin(self) -> None:
-        """From here on, opening the directory says that it is unfinished."""
-        (self.directory / manifest.WORK / "started").write(b"")
+        """From here on, a directory without a dataset says that it is unfinished."""
+        self.change.conversion_mark.write(b"")
+
+    def remove(self) -> None:
+        commit.remove_dataset(self.directory)
+        self.clear_up()
 
     def finished_parts(self) -> set[tuple[int, int]]:
-        return parts.finished_parts(self.directory)
+        return self.change.finished_parts()
 
     def has_finished(self, part: tuple[int, int]) -> bool:
-        return parts.part_file(self.directory, part, "json").exists()
+        return self.change.part_file(part, "json").exists() or self.is_published()
 
     def failure_file(self, part: tuple[int, int]) -> Location:
         """Where a worker may say why it did not finish a part."""
-        return parts.part_file(self.directory, part, "failure")
+        return self.change.part_file(part, "failure")
 
     def read_parts(self) -> "FinishedParts":
-        return FinishedParts(self.directory, [_upgraded(part) for part in parts.read_parts(self.directory)])
+        return FinishedParts(self.change, [_upgraded(part) for part in parts.read_parts(self.change)])
+
+    def unless_overtaken(self) -> contextlib.AbstractContextManager[None]:
+        return parts.unless_overtaken(self.change)
 
     def clear_up(self) -> None:
-        """Removes what was needed only until the parts were joined."""
-        (self.directory / manifest.WORK).remove()
+        """Removes all that the dataset does not need."""
+        commit.finish(self.directory)
 
 
 class FinishedParts:
-    def __init__(self, directory: Location, manifests: list[Manifest]) -> None:
-        self._directory, self._manifests = directory, manifests
+    def __init__(self, change: Change, manifests: list[Manifest]) -> None:
+        self._change, self._manifests = change, manifests
         self.skipped: list[dict[str, str]] = [record for part in manifests for record in part.conversion["skipped"]]
 
     def join(self, conversion: dict[str, Any]) -> None:
-        """Finishes the dataset. Its manifest gets `conversion`, with the totals of the parts' tallies."""
-        if self.skipped:
-            (self._directory / parts.SKIPPED).write(
-                "".join(json.dumps(record) + "\n" for record in self.skipped).encode()
-            )
+        """Publishes the change. The manifest gets `conversion`, with the totals of the parts' tallies."""
+        lines = "".join(json.dumps(record) + "\n" for record in self.skipped).encode()
         dropped = sum(part.conversion["dropped"] for part in self._manifests)
         totals = {"skipped": len(self.skipped), "dropped": dropped, "psnr": self._psnr()}
-        parts.join(self._directory, self._manifests, {**conversion, **totals})
+        parts.join(self._change, self._manifests, {**conversion, **totals}, lines)
 
     def _psnr(self) -> dict[str, float]:
         lossy = Lossy()

@@ -1,62 +1,19 @@
-"""The life of a dataset's directory: parts are written one by one, then joined, or the whole is removed."""
+"""Joins the parts of a change, and the dataset that they are appended to, into one manifest and index."""
 
-import re
+import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.format import index, manifest
-from pipeline.store.format.container import SUFFIX
 from pipeline.store.format.layout import Layout
-from pipeline.store.format.manifest import Manifest, Section, Shard
-
-SKIPPED = "skipped.jsonl"
-_HALF_WRITTEN = re.compile(rf"\.({manifest.NAME}|{manifest.INDEX}|{SKIPPED})\.[0-9a-f]+\.tmp")
-_PART = re.compile(r"part-(\d+)-of-(\d+)\.json")
-
-
-def part_file(directory: Location, part: tuple[int, int], suffix: str) -> Location:
-    return directory / manifest.WORK / f"part-{part[0]:05d}-of-{part[1]:05d}.{suffix}"
-
-
-def finished_parts(directory: Location) -> set[tuple[int, int]]:
-    matches = map(_PART.fullmatch, (directory / manifest.WORK).children())
-    return {(int(match[1]), int(match[2])) for match in matches if match}
-
-
-def check_free(directory: Location, overwrite: str) -> None:
-    """Refuses a directory that holds a dataset, or files that would be taken for a part of the new one."""
-    stat, names = directory.stat(), directory.children()
-    if stat and not stat.is_dir:
-        raise UsageError(f"{directory} is a file. Choose a directory to write to.")
-    if manifest.NAME in names:
-        raise UsageError(f"{directory} already holds a dataset. Choose another directory, or pass {overwrite}.")
-    ours = list(filter(_is_shard_or_index, names))
-    if ours and manifest.WORK not in names:
-        raise UsageError(f"{directory} holds files of a dataset ({some(ours)}). Choose another, or pass {overwrite}.")
-    if foreign := [name for name in names if name.endswith(SUFFIX) and name not in ours]:
-        raise UsageError(f"{directory} holds other ArrayRecord files ({some(foreign)}). Choose another directory.")
-
-
-def _is_shard_or_index(name: str) -> bool:
-    return name == manifest.INDEX or bool(manifest.SHARD_NAME.fullmatch(name))
-
-
-def remove_dataset(directory: Location, keep_work: bool = False) -> None:
-    """Removes the dataset's own files and no others. The manifest goes first, so what is left never opens."""
-    names = directory.children()
-    if manifest.NAME in names and manifest.INDEX not in names and not any(map(manifest.SHARD_NAME.fullmatch, names)):
-        raise UsageError(f"{directory / manifest.NAME} does not belong to a dataset. Choose another directory.")
-    for name in (manifest.NAME, manifest.INDEX, SKIPPED, *filter(manifest.SHARD_NAME.fullmatch, names)):
-        if name in names:
-            (directory / name).remove()
-    for part in finished_parts(directory):
-        part_file(directory, part, "json").remove()
-    if not keep_work:
-        (directory / manifest.WORK).remove()
+from pipeline.store.format.manifest import Append, Manifest, Shard
+from pipeline.store.write import commit, locks
+from pipeline.store.write.change import APPEND, OVERWRITE, Change
 
 
 def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -65,45 +22,71 @@ def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] 
     Call it when all parts are finished. Calling it again, or from several hosts, does no harm.
     """
     directory = locate(path, storage_options)
-    if not (directory / manifest.NAME).exists():
-        if not (directory / manifest.WORK).exists():
-            manifest.read_dataset(directory)  # says what is there, unless another host has just joined
-            return
-        with (directory / manifest.WORK / "join.lock").lock(wait=True):
-            if not (directory / manifest.NAME).exists():
-                join(directory, read_parts(directory), {})
-    (directory / manifest.WORK).remove()
+    if not (directory / manifest.WORK).exists():
+        manifest.read_dataset(directory)  # says what is there, unless another host has just joined
+        return
+    with locks.turn(directory):
+        change = Change.of(directory, APPEND)
+        is_others = Change.of(directory, OVERWRITE).conversion_mark.exists() or change.conversion_mark.exists()
+        if locks.rival(directory, locks.PARTS) or (change.basis and is_others):
+            if change.basis:
+                return
+            raise UsageError(f"Another writer is at work on {directory}. Wait for it, or stop it.")
+        if change.folder.exists():
+            with unless_overtaken(change):
+                join(change, read_parts(change), {})
+        commit.finish(directory)
 
 
-def read_parts(directory: Location) -> list[Manifest]:
-    finished = finished_parts(directory)
+@contextlib.contextmanager
+def unless_overtaken(change: Change) -> Iterator[None]:
+    """Where there are no locks, another host may join the same parts first, and remove them."""
+    try:
+        yield
+    except (DataError, UsageError, FileNotFoundError):
+        if change.is_open():
+            raise
+
+
+def read_parts(change: Change) -> list[Manifest]:
+    directory, finished = change.directory, change.finished_parts()
     counts = sorted({count for _, count in finished})
     if len(counts) != 1:
         found = f"parts from runs of {some(counts)} parts" if counts else "no finished part"
         raise DataError(f"{directory} holds {found}. Write all parts with one count, into a new directory.")
     if missing := [i for i in range(counts[0]) if (i, counts[0]) not in finished]:
         raise DataError(f"{directory} is unfinished: part {some(missing)} of {counts[0]} must be written (again).")
-    return [Manifest.read(part_file(directory, part, "json")) for part in sorted(finished)]
+    return [Manifest.read(change.part_file(part, "json")) for part in sorted(finished)]
 
 
-def join(directory: Location, parts: list[Manifest], conversion: dict[str, Any]) -> None:
-    filled = {number: part for number, part in enumerate(parts) if part.shards}
-    layout = next(iter(filled.values()), parts[0]).layout
-    for number, part in filled.items():
-        _check_agreement(directory, layout, part.layout, number)
-    attributes = _merged_attributes(directory, parts)
-    shards = [shard for part in parts for shard in part.shards]
-    strays = _check_shards(directory, shards)
+def join(change: Change, parts: list[Manifest], conversion: dict[str, Any], skipped: bytes = b"") -> None:
+    """Publishes the change. `skipped` is its lines for the list of bad episodes."""
+    directory = change.directory
+    old = manifest.read_dataset(directory) if change.mode == APPEND else None
+    filled = {directory / manifest.INDEX: old} if old and old.shards else {}  # by index file
+    layout = next((each.layout for each in (old, *parts) if each and each.shards), parts[0].layout)
+    for number, part in enumerate(parts):
+        if part.shards:
+            _check_agreement(directory, layout, part.layout, number)
+            filled[change.part_file((number, len(parts)), "index")] = part
+    _check_shards(directory, [shard for part in parts for shard in part.shards])
 
-    indexes = {part_file(directory, (number, len(parts)), "index"): part for number, part in filled.items()}
-    sections = _join_indexes(directory / manifest.INDEX, indexes, layout.columns)
     stored: Counter[str] = Counter()
-    for part in parts:
-        stored.update(part.stored_bytes)
-    for name in strays:
-        (directory / name).remove()
-    whole = Manifest(layout, shards, *sections, dict(stored), attributes, conversion)
-    (directory / manifest.NAME).write(whole.to_bytes())
+    for each in filled.values():
+        stored.update(each.stored_bytes)
+    whole = replace(
+        parts[0],
+        layout=layout,
+        shards=[shard for each in filled.values() for shard in each.shards],
+        stored_bytes=dict(stored),
+        attributes=_merged_attributes(directory, parts),
+        conversion=conversion,
+    )
+    if old:
+        whole = replace(whole, conversion=old.conversion, appends=(*old.appends, Append(old.episodes, conversion)))
+    if old and not conversion and (whole.shards, whole.attributes) == (old.shards, old.attributes):
+        return
+    commit.publish(change, whole, *_join_indexes(filled, layout.columns), skipped)
 
 
 def _merged_attributes(directory: Location, parts: list[Manifest]) -> dict[str, Any]:
@@ -117,25 +100,20 @@ def _merged_attributes(directory: Location, parts: list[Manifest]) -> dict[str, 
     return attributes
 
 
-def _check_shards(directory: Location, shards: list[Shard]) -> list[str]:
-    """Checks that the shards are there, and returns what a run that was killed left beside them."""
+def _check_shards(directory: Location, shards: list[Shard]) -> None:
     present = directory.children()
     for shard in shards:
         if (stat := present.get(shard.name)) is None or stat.size != shard.size:
             raise DataError(f"{directory / shard.name} is missing or has changed. Write its part again.")
-    others = present.keys() - {shard.name for shard in shards}
-    return [name for name in others if manifest.SHARD_NAME.fullmatch(name) or _HALF_WRITTEN.fullmatch(name)]
 
 
-def _join_indexes(
-    target: Location, indexes: Mapping[Location, Manifest], column_names: list[str]
-) -> tuple[Section, dict[str, Section]]:
+def _join_indexes(indexes: Mapping[Location, Manifest], column_names: list[str]) -> tuple[bytes, dict[str, bytes]]:
     table = b"".join(index.read_section(file, part.table) for file, part in indexes.items())
     columns = {
         name: b"".join(index.read_section(file, part.columns[name]) for file, part in indexes.items())
         for name in column_names
     }
-    return index.write(target, table, columns)
+    return table, columns
 
 
 def _check_agreement(directory: Location, first: Layout, other: Layout, number: int) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -45,12 +45,15 @@ class ShardWriter:
         self.offset = int(ends[-1]) if at else self.offset
         self.episodes += 1
 
-    def publish(self) -> Shard:
+    def publish(self, check: Callable[[], None]) -> Shard:
+        """`check` raises if the name is no longer this writer's to give."""
         with self._naming_failures():
             self._writer.close()
+        check()  # first too, or a writer whose files were removed would blame the disk
         self._prove_layout()
         with self._temporary.open() as file:
             checksum, size = file_checksum(file), file.tell()
+        check()
         self._target.take(self._temporary.path)
         return Shard(self._target.name, self.episodes, size, checksum)
 

@@ -4,29 +4,36 @@ import contextlib
 import json
 import os
 import tempfile
+import threading
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from pipeline.base import arguments
-from pipeline.base.errors import DataError, UsageError
-from pipeline.files.local import Local
+from pipeline.base.errors import DataError, DataWarning, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format import index, manifest
-from pipeline.store.format.container import SUFFIX
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
-from pipeline.store.write import parts, values
+from pipeline.store.write import appending, parts, values
+from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
+from pipeline.store.write.claim import Claim, WriterClaim
 from pipeline.store.write.encoder import Encoded, Encoder, Lossy
 from pipeline.store.write.shard import ShardWriter
 
 SHARD_SIZE = 512 << 20
+_FORK_MARK = "forked"
+_ONE_PROCESS = (
+    "A writer works only in the process that made it. Have the workers return their episodes and write them there, or "
+    "give each worker an EpisodeWriter(path, part=(i, n)) and call join_parts."
+)
 
 
 class EpisodeWriter:
@@ -34,8 +41,10 @@ class EpisodeWriter:
 
     Fields that `fields` does not declare take their dtype and shape from the first episode. `codecs` names a codec
     by field; the default is raw, and JPEG or PNG files keep their bytes. `compress_together` gives a field's least
-    number of steps per lz4 or zstd record. An episode that is refused leaves the writer as it was. Nothing opens as a
-    dataset until the writer closes without an error.
+    number of steps per lz4 or zstd record. An episode that is refused leaves the writer as it was.
+
+    `append=True` adds to the dataset at `path`, in its fields and codecs, and `overwrite=True` replaces it. Readers
+    see no change until the writer closes without an error, and then all of it. Threads may share a writer.
     """
 
     def __init__(
@@ -50,6 +59,7 @@ class EpisodeWriter:
         jpeg_quality: int = 95,
         attributes: Mapping[str, Any] | None = None,
         overwrite: bool = False,
+        append: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._directory = locate(path, storage_options)
@@ -60,7 +70,7 @@ class EpisodeWriter:
         for codec in self._codecs.values():
             arguments.choice("codec", codec, CODECS)
         self._together = {n: arguments.integer("compress_together", k, 1) for n, k in (compress_together or {}).items()}
-        self._alone, self._part = part is None, _checked_part(part)
+        part, self._alone = _checked_part(part), part is None
         self._shard_size = arguments.integer("shard_size", shard_size, 1)
         arguments.real("jpeg_quality", jpeg_quality, 1, 100)
         self._lossy = Lossy(arguments.integer("jpeg_quality", jpeg_quality), frozenset(self._codecs))
@@ -71,35 +81,23 @@ class EpisodeWriter:
         self._table = bytearray()
         self._columns: dict[str, bytearray] = {}
         self._stored: Counter[str] = Counter()
-        self._state, self._replacing = "open", overwrite
-        if overwrite and not self._alone:
-            raise UsageError("overwrite=True would remove the other hosts' parts. Remove the old dataset first.")
-        with contextlib.ExitStack() as resources:
-            self._scratch = self._claim(resources, overwrite)
-            self._resources = resources.pop_all()
-
-    def _claim(self, resources: contextlib.ExitStack, overwrite: bool) -> Local:
-        """Locks the part, clears what an earlier attempt at it left, and returns a folder for temporary files."""
-        directory, part = self._directory, self._part
-        if not overwrite:
-            parts.check_free(directory, "overwrite=True")
-            if counts := {count for _, count in parts.finished_parts(directory)} - {part[1]}:
-                raise UsageError(
-                    f"{directory} holds finished parts of a dataset in {min(counts)} parts. Choose another."
-                )
+        self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
+        self._claim = self._make_claim(_mode(overwrite, append, self._alone), part)
         try:
-            resources.enter_context(parts.part_file(directory, part, "lock").lock())
-        except BlockingIOError:
-            raise UsageError(f"Another writer is at work on part {part[0]} of {directory}. Wait, or stop it.") from None
-        parts.part_file(directory, part, "json").remove()
-        if not isinstance(directory, Local):
-            parts.part_file(directory, part, "lock").write(b"")  # marks the dataset as unfinished
-            return Local(resources.enter_context(tempfile.TemporaryDirectory(prefix="episodes-")))
-        scratch = Local(parts.part_file(directory, part, "tmp").path)
-        scratch.remove()
-        os.makedirs(scratch.path)
-        resources.callback(scratch.remove)
-        return scratch
+            if self._claim.change.mode == APPEND:
+                self._continue(manifest.read_dataset(self._directory))
+        except BaseException:
+            self.abort()
+            raise
+
+    def _make_claim(self, mode: str, part: tuple[int, int] | None) -> Claim:
+        return WriterClaim(self._directory, mode, part)
+
+    def _continue(self, dataset: manifest.Manifest) -> None:
+        self.attributes = {**dataset.attributes, **self.attributes}
+        if dataset.layout.fields:
+            appending.check_settings(dataset.layout, self._declared, self._codecs)
+            self._layout = dataset.layout
 
     def write(
         self, steps: Mapping[str, Any], metadata: Mapping[str, Any] | None = None, *, id: int | None = None
@@ -108,15 +106,17 @@ class EpisodeWriter:
 
         `id` replaces the content digest, so that a derived dataset splits as its parent does.
         """
-        self._write([steps], metadata or {}, id, None)
+        with self._turn():
+            self._write([steps], metadata or {}, id, None)
 
     def write_pieces(
         self, pieces: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any] | None = None, *, id: int | None = None
     ) -> None:
         """Adds one episode from consecutive runs of steps. Only one piece is in memory at a time."""
-        self._check_open()
-        with tempfile.TemporaryFile(dir=self._scratch.path) as spill:
-            self._write(pieces, metadata or {}, id, spill)
+        with self._turn():
+            self._check_open()
+            with tempfile.TemporaryFile(dir=self._claim.scratch.path) as spill:
+                self._write(pieces, metadata or {}, id, spill)
 
     def _write(
         self, pieces: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any], id: int | None, spill: Any
@@ -129,6 +129,8 @@ class EpisodeWriter:
         for steps in pieces:
             if not isinstance(steps, Mapping) or not steps:
                 raise UsageError(f"An episode's steps must be a dict of at least one field, but found {steps!r:.80}.")
+            if self._layout and not self._table:  # the first episode of an append
+                appending.check_dtypes(self._layout, self._declared, {**steps, **metadata})
             layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
             encoder = encoder or Encoder(layout, self._lossy, spill)
             encoder.append(steps)
@@ -157,21 +159,13 @@ class EpisodeWriter:
             fields[name] = replace(fields[name], codec=self._codecs[name])
         return fields
 
-    def _make_way(self) -> None:
-        """The old dataset goes only when there is something to put in its place."""
-        if self._replacing:
-            parts.remove_dataset(self._directory, keep_work=True)
-            parts.check_free(self._directory, "overwrite=True")
-            self._replacing = False
-
     def _store(self, episode: Encoded, id: int) -> None:
-        self._make_way()
         size = sum(sum(run.sizes) for run in episode.runs)
         if self._shard and self._shard.offset + size > self._shard_size:
             self._publish_shard()
         if self._shard is None:
-            name = f"shard-{self._part[0]:05d}-{len(self._shards):05d}{SUFFIX}"
-            self._shard = ShardWriter(self._scratch / "shard", self._directory / name)
+            target = self._claim.change.shard_file(self._claim.part[0], len(self._shards))
+            self._shard = ShardWriter(self._claim.scratch / "shard", target)
         self._table += np.array((episode.length, id, episode.seal, self._shard.offset), index.ROW).tobytes()
         self._shard.add(episode)
         for name, entry in episode.columns.items():
@@ -180,12 +174,23 @@ class EpisodeWriter:
 
     def _publish_shard(self) -> None:
         if self._shard:
-            self._shards.append(self._shard.publish())
+            self._shards.append(self._shard.publish(self._claim.check))
             self._shard = None
+
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        """Refuses a forked child before it waits for the lock, which a thread of its parent may have held."""
+        if os.getpid() != self._process:
+            with contextlib.suppress(OSError), open((self._claim.scratch / _FORK_MARK).path, "wb"):
+                pass  # the error below may never reach the parent
+            raise UsageError(f"The writer of {self._directory} was used in a forked process. {_ONE_PROCESS}")
+        return self._turns
 
     def _check_open(self) -> None:
         if self._state != "open":
             raise UsageError(f"The writer of {self._directory} has {self._state}. Make a new one.")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"The writer of {self._directory} cannot be pickled. {_ONE_PROCESS}")
 
     def __len__(self) -> int:
         return len(self._table) // index.ROW.itemsize
@@ -194,36 +199,55 @@ class EpisodeWriter:
         return True
 
     def close(self) -> None:
-        if self._state == "closed":
-            return
-        try:
-            self._check_open()
-            self._make_way()
-            self._publish_shard()
-            layout = self._layout or Layout.for_fields(self._declared, self._together)
-            columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
-            sections = index.write(parts.part_file(self._directory, self._part, "index"), bytes(self._table), columns)
-            attributes = _plain_json(self.attributes)
-            finished = manifest.Manifest(
-                layout, self._shards, *sections, dict(self._stored), attributes, self._conversion()
-            )
-            parts.part_file(self._directory, self._part, "json").write(finished.to_bytes())
-        finally:
-            self.abort()
-        if self._alone:
-            parts.join_parts(self._directory)
+        with self._turn():
+            if self._state == "closed":
+                return
+            try:
+                self._check_open()
+                self._report_forks()
+                self._finish_part()
+                if self._alone:
+                    parts.join(self._claim.change, parts.read_parts(self._claim.change), {})
+            finally:
+                self.abort()
+
+    def _report_forks(self) -> None:
+        if (self._claim.scratch / _FORK_MARK).exists():
+            problem = f"What forked processes gave to the writer of {self._directory} was refused. {_ONE_PROCESS}"
+            if not self._table:
+                raise UsageError(problem)
+            warnings.warn(problem, DataWarning, stacklevel=3)
+
+    def _finish_part(self) -> None:
+        self._publish_shard()
+        self._claim.check()
+        change, part = self._claim.change, self._claim.part
+        layout = self._layout or Layout.for_fields(self._declared, self._together)
+        columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
+        sections = index.write(change.part_file(part, "index"), bytes(self._table), columns)
+        attributes = _plain_json(self.attributes)
+        stored = dict(self._stored)
+        finished = manifest.Manifest(layout, self._shards, *sections, stored, attributes, self._conversion())
+        change.part_file(part, "json").write(finished.to_bytes())
 
     def _conversion(self) -> dict[str, Any]:
         """What the part's manifest says of the conversion that wrote it."""
         return {}
 
     def abort(self) -> None:
-        """Stops without finishing. The directory then says that it is unfinished."""
-        self._state = "closed"
-        if self._shard:
-            self._shard.discard()
-            self._shard = None
-        self._resources.close()
+        """Stops without finishing. A dataset that was there stays as it was; a new one says that it is unfinished."""
+        if os.getpid() != self._process:  # the files are the parent's
+            return
+        with self._turns:
+            if self._state == "closed":
+                return
+            self._state = "closed"
+            try:
+                if self._shard:
+                    self._shard.discard()
+            finally:
+                self._shard = None
+                self._claim.release()
 
     def __enter__(self) -> Self:
         return self
@@ -237,9 +261,17 @@ class EpisodeWriter:
             self.abort()
 
 
-def _checked_part(part: tuple[int, int] | None) -> tuple[int, int]:
+def _mode(overwrite: bool, append: bool, alone: bool) -> str:
+    if overwrite and append:
+        raise UsageError("overwrite=True replaces the dataset, and append=True adds to it. Pass only one.")
+    if overwrite and not alone:
+        raise UsageError("overwrite=True would remove the other hosts' parts. Remove the old dataset first.")
+    return OVERWRITE if overwrite else APPEND if append else CREATE
+
+
+def _checked_part(part: tuple[int, int] | None) -> tuple[int, int] | None:
     if part is None:
-        return 0, 1
+        return None
     if np.shape(part) != (2,) or not 0 <= arguments.integer("part", part[0]) < arguments.integer("part", part[1]):
         raise UsageError(f"part must be (i, n) with 0 <= i < n, but is {part!r}.")
     return int(part[0]), int(part[1])

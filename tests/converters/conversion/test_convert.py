@@ -147,7 +147,7 @@ def test_a_dataset_is_replaced_only_on_request_and_only_by_input_that_reads(tmp_
     assert episodes("convert", put(tmp_path / "bad.tfrecord", b"garbage"), *command[2:], "--overwrite").status == 1
     assert len(everything(tmp_path / "out")) == 4
     assert episodes(*command, "--overwrite", "--drop", "code").status == 0
-    assert sorted(os.listdir(tmp_path / "out")) == ["index.bin", "manifest.json", "shard-00000-00000.array_record"]
+    assert sorted(os.listdir(tmp_path / "out")) == ["index.bin", "manifest.json", "shard-00001-00000.array_record"]
 
 
 @pytest.mark.parametrize(("module", "name", "extra"), [("av", "a.mp4", "video"), ("h5py", "a.h5", "hdf5")])

@@ -43,6 +43,12 @@ def test_info(source):
     )
 
 
+def test_info_says_which_executor_reads(source, monkeypatch):
+    assert f"Executor: {source.backing.executor}\n" in episodes("info", source.path).out
+    monkeypatch.setenv("EPISODE_PIPELINE_EXECUTOR", "reference")
+    assert json.loads(episodes("info", source.path, "--json").out)["executor"] == "reference"
+
+
 def test_names_from_data_stay_plain_text(tmp_path):
     name = "[bold]\x1b[2J../../x\n"
     file = put(tmp_path / "in" / "\x1b[31m.tfrecord", framed(video_example(coded(0, 2)["video"], **{name: 1})))

@@ -1,0 +1,83 @@
+"""What an append checks: that the new episodes fit the dataset, and that it does not hold them already."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from converters.model.inputs import InputFile
+from pipeline.base.errors import UsageError, some
+from pipeline.files.location import Location
+from pipeline.store.toolkit import Contents, Field
+
+
+class RepeatError(UsageError):
+    """An input was converted into the dataset before."""
+
+
+def repeated(inputs: str, directory: Location) -> RepeatError:
+    return RepeatError(
+        f"{directory} already holds the episodes of {inputs}. Append only the new files, or convert them all again "
+        "with --overwrite."
+    )
+
+
+def fitted(found: Mapping[str, Field], asked: Mapping[str, str], directory: Location) -> dict[str, Field]:
+    """The dataset's fields, if the input's fit them. `asked` has the codecs that the user chose."""
+    stored = Contents(directory).fields
+    if not stored:
+        return dict(found)
+    if missing := [name for name in stored if name not in found]:
+        raise UsageError(
+            f"The inputs lack {some(map(repr, missing))}, which {directory} has. Append with the options that it was "
+            "converted with, or convert into another directory."
+        )
+    if extra := [name for name in found if name not in stored]:
+        raise UsageError(f"{directory} has no field {some(map(repr, extra))}. Pass --drop or --rename.")
+    for name, field in found.items():
+        old = stored[name]
+        same_type = (field.dtype, field.per_step) == (old.dtype, old.per_step) and old.fits(field.shape)
+        if not same_type or asked.get(name, old.codec) != old.codec:
+            raise UsageError(
+                f"{directory} holds {name!r} as {old}, but the inputs would give "
+                f"{field if name in asked else replace(field, codec='raw')}. Make them agree with --field, --resize "
+                "or --codec, or convert into another directory."
+            )
+    return dict(stored)
+
+
+def listing(files: Sequence[InputFile]) -> dict[str, list[Any]]:
+    """What the manifest says of an append's inputs."""
+    return {str(file): [file.size, file.stamp] for file in files}
+
+
+def check_new(files: Sequence[InputFile], inputs_digest: str, directory: Location) -> None:
+    """Refuses files that the manifest knows. `Repeats` finds the others, by their episodes."""
+    for addition in Contents(directory).additions:
+        recorded = addition.conversion.get("inputs", {})
+        known = [path for path, about in listing(files).items() if recorded.get(path) == about]
+        if known or addition.conversion.get("signature", {}).get("inputs") == inputs_digest:
+            raise repeated(some(known or files), directory)
+
+
+class Repeats:
+    """Refuses a file whose first episodes the dataset has. One episode alone may be equal to another by chance."""
+
+    _ENOUGH = 2
+
+    def __init__(self, directory: Location) -> None:
+        self._directory, self._file = directory, ""
+        self._leading, self._has_new = 0, False
+
+    def count(self, file: str, is_repeat: bool) -> None:
+        if file != self._file:
+            self.end_file()
+            self._file = file
+        self._has_new |= not is_repeat
+        self._leading += not self._has_new
+        if self._leading >= self._ENOUGH:
+            raise repeated(file, self._directory)
+
+    def end_file(self) -> None:
+        if self._leading and not self._has_new:
+            raise repeated(self._file, self._directory)
+        self._leading, self._has_new = 0, False

@@ -1,0 +1,113 @@
+"""Datasets of our own format. Episodes keep their ids, and encoded values their bytes."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from converters.model.episode import Entry, Episode, stretches
+from converters.model.inputs import Catalogue, FileKind, InputFile, Members
+from converters.model.options import Options
+from converters.model.parsing import ALL_IMAGES
+from converters.readers.base import Reader, Unit
+from pipeline.base.errors import UsageError, some
+from pipeline.base.types import Array
+from pipeline.files.location import Location
+from pipeline.store.toolkit import CODECS, Contents, Field, StoredEpisodes
+
+KIND = FileKind("dataset", lambda start: False, is_directory=True)
+
+
+def as_input(directory: Location, named: bool) -> InputFile:
+    contents = Contents(directory)
+    return InputFile(directory, contents.shard_bytes, contents.checksum, KIND, named)
+
+
+class DatasetReader(Reader):
+    kinds = (KIND,)
+    subject = "converted datasets"
+    layout = "a converted dataset"
+    has_codecs = True
+
+    def __init__(self, members: Members, options: Options) -> None:
+        super().__init__(members, options)
+        self._datasets = [StoredEpisodes(file.location) for file in self.files]
+        self.bind(list(dict.fromkeys(name for dataset in self._datasets for name in dataset.fields)))
+        self.fields = {name: self._as_declared(name, field) for name, field in self._shared_fields().items()}
+        self._recoded = [name for name in self.fields if self._asks_for_quality(name)]
+        self._merge_attributes()
+
+    @classmethod
+    def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:
+        """The datasets in a directory are its splits, whatever they are called."""
+        if any(file.named for file in files):
+            return None
+        return Catalogue({}, "", "the inputs", {str(file): file.location.name for file in files})
+
+    def _shared_fields(self) -> dict[str, Field]:
+        filled = [(file, d.fields) for file, d in zip(self.files, self._datasets, strict=True) if len(d.lengths)]
+        shared: dict[str, Field] = {}
+        for name in filter(self.options.keeps, self.names):
+            if lacking := [file for file, fields in filled if name not in fields]:
+                raise UsageError(f"{lacking[0]} lacks {name!r}, which other inputs have. Leave it out with --drop.")
+            if filled:
+                shared[name] = filled[0][1][name]
+        return shared
+
+    def _as_declared(self, name: str, field: Field) -> Field:
+        if (declared := self.options.declared(name)) is None:
+            return field
+        return replace(field, dtype=declared.dtype, shape=declared.shape or field.shape)
+
+    def _asks_for_quality(self, name: str) -> bool:
+        """Files that already have the codec keep their bytes, unless another quality is asked for."""
+        options = self.options
+        names = (options.rename.get(name, name), name, ALL_IMAGES)
+        codec = next((options.codecs[alias] for alias in names if alias in options.codecs), None)
+        return codec is not None and CODECS[codec].is_lossy and options.jpeg_quality != Options().jpeg_quality
+
+    def _merge_attributes(self) -> None:
+        pairs = [pair for dataset in self._datasets for pair in dataset.attributes.items()]
+        last = dict(pairs)
+        disputed = sorted({key for key, value in pairs if value is not last[key] and value != last[key]})
+        self.attributes = {key: value for key, value in last.items() if key not in disputed}
+        if disputed:
+            self.losses.append(f"The inputs disagree on the attribute {some(map(repr, disputed))}, so it is left out.")
+
+    def has_changed(self, file: InputFile) -> bool:
+        return False  # an append does no harm, and reading refuses a dataset that was replaced
+
+    def units(self, size: int) -> list[Unit]:
+        units = []
+        for number in range(len(self.files)):
+            sizes = self._sizes(number)
+            starts = np.unique((sizes.cumsum() - sizes) // size, return_index=True)[1].tolist()
+            for start, stop in itertools.pairwise([*starts, len(sizes)]):
+                units.append(Unit(number, int(sizes[start:stop].sum()), start, stop))
+        return units
+
+    def _sizes(self, number: int) -> Array:
+        """Each episode's share of a dataset's bytes, by its steps."""
+        weights = self._datasets[number].lengths + 1
+        return np.asarray(np.ceil(weights * (self.files[number].size / max(weights.sum(), 1))), np.int64)
+
+    def read(self, unit: Unit) -> Iterator[Entry]:
+        dataset, sizes = self._datasets[unit.file], self._sizes(unit.file)
+        try:
+            for episode in range(len(sizes))[unit.start : unit.stop]:
+                self.consumed += int(sizes[episode])
+                where = f"{self.files[unit.file]}, episode {episode}"
+                load = functools.partial(self._pieces, dataset, episode)
+                yield Entry(where, load, int(dataset.lengths[episode]), id=int(dataset.ids[episode]))
+        finally:
+            dataset.close()
+
+    def _pieces(self, dataset: StoredEpisodes, episode: int) -> Iterator[Episode]:
+        fields = {name: dataset.fields[name] for name in self.fields}
+        per_step = [name for name, field in fields.items() if field.per_step]
+        per_episode = [name for name in fields if name not in per_step]
+        metadata = dataset.read(episode, per_episode, range(0), self._recoded)
+        for start, stop in stretches(int(dataset.lengths[episode]), fields):
+            yield Episode(dataset.read(episode, per_step, range(start, stop), self._recoded), metadata)

@@ -1,0 +1,51 @@
+"""Reads a dataset's episodes in the form that the writer takes, so that encoded values can keep their bytes."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.types import Array
+from pipeline.files.location import Location
+from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.format.edition import Edition
+from pipeline.store.read.request import Request
+from pipeline.store.read.store import Store
+
+
+class StoredEpisodes:
+    """A copy in another process has the same episodes, whatever was appended since."""
+
+    def __init__(self, directory: Location, edition: Edition | None = None) -> None:
+        self._store = Store(directory, edition)
+        self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
+        self.lengths: Array = self._store.table["length"]
+        self.ids: Array = self._store.table["id"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredEpisodes, (self._store.directory, self._store.edition)
+
+    def read(self, episode: int, names: Iterable[str], steps: range, decode: Collection[str] = ()) -> dict[str, Any]:
+        """These steps of the per-step fields, and the others' values. Fields in `decode` come as arrays in any case."""
+        numbers = np.arange(steps.start, steps.stop)
+        values = {name: None if name in decode else self._encoded(episode, name, numbers) for name in names}
+        plain = [name for name, value in values.items() if value is None]
+        return values | self._decoded(episode, plain, numbers)
+
+    def _encoded(self, episode: int, name: str, steps: Array) -> Any | None:
+        """The values as they are stored, or None if the writer has no type for that. Each such type is made here."""
+        field = self.fields[name]
+        if field.coder.holds_images:
+            files = self._store.payloads(episode, name, steps if field.per_step else np.zeros(1, np.int64))
+            return EncodedImages(files, field.dtype, field.shape[2])
+        return None
+
+    def _decoded(self, episode: int, names: list[str], steps: Array) -> dict[str, Any]:
+        row = steps[None]
+        wanted = {name: row if self.fields[name].per_step else None for name in names}
+        out = {name: self.fields[name].empty((1,) if given is None else row.shape) for name, given in wanted.items()}
+        self._store.read_into(Request(np.array([episode]), wanted), out)
+        return {name: values[0] for name, values in out.items()}
+
+    def close(self) -> None:
+        self._store.shards.fetcher.release()

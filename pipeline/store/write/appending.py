@@ -1,0 +1,40 @@
+"""What new episodes must have in common with the dataset that they are appended to."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError
+from pipeline.store.format.fields import Field
+from pipeline.store.format.layout import Layout
+from pipeline.store.write.values import MismatchError
+
+
+def check_settings(layout: Layout, declared: Mapping[str, Field], codecs: Mapping[str, str]) -> None:
+    """A writer's settings may repeat the dataset's, but not change them."""
+    for name in arguments.names([*{**declared, **codecs}], layout.fields):
+        stored = layout.fields[name]
+        asked = declared.get(name, stored)
+        # A Field's defaults ask for nothing.
+        codec = codecs.get(name, asked.codec if asked.coder.compresses else stored.codec)
+        asked = replace(asked, codec=codec, per_step=asked.per_step and stored.per_step)
+        if asked != stored:
+            raise UsageError(
+                f"The dataset holds {name!r} as {stored}, so it cannot be appended as {asked}. Leave the setting out, "
+                "or write another dataset."
+            )
+
+
+def check_dtypes(layout: Layout, declared: Mapping[str, Field], given: Mapping[str, Any]) -> None:
+    """Refuses arrays of another dtype, even if these values happen to fit, unless the field is declared."""
+    for name, value in given.items():
+        field, dtype = layout.fields.get(name), getattr(value, "dtype", None)
+        if field is None or name in declared or not field.is_numeric or not getattr(value, "size", 0):
+            continue
+        if getattr(dtype, "kind", "O") not in "OS" and getattr(dtype, "name", None) != field.dtype.name:
+            raise MismatchError(
+                f"{name!r} holds {field.dtype} in the dataset, but found {dtype}.",
+                name,
+                advice="Cast it, or pass fields=source.fields to have values cast where none changes.",
+            )

@@ -1,0 +1,326 @@
+"""Conversions that append, that read our own datasets, and that meet other runs."""
+
+import dataclasses
+import functools
+import os
+import re
+import shutil
+import sys
+import threading
+
+import numpy as np
+import pytest
+import simplejpeg
+
+import converters
+import pipeline
+from converters import Episode
+from converters.conversion import convert as conversion
+from pipeline import EpisodeSource, Field
+from pipeline.store.read.shards import Shards
+from pipeline.store.toolkit.destination import FinishedParts
+from tests.helpers import assert_same, coded, episodes, everything, files_of, put, write
+from tests.store.test_store import all_records, png
+
+convert = functools.partial(converters.convert, workers=1)
+
+
+def arrays(folder, numbers, **more):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, number in enumerate(numbers):
+        np.savez(folder / f"{name}.npz", **{**coded(number, 4), **more})
+    return folder
+
+
+def stored(numbers):
+    return [coded(number, 4) for number in numbers]
+
+
+@pytest.fixture
+def out(tmp_path):
+    convert(arrays(tmp_path / "monday", [0, 1, 2]), tmp_path / "out")
+    return tmp_path / "out"
+
+
+def test_an_append_with_splits_resumes_and_is_verified(tmp_path):
+    for day, splits in {"a": {"train": [0, 1], "val": [2]}, "b": {"train": [3, 4], "val": [5], "test": [6]}}.items():
+        for split, numbers in splits.items():
+            arrays(tmp_path / day / split, numbers)
+    out = tmp_path / "out"
+    convert(tmp_path / "a", out, codecs="lz4")
+    command = ("convert", tmp_path / "b", "--out", out, "--append", "--shard-size", 1)
+    assert "still to finish" in episodes(*command, "--task", "0/2", "--workers", 1).out
+    assert_same(everything(out / "train"), stored([0, 1]))
+    assert "Appended 2 of" in episodes(*command, "--workers", 2).out
+    for split, numbers in {"train": [0, 1, 3, 4], "val": [2, 5], "test": [6]}.items():
+        assert_same(everything(out / split), stored(numbers))
+    assert EpisodeSource(out / "train").fields["video"].codec == "lz4"
+    assert converters.verify(out, [tmp_path / "a", tmp_path / "b"]) == converters.Verdict(7)
+    assert "episodes 0 to 1 are not from" in episodes("verify", out, "--against", tmp_path / "b").out
+    arrays(tmp_path / "b" / "val", [9])
+    assert "val, episode 1, differs" in converters.verify(out, [tmp_path / "a", tmp_path / "b"]).problems[0]
+
+
+@pytest.mark.parametrize("again", ["first", "appended", "one file", "copied", "among new ones", "transformed"])
+def test_the_same_inputs_are_not_appended_twice(tmp_path, out, again):
+    convert(arrays(tmp_path / "tuesday", [3, 4]), out, append=True)
+    inputs = {
+        "first": tmp_path / "monday",
+        "one file": tmp_path / "monday" / "1.npz",
+        "copied": shutil.copytree(tmp_path / "tuesday", tmp_path / "copy"),
+        "among new ones": [arrays(tmp_path / "friday", [5]), tmp_path / "monday"],
+    }.get(again, tmp_path / "tuesday")
+    before, transform = files_of(out), (lambda episode: episode[1:]) if again == "transformed" else None
+    with pytest.raises(pipeline.UsageError, match="already holds the episodes of"):
+        convert(inputs, out, append=True, transform=transform, shard_size=1, on_error="skip")
+    assert files_of(out) == before
+
+
+@pytest.mark.parametrize(
+    ("more", "flags", "message"),
+    [
+        ({"extra": np.ones(4)}, [], "no field 'extra'"),
+        ({}, ["--drop", "code"], "lack 'code'"),
+        ({"code": np.ones(4)}, [], "'code' as int64.*float64"),
+        ({}, ["--codec", "png"], "raw.*png"),
+    ],
+)
+def test_other_fields_are_refused_before_anything_is_written(tmp_path, out, more, flags, message):
+    before = files_of(out)
+    result = episodes("convert", arrays(tmp_path / "new", [5], **more), "--out", out, "--append", *flags)
+    assert result.status == 2
+    assert re.search(message, result.err)
+    assert files_of(out) == before
+
+
+def test_the_list_of_skipped_episodes_grows_and_goes_with_its_dataset(tmp_path):
+    for number, day in enumerate("ab"):
+        put(arrays(tmp_path / day, [number]) / "bad.npz", b"PK\x03\x04")
+        convert(tmp_path / day, tmp_path / "out", append=True, on_error="skip")
+    assert len((tmp_path / "out" / "skipped.jsonl").read_text().splitlines()) == 2
+    write(tmp_path / "out", stored([0]), overwrite=True)
+    assert not (tmp_path / "out" / "skipped.jsonl").exists()
+
+
+def test_overwriting_with_other_splits_removes_the_old_ones_last(tmp_path, out):
+    def failing(episode):
+        if "val" in episode.file_name and (out / "train" / ".unfinished").exists():
+            raise ZeroDivisionError
+        return episode
+
+    arrays(tmp_path / "in" / "train", [3]), arrays(tmp_path / "in" / "val", [4])
+    with pytest.raises(ZeroDivisionError):
+        convert(tmp_path / "in", out, overwrite=True, transform=failing)
+    assert_same(everything(out), stored([0, 1, 2]))
+    convert(tmp_path / "in", out, overwrite=True)
+    assert sorted(os.listdir(out)) == ["train", "val"]
+    convert(tmp_path / "monday", out, overwrite=True)
+    assert sorted(files_of(out)) == ["index.bin", "manifest.json", "shard-00000-00000.array_record"]
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    rng, fields = np.random.default_rng(0), {"boxes": Field("float32", (None, 2)), "file": Field(bytes)}
+    settings = {"fields": fields, "codecs": {"depth": "png", "mask": "lz4"}, "attributes": {"fps": 10}}
+    with pipeline.EpisodeWriter(tmp_path / "dataset", **settings) as writer:
+        for number, length in enumerate([6, 0, 4, 9]):
+            frames = rng.integers(0, 256, (length, 16, 16, 3), np.uint8)
+            steps = {
+                "video": pipeline.EncodedImages(map(simplejpeg.encode_jpeg, frames)),
+                "depth": frames[..., :1].astype(np.float32),
+                "mask": frames > 99,
+                "code": np.arange(length),
+                "file": list(map(png, frames)),
+                "boxes": [np.ones((step % 2, 2), np.float32) for step in range(length)],
+                "say": [str(step) for step in range(length)],
+            }
+            metadata = {"goal": png(coded(number, 1)["video"][0]), "tags": ["a"] * (2 - number % 3), "blob": b"\0"}
+            writer.write(steps, metadata, id=100 + number)
+    return EpisodeSource(tmp_path / "dataset")
+
+
+def jpegs(folder):
+    return [record[4:-4] for record in all_records(folder) if record[4:7] == b"\xff\xd8\xff"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"transform": lambda e: Episode(e[:].steps, e.metadata)}, {"workers": 2, "shard_size": 1}]
+)
+def test_a_dataset_keeps_its_ids_attributes_codecs_and_bytes(tmp_path, dataset, settings):
+    convert(dataset.path, tmp_path / "copy", **settings)
+    copy = EpisodeSource(tmp_path / "copy")
+    assert (copy.fields, copy.attributes, copy.ids.tolist()) == (dataset.fields, {"fps": 10}, [100, 101, 102, 103])
+    assert_same(list(copy), list(dataset))
+    assert jpegs(copy.path) == jpegs(dataset.path) != []
+    assert converters.verify(copy.path, dataset.path, transform=settings.get("transform")).ok
+
+
+def test_a_dataset_is_resized_recompressed_and_compared(tmp_path, dataset):
+    flags = ["--keep", "video", "--keep", "goal", "--resize", "goal=4x4", "--codec", "video=jpeg", "--jpeg-quality", 20]
+    assert "PSNR" in episodes("convert", dataset.path, "--out", tmp_path / "small", *flags).out
+    small = EpisodeSource(tmp_path / "small")
+    assert (small.fingerprint, small[0]["goal"].shape) == (dataset.fingerprint, (4, 4, 3))
+    assert sum(map(len, jpegs(small.path))) < sum(map(len, jpegs(dataset.path)))
+    assert episodes("verify", small.path, "--against", dataset.path).status == 0
+    convert(dataset.path, tmp_path / "other", transform=lambda episode: episode[::-1])
+    assert "differs" in converters.verify(tmp_path / "other", dataset.path, transform=lambda e: e).problems[0]
+
+
+def test_only_kept_fields_are_read_and_one_worker_is_the_caller(tmp_path, dataset, monkeypatch):
+    sizes, callers, real, lock = [], set(), Shards.run, threading.Lock()
+
+    def counted(shards, *arguments):
+        size = real(shards, *arguments)
+        sizes.append(size if shards.fetcher.directory.path == dataset.path else 0)
+        return size
+
+    def unpicklable(episode):
+        with lock:
+            callers.add((os.getpid(), episode.file_name, *episode.steps))
+        return episode
+
+    monkeypatch.setattr(Shards, "run", counted)
+    convert(dataset.path, tmp_path / "out", keep="code", transform=unpicklable, shard_size=1)
+    assert callers == {(os.getpid(), dataset.path, "code")}
+    assert 0 < sum(sizes) < 500
+
+
+def test_a_directory_of_datasets_keeps_its_splits_and_several_are_merged(tmp_path):
+    for number, split in enumerate(("easy", "hard")):
+        write(tmp_path / "in" / split, stored([number]), attributes={"fps": 10, "kind": split})
+    put(tmp_path / "in" / "stats.json", b"{}")
+    assert [report.split for report in convert(tmp_path / "in", tmp_path / "a")] == ["easy", "hard"]
+    (report,) = convert(f"{tmp_path}/in/[eh]a*", tmp_path / "b")
+    assert_same(everything(tmp_path / "b"), stored([0, 1]))
+    assert (EpisodeSource(tmp_path / "b").attributes, "'kind'" in report.notes[0]) == ({"fps": 10}, True)
+    with pytest.raises(pipeline.UsageError, match="is an input.*--overwrite"):
+        convert(tmp_path / "in", tmp_path / "in", append=True)
+
+
+@pytest.mark.parametrize("is_dataset", [False, True])
+def test_a_transform_may_return_clips_with_lasting_ids_of_their_own(tmp_path, out, is_dataset):
+    def clips(episode):
+        return [] if episode.steps["code"][0] == 2000 else [episode[:2], episode[:2], episode[2:]]
+
+    inputs = out if is_dataset else tmp_path / "monday"
+    assert convert(inputs, tmp_path / "a", transform=clips)[0].dropped == 1
+    moved = shutil.copytree(inputs, tmp_path / "moved")
+    convert(moved, tmp_path / "b", transform=lambda episode: iter(clips(episode)), shard_size=1)
+    first, second = EpisodeSource(tmp_path / "a"), EpisodeSource(tmp_path / "b")
+    assert [episode["code"][0] for episode in first] == [1000, 1000, 1002, 3000, 3000, 3002]
+    assert first.ids.tolist() == second.ids.tolist()
+    assert len({*first.ids, *EpisodeSource(out).ids}) == 9
+    assert converters.verify(first.path, inputs, transform=clips).ok
+
+
+SCALE = 2
+
+
+@dataclasses.dataclass
+class Settings:
+    scale: int
+    task: int = 0
+
+
+SETTINGS = Settings(2)
+
+
+class Scaler:
+    def __call__(self, episode):
+        return self.scaled(episode)
+
+    def scaled(self, episode):
+        return in_a_comprehension(episode)
+
+
+def in_a_comprehension(episode):
+    return Episode({name: values * SCALE for name, values in episode.steps.items()})
+
+
+def from_settings(episode):
+    return episode[: SETTINGS.scale]
+
+
+@pytest.mark.parametrize("transform", [in_a_comprehension, Scaler(), from_settings, None])
+def test_a_changed_constant_or_version_stops_a_resume(tmp_path, monkeypatch, transform):
+    def run(version, **more):
+        settings = {"transform": transform} if transform else {"transform": lambda e: e, "transform_version": version}
+        return convert(tmp_path / "in", tmp_path / "out", shard_size=1, **settings, **more)
+
+    arrays(tmp_path / "in", [0, 1])
+    run("one", task=(0, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules[__name__], "SCALE", 3)
+        patch.setattr(SETTINGS, "scale", 3)
+        with pytest.raises(pipeline.UsageError, match="transform differed"):
+            run("two")
+    monkeypatch.setattr(SETTINGS, "task", 1)
+    assert run("one")[0].episodes == 2
+
+
+def test_splits_that_were_rewritten_in_place_are_not_transformed_again(tmp_path, monkeypatch):
+    def full_at_val(parts, conversion, real=FinishedParts.join):
+        if conversion["split"] == "val":
+            raise OSError("full")
+        real(parts, conversion)
+
+    def run(cut):
+        return convert(tmp_path, tmp_path, overwrite=True, transform=lambda episode: episode[cut:])
+
+    for split in ("train", "val"):
+        write(tmp_path / split, stored([0]))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(FinishedParts, "join", full_at_val)
+        run(1)
+    with pytest.raises(pipeline.UsageError, match="had rewritten .*train"):
+        run(2)
+    assert [report.steps for report in run(1)] == [3, 3]
+
+
+def test_a_field_gives_its_codec_and_whether_it_is_per_step(tmp_path):
+    fields = {"video": Field("uint8", (8, 6, 3), codec="zstd"), "goal": Field("float64", (4,), per_step=False)}
+    (report,) = convert(arrays(tmp_path / "in", [0], goal=np.ones(4)), tmp_path / "out", fields=fields)
+    assert {name: report.fields[name] for name in fields} == fields
+    assert converters.verify(report.path, tmp_path / "in").ok
+    with pytest.raises(pipeline.UsageError, match="different codecs"):
+        convert(tmp_path / "in", tmp_path / "b", fields=fields, codecs={"video": "lz4"})
+    with pytest.raises(pipeline.UsageError, match="'code' is declared per episode"):
+        convert(report.path, tmp_path / "b", fields={"code": Field("int64", per_step=False)})
+
+
+@pytest.mark.parametrize("part", [None, (0, 2)])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_conversion_leaves_a_live_writer_alone(tmp_path, part, overwrite):
+    with pipeline.EpisodeWriter(tmp_path / "out", part=part) as writer:
+        writer.write(coded(5, 4))
+        with pytest.raises(pipeline.UsageError, match="Another writer"):
+            convert(arrays(tmp_path / "in", [0]), tmp_path / "out", overwrite=overwrite)
+    if part:
+        pipeline.EpisodeWriter(tmp_path / "out", part=(1, 2)).close()
+        pipeline.join_parts(tmp_path / "out")
+    assert_same(everything(tmp_path / "out"), stored([5]))
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_a_task_may_run_twice_at_once_and_again_after_the_end(tmp_path, out, monkeypatch, append):
+    late, errors, real = [], [], conversion.run_task
+
+    def attempt(*arguments):
+        try:
+            real(*arguments)
+        except Exception as error:
+            errors.append(error)
+
+    def twice(job, task, advance):
+        late.append((job, task))
+        threads = [threading.Thread(target=attempt, args=(job, task)) for _ in range(2)]
+        for method in (threading.Thread.start, threading.Thread.join):
+            list(map(method, threads))
+
+    monkeypatch.setattr(conversion, "run_task", twice)
+    target = out if append else tmp_path / "new"
+    convert(arrays(tmp_path / "in", [3, 4]), target, append=append, shard_size=1)
+    finished = files_of(target)
+    attempt(*late[0])
+    assert (errors, files_of(target) == finished) == ([], True)
+    assert_same(everything(target), stored(range(0 if append else 3, 5)))
