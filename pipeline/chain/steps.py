@@ -30,7 +30,7 @@ class Chain:
         transforms: Sequence[BatchTransform],
     ) -> None:
         self.shard, self.slice, self._read, self._transforms = shard, slice, read, read.absorb(transforms)
-        self._sources = [part.source for part in components_of(source)]
+        self.sources = {part.name: part.source for part in components_of(source)}
         self.batch_size = shard.batch_size
         self.end = slice.num_samples or sys.maxsize  # the first sample that the stream lacks
 
@@ -80,7 +80,7 @@ class Chain:
 
     @property
     def executor(self) -> str:
-        return ", ".join(sorted({source.backing.executor for source in self._sources}))
+        return ", ".join(sorted({source.backing.executor for source in self.sources.values()}))
 
     @property
     def runs_users_code(self) -> bool:
@@ -88,10 +88,10 @@ class Chain:
 
     @property
     def is_remote(self) -> bool:
-        return any("://" in source.path for source in self._sources)
+        return any("://" in source.path for source in self.sources.values())
 
     def close_files(self) -> None:
-        for source in self._sources:
+        for source in self.sources.values():
             source.close()
 
 

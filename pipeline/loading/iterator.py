@@ -131,7 +131,7 @@ class LoaderIterator(grain.DatasetIterator):
         return states.make(self._sample, self._chain.order_settings)
 
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
-        sample = states.sample_of(state, self._chain.order_settings)
+        sample = states.sample_of(state, self._chain.order_settings, self._chain.sources)
         with self._turns.held:
             self._stop(None)
             self._sample = sample

@@ -1,15 +1,19 @@
 """An iterator's state: the next sample number, and what decides the order."""
 
 import copy
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.base import arguments, jsonfile
+from pipeline.base import arguments, hashing, jsonfile
 from pipeline.base.errors import UsageError, some
 from pipeline.chain.plan import MAX_SAMPLE
+from pipeline.sources.source import EpisodeSource
+from pipeline.sources.stored import Stored
 
 VERSION = 1
+_MOST_HASHED = 1 << 28  # episodes, in the search for a source's earlier size: about a second
 # Settings at these values are left out, so that a later option with a default keeps old states valid.
 _DEFAULTS = {"weights": None, "seed": 0, "sampling": "episode", "shuffle": True}
 _MEANINGS = {
@@ -24,8 +28,13 @@ def make(sample: int, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"version": VERSION, "sample": sample, **copy.deepcopy(stated)}
 
 
-def sample_of(state: Mapping[str, Any] | str | bytes, settings: Mapping[str, Any]) -> int:
-    """Returns the state's position, if it continues the stream that these settings give."""
+def sample_of(
+    state: Mapping[str, Any] | str | bytes, settings: Mapping[str, Any], sources: Mapping[str, EpisodeSource]
+) -> int:
+    """Returns the state's position, if it continues the stream that these settings give.
+
+    `sources` are by their names in a mixture; a source on its own has the name "".
+    """
     if isinstance(state, str | bytes):
         state = jsonfile.parse_object(state, "The iterator state")
     if not isinstance(state, Mapping):
@@ -53,11 +62,35 @@ def sample_of(state: Mapping[str, Any] | str | bytes, settings: Mapping[str, Any
         differing.remove("starts")  # they follow from those two
     if differing:
         causes = "; ".join(_difference(name, saved[name], settings[name]) for name in differing)
+        advice = _growth_advice(saved["fingerprint"], sources) or "Build the loader as it was"
         raise UsageError(
-            f"The state continues another stream. It differs in {causes}. Build the loader as it was, or go on in the "
-            f"new order on purpose with Loader(..., start_sample={sample})."
+            f"The state continues another stream. It differs in {causes}. {advice}, or go on in the new order on "
+            f"purpose with Loader(..., start_sample={sample})."
         )
     return sample
+
+
+def _growth_advice(saved: Any, sources: Mapping[str, EpisodeSource]) -> str | None:
+    fingerprints = saved if isinstance(saved, dict) else {"": saved}
+    fixes = [
+        f"source.select(range({size}))" + (f" for {name!r}" if name else "")
+        for name, source in sources.items()
+        if name in fingerprints and (size := _earlier_size(source, fingerprints[name]))
+    ]
+    return f"Episodes were appended since. Build the loader on {' and '.join(fixes)}" if fixes else None
+
+
+def _earlier_size(source: EpisodeSource, fingerprint: Any) -> int | None:
+    """The number of first episodes that have this fingerprint, if it is not the whole source's."""
+    if fingerprint == source.fingerprint:
+        return None
+    recorded = source.backing.earlier_sizes if isinstance(source.backing, Stored) else []
+    # A view, such as a split, has no record of its sizes.
+    recent = range(len(source) - 1, 0, -1)[: _MOST_HASHED // max(len(source), 1)]
+    for size in itertools.chain(reversed(recorded), recent):
+        if hashing.digest(source.ids[:size], source.lengths[:size]) == fingerprint:
+            return size
+    return None
 
 
 def _plain(value: Any) -> Any:
