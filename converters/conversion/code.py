@@ -23,7 +23,6 @@ import xxhash
 _LITERALS = (numbers.Number, str, bytes, types.NoneType, range, slice, enum.Enum, os.PathLike, np.dtype)
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
 _CONTAINERS = (list, dict, set)
-_CALLED = ("__init__", "__call__")
 _OWN_PACKAGES = ("pipeline", "converters")
 
 
@@ -100,7 +99,9 @@ def _parts(value: Any, is_root: bool) -> list[Any]:
 
 def _object_parts(value: Any) -> list[Any]:
     if isinstance(value, type):
-        members = (item for name, item in vars(value).items() if not name.startswith("__") or name in _CALLED)
+        # The __init__ of a dataclass names all its attributes.
+        called = ("__call__",) if dataclasses.is_dataclass(value) else ("__call__", "__init__")
+        members = (item for name, item in vars(value).items() if not name.startswith("__") or name in called)
         return [value.__bases__, *_constants(members)]
     if isinstance(value, property):
         return [value.fget]
