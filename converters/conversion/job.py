@@ -18,11 +18,12 @@ from converters.readers.base import Reader, Unit
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
-from pipeline.store.toolkit import APPEND, Contents, Destination, Field, SizeEstimator
+from pipeline.store.toolkit import APPEND, Contents, Destination, Field, Lossy, SizeEstimator
 
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
 _SAMPLED_EPISODES = 8
+_SAMPLED_VIDEO_STEPS = 100  # small as they are stored, they take long to decode
 _SMALLEST_SHARD = 128 << 10
 
 
@@ -96,7 +97,7 @@ def _sample(
 ) -> tuple[SizeEstimator, float]:
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     estimator: SizeEstimator | None = None
-    stored, kept, first_problem = 0.0, 0, ""
+    stored, kept, steps, first_problem = 0.0, 0, 0, ""
     with contextlib.closing(reader.entries(units, 0, len(units))) as entries:  # type: ignore[type-var]
         for entry in entries:
             try:
@@ -111,7 +112,8 @@ def _sample(
                 first_problem = first_problem or ": ".join(rewriter.explain(entry, error))
                 continue
             estimator, kept = trial, kept + 1  # only an episode that could be encoded settles the fields
-            if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4:
+            steps += sum(map(len, pieces)) * any(field.coder.holds_video for field in trial.fields.values())
+            if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4 or steps > _SAMPLED_VIDEO_STEPS:
                 break
     if estimator is None:
         raise DataError(f"No episode is left to convert from {reader.files[0]} and on. {first_problem}".strip())
@@ -123,6 +125,9 @@ def _estimator_for(rewriter: Rewriter, first: Episode, appended_to: Location | N
     fields = settle(rewriter, first)
     if appended_to:
         fields = appending.fitted(fields, asked_codecs(rewriter, fields), appended_to)
-    estimator = SizeEstimator(fields, rewriter.reader.options.jpeg_quality, asked_codecs(rewriter, fields))
+    options, asked = rewriter.reader.options, frozenset(asked_codecs(rewriter, fields))
+    estimator = SizeEstimator(
+        fields, Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked)
+    )
     estimator.choose_runs(first.steps, first.metadata)
     return estimator

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from converters.conversion import keyframes
 from converters.conversion.job import Job
 from converters.conversion.terminal import field_table, size_text
+from converters.model.findings import Findings
 from converters.model.options import flag
 from converters.readers.base import Reader
 from pipeline.base.errors import some
@@ -63,7 +65,7 @@ def describe(job: Job, side_files: list[str], finished: bool) -> Converted:
         input_files=len(reader.files),
         input_size=sum(file.size for file in reader.files),
         size=sum(map(job.estimate, range(len(job.tasks)))),
-        notes=_notes(reader),
+        notes=_notes(reader) + ([] if finished else reader.findings.lines()),
         side_files=side_files,
     )
     return _as_finished(planned, job) if finished else planned
@@ -82,6 +84,10 @@ def _as_finished(planned: Converted, job: Job) -> Converted:
     contents, lengths = Contents(job.out), EpisodeSource(job.out).lengths
     added, conversion = contents.additions[-1]
     reader, notes = job.reader, list(planned.notes)
+    notes += Findings([conversion.get("findings", {})]).lines()
+    notes += [
+        line for name, tally in contents.video.items() for line in keyframes.lines(name, keyframes.describe(tally))
+    ]
     episodes_if_uncut = 1 if reader.cuts_across_files else len(reader.files)
     if reader.options.cut and len(added) <= episodes_if_uncut:
         notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from converters.conversion import ids
+from converters.conversion.unchanged import Originals
 from converters.model.episode import SKIP_ADVICE, Entry, Episode, LocatedError, Transform, joined
 from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader
@@ -43,15 +44,21 @@ class Rewriter:
             return [Output(pieces, entry.id)]
         whole = joined(pieces)
         whole.steps = {name: _writable(value) for name, value in whole.steps.items()}
-        whole.file_name = entry.file
+        whole.file_name, fps, originals = entry.file, whole.fps, Originals(whole)
         parent = ids.content_id(whole) if entry.id is None else entry.id  # now, since a transform may edit in place
         result = _transformed(self.transform, whole, entry.where)
+
+        def restored(episode: Episode) -> Iterator[Episode]:
+            # Slicing gives a new episode its rate, but editing the steps in place leaves the old one standing.
+            has_own_fps = episode.fps is not None and (episode is not whole or episode.fps != fps)
+            return iter([originals.restore(episode, has_own_fps)])
+
         if isinstance(result, Episode):
-            return [Output(iter([result]), entry.id)]
-        return [Output(iter([clip]), ids.clip_id(parent, number, len(clip))) for number, clip in enumerate(result)]
+            return [Output(restored(result), entry.id)]
+        return [Output(restored(clip), ids.clip_id(parent, number, len(clip))) for number, clip in enumerate(result)]
 
     def _rewritten(self, piece: Episode) -> Episode:
-        result, options = Episode({}), self._options
+        result, options = Episode({}, fps=piece.fps), self._options
         for given, target, per_step in ((piece.steps, result.steps, True), (piece.metadata, result.metadata, False)):
             for name in filter(options.keeps, given):
                 new = options.rename.get(name, name)
@@ -120,7 +127,7 @@ def _transformed(transform: Transform, episode: Episode, where: str) -> Episode 
 
 def _snapshot(item: object) -> object:
     """A generator may yield one episode again and again, with other values."""
-    return Episode(dict(item.steps), dict(item.metadata)) if isinstance(item, Episode) else item
+    return Episode(dict(item.steps), dict(item.metadata), fps=item.fps) if isinstance(item, Episode) else item
 
 
 def _writable(value: Any) -> Any:

@@ -18,6 +18,7 @@ from pipeline.store.toolkit import (
     check_names,
     conform,
     infer,
+    video,
 )
 
 _BULK_BYTES = 1024  # a field above this is worth compressing if its input was compressed
@@ -37,7 +38,8 @@ def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
 
 
 def _field(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
-    field = replace(_type(rewriter, name, value, per_step), per_step=per_step)
+    kind = _type(rewriter, name, value, per_step)
+    field = replace(kind, per_step=per_step, codec=ZSTD.name if kind.coder.holds_video else kind.codec)
     try:
         return replace(field, codec=_asked(rewriter, name, field) or _codec(rewriter, name, value, field))
     except UsageError as error:
@@ -59,7 +61,7 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
         return _after_transform(stated, name, value, per_step) if rewriter.transform else stated
     found = infer(name, value, per_step)
     if declared and not stated and not rewriter.transform:  # --field gave the dtype alone
-        found = replace(found, dtype=declared.dtype)
+        found = replace(found, dtype=declared.dtype, codec=ZSTD.name if found.coder.holds_video else found.codec)
     if options.is_per_episode(old) and found.shape and not found.is_image:
         found = replace(found, shape=(None, *found.shape[1:]))
     return found
@@ -84,8 +86,12 @@ def _after_transform(stated: Field, name: str, value: Any, per_step: bool) -> Fi
 def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     """The lossless codec that keeps the output about the size of the input."""
     frames, reader = as_steps(name, value, field.per_step), rewriter.reader
-    known = reader.fields.get(rewriter.original.get(name, name))
-    if reader.has_codecs and known and known.coder.holds_images == isinstance(value, EncodedImages):
+    known = reader.fields.get(old := rewriter.original.get(name, name))
+    if isinstance(value, video.EncodedVideo):
+        return value.codec if value.dtype == field.dtype else ZSTD.name
+    if (suggested := reader.codecs.get(old)) and not rewriter.transform and _suits(suggested, field):
+        return suggested
+    if reader.has_codecs and known and _has_form_of(value, known):
         return known.codec
     if isinstance(value, EncodedImages):
         return value.codec if len(value) else field.codec
@@ -94,6 +100,13 @@ def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     was_compressed = reader.compressed or (known or field).coder.compresses
     is_worth_it = _is_bulk(field) or field.coder.compresses_arrays
     return ZSTD.name if was_compressed and is_worth_it else RAW.name
+
+
+def _has_form_of(value: Any, field: Field) -> bool:
+    """Whether a value is still as its field stores it. Frames that were decoded are not encoded again unasked."""
+    if field.coder.holds_video:
+        return not len(value)
+    return field.coder.holds_images == isinstance(value, EncodedImages)
 
 
 def _is_bulk(field: Field) -> bool:
@@ -111,6 +124,8 @@ def _asked(rewriter: Rewriter, name: str, field: Field) -> str | None:
 def _suits(codec: str, field: Field) -> bool:
     """Whether a codec that was given without a field's name is meant for this field."""
     coder = CODECS[codec]
+    if coder.holds_video:
+        return field.per_step and coder.suits(field)
     if not coder.holds_images:
         return _is_bulk(field)
     return field.is_image and (field.dtype.name == "uint8" or not coder.is_lossy)

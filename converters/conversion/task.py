@@ -9,8 +9,9 @@ from converters.conversion.job import Job
 from converters.conversion.rewrite import Output
 from converters.conversion.settle import asked_codecs
 from converters.model.episode import Entry
+from converters.model.findings import Findings
 from pipeline.base.errors import DataError, UsageError
-from pipeline.store.toolkit import PartWriter
+from pipeline.store.toolkit import PartWriter, video
 
 
 def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size: None) -> None:
@@ -25,6 +26,7 @@ def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size
 def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
     reader, options, units = job.reader, job.reader.options, job.tasks[number]
     told = reader.consumed = 0
+    reader.findings = Findings()
     size, repeats = job.input_bytes(number), Repeats(job.out)
     with PartWriter(
         job.destination,
@@ -35,6 +37,8 @@ def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
         part=job.part(number),
         shard_size=options.shard_size * 9 // 8,  # room for framing, so that a full task is one shard
         jpeg_quality=options.jpeg_quality,
+        keyframes=options.keyframes,
+        video_quality=options.video_quality,
     ) as writer:
         for entry in reader.entries(job.units, units.start, units.stop):
             _write_entry(job, writer, entry, repeats)
@@ -43,6 +47,7 @@ def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
                 advance(done - told)
                 told = done
         repeats.end_file()
+        writer.findings = reader.findings.to_json()
         _check_unchanged(job, number)
     advance(size - told)
 
@@ -80,10 +85,12 @@ def _write(writer: PartWriter, output: Output) -> None:
             yield ahead.pop(0).steps  # popped, so that a piece is freed once it is written
         yield from (piece.steps for piece in pieces)
 
-    if len(ahead) == 1:
-        writer.write(ahead[0].steps, ahead[0].metadata, id=output.id)
+    metadata, fps = ahead[0].metadata, ahead[0].fps
+    # A piece of packets may be decoded into far more than memory holds.
+    if len(ahead) == 1 and not any(isinstance(value, video.EncodedVideo) for value in ahead[0].steps.values()):
+        writer.write(ahead[0].steps, metadata, id=output.id, fps=fps)
     else:
-        writer.write_pieces(steps(), ahead[0].metadata, id=output.id)
+        writer.write_pieces(steps(), metadata, id=output.id, fps=fps)
 
 
 def _check_unchanged(job: Job, number: int) -> None:

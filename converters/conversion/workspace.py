@@ -9,6 +9,7 @@ from typing import Any
 from converters.conversion import appending, checks
 from converters.conversion.job import Job, all_tasks
 from converters.conversion.signature import Signature, difference
+from converters.model.findings import Findings
 from converters.model.request import Request
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
@@ -252,4 +253,5 @@ def _join(job: Job, conversion: dict[str, Any]) -> None:
     if parts.skipped and not job.reader.options.skips_errors:
         first = parts.skipped[0]
         raise DataError(f"{first['where']}: {first['why']} An earlier run skipped it. Pass --on-error skip.")
-    parts.join(conversion)
+    findings = Findings(parts.findings).to_json()
+    parts.join({**conversion, "findings": findings} if findings else conversion)

@@ -17,6 +17,7 @@ _FEWEST_FRAMES = 3  # in one folder, for images beside other data to be more tha
 
 def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]:
     """Returns the datasets by split ("" for the only one), and the files that were passed over."""
+    found = found._replace(files=registry.reclaimed(found.files))
     kind = _only_kind(found.files)
     catalogue = registry.catalogue_of(kind, found.files)
     counts = catalogue.record_counts if catalogue else {}

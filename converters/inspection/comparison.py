@@ -46,17 +46,23 @@ def _raising(error: DataError) -> Iterator[Episode]:
     raise error
 
 
-def losses(rewriter: Rewriter, conversion: Mapping[str, Any]) -> list[str]:
+def losses(source: EpisodeSource, rewriter: Rewriter, conversion: Mapping[str, Any]) -> list[str]:
     """What the inputs hold and the dataset does not."""
-    reader, lossy = rewriter.reader, conversion["psnr"]
+    reader, videos = rewriter.reader, [name for name in conversion["psnr"] if source.fields[name].coder.holds_video]
+    images = [name for name in conversion["psnr"] if name not in videos]
     asked_for = {
         f"it lacks {some(reader.dropped_names)}": reader.dropped_names,
-        f"it holds {some(lossy)} as lossy JPEG": lossy,
+        f"it holds {some(images)} as lossy JPEG": images,
+        f"it holds {some(videos)} as lossy video": videos,
         "its images are resized": reader.options.resize,
         "its frames are resampled": reader.options.fps,
         "a transform rewrote it": rewriter.transform,
     }
-    return [*(text for text, applies in asked_for.items() if applies), *reader.losses]
+    return [
+        *(text for text, applies in asked_for.items() if applies),
+        *reader.losses,
+        *reader.findings.lines(only_losses=True),
+    ]
 
 
 def _difference(source: EpisodeSource, episode: int, output: Output, lossy: Mapping[str, Any]) -> str:

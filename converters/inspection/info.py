@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from converters.conversion import keyframes
 from converters.conversion.terminal import field_table, size_text, table
 from pipeline.base.types import Array
 from pipeline.files.location import Location
@@ -18,7 +19,7 @@ _BAR = 40
 def describe(directory: Location) -> dict[str, Any]:
     contents, source = Contents(directory), EpisodeSource(directory)
     lengths = source.lengths if len(source) else np.zeros(1, np.int64)
-    stored = contents.stored_bytes
+    stored, rates = contents.stored_bytes, source.fps[~np.isnan(source.fps)]
     return {
         "path": source.path,
         "episodes": len(source),
@@ -34,6 +35,8 @@ def describe(directory: Location) -> dict[str, Any]:
             "max": int(lengths.max()),
             "histogram": _histogram(source.lengths) if len(source) else [],
         },
+        "video": {name: keyframes.describe(tallies) for name, tallies in contents.video.items()},
+        "fps": {"min": float(rates.min()), "max": float(rates.max())} if len(rates) else None,
         "skipped": sum(addition.conversion.get("skipped", 0) for addition in contents.additions),
         "attributes": source.attributes,
         "executor": source.backing.executor,
@@ -64,6 +67,10 @@ def lines(info: dict[str, Any]) -> Iterator[str]:
     yield ""
     specs = {name: Field(f["dtype"], f["shape"], f["per_step"], f["codec"]) for name, f in fields.items()}
     yield from field_table(specs, {name: f["stored_bytes"] for name, f in fields.items()})
+    yield from (f"  {line}" for name, about in info["video"].items() for line in keyframes.lines(name, about))
+    if info["fps"]:
+        rates = dict.fromkeys(f"{rate:.4g}" for rate in info["fps"].values())
+        yield f"  Frame rate: {' to '.join(rates)} steps a second"
     yield ""
     yield f"  Lengths: {lengths['min']:,} to {lengths['max']:,} steps, median {lengths['median']:,g}"
     most = max((row["episodes"] for row in lengths["histogram"]), default=1)

@@ -98,7 +98,9 @@ class _Inputs:
         for addition in contents.additions:
             if rewriter := self._rewriter(directory, addition.conversion):
                 verdict.problems += comparison.differences(source, rewriter, addition)
-                verdict.cautions += [f"{source.path}: {x}" for x in comparison.losses(rewriter, addition.conversion)]
+                verdict.cautions += [
+                    f"{source.path}: {x}" for x in comparison.losses(source, rewriter, addition.conversion)
+                ]
                 compared = True
             elif addition.episodes:
                 left_out.append(f"{addition.episodes.start:,} to {addition.episodes.stop - 1:,}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base.errors import DataError
-from pipeline.store.toolkit import EncodedImages, Field
+from pipeline.store.toolkit import EncodedImages, Field, video
 
 PIECE_BYTES = 16 << 20
 _VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads
@@ -19,11 +19,13 @@ class Episode:
     """Per-step values, each with a time axis, and per-episode values. `episode[:-1]` slices all the steps.
 
     `file_name` tells a transform the path of its input: the file where it begins, a folder of frames, or a dataset.
+    `fps` is its steps per second, where that is known.
     """
 
     steps: dict[str, Any]
     metadata: dict[str, Any] = field(default_factory=dict)
     file_name: str = field(default="", compare=False)
+    fps: float | None = field(default=None, compare=False)
 
     def __len__(self) -> int:
         return min(map(len, self.steps.values()), default=0)
@@ -32,7 +34,7 @@ class Episode:
         if not isinstance(steps, slice):
             raise TypeError(f"An episode takes a slice. For a field, use episode.steps[{steps!r}] or .metadata.")
         sliced = {name: values[steps] for name, values in self.steps.items()}
-        return Episode(sliced, dict(self.metadata), self.file_name)
+        return Episode(sliced, dict(self.metadata), self.file_name, self.fps and self.fps / abs(steps.step or 1))
 
 
 Transform = Callable[[Episode], Episode | Iterable[Episode] | None]
@@ -75,11 +77,16 @@ def joined(pieces: Iterable[Episode]) -> Episode:
     if not rest:
         return first
     return Episode(
-        {name: concatenated([p.steps[name] for p in (first, *rest)]) for name in first.steps}, first.metadata
+        {name: concatenated([p.steps[name] for p in (first, *rest)]) for name in first.steps},
+        first.metadata,
+        fps=first.fps,
     )
 
 
 def concatenated(parts: Sequence[Any]) -> Any:
+    if all(isinstance(part, video.EncodedVideo) for part in parts):
+        return video.EncodedVideo((clip for part in parts for clip in part.clips), codec=parts[0].codec)
+    parts = [np.asarray(part) if isinstance(part, video.EncodedVideo) else part for part in parts]
     if all(isinstance(part, EncodedImages) for part in parts):
         files = [file for part in parts for file in part.files]
         return EncodedImages(files, np.result_type(*{p.dtype for p in parts}), max(p.channels for p in parts))

@@ -4,18 +4,20 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 
 from converters.model import parsing
 from converters.model.declaration import Flag, Option, declared_in, switch
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError, unknown
 from pipeline.files.paths import PathLike
-from pipeline.store.toolkit import CODECS, SHARD_SIZE, Field
+from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field
 
+_KEYFRAMES = 8
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 BOUNDARIES = (*CUTS, "episode_per_file")  # every way to say where episodes end
 
+T = TypeVar("T")
 Names = str | Iterable[str]
 Key = Option[str | None, str | None]
 Switch = Option[bool, bool]
@@ -36,7 +38,7 @@ class Options:
         None,
         Flag(
             "[NAME=]CODEC",
-            "raw, lz4, zstd, png or jpeg; without NAME, for all images.",
+            "raw, lz4, zstd, png, jpeg, h264 or av1; without NAME, for all images.",
             list,
             parsing.pairs("--codec", optional_name=True),
             "--codec",
@@ -78,6 +80,16 @@ class Options:
     jpeg_quality: Option[int, int] = Option(
         95, Flag("1-100", "For --codec jpeg.", int), lambda quality: arguments.integer("--jpeg-quality", quality)
     )
+    keyframes: Option[int, int] = Option(
+        _KEYFRAMES,
+        Flag("N", "For --codec h264 or av1: the steps from one keyframe to the next.", int),
+        lambda distance: arguments.integer("--keyframes", distance, 1),
+    )
+    video_quality: Option[int | None, int | None] = Option(
+        None,
+        Flag("CRF", "For --codec h264 (23 by default) or av1 (32): lower is better and larger.", int),
+        lambda quality: None if quality is None else arguments.integer("--video-quality", quality, 0),
+    )
     shard_size: Option[int, int] = Option(
         SHARD_SIZE,
         Flag(
@@ -100,6 +112,9 @@ class Options:
             arguments.choice("codec", codec, CODECS)
         for spec in self.fields.values():
             parsing.field_type(spec)
+        reencodes = any(CODECS[codec].holds_video and CODECS[codec].is_lossy for codec in self.codecs.values())
+        if self.has_video_settings and not reencodes:
+            raise UsageError("--keyframes and --video-quality apply only to video that is encoded. Add --codec h264.")
         if len(given := [flag(name) for name in BOUNDARIES if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
 
@@ -115,6 +130,20 @@ class Options:
         """Leaves out defaults, so that an option added later changes nothing that is stored."""
         defaults = asdict(Options())
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
+    @property
+    def has_video_settings(self) -> bool:
+        return self.keyframes != _KEYFRAMES or self.video_quality is not None
+
+    def asked_for(self, settings: Mapping[str, T], name: str) -> T | None:
+        """The entry of `codecs` or `resize` for one of the input's image fields."""
+        aliases = (self.rename.get(name, name), name, "raw_video" if name == "video" else name, parsing.ALL_IMAGES)
+        return next((settings[alias] for alias in aliases if alias in settings), None)
+
+    def recodes(self, name: str) -> bool:
+        """Whether a video's packets cannot be kept because of what was asked for."""
+        codec = CODECS[self.asked_for(self.codecs, name) or VIDEO.name]
+        return codec is not VIDEO or self.asked_for(self.resize, name) is not None
 
     @property
     def skips_errors(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from converters.model.episode import SKIP_ADVICE, Entry, failed
+from converters.model.findings import Findings
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from pipeline.base.errors import DataError
@@ -49,12 +50,19 @@ class Reader(abc.ABC):
         self.notes: list[str] = []  # what the user should check
         self.losses: list[str] = []  # what the input holds and the episodes do not
         self.attributes: dict[str, Any] = {}  # for the dataset
+        self.findings = Findings()  # notes and losses of single files, from the entries so far
+        self.codecs: dict[str, str] = {}  # for fields whose first episode may not show which codec suits them
         self.names: list[str] = []
         self.consumed = 0  # bytes of input that the entries so far stand for
 
     @classmethod
     def claims(cls, members: Members) -> bool:
         return members.kind in cls.kinds
+
+    @classmethod
+    def reclaim(cls, files: Sequence[InputFile]) -> list[InputFile]:
+        """The files, with another kind for those that only a closer look, or their company, shows to be its own."""
+        return list(files)
 
     @classmethod
     def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:

@@ -32,6 +32,12 @@ FALLBACK_KIND = ExampleReader.kinds[0]  # its reader explains inputs of which no
 _FOR_SOME_INPUTS = [name for name in declared_in(Options) if any(name in reader.accepts for reader in READERS)]
 
 
+def reclaimed(files: list[InputFile]) -> list[InputFile]:
+    for reader in READERS:
+        files = reader.reclaim(files)
+    return files
+
+
 def catalogue_of(kind: FileKind, files: Sequence[InputFile]) -> Catalogue | None:
     found = (reader.catalogue(files) for reader in READERS if kind in reader.kinds)
     return next(filter(None, found), None)

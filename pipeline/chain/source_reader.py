@@ -18,10 +18,9 @@ from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.sampling.window import Window
-from pipeline.sources.backing import Reading
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
-from pipeline.store.read.request import Request
+from pipeline.store.read.request import Reading, Request
 
 PROVENANCE = ("_episode", "_start", "_length")
 

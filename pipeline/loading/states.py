@@ -10,7 +10,6 @@ from pipeline.base import arguments, hashing, jsonfile
 from pipeline.base.errors import UsageError, some
 from pipeline.chain.plan import MAX_SAMPLE
 from pipeline.sources.source import EpisodeSource
-from pipeline.sources.stored import Stored
 
 VERSION = 1
 _MOST_HASHED = 1 << 28  # episodes, in the search for a source's earlier size: about a second
@@ -84,10 +83,9 @@ def _earlier_size(source: EpisodeSource, fingerprint: Any) -> int | None:
     """The number of first episodes that have this fingerprint, if it is not the whole source's."""
     if fingerprint == source.fingerprint:
         return None
-    recorded = source.backing.earlier_sizes if isinstance(source.backing, Stored) else []
-    # A view, such as a split, has no record of its sizes.
+    # A dataset that was written anew, with more episodes, has no record of its sizes.
     recent = range(len(source) - 1, 0, -1)[: _MOST_HASHED // max(len(source), 1)]
-    for size in itertools.chain(reversed(recorded), recent):
+    for size in itertools.chain(reversed(source.backing.earlier_sizes), recent):
         if hashing.digest(source.ids[:size], source.lengths[:size]) == fingerprint:
             return size
     return None

@@ -1,16 +1,12 @@
 """What lies behind an `EpisodeSource`."""
 
 import abc
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pipeline.base.types import Array
 from pipeline.store.format.fields import Field
-from pipeline.store.read.request import Request
-
-# Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode, and returns the bytes read.
-Reading = Callable[[Mapping[str, Array]], int]
+from pipeline.store.read.request import Reading, Request
 
 
 class Backing(abc.ABC):
@@ -32,9 +28,18 @@ class Backing(abc.ABC):
     @abc.abstractmethod
     def ids(self) -> Array: ...
 
+    @property
+    @abc.abstractmethod
+    def fps(self) -> Array: ...
+
+    @property
+    @abc.abstractmethod
+    def earlier_sizes(self) -> list[int]:
+        """How many episodes it would have had before each append, as far as it can tell."""
+
+    @abc.abstractmethod
     def plan(self, request: Request) -> Reading:
         """Does all of a read that needs no I/O."""
-        return functools.partial(self.read_into, request)  # type: ignore[attr-defined]
 
     @abc.abstractmethod
     def scales(self, field: str) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.sources.backing import Backing, Reading, executors_of, in_turn
+from pipeline.sources.backing import Backing, executors_of, in_turn
 from pipeline.store.format.fields import Field
-from pipeline.store.read.request import Request
+from pipeline.store.read.request import Reading, Request
 
 
 class Concatenation(Backing):
@@ -37,6 +37,17 @@ class Concatenation(Backing):
     @property
     def ids(self) -> Array:
         return np.concatenate([part.ids for part in self._parts])
+
+    @property
+    def fps(self) -> Array:
+        return np.concatenate([part.fps for part in self._parts])
+
+    @property
+    def earlier_sizes(self) -> list[int]:
+        firsts = self._firsts[:-1].tolist()
+        return [
+            first + size for first, part in zip(firsts, self._parts, strict=True) for size in (0, *part.earlier_sizes)
+        ]
 
     def plan(self, request: Request) -> Reading:
         owners = self._firsts.searchsorted(request.episodes, side="right") - 1

@@ -4,9 +4,9 @@ import numpy as np
 
 from pipeline.base.errors import UsageError, some
 from pipeline.base.types import Array
-from pipeline.sources.backing import Backing, Reading, executors_of, in_turn
+from pipeline.sources.backing import Backing, executors_of, in_turn
 from pipeline.sources.selection import Selection
-from pipeline.store.read.request import Request
+from pipeline.store.read.request import Reading, Request
 
 
 class Join(Backing):
@@ -27,6 +27,15 @@ class Join(Backing):
     @property
     def ids(self) -> Array:
         return self._left.ids
+
+    @property
+    def fps(self) -> Array:
+        own = self._left.fps
+        return np.where(np.isnan(own) & (self._right.lengths == self.lengths), self._right.fps, own)
+
+    @property
+    def earlier_sizes(self) -> list[int]:
+        return self._left.earlier_sizes
 
     def _side(self, field: str) -> Backing:
         return self._right if field in self._right.fields else self._left

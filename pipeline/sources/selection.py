@@ -3,8 +3,8 @@
 import numpy as np
 
 from pipeline.base.types import Array
-from pipeline.sources.backing import Backing, Reading
-from pipeline.store.read.request import Request
+from pipeline.sources.backing import Backing
+from pipeline.store.read.request import Reading, Request
 
 
 class Selection(Backing):
@@ -26,6 +26,14 @@ class Selection(Backing):
     @property
     def ids(self) -> Array:
         return np.asarray(self._parent.ids[self._chosen[:-1]])
+
+    @property
+    def fps(self) -> Array:
+        return np.asarray(self._parent.fps[self._chosen[:-1]])
+
+    @property
+    def earlier_sizes(self) -> list[int]:
+        return [int((self._chosen[:-1] < size).sum()) for size in self._parent.earlier_sizes]
 
     def plan(self, request: Request) -> Reading:
         return self._parent.plan(request.renumbered(self._chosen[request.episodes]))

@@ -61,6 +61,11 @@ class EpisodeSource:
         return _read_only(self.backing.ids)
 
     @cached_property
+    def fps(self) -> Array:
+        """Each episode's steps per second, or NaN where that is unknown."""
+        return _read_only(self.backing.fps)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the ids and lengths in order. The path and the codecs play no part."""
         return hashing.digest(self.ids, self.lengths)

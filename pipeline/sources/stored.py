@@ -1,12 +1,10 @@
 """The episodes of one dataset."""
 
-from collections.abc import Mapping
-
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.sources.backing import Backing
 from pipeline.store.format.edition import Edition
-from pipeline.store.read.request import Request
+from pipeline.store.read.request import Reading, Request
 from pipeline.store.read.store import Store
 
 
@@ -29,11 +27,14 @@ class Stored(Backing):
 
     @property
     def earlier_sizes(self) -> list[int]:
-        """How many episodes it had before each append."""
         return [append.first for append in self.store.manifest.appends if append.first < len(self)]
 
-    def read_into(self, request: Request, out: Mapping[str, Array]) -> int:
-        return self.store.read_into(request, out)
+    @property
+    def fps(self) -> Array:
+        return self.store.fps
+
+    def plan(self, request: Request) -> Reading:
+        return self.store.plan(request) if len(self) else lambda out: 0
 
     def scales(self, field: str) -> bool:
         return self.store.scales(field)

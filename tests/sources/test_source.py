@@ -135,7 +135,9 @@ def test_writing_and_converting_import_no_framework():
 
 def test_a_split_can_be_split_again(tmp_path):
     rest = write(tmp_path, [{"n": [n]} for n in range(1000)]).split({"rest": 0.2, "train": 0.8})["rest"]
-    halves = [view.split({"val": 0.5, "test": 0.5}) for view in (rest, pickle.loads(pickle.dumps(rest)))]
+    halves = [
+        view.split({"val": 0.5, "test": 0.5}, order="sorted") for view in (rest, pickle.loads(pickle.dumps(rest)))
+    ]
     assert 0.35 < len(halves[0]["val"]) / len(rest) < 0.65
     assert halves[0]["val"].fingerprint == halves[1]["val"].fingerprint
 

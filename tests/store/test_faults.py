@@ -131,8 +131,8 @@ def test_a_newer_format_says_to_upgrade_and_reformatting_is_harmless(copy):
     document = json.loads((copy / "manifest.json").read_text())
     (copy / "manifest.json").write_text(json.dumps(document, indent=4).replace("\n", "\r\n"), "utf-8-sig")
     assert len(pipeline.EpisodeSource(copy)) == 6
-    (copy / "manifest.json").write_text(json.dumps({**document, "version": 2}))
-    with pytest.raises(pipeline.DataError, match=r"version 2.*Upgrade"):
+    (copy / "manifest.json").write_text(json.dumps({**document, "version": 3}))
+    with pytest.raises(pipeline.DataError, match=r"version 3.*Upgrade"):
         pipeline.EpisodeSource(copy)
 
 

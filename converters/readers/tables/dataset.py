@@ -10,7 +10,6 @@ import numpy as np
 from converters.model.episode import Entry, Episode, stretches
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
-from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader, Unit
 from pipeline.base.errors import UsageError, some
 from pipeline.base.types import Array
@@ -36,7 +35,7 @@ class DatasetReader(Reader):
         self._datasets = [StoredEpisodes(file.location) for file in self.files]
         self.bind(list(dict.fromkeys(name for dataset in self._datasets for name in dataset.fields)))
         self.fields = {name: self._as_declared(name, field) for name, field in self._shared_fields().items()}
-        self._recoded = [name for name in self.fields if self._asks_for_quality(name)]
+        self._recoded = [name for name in self.fields if self._needs_decoding(name)]
         self._merge_attributes()
 
     @classmethod
@@ -61,11 +60,12 @@ class DatasetReader(Reader):
             return field
         return replace(field, dtype=declared.dtype, shape=declared.shape or field.shape)
 
-    def _asks_for_quality(self, name: str) -> bool:
+    def _needs_decoding(self, name: str) -> bool:
         """Files that already have the codec keep their bytes, unless another quality is asked for."""
         options = self.options
-        names = (options.rename.get(name, name), name, ALL_IMAGES)
-        codec = next((options.codecs[alias] for alias in names if alias in options.codecs), None)
+        if self.fields[name].coder.holds_video:
+            return options.recodes(name)
+        codec = options.asked_for(options.codecs, name)
         return codec is not None and CODECS[codec].is_lossy and options.jpeg_quality != Options().jpeg_quality
 
     def _merge_attributes(self) -> None:
@@ -109,5 +109,9 @@ class DatasetReader(Reader):
         per_step = [name for name, field in fields.items() if field.per_step]
         per_episode = [name for name in fields if name not in per_step]
         metadata = dataset.read(episode, per_episode, range(0), self._recoded)
-        for start, stop in stretches(int(dataset.lengths[episode]), fields):
-            yield Episode(dataset.read(episode, per_step, range(start, stop), self._recoded), metadata)
+        # Packets are small, and each cut between pieces repeats those from the keyframe before it.
+        kept = [name for name in per_step if fields[name].coder.holds_video and name not in self._recoded]
+        sizes = fields | {name: Field("uint8", [dataset.stored_step_bytes.get(name, 0)]) for name in kept}
+        fps = None if np.isnan(dataset.fps[episode]) else float(dataset.fps[episode])
+        for start, stop in stretches(int(dataset.lengths[episode]), sizes):
+            yield Episode(dataset.read(episode, per_step, range(start, stop), self._recoded), metadata, fps=fps)

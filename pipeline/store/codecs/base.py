@@ -5,7 +5,7 @@ import copy
 from typing import NamedTuple
 
 from pipeline.base.dtypes import ValueType
-from pipeline.base.errors import DataError
+from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array, Bytes
 
 
@@ -36,23 +36,28 @@ class Codec(abc.ABC):
     name: str
     compresses = True
     holds_images = False  # a record is one image file
+    holds_video = False  # a record is one packet, and a step needs several
     is_lossy = False
 
     @property
     def compresses_arrays(self) -> bool:
         """Whether it compresses values of any type, and can do so for several steps at once."""
-        return self.compresses and not self.holds_images
+        return self.compresses and not self.holds_images and not self.holds_video
 
     def writes(self, file_format: str) -> bool:
         """Whether `encode` gives image files of this format."""
         return self.holds_images and file_format == self.name
 
+    def suits(self, kind: ValueType) -> bool:
+        """Whether `check` would pass."""
+        try:
+            self.check(kind)
+        except UsageError:
+            return False
+        return True
+
     def check(self, kind: ValueType) -> None:  # noqa: B027
         """Refuses a type that the codec cannot hold."""
-
-    @abc.abstractmethod
-    def encode(self, kind: ValueType, steps: Array, quality: int) -> Bytes:
-        """The payload of one record, from an array of its steps. Only a lossy codec has a use for `quality`."""
 
     @abc.abstractmethod
     def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
@@ -60,7 +65,11 @@ class Codec(abc.ABC):
 
 
 class SingleValueCodec(Codec):
-    """Decodes records that hold one step each."""
+    """A record decodes by itself. Unless a subclass says otherwise, it holds one step."""
+
+    @abc.abstractmethod
+    def encode(self, kind: ValueType, steps: Array, quality: int) -> Bytes:
+        """The payload of one record, from an array of its steps. Only a lossy codec has a use for `quality`."""
 
     @abc.abstractmethod
     def decode_value(self, kind: ValueType, payload: Bytes, out: Array, slot: int) -> None: ...

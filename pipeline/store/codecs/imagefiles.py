@@ -66,17 +66,23 @@ def _header(kind: str, data: bytes) -> Header:
         return Header(kind, height, width, 1 if space == "Gray" else 3, "uint8")
     if kind == "png":
         width, height, depth, colour = struct.unpack(">IIBB", data[16:26])
+        if (at := data.find(b"acTL", 0, max(data.find(b"IDAT"), 0))) > 0 and data[at - 4 : at] == b"\0\0\0\x08":
+            _refuse_if(int.from_bytes(data[at + 4 : at + 8], "big") > 1)
         channels = {0: 1, 4: 2, 6: 4}.get(colour, 3) + (colour in (0, 2, 3) and b"tRNS" in data[: data.find(b"IDAT")])
         return Header(kind, height, width, channels, "uint16" if depth == 16 else "uint8")
     if kind == "gif":  # Pillow warns about a huge image before we could refuse it
         width, height = struct.unpack("<HH", data[6:10])
-        if width * height <= limits.IMAGE_PIXELS and getattr(
-            Image.open(io.BytesIO(data), formats=[kind]), "is_animated", 0
-        ):
-            raise ValueError("it is an animation, not one frame; make a video file of it")
+        if width * height <= limits.IMAGE_PIXELS:
+            _refuse_if(getattr(Image.open(io.BytesIO(data), formats=[kind]), "is_animated", False))
         return Header(kind, height, width, 3, "uint8")
     with Image.open(io.BytesIO(data), formats=[kind]) as image:
+        _refuse_if(getattr(image, "is_animated", False))
         return Header(kind, image.height, image.width, {"L": 1, "RGBA": 4}.get(image.mode, 3), "uint8")
+
+
+def _refuse_if(is_animated: bool) -> None:
+    if is_animated:
+        raise ValueError("it is an animation, not one frame; convert it apart from the frames, as a video")
 
 
 def decode(data: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None = None) -> Array:

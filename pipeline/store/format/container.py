@@ -18,7 +18,6 @@ FIRST_CHUNK = 40
 CHECK = 4  # bytes of checksum before and after each payload
 _CHUNK_HEADER = 42
 _VARINT_STEPS = np.array([1 << 7, 1 << 14, 1 << 21, 1 << 28]) - 2 * CHECK
-FRAMING = _CHUNK_HEADER + 2 * CHECK  # the bytes of a chunk beside its payload and its size
 
 Offsets = TypeVar("Offsets", int, Array)
 
@@ -26,6 +25,11 @@ Offsets = TypeVar("Offsets", int, Array)
 def lead(sizes: Array | int) -> Array:
     """The logical bytes from the start of a chunk to its payload."""
     return np.asarray(_VARINT_STEPS.searchsorted(sizes, side="right") + (_CHUNK_HEADER + 1 + CHECK))
+
+
+def lead_of(size: int) -> int:
+    """`lead`, for one size."""
+    return _CHUNK_HEADER + -(-(size + 2 * CHECK).bit_length() // 7) + CHECK
 
 
 def chunk_size(sizes: Array | int) -> Array:

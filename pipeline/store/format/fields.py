@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from pipeline.base import arguments, limits
 from pipeline.base.dtypes import ValueType, as_dtype
-from pipeline.base.errors import DataError
+from pipeline.base.errors import DataError, UsageError
 from pipeline.store.codecs.base import Codec
 from pipeline.store.codecs.registry import CODECS
 
@@ -37,6 +37,8 @@ class Field(ValueType):
         size = math.prod(side or 1 for side in sides) * max(self.dtype.itemsize, 1)
         limits.check(f"The size in bytes of one {self.type_name}", size, limits.VALUE_BYTES)
         self.coder.check(self)
+        if self.coder.holds_video and not self.per_step:
+            raise UsageError(f"The {codec} codec holds a frame per step, not one per episode. Use png, jpeg or zstd.")
 
     @property
     def coder(self) -> Codec:

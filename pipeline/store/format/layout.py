@@ -117,7 +117,7 @@ class Layout:
         if replace(model, steps_per_record=group.steps_per_record) != group:
             return False
         members = [self.fields[name] for name in group.fields]
-        one_step_each = not group.step_bytes or members[0].coder.holds_images
+        one_step_each = not group.step_bytes or _has_a_step_per_record(members[0])
         if one_step_each and group.steps_per_record > 1:
             return False
         return len(members) == 1 or all(f.is_fixed and f.per_step and not f.coder.compresses for f in members)
@@ -128,6 +128,10 @@ class Layout:
         stored = {name for name, f in self.fields.items() if f.per_step and (f.nbytes or not f.is_fixed)}
         order = [group.is_listed for group in self.groups]
         return listed == located and stored <= set(self.group_of) and order == sorted(order)
+
+
+def _has_a_step_per_record(field: Field) -> bool:
+    return field.coder.holds_images or field.coder.holds_video
 
 
 def _shares_records(field: Field) -> bool:
@@ -145,6 +149,6 @@ def _group(names: list[str], fields: Mapping[str, Field], together: int = 1) -> 
     first = fields[names[0]]
     size = sum(fields[name].nbytes for name in names)
     steps = 1
-    if size and first.per_step and not first.coder.holds_images:
+    if size and first.per_step and not _has_a_step_per_record(first):
         steps = max(1, _RECORD // size, min(together, limits.VALUE_BYTES // size) if first.coder.compresses else 1)
     return Group(tuple(names), first.codec, first.per_step, size, steps)

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,8 +21,10 @@ NAME = "manifest.json"
 INDEX = "index.bin"
 WORK = ".unfinished"  # holds all that a writer needs only until the manifest exists
 FORMAT = "episode-pipeline"
-VERSION = 1
+VERSION = 2
+FPS = "_fps"  # the frame rates lie in the index like a column, under a name that no field can have
 SHARD_NAME = re.compile(rf"shard-(\d+)-\d+{re.escape(SUFFIX)}")
+VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
 
 
@@ -61,6 +63,12 @@ class Manifest:
     attributes: dict[str, Any]
     conversion: dict[str, Any]
     appends: tuple[Append, ...] = ()
+    video: dict[str, dict[str, int]] = field(default_factory=dict)  # by field: what its keyframes cost
+
+    @property
+    def version(self) -> int:
+        """The lowest that can hold it, so that older releases open what they can."""
+        return max((_version_of(spec.codec) for spec in self.layout.fields.values()), default=1)
 
     @property
     def episodes(self) -> int:
@@ -79,16 +87,22 @@ class Manifest:
     def _document(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": self.version,
             "algorithms": _CHECKSUMS,
             **self.layout.to_json(),
             "shards": [vars(shard) for shard in self.shards],
-            "index": {"table": asdict(self.table), "columns": {n: asdict(s) for n, s in self.columns.items()}},
+            "index": self._index(),
             "stored_bytes": self.stored_bytes,
             "attributes": self.attributes,
             "conversion": self.conversion,
             **({"appends": [vars(append) for append in self.appends]} if self.appends else {}),
+            **({"video": self.video} if self.video else {}),
         }
+
+    def _index(self) -> dict[str, Any]:
+        columns = {name: asdict(section) for name, section in self.columns.items()}
+        fps = {"fps": columns.pop(FPS)} if FPS in columns else {}  # apart, where version 1's readers pass over it
+        return {"table": asdict(self.table), "columns": columns, **fps}
 
     def to_bytes(self) -> bytes:
         return json.dumps({**self._document(), "checksum": self.checksum}, indent=1).encode() + b"\n"
@@ -114,18 +128,23 @@ class Manifest:
 
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Manifest":
-        if document["version"] != VERSION:
+        if document["version"] not in range(1, VERSION + 1):
             raise ValueError("its version is unknown")
         index = document["index"]
+        columns = {**index["columns"], **({FPS: index["fps"]} if "fps" in index else {})}
         manifest = cls(
             Layout.from_json(document),
             [Shard(**shard) for shard in document["shards"]],
             Section(**index["table"]),
-            {name: Section(**section) for name, section in index["columns"].items()},
+            {name: Section(**section) for name, section in columns.items()},
             {name: _count(size) for name, size in document["stored_bytes"].items()},
             dict(document["attributes"].items()),
             dict(document["conversion"].items()),
             tuple(Append(_count(a["first"]), dict(a["conversion"].items())) for a in document.get("appends", ())),
+            {
+                name: {key: _count(tally[key]) for key in VIDEO_TALLIES}
+                for name, tally in document.get("video", {}).items()
+            },
         )
         for shard in manifest.shards:
             if not SHARD_NAME.fullmatch(shard.name):  # so that no name leads out of the directory
@@ -133,19 +152,24 @@ class Manifest:
             _count(shard.episodes), _count(shard.size)
         for section in (manifest.table, *manifest.columns.values()):
             _count(section.offset), _count(section.size)
-        if set(manifest.columns) != set(manifest.layout.columns):
+        if set(index["columns"]) != set(manifest.layout.columns):
             raise ValueError("its columns do not match its fields")
         return manifest
+
+
+def _version_of(codec: str) -> int:
+    return 2 if CODECS[codec].holds_video else 1
 
 
 def _novelty(document: dict[str, Any]) -> str | None:
     """What an intact manifest names that only a newer release can have written."""
     if document["algorithms"] != _CHECKSUMS:
         return f"the checksums {document['algorithms']}"
-    for field in document["fields"]:
-        for what, known in (("codec", CODECS), ("dtype", DTYPE_NAMES)):
-            if isinstance(field[what], str) and field[what] not in known:
-                return f"the {what} {field[what]!r} for {field['name']!r}"
+    codecs = [name for name in CODECS if _version_of(name) <= max(document["version"], 1)]
+    for spec in document["fields"]:
+        for what, known in (("codec", codecs), ("dtype", DTYPE_NAMES)):
+            if isinstance(spec[what], str) and spec[what] not in known:
+                return f"the {what} {spec[what]!r} for {spec['name']!r}"
     return None
 
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from pipeline.base import limits
 from pipeline.base.types import Array
-from pipeline.store.codecs.base import Payloads, Wanted
+from pipeline.store.codecs.base import Wanted
+from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format.layout import Group
+from pipeline.store.read.plan import ReadPlan
 
 _ROW_SHIFT = limits.STEPS.bit_length()
 _MOST_ROWS = 1 << (62 - _ROW_SHIFT)
@@ -23,40 +25,33 @@ class Listing(NamedTuple):
     sizes: Array
     steps: Array
     wanted: Wanted
-
-    def records(self) -> Array:
-        """As a `RecordRead` takes them, with the payloads end to end."""
-        return np.array([self.rows, self.starts, self.sizes, self.sizes.cumsum() - self.sizes]).T.copy()
-
-    def payloads(self, data: Array) -> Payloads:
-        return Payloads(data.data, np.append(0, self.sizes.cumsum()), self.steps)
+    numbers: Array  # of the wanted steps, in their episodes
 
 
-def listings(
-    group: Group, entries: Array, active: Array, steps: Array, places: Array, zero_pad: bool
-) -> Iterator[Listing]:
-    """Covers the `active` rows, in parts that bound the memory for decoding.
+def listings(group: Group, plan: ReadPlan, steps: Array, places: Array, zero_pad: bool) -> Iterator[Listing]:
+    """Covers the plan's rows, in parts that bound the memory for decoding.
 
-    `entries` are the rows' index entries, and `places` the (rows, steps, 2) that the offsets group holds for `steps`.
+    `places` is the (rows, steps, 2) that the offsets group holds for `steps`.
     """
-    width = steps.shape[1]
-    lengths = entries["length"] if group.per_step else np.ones(len(entries), np.int64)
+    width, places = steps.shape[1], places.reshape(-1, 2)
+    lengths = plan.entries["length"] if group.per_step else np.ones(len(plan.entries), np.int64)
     nearest = np.minimum(np.maximum(steps, 0), lengths[:, None] - 1)
-    needed = (active & (lengths > 0))[:, None] & (nearest == steps if zero_pad else np.ones(width, bool))
-    row_bytes = (width + 2 * group.steps_per_record) * group.step_bytes
+    needed = ((plan.shards >= 0) & (lengths > 0))[:, None] & (nearest == steps if zero_pad else np.ones(width, bool))
+    is_video = CODECS[group.codec].holds_video  # it is decoded in place, and its steps share directories
+    row_bytes = 0 if is_video else (width + 2 * group.steps_per_record) * group.step_bytes
     at_once = min(_MOST_ROWS, max(1, _PART_BYTES // max(row_bytes, 1)))
     for first in range(0, len(steps), at_once):
         slots = needed[first : first + at_once].ravel().nonzero()[0] + first * width
         if not len(slots):
             continue
-        row = slots // width
-        number, step_in_record = np.divmod(nearest.ravel()[slots], group.steps_per_record)
-        leaders, record = _distinct((row - first << _ROW_SHIFT) + number)
-        rows = row[leaders]
+        row, numbers = slots // width, nearest.ravel()[slots]
+        number, step_in_record = np.divmod(numbers, group.steps_per_record)
+        names = np.unique(places[slots, 0], return_inverse=True)[1] if is_video else number
+        leaders, record = _distinct((row - first << _ROW_SHIFT) + names)
+        rows, (offsets, sizes) = row[leaders], places[slots[leaders]].T
         counts = np.minimum(group.steps_per_record, lengths[rows] - number[leaders] * group.steps_per_record)
-        offsets, sizes = places.reshape(-1, 2)[slots[leaders]].T
         wanted = Wanted((counts.cumsum() - counts)[record] + step_in_record, slots)
-        yield Listing(rows, entries["offset"][rows] + offsets, sizes, counts, wanted)
+        yield Listing(rows, plan.entries["offset"][rows] + offsets, sizes, counts, wanted, numbers)
 
 
 def _distinct(keys: Array) -> tuple[Array, Array]:

@@ -63,7 +63,7 @@ class _Row:
             number, place = divmod(min(max(step, 0), length - 1), per_record)
             if number != held:
                 size = min(per_record, length - number * per_record) * step_bytes
-                start = begin + number * _chunk_size(per_record * step_bytes) + _chunk_size(size) - size - CHECK
+                start = begin + number * _chunk_size(per_record * step_bytes) + container.lead_of(size)
                 payload, held = self.load(start, size), number
             if payload is None:
                 break
@@ -115,4 +115,4 @@ def _cut_out(steps: Array, target: Target) -> Array:
 
 
 def _chunk_size(size: int) -> int:
-    return container.FRAMING + size + -(-(size + 2 * CHECK).bit_length() // 7)
+    return container.lead_of(size) + size + CHECK

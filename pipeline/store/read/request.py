@@ -1,9 +1,12 @@
 """What callers ask a store for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from pipeline.base.types import Array
+
+# Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode, and returns the bytes read.
+Reading = Callable[[Mapping[str, Array]], int]
 
 
 class Request(NamedTuple):

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
 from pipeline.base.errors import DataError
 from pipeline.files.local import Local
 from pipeline.files.location import Location
@@ -26,7 +28,7 @@ class RowError(Exception):
 
 class Shards:
     def __init__(self, directory: Location, shards: Sequence[Shard], may_map: bool = True) -> None:
-        self.executor = executors.chosen()
+        self.executor, self.sizes = executors.chosen(), np.array([shard.size for shard in shards], np.int64)
         self._may_map = may_map and self.executor.survives_bus_errors
         self.fetcher: Fetcher = (
             OpenShards(directory, shards, self._may_map)

@@ -3,14 +3,16 @@
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.imagefiles import probe as probe_image
 from pipeline.store.codecs.imagefiles import sniff as sniff_image
-from pipeline.store.codecs.registry import CODECS, PNG, RAW, ZSTD, for_image_files
+from pipeline.store.codecs.registry import CODECS, PNG, RAW, VIDEO, ZSTD, for_image_files
 from pipeline.store.format.fields import Field, check_names
+from pipeline.store.toolkit import video
 from pipeline.store.toolkit.contents import Addition, Contents, datasets_in, is_dataset
 from pipeline.store.toolkit.destination import Destination, PartWriter
 from pipeline.store.toolkit.episodes import StoredEpisodes
 from pipeline.store.toolkit.estimate import SizeEstimator
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
-from pipeline.store.write.encoder import Digest
+from pipeline.store.write.digest import Digest
+from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.values import MismatchError, as_steps, conform, conform_all, decoded, infer
 from pipeline.store.write.writer import SHARD_SIZE
 
@@ -19,6 +21,8 @@ __all__ = [  # noqa: RUF022
     "Field", "MismatchError", "as_steps", "check_names", "conform", "conform_all", "decoded", "infer",
     # Image files and codecs
     "EncodedImages", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
+    # Video, and the settings of lossy codecs
+    "Lossy", "VIDEO", "video",
     # Writing a dataset in parts
     "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE",
     # Looking at a finished one

@@ -35,7 +35,8 @@ class Contents:
         self.fields, self.attributes = described.layout.fields, described.attributes
         self.checksum = described.content_checksum
         self.stored_bytes = described.stored_bytes  # by field
-        self.columns = list(described.columns)  # the fields that lie in the index, not in shards
+        self.columns = described.layout.columns  # the fields that lie in the index, not in shards
+        self.video = described.video  # by field: tallies of its keyframes
         self.shard_count = len(described.shards)
         self.shard_bytes = sum(shard.size for shard in described.shards)
 

@@ -17,7 +17,7 @@ from pipeline.store.read.store import Store
 from pipeline.store.write import commit, locks, parts
 from pipeline.store.write.change import APPEND, CREATE, Change, check_target
 from pipeline.store.write.claim import OWNER, Claim
-from pipeline.store.write.encoder import Lossy
+from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.writer import EpisodeWriter
 
 _HIGHEST_PSNR = 999.0  # JSON has no infinity
@@ -49,6 +49,7 @@ class PartWriter(EpisodeWriter):
         super().__init__(destination.directory, **settings)
         self._skipped: list[dict[str, str]] = []
         self._dropped = 0
+        self.findings: dict[str, Any] = {}  # the reader's, as plain JSON
         is_append = self._change.mode == APPEND
         self._old_ids = np.sort(Store(self._directory).table["id"]) if is_append else np.zeros(0, np.uint64)
 
@@ -71,7 +72,7 @@ class PartWriter(EpisodeWriter):
 
     def _conversion(self) -> dict[str, Any]:
         lossy = {name: [error, self._lossy.values[name]] for name, error in self._lossy.squared_error.items()}
-        return {"skipped": self._skipped, "dropped": self._dropped, "lossy": lossy}
+        return {"skipped": self._skipped, "dropped": self._dropped, "lossy": lossy, "findings": self.findings}
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,7 @@ class FinishedParts:
     def __init__(self, change: Change, manifests: list[Manifest]) -> None:
         self._change, self._manifests = change, manifests
         self.skipped: list[dict[str, str]] = [record for part in manifests for record in part.conversion["skipped"]]
+        self.findings: list[dict[str, Any]] = [part.conversion.get("findings", {}) for part in manifests]
 
     def join(self, conversion: dict[str, Any]) -> None:
         """Publishes the change. The manifest gets `conversion`, with the totals of the parts' tallies."""

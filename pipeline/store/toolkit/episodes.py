@@ -8,7 +8,9 @@ import numpy as np
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format.edition import Edition
+from pipeline.store.read.decoding import ListedRead
 from pipeline.store.read.request import Request
 from pipeline.store.read.store import Store
 
@@ -21,6 +23,9 @@ class StoredEpisodes:
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
         self.lengths: Array = self._store.table["length"]
         self.ids: Array = self._store.table["id"]
+        self.fps = self._store.fps
+        steps = max(int(self.lengths.sum()), 1)
+        self.stored_step_bytes = {name: size // steps for name, size in self._store.manifest.stored_bytes.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredEpisodes, (self._store.directory, self._store.edition)
@@ -35,8 +40,11 @@ class StoredEpisodes:
     def _encoded(self, episode: int, name: str, steps: Array) -> Any | None:
         """The values as they are stored, or None if the writer has no type for that. Each such type is made here."""
         field = self.fields[name]
+        wanted = steps if field.per_step else np.zeros(1, np.int64)
+        if field.coder.holds_video and len(steps):
+            return EncodedVideo(self._store.undecoded(episode, name, steps, ListedRead.clips), codec=field.codec)
         if field.coder.holds_images:
-            files = self._store.payloads(episode, name, steps if field.per_step else np.zeros(1, np.int64))
+            files = self._store.undecoded(episode, name, wanted, ListedRead.records)
             return EncodedImages(files, field.dtype, field.shape[2])
         return None
 
@@ -44,7 +52,7 @@ class StoredEpisodes:
         row = steps[None]
         wanted = {name: row if self.fields[name].per_step else None for name in names}
         out = {name: self.fields[name].empty((1,) if given is None else row.shape) for name, given in wanted.items()}
-        self._store.read_into(Request(np.array([episode]), wanted), out)
+        self._store.plan(Request(np.array([episode]), wanted))(out)
         return {name: values[0] for name, values in out.items()}
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """Tells what episodes will take on disk, by encoding their first steps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from pipeline.store.format import container
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
-from pipeline.store.write.encoder import Encoded, Encoder, Lossy
+from pipeline.store.write.encoder import Encoded, Encoder
+from pipeline.store.write.lossy import Lossy
 
 _SAMPLED_STEPS = 256
 _RUN_STEPS = 4
@@ -20,12 +21,10 @@ _Values = Mapping[str, Any]
 
 
 class SizeEstimator:
-    """`transcoded` names the fields whose image files get the field's codec, whatever their format."""
-
-    def __init__(self, fields: dict[str, Field], jpeg_quality: int, transcoded: Iterable[str]) -> None:
+    def __init__(self, fields: dict[str, Field], lossy: Lossy) -> None:
         self.fields = fields
         self.compress_together: dict[str, int] = {}
-        self._lossy = Lossy(jpeg_quality, frozenset(transcoded))
+        self._lossy = lossy
 
     def choose_runs(self, steps: _Values, metadata: _Values) -> None:
         """Sets `compress_together`, for the writer, by trying it on one episode.

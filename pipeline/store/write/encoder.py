@@ -1,11 +1,10 @@
 """Turns one episode, whole or in pieces, into record payloads. No shard is touched until it is complete."""
 
 import array
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -14,49 +13,17 @@ from crc32c import crc32c
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array, Bytes
-from pipeline.store.codecs import imagefiles, packing
+from pipeline.store.codecs import imagefiles
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.registry import record_codec
+from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format import container, index
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import OFFSETS, Group, Layout
-from pipeline.store.write.values import Values, conform_all, decoded
-
-
-@dataclass
-class Lossy:
-    """Settings for JPEG encoding, and a tally of what it costs."""
-
-    quality: int = 95
-    fields: frozenset[str] = frozenset()  # image files of another format are transcoded only here
-    squared_error: Counter[str] = field(default_factory=Counter)
-    values: Counter[str] = field(default_factory=Counter)
-
-    def psnr(self) -> dict[str, float]:
-        errors = {name: self.squared_error[name] / count for name, count in self.values.items()}
-        return {name: 10 * math.log10(255**2 / error) if error else math.inf for name, error in errors.items()}
-
-
-class Digest:
-    """An episode's default id: a hash of what was handed over, whatever the codecs and the cuts between pieces."""
-
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._fields = fields
-        self._hashers = {name: xxhash.xxh3_64() for name in sorted(fields)}
-
-    def update(self, name: str, values: Values) -> None:
-        hasher, spec = self._hashers[name], self._fields[name]
-        if isinstance(values, EncodedImages):
-            for file in values.files:
-                hasher.update(file)
-        elif isinstance(values, np.ndarray):
-            hasher.update(_flat(values).data)
-        else:
-            for value in values:
-                hasher.update(packing.pack(value, spec))
-
-    def finish(self, length: int) -> int:
-        parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in self._hashers.items()]
-        return xxhash.xxh3_64_intdigest(f"{length}|{'|'.join(parts)}".encode(errors="surrogatepass"))
+from pipeline.store.write.digest import Digest
+from pipeline.store.write.lossy import Lossy
+from pipeline.store.write.values import Values, conform_all, decoded, flat_bytes
+from pipeline.store.write.video import VideoTrack
 
 
 class Run:
@@ -95,6 +62,7 @@ class Encoded:
     runs: list[Run]
     columns: dict[str, bytes]
     stored_bytes: Counter[str]
+    video: dict[str, Counter[str]]
 
 
 class Encoder:
@@ -103,6 +71,7 @@ class Encoder:
     def __init__(self, layout: Layout, lossy: Lossy, spill: IO[bytes] | None = None) -> None:
         self._layout, self._lossy = layout, lossy
         self._runs = {group: Run(spill) for group in layout.groups}
+        self._tracks = {name: VideoTrack(name, f, lossy) for name, f in layout.fields.items() if f.coder.holds_video}
         self._digest = Digest(layout.fields)
         self.length = 0
 
@@ -116,6 +85,8 @@ class Encoder:
         for group, run in self._runs.items():
             if run.rest:
                 run.add([self._payload(group, run.rest)])
+        for name, track in self._tracks.items():
+            self._runs[layout.group_of[name]].add(track.flush())
         self._list_records()
         columns = {
             name: index.column_entry(np.asarray(values[name][0]), layout.fields[name]) for name in layout.columns
@@ -126,7 +97,8 @@ class Encoder:
             stored[name] = self.length * layout.fields[name].nbytes if shared else sum(self._runs[group].sizes)
         runs = list(self._runs.values())
         seal = xxhash.xxh3_64_intdigest(b"".join(run.crcs.tobytes() for run in runs))
-        return Encoded(self.length, self._digest.finish(self.length), seal, runs, columns, stored)
+        video = {name: track.tallies() for name, track in self._tracks.items()}
+        return Encoded(self.length, self._digest.finish(self.length), seal, runs, columns, stored, video)
 
     def _add(self, given: Mapping[str, Any], per_step: bool) -> dict[str, Values]:
         values = conform_all(given, self._layout.fields, per_step)
@@ -140,21 +112,28 @@ class Encoder:
     def _encode(self, group: Group, values: Mapping[str, Values]) -> None:
         name, run = group.fields[0], self._runs[group]
         spec, first = self._layout.fields[name], values[name]
-        if spec.coder.holds_images:
+        if spec.coder.holds_video:
+            run.add(self._tracks[name].add(first))
+        elif spec.coder.holds_images:
             run.add(self._image_files(name, spec, first))
         elif not spec.is_fixed:
-            run.add(spec.coder.encode(spec, value[None], self._lossy.quality) for value in decoded(first, spec))
-        elif isinstance(first, EncodedImages):
+            run.add(
+                record_codec(spec.codec).encode(spec, value[None], self._lossy.quality)
+                for value in decoded(first, spec)
+            )
+        elif isinstance(first, EncodedImages | EncodedVideo):
             for frame in decoded(first, spec):
-                self._cut(group, run, _flat(frame))
+                self._cut(group, run, flat_bytes(frame))
         elif len(group.fields) == 1:
-            self._cut(group, run, _flat(first))
+            self._cut(group, run, flat_bytes(first))
         elif len(first):
-            self._cut(group, run, np.hstack([_flat(values[n]).reshape(len(first), -1) for n in group.fields]).ravel())
+            self._cut(
+                group, run, np.hstack([flat_bytes(values[n]).reshape(len(first), -1) for n in group.fields]).ravel()
+            )
 
     def _image_files(self, name: str, spec: Field, values: Values) -> Iterator[Bytes]:
         if not isinstance(values, EncodedImages):
-            yield from (self._image_file(name, spec, frame) for frame in values)
+            yield from (self._image_file(name, spec, frame) for frame in decoded(values, spec))
             return
         for file, header in zip(values.files, values.headers, strict=True):
             if name in self._lossy.fields and not spec.coder.writes(header.format):
@@ -164,13 +143,11 @@ class Encoder:
 
     def _image_file(self, name: str, spec: Field, frame: Array) -> Bytes:
         try:
-            file = spec.coder.encode(spec, frame[None], self._lossy.quality)
+            file = record_codec(spec.codec).encode(spec, frame[None], self._lossy.quality)
         except UsageError as error:
             raise UsageError(f"{name!r}: {error}") from error
         if spec.coder.is_lossy:
-            difference = imagefiles.decode(file, spec.dtype, frame.shape[2]).astype(np.int32) - frame
-            self._lossy.squared_error[name] += int(np.square(difference).sum(dtype=np.int64))
-            self._lossy.values[name] += frame.size
+            self._lossy.count(name, frame, imagefiles.decode(file, spec.dtype, frame.shape[2]))
         return file
 
     def _cut(self, group: Group, run: Run, data: Array) -> None:
@@ -187,7 +164,7 @@ class Encoder:
             return steps
         spec = self._layout.fields[group.fields[0]]
         values = np.frombuffer(steps, spec.dtype).reshape(-1, *spec.known_shape)
-        return spec.coder.encode(spec, values, self._lossy.quality)
+        return record_codec(spec.codec).encode(spec, values, self._lossy.quality)
 
     def _list_records(self) -> None:
         """Fills the offsets groups: for each step, where the record that holds it lies."""
@@ -200,15 +177,16 @@ class Encoder:
             sizes = np.array(self._runs[group].sizes, np.int64)
             ends = at + container.chunk_size(sizes).cumsum()
             pairs = np.stack([ends - container.CHECK - sizes, sizes], axis=1)
-            entries[group.fields[0]] = pairs.repeat(group.steps_per_record, 0)[: self.length if group.per_step else 1]
+            entries[group.fields[0]] = pairs[self._record_of_each_step(group)]
             at = int(ends[-1]) if len(ends) else at
         for group in groups:
             if group.codec == OFFSETS:
                 run = self._runs[group]
-                self._cut(group, run, _flat(np.hstack([entries[name] for name in group.fields])))
+                self._cut(group, run, flat_bytes(np.hstack([entries[name] for name in group.fields])))
                 if run.rest:
                     run.add([run.rest])
 
-
-def _flat(values: Any) -> Array:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    def _record_of_each_step(self, group: Group) -> Array:
+        if track := self._tracks.get(group.fields[0]):
+            return track.directories
+        return np.arange(self.length if group.per_step else 1) // group.steps_per_record

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
@@ -79,6 +81,7 @@ def join(change: Change, parts: list[Manifest], conversion: dict[str, Any], skip
         layout=layout,
         shards=[shard for each in filled.values() for shard in each.shards],
         stored_bytes=dict(stored),
+        video=_summed_video(filled.values()),
         attributes=_merged_attributes(directory, parts),
         conversion=conversion,
     )
@@ -87,6 +90,14 @@ def join(change: Change, parts: list[Manifest], conversion: dict[str, Any], skip
     if old and not conversion and (whole.shards, whole.attributes) == (old.shards, old.attributes):
         return
     commit.publish(change, whole, *_join_indexes(filled, layout.columns), skipped)
+
+
+def _summed_video(parts: Iterable[Manifest]) -> dict[str, dict[str, int]]:
+    sums: dict[str, Counter[str]] = {}
+    for part in parts:
+        for name, tallies in part.video.items():
+            sums.setdefault(name, Counter()).update(tallies)
+    return {name: dict(tallies) for name, tallies in sums.items()}
 
 
 def _merged_attributes(directory: Location, parts: list[Manifest]) -> dict[str, Any]:
@@ -113,7 +124,14 @@ def _join_indexes(indexes: Mapping[Location, Manifest], column_names: list[str])
         name: b"".join(index.read_section(file, part.columns[name]) for file, part in indexes.items())
         for name in column_names
     }
+    if any(manifest.FPS in part.columns for part in indexes.values()):
+        columns[manifest.FPS] = b"".join(_frame_rates(file, part) for file, part in indexes.items())
     return table, columns
+
+
+def _frame_rates(file: Location, part: Manifest) -> bytes:
+    section = part.columns.get(manifest.FPS)
+    return index.read_section(file, section) if section else np.full(part.episodes, np.nan).tobytes()
 
 
 def _check_agreement(directory: Location, first: Layout, other: Layout, number: int) -> None:

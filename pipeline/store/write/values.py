@@ -10,10 +10,11 @@ from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.types import Array
 from pipeline.store.codecs import imagefiles
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format.fields import Field
 
-# One value per step: an array with a time axis, a list of arrays of unlike shapes, or image files.
-Values = Array | list[Array] | EncodedImages
+# One value per step: an array with a time axis, a list of arrays of unlike shapes, image files, or packets.
+Values = Array | list[Array] | EncodedImages | EncodedVideo
 
 
 class MismatchError(DataError):
@@ -47,7 +48,7 @@ def infer(name: str, values: Any, per_step: bool = True) -> Field:
     values = as_steps(name, values, per_step)
     if isinstance(values, list | tuple | np.ndarray) and _are_image_files(values):
         values = _image_files(name, values)
-    if isinstance(values, EncodedImages) and len(values):
+    if isinstance(values, EncodedImages | EncodedVideo) and len(values):
         return Field(values.dtype, values.shape[1:], per_step, values.codec)
     if _is_plain_array(values) and not isinstance(values, EncodedImages):
         return Field(_dtype(name, np.asarray(values[:0])), values.shape[1:], per_step)
@@ -84,6 +85,8 @@ def _shared_shape(shapes: list[tuple[int, ...]]) -> list[int | None]:
 def conform(name: str, values: Any, field: Field) -> Values:
     """Returns the values in the field's dtype, or says how they differ from it."""
     values = as_steps(name, values, field.per_step)
+    if isinstance(values, EncodedVideo):
+        return _conform_video(name, values, field)
     if field.is_image and not isinstance(values, EncodedImages) and len(values) and isinstance(values[0], bytes):
         values = _image_files(name, values, field.dtype if field.dtype == np.float32 else None)
     if not len(values):
@@ -96,6 +99,13 @@ def conform(name: str, values: Any, field: Field) -> Values:
         return _cast(name, values, field)
     arrays = [_conform_item(name, value, field) for value in values]
     return np.stack(arrays) if field.is_fixed else arrays
+
+
+def _conform_video(name: str, video: EncodedVideo, field: Field) -> Values:
+    for clip in video.clips:
+        _check_shape(name, clip.stream.shape, field)
+    is_alike = all(clip.stream.dtype == field.dtype for clip in video.clips)
+    return video if is_alike else conform(name, [np.array(frame) for frame in video], field)
 
 
 def _conform_item(name: str, value: Any, field: Field) -> Array:
@@ -130,6 +140,10 @@ def decoded(values: Values, field: Field) -> Iterator[Array]:
     if isinstance(values, EncodedImages):
         return (imagefiles.decode(file, field.dtype, field.shape[2] or values.channels) for file in values.files)
     return iter(values)
+
+
+def flat_bytes(values: Any) -> Array:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 
 
 def _check_images(name: str, values: EncodedImages, field: Field) -> None:

@@ -1,7 +1,9 @@
 """`EpisodeWriter`."""
 
+import array
 import contextlib
 import json
+import numbers
 import os
 import tempfile
 import threading
@@ -25,7 +27,8 @@ from pipeline.store.format.layout import Layout
 from pipeline.store.write import appending, parts, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.claim import Claim, WriterClaim
-from pipeline.store.write.encoder import Encoded, Encoder, Lossy
+from pipeline.store.write.encoder import Encoded, Encoder
+from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.shard import ShardWriter
 
 SHARD_SIZE = 512 << 20
@@ -41,7 +44,8 @@ class EpisodeWriter:
 
     Fields that `fields` does not declare take their dtype and shape from the first episode. `codecs` names a codec
     by field; the default is raw, and JPEG or PNG files keep their bytes. `compress_together` gives a field's least
-    number of steps per lz4 or zstd record. An episode that is refused leaves the writer as it was.
+    number of steps per lz4 or zstd record. An episode that is refused leaves the writer as it was. The codecs "h264"
+    and "av1" are lossy, with a keyframe every `keyframes` steps; `video_quality` is their CRF, where lower is better.
 
     `append=True` adds to the dataset at `path`, in its fields and codecs, and `overwrite=True` replaces it. Readers
     see no change until the writer closes without an error, and then all of it. Threads may share a writer.
@@ -57,6 +61,8 @@ class EpisodeWriter:
         part: tuple[int, int] | None = None,
         shard_size: int = SHARD_SIZE,
         jpeg_quality: int = 95,
+        keyframes: int = 8,
+        video_quality: int | None = None,
         attributes: Mapping[str, Any] | None = None,
         overwrite: bool = False,
         append: bool = False,
@@ -72,8 +78,7 @@ class EpisodeWriter:
         self._together = {n: arguments.integer("compress_together", k, 1) for n, k in (compress_together or {}).items()}
         part, self._alone = _checked_part(part), part is None
         self._shard_size = arguments.integer("shard_size", shard_size, 1)
-        arguments.real("jpeg_quality", jpeg_quality, 1, 100)
-        self._lossy = Lossy(arguments.integer("jpeg_quality", jpeg_quality), frozenset(self._codecs))
+        self._lossy = Lossy.checked(jpeg_quality, keyframes, video_quality, frozenset(self._codecs))
         self.attributes = _plain_json(attributes or {})
         self._layout: Layout | None = None
         self._shard: ShardWriter | None = None
@@ -81,6 +86,8 @@ class EpisodeWriter:
         self._table = bytearray()
         self._columns: dict[str, bytearray] = {}
         self._stored: Counter[str] = Counter()
+        self._rates = array.array("d")
+        self._video: dict[str, Counter[str]] = {}
         self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
         self._claim = self._make_claim(_mode(overwrite, append, self._alone), part)
         try:
@@ -100,31 +107,48 @@ class EpisodeWriter:
             self._layout = dataset.layout
 
     def write(
-        self, steps: Mapping[str, Any], metadata: Mapping[str, Any] | None = None, *, id: int | None = None
+        self,
+        steps: Mapping[str, Any],
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        id: int | None = None,
+        fps: float | None = None,
     ) -> None:
         """Adds an episode. `steps` has a time axis in every value; `metadata` holds the per-episode fields.
 
-        `id` replaces the content digest, so that a derived dataset splits as its parent does.
+        `id` replaces the content digest, so that a derived dataset splits as its parent does. `fps` is the
+        episode's steps per second.
         """
         with self._turn():
-            self._write([steps], metadata or {}, id, None)
+            self._write([steps], metadata or {}, id, fps, None)
 
     def write_pieces(
-        self, pieces: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any] | None = None, *, id: int | None = None
+        self,
+        pieces: Iterable[Mapping[str, Any]],
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        id: int | None = None,
+        fps: float | None = None,
     ) -> None:
         """Adds one episode from consecutive runs of steps. Only one piece is in memory at a time."""
         with self._turn():
             self._check_open()
             with tempfile.TemporaryFile(dir=self._claim.scratch.path) as spill:
-                self._write(pieces, metadata or {}, id, spill)
+                self._write(pieces, metadata or {}, id, fps, spill)
 
     def _write(
-        self, pieces: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any], id: int | None, spill: Any
+        self,
+        pieces: Iterable[Mapping[str, Any]],
+        metadata: Mapping[str, Any],
+        id: int | None,
+        fps: float | None,
+        spill: Any,
     ) -> None:
         self._check_open()
         arguments.mapping("metadata", metadata)
         if id is not None and not -(2**63) <= (id := arguments.integer("id", id)) < 2**64:
             raise UsageError(f"An episode's id must fit in 64 bits, but is {id}.")
+        rate = _checked_rate(fps)
         layout, encoder = self._layout, None
         for steps in pieces:
             if not isinstance(steps, Mapping) or not steps:
@@ -140,6 +164,7 @@ class EpisodeWriter:
         self._layout = layout
         self._state = "failed"  # a shard with half an episode in it must never be published
         self._store(episode, episode.id if id is None else id % 2**64)
+        self._rates.append(rate)
         self._state = "open"
 
     def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:
@@ -171,6 +196,8 @@ class EpisodeWriter:
         for name, entry in episode.columns.items():
             self._columns.setdefault(name, bytearray()).extend(entry)
         self._stored.update(episode.stored_bytes)
+        for name, tallies in episode.video.items():
+            self._video.setdefault(name, Counter()).update(tallies)
 
     def _publish_shard(self) -> None:
         if self._shard:
@@ -224,10 +251,14 @@ class EpisodeWriter:
         change, part = self._claim.change, self._claim.part
         layout = self._layout or Layout.for_fields(self._declared, self._together)
         columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
+        if not np.isnan(self._rates).all():
+            columns[manifest.FPS] = self._rates.tobytes()
         sections = index.write(change.part_file(part, "index"), bytes(self._table), columns)
         attributes = _plain_json(self.attributes)
-        stored = dict(self._stored)
-        finished = manifest.Manifest(layout, self._shards, *sections, stored, attributes, self._conversion())
+        stored, video = dict(self._stored), {name: dict(tallies) for name, tallies in self._video.items()}
+        finished = manifest.Manifest(
+            layout, self._shards, *sections, stored, attributes, self._conversion(), video=video
+        )
         change.part_file(part, "json").write(finished.to_bytes())
 
     def _conversion(self) -> dict[str, Any]:
@@ -267,6 +298,12 @@ def _mode(overwrite: bool, append: bool, alone: bool) -> str:
     if overwrite and not alone:
         raise UsageError("overwrite=True would remove the other hosts' parts. Remove the old dataset first.")
     return OVERWRITE if overwrite else APPEND if append else CREATE
+
+
+def _checked_rate(fps: float | None) -> float:
+    """NaN, as in `source.fps`, also stands for a rate that is unknown."""
+    is_unknown = fps is None or (isinstance(fps, numbers.Real) and np.isnan(float(fps)))
+    return np.nan if is_unknown else arguments.positive("fps", fps)
 
 
 def _checked_part(part: tuple[int, int] | None) -> tuple[int, int] | None:

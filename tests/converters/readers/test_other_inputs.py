@@ -253,7 +253,7 @@ AMBIGUOUS = {
         f / "a.npz", video=EPISODES[0]["video"], goal=np.ones(3), origin=np.ones(3)
     ),
     "--drop late": lambda f: (np.savez(f / "a.npz", x=[1]), np.savez(f / "b.npz", x=[1], late=[1])),
-    "animation": lambda f: write_gif(f / "0.gif"),
+    "animation": lambda f: (write_frames(f, "0.gif", "1.gif"), write_gif(f / "2.gif")),
 }
 
 

@@ -1,0 +1,121 @@
+"""Keeps a video's packets, and proves that decoding from each entry point gives the frames of the whole file."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import xxhash
+
+from converters.model.episode import PIECE_BYTES
+from converters.readers.media.video_file import Frame
+from pipeline.base.errors import DataError
+from pipeline.store.toolkit import video
+
+_PIECE_STEPS = 1024  # so that planning, which looks at the first piece, does not decode a whole film
+
+
+class CannotKeepError(Exception):
+    """The steps from the last piece on must be stored as frames."""
+
+
+@dataclass
+class _Group:
+    """Consecutive steps that decode from one packet on."""
+
+    entry: int
+    hasher: xxhash.xxh3_64  # of all the steps before it
+    shown: list[int] = field(default_factory=list)
+    digests: list[int] = field(default_factory=list)
+    is_proven: bool = False
+
+    def absorb(self, following: "_Group") -> None:
+        self.shown += following.shown
+        self.digests += following.digests
+        self.is_proven = False
+
+
+class Keeper:
+    """Takes the packets and the steps as the file is decoded, and gives pieces that decode by themselves."""
+
+    def __init__(self) -> None:
+        self._stream: video.Stream | None = None
+        self._packets: list[bytes] = []
+        self._first_packet = 0
+        self._is_reusable = True
+        self._groups: list[_Group] = []
+        self._open: _Group | None = None
+        self._hasher = xxhash.xxh3_64()
+
+    def add_packet(self, packet: bytes) -> None:
+        self._packets.append(packet)
+
+    def add_step(self, frame: Frame) -> video.EncodedVideo | None:
+        self._stream = self._stream or frame.stream
+        if frame.stream != self._stream:
+            raise CannotKeepError("their size changes")
+        piece = None
+        if self._open is None or frame.keyframe != self._open.entry:
+            piece = self._close_group()
+            self._open = _Group(frame.keyframe, self._hasher.copy())
+        pixels = np.ascontiguousarray(frame.pixels()).data
+        self._hasher.update(pixels)
+        self._open.shown.append(frame.packet)
+        self._open.digests.append(xxhash.xxh3_64_intdigest(pixels))
+        return piece
+
+    def finish(self) -> list[video.EncodedVideo]:
+        piece = self._close_group()
+        self._prove_last_group()
+        rest = self._piece(self._groups, self._hasher) if self._groups else None
+        return [part for part in (piece, rest) if part is not None]
+
+    def _close_group(self) -> video.EncodedVideo | None:
+        """Returns the groups before it, if they make a piece."""
+        group = self._open
+        if group is None:
+            return None
+        group.is_proven = self._decodes_rightly(group)
+        if self._groups and not group.is_proven:  # its keyframe is no entry point
+            self._groups[-1].absorb(group)
+            return None
+        self._prove_last_group()
+        earlier, self._groups = self._groups, [*self._groups, group]
+        held = self._packets[: group.entry - self._first_packet]
+        if not earlier or (sum(len(g.shown) for g in earlier) < _PIECE_STEPS and sum(map(len, held)) < PIECE_BYTES):
+            return None
+        piece, self._groups = self._piece(earlier, group.hasher), [group]
+        del self._packets[: len(held)]
+        self._first_packet = group.entry
+        return piece
+
+    def _prove_last_group(self) -> None:
+        """A group that has absorbed others is proven once it has stopped growing, which keeps the work linear."""
+        while self._groups and not self._groups[-1].is_proven:
+            last = self._groups[-1]
+            if self._decodes_rightly(last):
+                last.is_proven = True
+            elif len(self._groups) > 1:
+                self._groups[-2].absorb(self._groups.pop())
+            else:
+                raise CannotKeepError("their packets alone do not give the same frames")
+
+    def _decodes_rightly(self, group: _Group) -> bool:
+        if not self._first_packet <= group.entry <= min(group.shown):
+            return False
+        try:
+            digests = [xxhash.xxh3_64_intdigest(np.ascontiguousarray(frame).data) for frame in self._clip([group])]
+        except DataError:
+            return False
+        return digests == group.digests
+
+    def _piece(self, groups: list[_Group], hasher: xxhash.xxh3_64) -> video.EncodedVideo:
+        return video.EncodedVideo([self._clip(groups)], video.KnownHash(groups[0].hasher.intdigest(), hasher.copy()))
+
+    def _clip(self, groups: list[_Group]) -> video.Clip:
+        assert self._stream is not None
+        shown = np.concatenate([group.shown for group in groups])
+        entries = np.repeat([group.entry for group in groups], [len(group.shown) for group in groups])
+        first, stop = int(entries.min()), int(shown.max()) + 1
+        packets = self._packets[first - self._first_packet : stop - self._first_packet]
+        clip = video.clip_of(replace(self._stream, reusable=self._is_reusable), packets, shown - first, entries - first)
+        self._is_reusable = clip.stream.reusable  # later packets may rely on the parameters that these have set
+        return clip

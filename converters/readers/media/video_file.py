@@ -1,0 +1,158 @@
+"""Decodes a video file from its start, as a player shows it, and refuses it if it is damaged."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.files.location import Location
+from pipeline.store.toolkit import video
+
+# Playlists and the like would make FFmpeg open other files or addresses.
+_FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe,ivf,h264,hevc"
+_ADVICE = "Copy or encode the file again."
+
+
+class Frame(NamedTuple):
+    packet: int  # its number in the order of decoding
+    keyframe: int  # the packet of the last keyframe that was shown
+    time: Fraction | None  # in seconds
+    stream: video.Stream
+    pixels: Callable[[], Array]
+
+
+@contextlib.contextmanager
+def opened(location: Location) -> Iterator["VideoFile"]:
+    av = video.import_av()
+    try:
+        with (
+            location.open() as source,
+            av.open(source, "r", container_options={"format_whitelist": _FORMATS}) as container,
+        ):
+            yield VideoFile(av, container)
+    except av.FFmpegError as error:
+        raise DataError(f"it is damaged or truncated, or no video ({error.strerror}). {_ADVICE}") from error
+
+
+class VideoFile:
+    def __init__(self, av: Any, container: Any) -> None:
+        if not container.streams.video:
+            raise DataError("it holds no video stream.")
+        self._av, self._container = av, container
+        self._track, *others = container.streams.video
+        if not all(map(_is_cover_art, others)):
+            raise DataError("it holds several video streams. Give each a file of its own, as with ffmpeg -map.")
+        self._decoder = self._track.codec_context
+        if self._decoder is None:
+            raise DataError("PyAV has no decoder for its video. Encode it again, as H.264.")
+        pixels = self._decoder.width * self._decoder.height
+        limits.check("The number of pixels in a frame", pixels, limits.IMAGE_PIXELS)
+        self.codec: str = self._decoder.codec.canonical_name
+        self.rate: Fraction | None = self._track.average_rate or self._track.guessed_rate
+        self.time_base: Fraction = self._track.time_base
+        self.seconds: float = (container.duration or 0) / 1e6
+
+    def losses(self) -> list[str]:
+        """What the file holds and its frames will not."""
+        form = self._decoder.format
+        is_cut = form and _pixels(form.name) == "rgb24" and form.components[0].bits > 8
+        found = {
+            f"the {form and form.name} pixels are cut to 8 bits": is_cut,
+            "the sound is not converted": self._container.streams.audio,
+        }
+        return [text for text, applies in found.items() if applies]
+
+    def frames(self, on_packet: Callable[[bytes], None] | None = None) -> Iterator[Frame]:
+        """In the order of display. `on_packet` gets each packet before its frame comes."""
+        reformatter = self._av.video.reformatter.VideoReformatter()
+        stream, keyframe = None, 0
+        for packet, is_keyframe, time, frame in self._decoded(on_packet):
+            if stream is None or (stream.height, stream.width) != (frame.height, frame.width):
+                stream = self._describe(frame)
+            keyframe = packet if is_keyframe else keyframe
+            yield Frame(packet, keyframe, time, stream, functools.partial(stream.array_of, frame, reformatter))
+
+    def _describe(self, frame: Any) -> video.Stream:
+        colours = int(frame.colorspace), int(frame.color_range)
+        return video.Stream(
+            self.codec,
+            _pixels(frame.format.name),
+            frame.height,
+            frame.width,
+            *colours,
+            *_orientation(frame),
+            extradata=bytes(self._decoder.extradata or b""),
+        )
+
+    def _decoded(self, on_packet: Callable[[bytes], None] | None) -> Iterator[tuple[int, bool, Fraction | None, Any]]:
+        packets, shown, end = 0, 0, Fraction(0)
+        marks: dict[int | None, tuple[bool, Fraction | None]] = {}
+        for packet in self._container.demux():
+            if packet.dts is not None or packet.pts is not None:
+                end = max(end, (max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)) * packet.time_base)
+            if packet.stream is not self._track:
+                continue
+            if packet.size:
+                if not packets:
+                    self._set_strictness(bytes(packet))
+                if on_packet:
+                    on_packet(bytes(packet))
+                marks[packets] = packet.is_keyframe, None if packet.pts is None else packet.pts * self.time_base
+                packet.pts, packets = packets, packets + 1  # a frame then says which packet it came from
+            for frame in self._frames_of(packet, shown):
+                is_keyframe, time = marks.pop(frame.pts, (False, None))
+                yield -1 if frame.pts is None else frame.pts, is_keyframe, time, frame
+                shown += 1
+        if self._is_truncated(packets, end):
+            raise DataError(f"it is truncated after {packets:,} frames ({float(end):.1f} s). Copy it again.")
+
+    def _set_strictness(self, first_packet: bytes) -> None:
+        """By default a decoder papers over damage with made-up pixels."""
+        options = {"max_pixels": str(limits.IMAGE_PIXELS)}
+        # A stream that was cut by copying names frames that are gone. Its damage still shows in `is_corrupt`.
+        if not video.opens_with_missing_references(self.codec, bytes(self._decoder.extradata or b""), first_packet):
+            options["err_detect"] = "explode"
+        self._decoder.options = options
+
+    def _frames_of(self, packet: Any, shown: int) -> list[Any]:
+        try:
+            frames = list(packet.decode())
+        except self._av.FFmpegError as error:
+            raise DataError(f"it is damaged or truncated at frame {shown:,} ({error.strerror}). {_ADVICE}") from error
+        for number, frame in enumerate(frames, shown):
+            if frame.is_corrupt:
+                raise DataError(f"frame {number:,} is damaged. {_ADVICE}")
+        return frames
+
+    def _is_truncated(self, packets: int, end: Fraction) -> bool:
+        """FFmpeg takes the end of the file for the end of the video, so the header's promise is checked here."""
+        track, kind = self._track, self._container.format.name
+        if "mp4" in kind:  # an edit list can leave frames out of the index
+            return packets < len(track.index_entries)
+        promised = track.frames * track.time_base if kind == "avi" else self.seconds
+        return bool(end < promised - max(0.25, 2 / (track.average_rate or 1)))
+
+
+def _is_cover_art(track: Any) -> bool:
+    return track.codec_context.name in ("mjpeg", "png") and track.frames <= 1 and not track.average_rate
+
+
+def _pixels(decoded: str) -> str:
+    """Deep grey video is depth, whose low bits matter."""
+    little_endian = decoded.replace("be", "le")
+    return little_endian if little_endian.endswith("le") and little_endian in video.PIXELS else "rgb24"
+
+
+def _orientation(frame: Any) -> tuple[bool, bool, bool]:
+    """Whether to transpose, flip the rows and flip the columns, by the matrix in which phones note their tilt."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False, False, False
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # x' = ax + cy, and y' = bx + dy
+    return (True, b < 0, c < 0) if abs(b) > abs(a) else (False, d < 0, a < 0)

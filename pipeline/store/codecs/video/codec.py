@@ -1,0 +1,80 @@
+"""The codecs whose records are packets: `video` keeps those that it is given, and `h264` and `av1` make their own."""
+
+import itertools
+
+import imagecodecs
+import numpy as np
+
+from pipeline.base import limits
+from pipeline.base.dtypes import ValueType
+from pipeline.base.errors import DataError, UsageError
+from pipeline.base.types import Array
+from pipeline.store.codecs.base import Codec, PayloadError, Payloads, Wanted
+from pipeline.store.codecs.video import decoding, encoding
+from pipeline.store.codecs.video.clip import Clip, of_independent_frames
+from pipeline.store.codecs.video.stream import LOSSLESS, Stream, pixels_for
+
+
+class Video(Codec):
+    """Frames that come as arrays are stored without loss."""
+
+    name = "video"
+    holds_video = True
+    _holds = "height x width x 1 or 3 channels of uint8, or one of uint16"
+
+    def _holds_type(self, kind: ValueType) -> bool:
+        return len(kind.shape) == 3 and 0 not in kind.shape and pixels_for(kind.dtype, kind.shape[2]) is not None
+
+    def check(self, kind: ValueType) -> None:
+        if not self._holds_type(kind):
+            raise UsageError(
+                f"The {self.name} codec holds frames ({self._holds}), but the field is {kind.type_name}. Use zstd."
+            )
+        limits.check(
+            "The number of pixels in a frame", (kind.shape[0] or 1) * (kind.shape[1] or 1), limits.IMAGE_PIXELS
+        )
+
+    def encode(self, frames: Array, settings: encoding.Settings) -> Clip:
+        """`frames` is (steps, height, width, channels)."""
+        stream = Stream(LOSSLESS, _pixels_of(frames), frames.shape[1], frames.shape[2])
+        return of_independent_frames(stream, [bytes(imagecodecs.zstd_encode(f.tobytes(), level=3)) for f in frames])
+
+    def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
+        """The first payload is the stream's header, and the others are one run of packets, a step each."""
+        header, *packets = (payloads.data[low:high] for low, high in itertools.pairwise(payloads.edges.tolist()))
+        slots: dict[int, list[int]] = {}
+        for step, slot in zip(wanted.steps.tolist(), wanted.slots.tolist(), strict=True):
+            slots.setdefault(step, []).append(slot)
+        try:
+            stream = Stream.from_bytes(header)
+            if stream.dtype != kind.dtype or not kind.fits(stream.shape):
+                raise DataError(
+                    f"A video has {stream.dtype} frames of {stream.shape}, but its field is {kind.type_name}."
+                )
+            for step, frame in decoding.decode(stream, packets, slots):
+                for slot in slots[step]:
+                    out[slot] = frame.copy() if out.dtype == object else frame
+        except DataError as error:
+            raise PayloadError(str(error)) from error
+
+
+class Reencoded(Video):
+    is_lossy = True
+    _holds = "height x width x 1 or 3 channels of uint8"
+
+    def __init__(self, name: str, default_quality: int, qualities: range) -> None:
+        self.name, self._default_quality, self.qualities = name, default_quality, qualities
+
+    def _holds_type(self, kind: ValueType) -> bool:
+        return super()._holds_type(kind) and kind.dtype == np.uint8
+
+    def encode(self, frames: Array, settings: encoding.Settings) -> Clip:
+        quality = self._default_quality if settings.quality is None else settings.quality
+        if quality not in self.qualities:
+            first, last = self.qualities[0], self.qualities[-1]
+            raise UsageError(f"The video quality of {self.name} runs from {first} to {last}, but is {quality}.")
+        return encoding.encode(self.name, _pixels_of(frames), frames, settings._replace(quality=quality))
+
+
+def _pixels_of(frames: Array) -> str:
+    return str(pixels_for(frames.dtype, frames.shape[3]))

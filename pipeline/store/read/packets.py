@@ -1,0 +1,65 @@
+"""Plans which packets some steps of a video need, from their directories. No I/O."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
+from pipeline.store.codecs.video.clip import runs
+from pipeline.store.format import clips
+from pipeline.store.read.listed import Listing
+
+
+class Need(NamedTuple):
+    """One wanted step."""
+
+    slot: int
+    entry: int
+    packet: int
+
+
+class ClipRead(NamedTuple):
+    """The steps that one row wants of one clip, and all that their directories say of its packets."""
+
+    row: int
+    header: tuple[int, int]
+    packets: dict[int, tuple[int, int, bool]]
+    needs: list[Need]
+
+    def runs(self) -> Iterator[tuple[list[tuple[int, int]], Wanted]]:
+        """For each run of packets: the (logical offset, size) of the header and of those, and where their frames go."""
+        wanted = {need.packet for need in self.needs}
+        for run in runs((need.entry, need.packet) for need in self.needs):
+            fed = [number for number in run if number in wanted or not self.packets[number][2]]
+            place = {number: i for i, number in enumerate(fed)}
+            steps, slots = np.array([(place[need.packet], need.slot) for need in self.needs if need.packet in run]).T
+            yield [self.header, *(self.packets[number][:2] for number in fed)], Wanted(steps, slots)
+
+    def all_packets(self) -> Array:
+        """From the first entry point to the last frame. One that lies between two directories' serves no step."""
+        numbers = range(min(need.entry for need in self.needs), max(need.packet for need in self.needs) + 1)
+        filler = (*self.header, True)
+        return np.array([self.packets.get(number, filler) for number in numbers])
+
+
+def clip_reads(listing: Listing, payloads: Payloads) -> list[ClipRead]:
+    """`listing` is of the directories, which `payloads` holds."""
+    reads: dict[tuple[int, tuple[int, int]], ClipRead] = {}
+    opened = []
+    for record, (row, start) in enumerate(zip(listing.rows.tolist(), listing.starts.tolist(), strict=True)):
+        try:
+            directory = clips.parse(payloads.data[payloads.edges[record] : payloads.edges[record + 1]], start)
+        except DataError as error:
+            raise PayloadError(str(error), record) from error
+        read = reads.setdefault((row, directory.header), ClipRead(row, directory.header, {}, []))
+        read.packets.update(directory.packets)
+        opened.append((directory, read))
+    for record, slot, step in np.array([*listing.wanted, listing.numbers]).T.tolist():
+        directory, read = opened[record]
+        if not 0 <= step - directory.first_step < len(directory.shown):
+            raise PayloadError(f"A video's directory lacks step {step}.", record)
+        read.needs.append(Need(slot, directory.entry, directory.shown[step - directory.first_step]))
+    return list(reads.values())

@@ -1,0 +1,54 @@
+"""Turns a request for windows into a plan for the groups whose records have one size. No I/O."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.base.types import Array
+from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS
+from pipeline.store.format.manifest import Manifest
+from pipeline.store.read.plan import ReadPlan, StepRead, Target, group_table
+from pipeline.store.read.request import Request
+
+
+class Planned(NamedTuple):
+    """For each of the `listed` fields, the plan reads the offsets of these steps, to the output `(OFFSETS, name)`."""
+
+    plan: ReadPlan
+    listed: dict[str, Array]
+
+
+class Planner:
+    def __init__(self, manifest: Manifest, table: Array) -> None:
+        self._table, self._groups = table, group_table(manifest.layout)
+        counts = np.array([shard.episodes for shard in manifest.shards], np.int64)
+        self._first_episodes = counts.cumsum() - counts
+        self._targets: dict[str, tuple[int, Target]] = {}
+        for number, group in enumerate(manifest.layout.groups[: len(self._groups)]):
+            offset, lists = 0, group.codec == OFFSETS
+            for name in group.fields:
+                size = ENTRY_BYTES if lists else manifest.layout.fields[name].nbytes
+                self._targets[name] = number, Target((OFFSETS, name) if lists else name, offset, size)
+                offset += size
+
+    def reads_values_of(self, field: str) -> bool:
+        return field in self._targets and self._targets[field][1].key == field
+
+    def plan(self, request: Request) -> Planned:
+        episodes = request.episodes
+        shared: dict[tuple[int, int], tuple[Array, list[Target]]] = {}
+        listed = {}
+        for name, given in request.steps.items():
+            if name not in self._targets or (given is not None and not given.size):
+                continue
+            group, target = self._targets[name]
+            steps = np.zeros((len(episodes), 1), np.int64) if given is None else given
+            if target.key != name:
+                listed[name] = steps
+            elif name in request.scalings:
+                target = target._replace(scaling=request.scalings[name])
+            # Fields that share a group and an array of steps come from one pass over its records.
+            shared.setdefault((group, id(given)), (steps, []))[1].append(target)
+        reads = [StepRead(group, steps, request.zero_pad, tuple(own)) for (group, _), (steps, own) in shared.items()]
+        shards = self._first_episodes.searchsorted(episodes, side="right") - 1
+        return Planned(ReadPlan(self._groups, self._table.take(episodes), shards, tuple(reads)), listed)

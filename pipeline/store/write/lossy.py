@@ -1,0 +1,38 @@
+"""Settings for the lossy codecs, and a tally of what they cost."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pipeline.base import arguments
+from pipeline.base.types import Array
+from pipeline.store.codecs.video.encoding import Settings
+
+_MOST_KEYFRAMES = 1024
+
+
+@dataclass
+class Lossy:
+    quality: int = 95  # of JPEG
+    fields: frozenset[str] = frozenset()  # what comes encoded in another way is transcoded only in these
+    video: Settings = field(default_factory=Settings)
+    squared_error: Counter[str] = field(default_factory=Counter)
+    values: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def checked(cls, jpeg_quality: int, keyframes: int, video_quality: int | None, fields: frozenset[str]) -> "Lossy":
+        arguments.real("jpeg_quality", jpeg_quality, 1, 100)
+        arguments.real("keyframes", keyframes, 1, _MOST_KEYFRAMES)
+        quality = None if video_quality is None else arguments.integer("video_quality", video_quality, 0)
+        video = Settings(arguments.integer("keyframes", keyframes), quality)
+        return cls(arguments.integer("jpeg_quality", jpeg_quality), fields, video)
+
+    def count(self, name: str, given: Array, stored: Array) -> None:
+        self.squared_error[name] += int(np.square(stored.astype(np.int32) - given).sum(dtype=np.int64))
+        self.values[name] += given.size
+
+    def psnr(self) -> dict[str, float]:
+        errors = {name: self.squared_error[name] / count for name, count in self.values.items()}
+        return {name: 10 * math.log10(255**2 / error) if error else math.inf for name, error in errors.items()}

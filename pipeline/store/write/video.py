@@ -1,0 +1,94 @@
+"""Turns one episode's frames or packets of a video field into records."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array, Bytes
+from pipeline.store.codecs.video.clip import Clip
+from pipeline.store.codecs.video.codec import Video
+from pipeline.store.codecs.video.value import EncodedVideo
+from pipeline.store.format import clips
+from pipeline.store.format.fields import Field
+from pipeline.store.write.lossy import Lossy
+from pipeline.store.write.values import Values, decoded
+
+TYPICAL_WINDOW = 16
+_CLIP_BYTES, _CLIP_STEPS = 32 << 20, 256
+
+
+class VideoTrack:
+    """Frames are encoded in clips of a length that their size decides, so the cuts between pieces change no byte."""
+
+    def __init__(self, name: str, field: Field, lossy: Lossy) -> None:
+        assert isinstance(field.coder, Video)
+        self._name, self._field, self._codec, self._lossy = name, field, field.coder, lossy
+        self._waiting: list[Array] = []
+        self._records = self._packets = self._steps = 0
+        self._by_step = [np.zeros((3, 0), np.int64)]  # each step's directory, entry point and packet
+
+    def add(self, values: Values) -> Iterator[Bytes]:
+        if not self._keeps(values):
+            yield from self._add_frames(decoded(values, self._field))
+            return
+        assert isinstance(values, EncodedVideo)
+        yield from self.flush()
+        for clip in values.clips:
+            yield from self._add_clip(clip)
+
+    def _keeps(self, values: Values) -> bool:
+        """A lossy field keeps only the packets that such a field has given, and only if no one asks for its codec."""
+        if not isinstance(values, EncodedVideo):
+            return False
+        return not self._codec.is_lossy or (values.codec == self._field.codec and self._name not in self._lossy.fields)
+
+    def _add_frames(self, frames: Iterable[Array]) -> Iterator[Bytes]:
+        keyframes = self._lossy.video.keyframes
+        for frame in frames:
+            if self._waiting and frame.shape != self._waiting[0].shape:
+                yield from self.flush()
+            self._waiting.append(np.array(frame))
+            if (
+                len(self._waiting)
+                >= max(1, min(_CLIP_STEPS, _CLIP_BYTES // max(frame.nbytes, 1)) // keyframes) * keyframes
+            ):
+                yield from self.flush()
+
+    def flush(self) -> Iterator[Bytes]:
+        if not self._waiting:
+            return
+        frames, self._waiting = np.stack(self._waiting), []
+        try:
+            clip = self._codec.encode(frames, self._lossy.video)
+        except UsageError as error:
+            raise UsageError(f"{self._name!r}: {error}") from error
+        for given, stored in zip(frames, clip, strict=True) if self._codec.is_lossy else ():
+            self._lossy.count(self._name, given, stored)
+        yield from self._add_clip(clip)
+
+    def _add_clip(self, clip: Clip) -> Iterator[Bytes]:
+        payloads, directories = clips.records(clip, self._steps)
+        self._by_step.append(
+            np.array([directories + self._records, clip.entries + self._packets, clip.shown + self._packets])
+        )
+        self._records += len(payloads)
+        self._packets += len(clip.packets)
+        self._steps += len(clip)
+        yield from payloads
+
+    @property
+    def directories(self) -> Array:
+        """The number among the records of each step's directory."""
+        return np.concatenate([part[0] for part in self._by_step])
+
+    def tallies(self) -> Counter[str]:
+        """How many steps and entry points there are, and what all typical windows together would decode and deliver."""
+        _, entries, shown = np.concatenate(self._by_step, axis=1)
+        width = min(TYPICAL_WINDOW, self._steps)
+        windows = self._steps and self._steps - width + 1
+        decoded = (abs(shown[self._steps - windows :] - entries[:windows]) + 1).sum()
+        return Counter(
+            steps=self._steps, keyframes=len(np.unique(entries)), decoded=int(decoded), delivered=windows * width
+        )
