@@ -3,12 +3,16 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import conversion, remote, report, robots, scale, video
+from benchmarks import combining, conversion, packets, remote, report, robots, scale, video
 from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
     "video": video.cached,
     "zstd": video.zstd,
+    "kept": packets.kept,
+    "encoded": packets.encoded,
+    "hour": packets.long_video,
+    "combined": combining.combined,
     "cold": video.cold,
     "rlds": robots.rlds,
     "small": robots.small,

@@ -7,6 +7,7 @@ from typing import Any
 from pipeline.base.types import Array
 from pipeline.store.format.fields import Field
 from pipeline.store.read.request import Reading, Request
+from pipeline.store.read.store import Store
 
 
 class Backing(abc.ABC):
@@ -36,6 +37,10 @@ class Backing(abc.ABC):
     @abc.abstractmethod
     def earlier_sizes(self) -> list[int]:
         """How many episodes it would have had before each append, as far as it can tell."""
+
+    def in_store(self) -> tuple[Store, Array] | None:
+        """If these are all episodes of one dataset: that, and their numbers in it."""
+        return None
 
     @abc.abstractmethod
     def plan(self, request: Request) -> Reading:

@@ -8,7 +8,9 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.sources.backing import Backing, executors_of, in_turn
 from pipeline.store.format.fields import Field
+from pipeline.store.read.reader import Reader
 from pipeline.store.read.request import Reading, Request
+from pipeline.store.read.store import Store
 
 
 class Concatenation(Backing):
@@ -17,7 +19,9 @@ class Concatenation(Backing):
         first = next((part for part in parts if len(part)), parts[0])
         for part in filter(len, parts):
             _check_agreement(first, part)
-        self._parts = [part for part in parts if len(part)] or [first]
+        self._given = parts
+        self._parts = [leaf for part in parts if len(part) for leaf in _leaves(part)] or [first]
+        self._readers, self._reader_of, self._numbers = _shared_readers(self._parts)
         self._firsts = np.cumsum([0, *map(len, self._parts)])
         self.path, self.fields = " + ".join(part.path for part in parts), first.fields
         self.executor = executors_of(parts)
@@ -50,19 +54,51 @@ class Concatenation(Backing):
         ]
 
     def plan(self, request: Request) -> Reading:
-        owners = self._firsts.searchsorted(request.episodes, side="right") - 1
-        readings = []
-        for number in sorted(set(owners.tolist()) - {-1}):  # each part fills its own rows, and leaves the others alone
-            own = np.where(owners == number, request.episodes - self._firsts[number], -1)
-            readings.append(self._parts[number].plan(request.renumbered(own)))
-        return in_turn(readings)
+        chosen, numbers = self._reader_of[request.episodes], self._numbers[request.episodes]
+        if len(self._readers) == 1:
+            return self._readers[0].plan(request.renumbered(numbers))
+        # Each fills its own rows, and leaves the others alone.
+        own = {reader: np.where(chosen == reader, numbers, -1) for reader in sorted(set(chosen.tolist()) - {-1})}
+        return in_turn([self._readers[reader].plan(request.renumbered(rows)) for reader, rows in own.items()])
 
     def scales(self, field: str) -> bool:
-        return all(part.scales(field) for part in self._parts)
+        return all(reader.scales(field) for reader in self._readers)
 
     def close(self) -> None:
-        for part in self._parts:
-            part.close()
+        for reader in self._readers:
+            reader.close()
+
+    def __reduce__(self) -> tuple[type["Concatenation"], tuple[Sequence[Backing]]]:
+        return Concatenation, (self._given,)
+
+
+def _leaves(part: Backing) -> list[Backing]:
+    return part._parts if isinstance(part, Concatenation) else [part]
+
+
+def _shared_readers(parts: Sequence[Backing]) -> tuple[list[Backing | Reader], Array, Array]:
+    """Datasets that are laid out alike get one reader, so that a batch is one read however many there are.
+
+    Also returns each episode's reader and its number there, each with a last entry for the episode -1.
+    """
+    alike: dict[object, list[tuple[int, Store, Array]]] = {}
+    readers: list[Backing | Reader] = []
+    places: dict[int, tuple[int, Array]] = {}
+    for number, part in enumerate(parts):
+        if found := part.in_store():
+            store = found[0]
+            kind = type(store.directory), store.layout.groups, frozenset(store.layout.fields.items())
+            alike.setdefault(kind, []).append((number, *found))
+        else:
+            places[number] = len(readers), np.arange(len(part))
+            readers.append(part)
+    for members in alike.values():
+        stores = list(dict.fromkeys(store for _, store, _ in members))
+        firsts = dict(zip(stores, np.cumsum([0, *(len(store.table) for store in stores)]), strict=False))
+        places |= {number: (len(readers), firsts[store] + episodes) for number, store, episodes in members}
+        readers.append(Reader(stores))
+    reader_of, numbers = zip(*(places[number] for number in range(len(parts))), strict=True)
+    return readers, np.append(np.repeat(reader_of, list(map(len, parts))), -1), np.concatenate([*numbers, [-1]])
 
 
 def _check_agreement(first: Backing, other: Backing) -> None:

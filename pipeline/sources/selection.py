@@ -5,6 +5,7 @@ import numpy as np
 from pipeline.base.types import Array
 from pipeline.sources.backing import Backing
 from pipeline.store.read.request import Reading, Request
+from pipeline.store.read.store import Store
 
 
 class Selection(Backing):
@@ -34,6 +35,10 @@ class Selection(Backing):
     @property
     def earlier_sizes(self) -> list[int]:
         return [int((self._chosen[:-1] < size).sum()) for size in self._parent.earlier_sizes]
+
+    def in_store(self) -> tuple[Store, Array] | None:
+        found = self._parent.in_store()
+        return found and (found[0], found[1][self._chosen[:-1]])
 
     def plan(self, request: Request) -> Reading:
         return self._parent.plan(request.renumbered(self._chosen[request.episodes]))

@@ -1,9 +1,12 @@
 """The episodes of one dataset."""
 
+import numpy as np
+
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.sources.backing import Backing
 from pipeline.store.format.edition import Edition
+from pipeline.store.read.reader import Reader
 from pipeline.store.read.request import Reading, Request
 from pipeline.store.read.store import Store
 
@@ -11,8 +14,9 @@ from pipeline.store.read.store import Store
 class Stored(Backing):
     def __init__(self, directory: Location, edition: Edition | None = None) -> None:
         self.store = Store(directory, edition)
+        self._reader = Reader([self.store])
         self.path, self.fields = directory.path, self.store.layout.fields
-        self.attributes, self.executor = self.store.manifest.attributes, self.store.shards.executor.name
+        self.attributes, self.executor = self.store.manifest.attributes, self._reader.executor
 
     def __len__(self) -> int:
         return len(self.store.table)
@@ -33,14 +37,17 @@ class Stored(Backing):
     def fps(self) -> Array:
         return self.store.fps
 
+    def in_store(self) -> tuple[Store, Array]:
+        return self.store, np.arange(len(self))
+
     def plan(self, request: Request) -> Reading:
-        return self.store.plan(request) if len(self) else lambda out: 0
+        return self._reader.plan(request)
 
     def scales(self, field: str) -> bool:
-        return self.store.scales(field)
+        return self._reader.scales(field)
 
     def close(self) -> None:
-        self.store.shards.fetcher.release()
+        self._reader.close()
 
     def __reduce__(self) -> tuple[type["Stored"], tuple[Location, Edition]]:
         return Stored, (self.store.directory, self.store.edition)

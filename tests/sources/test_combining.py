@@ -25,12 +25,16 @@ def whole(tmp_path_factory):
     return write_some(tmp_path_factory.mktemp("whole"), range(13))
 
 
-@pytest.fixture(scope="module", params=["concat", "join", "nested"])
+@pytest.fixture(scope="module", params=["concat", "concat of alike", "join", "nested"])
 def combined(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("parts")
     if request.param == "concat":
         first, empty = write_some(folder / "a", range(5), codecs={"video": "zstd"}), write(folder / "empty", [])
         return pipeline.concat([empty, first, write_some(folder / "b", range(12, 2, -1)).select(range(7, -1, -1))])
+    if request.param == "concat of alike":
+        odd, even = (write_some(folder / str(first), range(first, 13, 2)) for first in (1, 0))
+        singles = [(odd if episode % 2 else even).select([episode // 2]) for episode in range(13)]
+        return pipeline.concat([pipeline.concat(singles[:4]), *singles[4:]])
     stale = [{"video": coded(e, n)["video"], "code": np.zeros(n, bool)} for e, n in enumerate(LENGTHS)]
     with pipeline.EpisodeWriter(folder / "left") as writer:
         for episode, steps in enumerate(stale):

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pipeline.files import handles
-from pipeline.files.location import Location
-from pipeline.store.format.manifest import Shard
 from pipeline.store.read.extents import Extent, Extents
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, ShardFile
 from pipeline.store.read.plan import ReadPlan
 
 _OPENED_IN_PASSING = 4  # at a time and per thread, once no more can be kept
@@ -18,8 +16,8 @@ _OPENED_IN_PASSING = 4  # at a time and per thread, once no more can be kept
 class OpenShards(Fetcher):
     """Nothing is evicted: shuffled reads would find any other choice of shards no more often."""
 
-    def __init__(self, directory: Location, shards: Sequence[Shard], may_map: bool) -> None:
-        super().__init__(directory, shards)
+    def __init__(self, files: Sequence[ShardFile], may_map: bool) -> None:
+        super().__init__(files)
         self._may_map = may_map
         self._allowances: dict[str, int] = {}
         self._kept = Extents(())
@@ -29,7 +27,7 @@ class OpenShards(Fetcher):
 
     def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
         kept = self._kept
-        if len(kept.shards) == len(self.shards):
+        if len(kept.shards) == len(self.files):
             yield Fetched(plan, kept)
             return
         missing = sorted(set(plan.shards.tolist()) - kept.shards - {-1})
@@ -44,7 +42,7 @@ class OpenShards(Fetcher):
             yield Fetched(_only(plan, some), Extents(self._open(shard, keep=False) for shard in some))
 
     def _open(self, shard: int, keep: bool) -> Extent:
-        path = f"{self.directory.path}/{self.shards[shard].name}"
+        path = f"{self.files[shard].directory.path}/{self.files[shard].name}"
         try:
             handle = handles.Handle(path, self._allowance(path) if keep and self._may_map else 0)
         except OSError as error:
@@ -54,7 +52,7 @@ class OpenShards(Fetcher):
     def _allowance(self, path: str) -> int:
         folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
         if folder not in self._allowances:
-            self._allowances[folder] = handles.mapping_allowance(folder, sum(shard.size for shard in self.shards))
+            self._allowances[folder] = handles.mapping_allowance(folder, sum(file.size for file in self.files))
         return self._allowances[folder]
 
 

@@ -5,9 +5,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pipeline.files.location import Location
-from pipeline.store.format.manifest import Shard
 from pipeline.store.read.extents import Extents
 from pipeline.store.read.plan import ReadPlan
+
+
+class ShardFile(NamedTuple):
+    directory: Location
+    name: str
+    size: int
+
+    @property
+    def location(self) -> Location:
+        return self.directory / self.name
 
 
 class Fetched(NamedTuple):
@@ -27,11 +36,8 @@ class FetchError(Exception):
 
 
 class Fetcher(abc.ABC):
-    def __init__(self, directory: Location, shards: Sequence[Shard]) -> None:
-        self.directory, self.shards = directory, shards
-
-    def location(self, shard: int) -> Location:
-        return self.directory / self.shards[shard].name
+    def __init__(self, files: Sequence[ShardFile]) -> None:
+        self.files = files
 
     @abc.abstractmethod
     def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:

@@ -1,12 +1,12 @@
 """Turns a request for windows into a plan for the groups whose records have one size. No I/O."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.base.types import Array
-from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS
-from pipeline.store.format.manifest import Manifest
+from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS, Layout
 from pipeline.store.read.plan import ReadPlan, StepRead, Target, group_table
 from pipeline.store.read.request import Request
 
@@ -19,15 +19,15 @@ class Planned(NamedTuple):
 
 
 class Planner:
-    def __init__(self, manifest: Manifest, table: Array) -> None:
-        self._table, self._groups = table, group_table(manifest.layout)
-        counts = np.array([shard.episodes for shard in manifest.shards], np.int64)
+    def __init__(self, layout: Layout, table: Array, episodes_by_shard: Sequence[int]) -> None:
+        self._table, self._groups = table, group_table(layout)
+        counts = np.array(episodes_by_shard, np.int64)
         self._first_episodes = counts.cumsum() - counts
         self._targets: dict[str, tuple[int, Target]] = {}
-        for number, group in enumerate(manifest.layout.groups[: len(self._groups)]):
+        for number, group in enumerate(layout.groups[: len(self._groups)]):
             offset, lists = 0, group.codec == OFFSETS
             for name in group.fields:
-                size = ENTRY_BYTES if lists else manifest.layout.fields[name].nbytes
+                size = ENTRY_BYTES if lists else layout.fields[name].nbytes
                 self._targets[name] = number, Target((OFFSETS, name) if lists else name, offset, size)
                 offset += size
 

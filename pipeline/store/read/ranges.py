@@ -27,9 +27,9 @@ class RangeRequests(Fetcher):
         yield Fetched(plan, Extents(extents), sum(extent.stop - extent.start for extent in extents))
 
     def _request(self, shard: int, start: int, stop: int) -> Extent:
-        size = min(stop, self.shards[shard].size) - start
+        size = min(stop, self.files[shard].size) - start
         try:
-            data = self.location(shard).read(start, size) if start >= 0 and size > 0 else b""
+            data = self.files[shard].location.read(start, size) if start >= 0 and size > 0 else b""
         except OSError as error:
             raise FetchError(shard) from error
         return Extent(shard, start, np.frombuffer(data, np.uint8))

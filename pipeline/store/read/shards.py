@@ -7,11 +7,9 @@ import numpy as np
 
 from pipeline.base.errors import DataError
 from pipeline.files.local import Local
-from pipeline.files.location import Location
-from pipeline.store.format.manifest import Shard
 from pipeline.store.read import executors
 from pipeline.store.read.disk import OpenShards
-from pipeline.store.read.fetching import Fetcher, FetchError
+from pipeline.store.read.fetching import Fetcher, FetchError, ShardFile
 from pipeline.store.read.plan import BUS_ERROR, FAILS_CHECKSUM, Outputs, ReadPlan
 from pipeline.store.read.ranges import RangeRequests
 
@@ -27,27 +25,31 @@ class RowError(Exception):
 
 
 class Shards:
-    def __init__(self, directory: Location, shards: Sequence[Shard], may_map: bool = True) -> None:
-        self.executor, self.sizes = executors.chosen(), np.array([shard.size for shard in shards], np.int64)
-        self._may_map = may_map and self.executor.survives_bus_errors
-        self.fetcher: Fetcher = (
-            OpenShards(directory, shards, self._may_map)
-            if isinstance(directory, Local)
-            else RangeRequests(directory, shards)
-        )
+    """All of them local, or none."""
+
+    def __init__(self, files: Sequence[ShardFile], may_map: bool = True) -> None:
+        self.files, self.sizes = files, np.array([file.size for file in files], np.int64)
+        self.executor = executors.chosen()
+        self._fetcher: Fetcher = RangeRequests(files)
+        if files and isinstance(files[0].directory, Local):
+            self._fetcher = OpenShards(files, may_map and self.executor.survives_bus_errors)
+
+    def release(self) -> None:
+        """Closes the files. A later read opens them again."""
+        self._fetcher.release()
 
     def run(self, plan: ReadPlan, out: Outputs) -> int:
         """Returns the bytes read, or raises `RowError`."""
         try:
             return self._run(plan, out)
         except RowError:
-            self.fetcher.release()  # the file may be put right before the next attempt, which must see the new one
+            self.release()  # the file may be put right before the next attempt, which must see the new one
             raise
 
     def _run(self, plan: ReadPlan, out: Outputs) -> int:
         total = 0
         try:
-            for part, extents, cost in self.fetcher.fetch(plan):
+            for part, extents, cost in self._fetcher.fetch(plan):
                 bytes_read, failures = self.executor.execute(part, extents, out)
                 if failures:
                     raise self._failure(part, out, *failures[0])
@@ -62,7 +64,7 @@ class Shards:
             return _unreadable(row, OSError(-code, os.strerror(-code)))
         if code == BUS_ERROR:
             # A map cannot tell a truncated file from a failing disk, but pread can.
-            Shards(self.fetcher.directory, self.fetcher.shards, may_map=False).run(plan, out)
+            Shards(self.files, may_map=False).run(plan, out)
             return _unreadable(row, OSError("it shrank, or its disk failed, while it was being read"))
         problem = "fails its checksum" if code == FAILS_CHECKSUM else "is cut short"
         return RowError(

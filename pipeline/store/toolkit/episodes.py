@@ -11,6 +11,7 @@ from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format.edition import Edition
 from pipeline.store.read.decoding import ListedRead
+from pipeline.store.read.reader import Reader
 from pipeline.store.read.request import Request
 from pipeline.store.read.store import Store
 
@@ -20,6 +21,7 @@ class StoredEpisodes:
 
     def __init__(self, directory: Location, edition: Edition | None = None) -> None:
         self._store = Store(directory, edition)
+        self._reader = Reader([self._store])
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
         self.lengths: Array = self._store.table["length"]
         self.ids: Array = self._store.table["id"]
@@ -42,9 +44,9 @@ class StoredEpisodes:
         field = self.fields[name]
         wanted = steps if field.per_step else np.zeros(1, np.int64)
         if field.coder.holds_video and len(steps):
-            return EncodedVideo(self._store.undecoded(episode, name, steps, ListedRead.clips), codec=field.codec)
+            return EncodedVideo(self._reader.undecoded(episode, name, steps, ListedRead.clips), codec=field.codec)
         if field.coder.holds_images:
-            files = self._store.undecoded(episode, name, wanted, ListedRead.records)
+            files = self._reader.undecoded(episode, name, wanted, ListedRead.records)
             return EncodedImages(files, field.dtype, field.shape[2])
         return None
 
@@ -52,8 +54,8 @@ class StoredEpisodes:
         row = steps[None]
         wanted = {name: row if self.fields[name].per_step else None for name in names}
         out = {name: self.fields[name].empty((1,) if given is None else row.shape) for name, given in wanted.items()}
-        self._store.plan(Request(np.array([episode]), wanted))(out)
+        self._reader.plan(Request(np.array([episode]), wanted))(out)
         return {name: values[0] for name, values in out.items()}
 
     def close(self) -> None:
-        self._store.shards.fetcher.release()
+        self._reader.close()

@@ -15,6 +15,7 @@ from pipeline.files.local import Local
 from pipeline.files.location import Location
 from pipeline.store.format import container, index
 from pipeline.store.format.manifest import Shard
+from pipeline.store.read.fetching import ShardFile
 from pipeline.store.read.plan import ReadPlan, RecordRead
 from pipeline.store.read.shards import RowError, Shards
 from pipeline.store.write.encoder import Encoded
@@ -64,7 +65,7 @@ class ShardWriter:
 
     def _prove_layout(self) -> None:
         """Reads back the last record of every group of every episode. Offsets add up, so each vouches for its run."""
-        file = Shards(self._temporary.parent, [Shard(self._temporary.name, self.episodes, 0, "")], may_map=False)
+        file = Shards([ShardFile(self._temporary.parent, self._temporary.name, 0)], may_map=False)
         try:
             _read_back(file, np.array(self._landmarks, np.uint64).reshape(-1, 3))
         except RowError as error:

@@ -1,0 +1,107 @@
+"""Reads windows from the shards of one dataset, or of several that are laid out alike."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.format.layout import OFFSETS
+from pipeline.store.read import executors
+from pipeline.store.read.decoding import ListedRead
+from pipeline.store.read.fetching import ShardFile
+from pipeline.store.read.plan import Outputs, ReadPlan
+from pipeline.store.read.planner import Planned, Planner
+from pipeline.store.read.request import Reading, Request
+from pipeline.store.read.shards import RowError, Shards
+from pipeline.store.read.store import Store
+
+T = TypeVar("T")
+
+
+class Reader:
+    """It numbers the episodes through all its stores. Threads may share it."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._stores, self._layout = stores, stores[0].layout
+        self._firsts = np.cumsum([0, *(len(store.table) for store in stores)])
+        listed = [(store.directory, shard) for store in stores for shard in store.manifest.shards]
+        self._shards = Shards([ShardFile(directory, shard.name, shard.size) for directory, shard in listed])
+        table = np.concatenate([store.table for store in stores]) if len(stores) > 1 else stores[0].table
+        self._planner = Planner(self._layout, table, [shard.episodes for _, shard in listed])
+        self._columns = set(self._layout.columns)
+        self.executor = self._shards.executor.name
+
+    def scales(self, field: str) -> bool:
+        """Whether the executor reads the field's values, and can thus scale them on the way."""
+        return self._planner.reads_values_of(field)
+
+    def plan(self, request: Request) -> Reading:
+        """Does all of a read that needs no I/O."""
+        executors.warn_once_if_the_kernel_is_missing()
+        if not self._firsts[-1]:
+            return lambda out: 0
+        columns = [name for name in request.steps if name in self._columns]
+        return functools.partial(self._read, request, self._planner.plan(request), columns)
+
+    def _read(self, request: Request, planned: Planned, columns: list[str], out: Mapping[str, Array]) -> int:
+        try:
+            bytes_read, reads = self._run(planned, out, request.zero_pad)
+            for name, read in reads.items():
+                read.decode(out[name])
+                bytes_read += read.bytes_read
+        except RowError as error:
+            raise self._explained(error, planned.plan, request) from error.__cause__
+        for name in columns:
+            self._copy_column(name, request.episodes, out[name])
+        return bytes_read
+
+    def _run(self, planned: Planned, out: Mapping[str, Array], zero_pad: bool) -> tuple[int, dict[str, ListedRead]]:
+        """Reads the unlisted fields, and the offsets of the others."""
+        outputs: Outputs = dict(out.items())
+        reads = {}
+        for name, steps in planned.listed.items():
+            places = outputs[OFFSETS, name] = np.empty((*steps.shape, 2), np.int64)
+            reads[name] = ListedRead(self._shards, self._layout, name, planned.plan, steps, places, zero_pad)
+        return self._shards.run(planned.plan, outputs) if planned.plan.reads else 0, reads
+
+    def undecoded(self, episode: int, name: str, steps: Array, form: Callable[[ListedRead], list[T]]) -> list[T]:
+        """Steps of a listed field as `ListedRead.records` or `ListedRead.clips`."""
+        request = Request(np.array([episode]), {name: steps[None]})
+        planned = self._planner.plan(request)
+        try:
+            _, reads = self._run(planned, {}, zero_pad=False)
+            return form(reads[name]) if reads else []
+        except RowError as error:
+            raise self._explained(error, planned.plan, request) from error.__cause__
+
+    def _owners(self, episodes: Array) -> Array:
+        """The number of each episode's store, or -1 for -1."""
+        return np.asarray(self._firsts.searchsorted(episodes, side="right") - 1)
+
+    def _copy_column(self, name: str, episodes: Array, out: Array) -> None:
+        field, owners = self._layout.fields[name], self._owners(episodes)
+        for owner in set(owners.tolist()) - {-1}:
+            rows = (owners == owner).nonzero()[0]
+            out[rows] = self._stores[owner].column(name, field)[episodes[rows] - self._firsts[owner]]
+            for row in rows.tolist() if None in field.shape else ():
+                out[row] = copy.copy(out[row])  # keeps a caller's edits out of the cached column
+
+    def _explained(self, error: RowError, plan: ReadPlan, request: Request) -> Exception:
+        owner = int(self._owners(request.episodes)[error.row])
+        if error.kind is DataError and self._stores[owner].was_replaced():
+            return self._stores[owner].replaced()
+        stored = request.episodes[error.row] - self._firsts[owner]
+        number = stored if request.numbers is None else request.numbers[error.row]
+        episode = f"episode {number}" + (
+            "" if number == stored else f" of this source (number {stored} in the dataset)"
+        )
+        shard = self._shards.files[plan.shards[error.row]].location
+        explained: Exception = error.kind(f"{shard}, {episode}: {error.problem}")
+        return explained
+
+    def close(self) -> None:
+        self._shards.release()
