@@ -6,7 +6,7 @@ from pipeline.chain.source_reader import PreparedRead
 from pipeline.chain.steps import Chain
 from pipeline.ops.batch import Batch
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 2048
 
 
 class Lookahead:
@@ -27,7 +27,7 @@ class Lookahead:
             with self._turns:
                 if sample >= self._next:
                     self._prepare_more()
-        return self._chain.finish(prepared)
+        return self._chain.finish(sample, prepared)
 
     def _prepare_more(self) -> None:
         for _ in range(min(self._at_once, self._chain.steps_from(self._next))):

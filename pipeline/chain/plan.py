@@ -125,17 +125,17 @@ class SliceWindows(grain.transforms.Map):
     def map(self, element: Rows) -> Plan:
         # NumPy's cost per call would outweigh the work for a few dozen rows, so steps are planned in blocks.
         first, batch_size, rows = element
-        rows = rows if isinstance(rows, range | tuple) else tuple(map(int, rows))
+        rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))
         steps = max(1, _PLANNED_AT_ONCE // len(rows))
         step = first // batch_size % steps
         key = (first - step * batch_size, batch_size, rows)
         block = self._blocks.get(key)
         if block is None:
             samples = key[0] + batch_size * np.arange(steps)[:, None] + np.array(rows)
-            block = self._locate(samples.ravel()).reshape(4, steps, len(rows))
+            block = self._locate(samples.ravel()).reshape(4, steps, len(rows)).swapaxes(0, 1).copy()
             self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
-        sample, source, episode, start = block[:, step].copy()
-        return Plan(sample, source, episode, start, self._seed, self.num_samples is not None)
+        own = block[step].copy()
+        return Plan(own[0], own[1], own[2], own[3], self._seed, self.num_samples is not None)
 
     def _locate(self, samples: Array) -> Array:
         sources, numbers = interleave(self._seed, [part.share for part in self._components], samples)

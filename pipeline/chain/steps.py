@@ -15,6 +15,7 @@ from pipeline.chain.source_reader import PreparedRead
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
+from pipeline.ops.user.turns import OverlapError
 from pipeline.ops.user.wrapping import rows_to_try
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
@@ -43,14 +44,17 @@ class Chain:
         """The steps that need no data, for this host's batch that starts at a sample."""
         return self._read.prepare(self.slice.map(Rows(sample, self.batch_size, self.shard.rows)))
 
-    def finish(self, read: PreparedRead) -> Batch:
-        batch = read()
-        for transform in self._transforms:
-            batch = transform.map(batch)
+    def finish(self, sample: int, read: PreparedRead) -> Batch:
+        try:
+            batch = read()
+            for transform in self._transforms:
+                batch = transform.map(batch)
+        except OverlapError:  # it comes at most once from each transform
+            return self.batch(sample)
         return batch
 
     def batch(self, sample: int) -> Batch:
-        return self.finish(self.prepare(sample))
+        return self.finish(sample, self.prepare(sample))
 
     def batch_at(self, step: int) -> Batch:
         return self.batch(self.shard.map(step).first)

@@ -32,6 +32,12 @@ class BatchDataset(grain.MapDataset):
             return BatchDataset(self._on_host.map(as_batch_transform(transform)), self._to_device)
         return BatchDataset(self._parent.map(_OnPlainDict(transform)), None)
 
+    def shuffle(self, *arguments: Any, **keywords: Any) -> grain.MapDataset:
+        return BatchDataset(self._on_host.shuffle(*arguments, **keywords), self._to_device)
+
+    def repeat(self, *arguments: Any, **keywords: Any) -> grain.MapDataset:
+        return BatchDataset(self._on_host.repeat(*arguments, **keywords), self._to_device)
+
     @property
     def _element_spec(self) -> Any:
         return element_spec(self[0])

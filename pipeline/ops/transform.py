@@ -52,7 +52,7 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
         if not isinstance(batch, Batch):
             raise UsageError(
                 f"{type(self).__name__} needs to know its rows' sample numbers, which a plain dict does not. Put it "
-                "in a Loader's `transforms`, in `loader.dataset.map`, or after ReadWindows."
+                "in a Loader's `transforms`, straight after `loader` or `loader.dataset`, or after ReadWindows."
             )
         return batch
 

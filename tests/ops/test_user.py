@@ -46,6 +46,22 @@ def test_a_scratch_array_may_be_returned(long_enough, per_sample, threads):
     assert_same(found, [{"code": batch["code"] * 2} for batch in take(Loader(long_enough, 4, 5), 8)])
 
 
+@pytest.mark.parametrize("per_sample", [True, False])
+def test_a_scratch_array_that_the_first_calls_do_not_use(long_enough, per_sample):
+    scratch, calls = np.zeros((4,) if per_sample else (5, 4), np.int64), itertools.count()
+
+    def double(values):
+        out = scratch if next(calls) > 12 else None
+        values["code"] += 1  # in place, so a second call on the same sample would show
+        values["code"] = np.multiply(values["code"], 2, out=out)
+        time.sleep(0.001)
+        return values
+
+    transform = double if per_sample else on_the_batch(double)
+    found = take(Loader(long_enough, 4, 5, fields="code", transforms=[transform], num_threads=4), 30)
+    assert_same(found, [{"code": (batch["code"] + 1) * 2} for batch in take(Loader(long_enough, 4, 5), 30)])
+
+
 def test_a_transform_that_keeps_nothing_runs_in_several_threads_at_once(long_enough):
     together, calls = threading.Barrier(2, timeout=10), itertools.count()
 
@@ -94,6 +110,31 @@ def test_masks_follow_random_slices_and_whole_batches(source):
     assert_masks_mark_the_padding(batch_of(source, on_the_batch(lambda b: b.update(code=b["code"][:, 2:]))))
 
 
+class Sometimes(grain.transforms.RandomMap):
+    def __init__(self, function):
+        self.function = function
+
+    def random_map(self, sample, rng):
+        return self.function(sample, rng.random() < 0.5)
+
+
+@pytest.mark.parametrize(
+    ("function", "keys"),
+    [
+        (lambda x, draw: {**x, "video": x["video"][:, :, ::-1] if draw else x["video"]}, []),
+        (lambda x, draw: {name: value[::-1] if draw and name[0] != "_" else value for name, value in x.items()}, []),
+        (lambda x, draw: {**x, "new": x["action"] + 0 if draw else x["action"]}, ["new", "_mask/new"]),
+    ],
+    ids=["mirrored", "reversed", "renamed"],
+)
+def test_random_draws_change_masks_but_never_the_keys(source, function, keys):
+    view, fields = source.select([1, 2, 3]), ["video", "code", "action"]
+    loader = Loader(view, CHUNKS, 3, fields=fields, sampling="window", transforms=[Sometimes(function)], num_threads=0)
+    for batch in take(loader, 60):
+        assert set(batch) == {*fields, "_mask", "_mask/action", *keys}
+        assert_masks_mark_the_padding(batch)
+
+
 def test_a_mask_that_the_transform_makes_is_kept(source):
     def own(x):
         return {"action": x["action"][::2] * 2, "_mask/action": x["_mask/action"][::2], "code": x["code"]}
@@ -107,6 +148,8 @@ def test_a_mask_that_the_transform_makes_is_kept(source):
     [
         (lambda x: {"new": x["action"] * 2}, "drops 'action' and its mask.*Return '_mask/new'"),
         (lambda x: {**x, "action": x["action"][[0, 4]]}, "'_mask/action' no longer fits"),
+        (lambda x: {**x, "code": x["code"][::-1]}, "steps of 'code', so '_mask' no longer fits"),
+        (lambda x: {"_mask/action": x["_mask/action"], "obs": {"a": x["code"][::2]}}, "drops 'code'.*'_mask/obs'"),
         (lambda x: {**x, "code": x["code"][::2] + 1}, "'_mask' no longer fits.*'_mask/code'"),
     ],
 )

@@ -2,33 +2,35 @@
 
 import contextlib
 import warnings
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from pipeline.base.errors import DataWarning, UsageError
-from pipeline.base.locks import PortableLock
-from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.masks import Change
-from pipeline.ops.user.origins import Origin, owner
+from pipeline.ops.user.origins import Origin, leaves
+from pipeline.ops.user.turns import Turns
 
 
 class UserTransform(BatchTransform):
     def __init__(self, transform: Any) -> None:
         self.fields, self.transform = (), transform
-        # Whether it returns memory that it will use again, such as a scratch array. None until it has been called.
-        self._reuses_memory: bool | None = None
-        self._turns = PortableLock()
+        self._turns = Turns()
+        self._sources: dict[str, str | None] = {}
         self._types_given: dict[Any, Any] = {}
         self._warned: dict[str, object] = {}
 
-    def _turn(self) -> contextlib.AbstractContextManager[Any]:
-        """Held from a call until its result is copied, or threads would overwrite each other's in reused memory."""
-        return contextlib.nullcontext() if self._reuses_memory is False else self._turns.held
+    def _steadied(self, name: str, value: Any, origin: Origin | None, before: Batch) -> Origin | None:
+        """A new key has the origin that it had at first, since a batch's keys must not follow its random draws."""
+        if name in before:
+            return origin
+        source = self._sources.setdefault(name, origin and origin.key)
+        if source is None or source not in before or origin:
+            return origin if source else None
+        return Origin(source) if np.shape(value)[:2] == np.shape(before[source])[:2] else None
 
     def _settle(self, before: Batch, after: Batch, origins: Mapping[str, Origin]) -> None:
         """Mends the masks of a result, and refuses it if it differs in kind from earlier ones."""
@@ -61,18 +63,6 @@ class UserTransform(BatchTransform):
             if advice := batch.spec.advice_for(error.args[0] if error.args else None):
                 error.add_note(advice)
             raise
-
-
-def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        yield from leaves(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
-
-
-def new_memory(result: Mapping[str, Any], given: Mapping[str, Any]) -> "list[weakref.ref[Array]]":
-    """Watches the memory that a result brings. What outlives the result is kept by the transform."""
-    known = {id(owner(value)) for _, value in leaves(given) if isinstance(value, np.ndarray)}
-    owners = [owner(value) for _, value in leaves(result) if isinstance(value, np.ndarray)]
-    return [weakref.ref(array) for array in owners if id(array) not in known and array.flags.writeable]
 
 
 def _types(values: Mapping[str, Any]) -> frozenset[tuple[str, Any, Any]]:

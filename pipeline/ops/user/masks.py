@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.ops.batch import Batch
 from pipeline.ops.spec import MASK, KeySpec, mask_of
-from pipeline.ops.user.origins import Origin
+from pipeline.ops.user.origins import Origin, leaves
 
 
 class Change:
@@ -16,34 +16,46 @@ class Change:
     def __init__(self, before: Batch, after: Batch, origins: Mapping[str, Origin]) -> None:
         self._before, self._after, self._origins = before, after, origins
         self._data = [name for name in after if not _is_mask(name)]
+        self._reordered: list[str] = []
 
     def carry_masks(self) -> None:
         """Gives each key whose origin is known that origin's mask, unless the transform has made one."""
         if self._window_was_sliced():
             self._set_mask(MASK, self._mask_for(self._windowed()[0]))
-            return
-        for name in self._data:
+            others = [name for name in self._data if name not in self._windowed()]
+        else:
+            others = self._data
+        for name in others:
             origin = self._origins.get(name)
             if origin is None or (origin.key == name and origin.steps is None) or self._was_made(mask_of(name)):
                 continue
             mask_key = self._before.mask_key(origin.key)
-            if mask_key is None or (mask_key == MASK and (origin.steps is None or self._was_made(MASK))):
+            if mask_key is None or (mask_key == MASK and not self._needs_own_mask(name)):
                 self._after.pop(mask_of(name), None)  # it was that of the value which had this name
             else:
                 self._set_mask(mask_of(name), self._mask_for(name))
                 self._after.declare(name, mask=mask_of(name))
 
+    def _needs_own_mask(self, name: str) -> bool:
+        """Of a key from the window. Only its length decides, since the order of its steps may be a random draw."""
+        steps = self._origins[name].steps
+        if steps is None or self._was_made(MASK):
+            return False
+        if steps.shape == self._before[MASK].shape:
+            self._reordered.append(name)
+        return bool(steps.shape != self._before[MASK].shape)
+
     def problems(self) -> Iterator[str]:
         computed = [name for name in self._data if name not in self._origins]
-        for name in computed:
-            if (mask_key := self._before.mask_key(name)) and self._is_stale(name, mask_key):
-                yield (
-                    f"changes the steps of {name!r}, so {mask_key!r} no longer fits it. Return a {mask_of(name)!r} "
-                    "that does."
-                )
+        stale = [name for name in computed if self._is_stale(name)]
+        for name in (*self._reordered, *stale):
+            yield (
+                f"changes the steps of {name!r}, so {self._before.mask_key(name) or MASK!r} no longer fits it. Return "
+                f"a {mask_of(name)!r} that does."
+            )
         added = [name for name in computed if name not in self._before and mask_of(name) not in self._after]
         for name in self._before if added else ():
-            if self._loses_its_mask(name):
+            if self._loses_its_mask(name, added):
                 yield (
                     f"drops {name!r} and its mask, and adds {added[0]!r} without one. If that is made from {name!r}, "
                     f"its padding now looks real. Return {mask_of(added[0])!r} too."
@@ -57,14 +69,14 @@ class Change:
         return [name for name in self._data if self._before.mask_key(name) == MASK]
 
     def _window_was_sliced(self) -> bool:
-        """Whether all that the window's mask covers has kept its name and the same steps, and nothing else changed."""
+        """Whether all that the window's mask covers has kept the same steps, and every key its name."""
         windowed = self._windowed()
         if not windowed or self._was_made(MASK) or any(self._was_made(mask_of(name)) for name in windowed):
             return False
         steps = self._origins.get(windowed[0], Origin("")).steps
         for name in self._data:
             origin = self._origins.get(name)
-            if origin is None or origin.key != name or not _same(origin.steps, steps if name in windowed else None):
+            if origin is None or origin.key != name or (name in windowed and not _same(origin.steps, steps)):
                 return False
         return steps is not None
 
@@ -77,8 +89,9 @@ class Change:
         self._after[key] = mask
         self._after.spec = self._after.spec.plus({key: KeySpec(per_step=mask.ndim > 1)})
 
-    def _is_stale(self, name: str, mask_key: str) -> bool:
-        if name not in self._before or mask_key not in self._after or self._was_made(mask_key):
+    def _is_stale(self, name: str) -> bool:
+        mask_key = self._before.mask_key(name)
+        if name not in self._before or mask_key is None or mask_key not in self._after or self._was_made(mask_key):
             return False
         old, new, mask = (_shape(value) for value in (self._before[name], self._after[name], self._after[mask_key]))
         if self._was_made(mask_of(name)) or old[:2] != mask or new[:2] == mask:
@@ -87,11 +100,18 @@ class Change:
             return False
         return self._before.spec.of(name).padded or len(new) == len(old)
 
-    def _loses_its_mask(self, name: str) -> bool:
+    def _loses_its_mask(self, name: str, added: list[str]) -> bool:
         own = mask_of(name)
-        if own not in self._before or own in self._after or not self._before.spec.of(name).padded:
+        is_used = any(origin.key in (name, own) for origin in self._origins.values())
+        if own in self._after or is_used or not self._before.spec.of(name).padded:
             return False
-        return not any(origin.key in (name, own) for origin in self._origins.values())
+        if own in self._before:
+            return True
+        # The window's mask stays. It is lost to a key of the same rank with other steps.
+        old, new = _shape(self._before[name]), [_shape(v) for _, v in leaves({key: self._after[key] for key in added})]
+        resampled = any(len(shape) == len(old) and shape[1] != old[1] and shape[2:] == old[2:] for shape in new)
+        is_dense = getattr(self._before[name], "dtype", object) != np.dtype(object)
+        return name not in self._after and is_dense and resampled and not self._was_made(MASK)
 
 
 def _is_mask(name: object) -> bool:

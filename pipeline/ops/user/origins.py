@@ -1,6 +1,6 @@
 """Where a transform's output comes from, if it is one of its inputs or a slice of one's steps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,17 @@ from pipeline.ops.spec import BatchSpec
 
 class Origin(NamedTuple):
     key: str
-    steps: Array | None = None  # those that were taken; None for the whole value, unchanged
+    steps: Array | None = None  # those that were taken; None for all of them, in order
 
 
 def owner(array: Array) -> Array:
     """The array whose memory this one uses."""
     return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        yield from leaves(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
 
 
 def passed_on(name: str, value: Any, inputs: Mapping[str, Any]) -> Origin | None:
@@ -30,7 +35,7 @@ def sliced_from(value: Any, sample: Mapping[str, Any], spec: BatchSpec) -> Origi
     for key, whole in sample.items():
         is_candidate = spec.of(key).per_step and isinstance(whole, np.ndarray) and owner(whole) is owner(value)
         if is_candidate and (steps := _steps_taken(value, whole)) is not None:
-            return Origin(key, steps)
+            return Origin(key, None if np.array_equal(steps, np.arange(len(whole))) else steps)
     return None
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from pipeline.ops.batch import Batch
-from pipeline.ops.user.base import UserTransform, new_memory
+from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, owner, passed_on, sliced_from
+from pipeline.ops.user.turns import memory_of, new_memory
 
 
 class PerBatch(UserTransform):
@@ -22,7 +23,10 @@ class PerBatch(UserTransform):
             result = self._run(before) if len(before.samples) else self.transform.map(before)
         after.clear()
         after.update(result)
-        origins = {name: origin for name, value in after.items() if (origin := _origin(name, value, before))}
+        found = {name: _origin(name, value, before) for name, value in after.items()}
+        if len(before.samples):
+            found = {name: self._steadied(name, after[name], origin, before) for name, origin in found.items()}
+        origins = {name: origin for name, origin in found.items() if origin}
         if isinstance(result, Batch):
             after.spec, after.purposes = result.spec, result.purposes
         undeclared = [name for name in origins if after.spec.of(name) == before.spec.of(name)]
@@ -31,16 +35,13 @@ class PerBatch(UserTransform):
             self._settle(before, after, origins)
 
     def _run(self, batch: Batch) -> Any:
-        with self._turn():
+        """The result is always copied, since a batch that has been handed over must never change."""
+        with self._turns.call(self.transform) as watched:
             result = self.transform.map(batch)
-            if self._reuses_memory is False:
-                return result
-            watched = new_memory(result, batch)
-            owners = {id(memory()) for memory in watched}
-            copies = _copied(result, owners)
+            watched += new_memory(result, memory_of(batch))
+            copies = _copied(result, {id(memory()) for memory in watched})
             result = result.with_values(copies) if isinstance(result, Batch) else copies
-            self._reuses_memory = self._reuses_memory or any(memory() is not None for memory in watched)
-            return result
+        return result
 
 
 def _copied(values: Mapping[str, Any], owners: set[int]) -> dict[str, Any]:
@@ -64,4 +65,6 @@ def _origin(name: str, value: Any, before: Batch) -> Origin | None:
         and (whole.shape[:1], whole.strides[:1]) == (value.shape[:1], value.strides[:1])
     }
     origin = sliced_from(value[0], alike, before.spec)
-    return origin and Origin(origin.key, np.tile(np.asarray(origin.steps), (len(value), 1)))
+    if origin is None or origin.steps is None:
+        return origin
+    return Origin(origin.key, np.tile(origin.steps, (len(value), 1)))

@@ -11,8 +11,9 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
 from pipeline.ops.spec import BatchSpec, KeySpec, mask_of
-from pipeline.ops.user.base import UserTransform, new_memory
+from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, passed_on, sliced_from
+from pipeline.ops.user.turns import memory_of, new_memory
 
 
 class PerSample(UserTransform):
@@ -31,8 +32,11 @@ class PerSample(UserTransform):
         after = self.planned(batch)
         before = after.with_values(after)
         columns = self._run(after)
-        origins = {name: origin for name, column in columns.items() if (origin := column.origin())}
         values = {name: column.finish(before) for name, column in columns.items()}
+        found = {
+            name: self._steadied(name, values[name], column.origin(before), before) for name, column in columns.items()
+        }
+        origins = {name: origin for name, origin in found.items() if origin}
         # The loader's own keys say which rows and steps are real, so they outlive a transform that forgets them.
         gone = {mask_of(name) for name in before if name not in values}
         for name in before:
@@ -48,16 +52,15 @@ class PerSample(UserTransform):
         rows, is_random = len(batch.samples), isinstance(self.transform, grain.transforms.RandomMap)
         seeds = batch.random_keys("RandomMap").tolist() if is_random else [None] * rows
         results = _Column(self.transform, "the sample", rows, batch.spec)
+        given = memory_of(batch)
         with self._explaining_errors(batch):
             for row, seed in enumerate(seeds):
                 sample = _row(batch, row)
-                with self._turn():
+                with self._turns.call(self.transform) as watched:
                     result = self._call(dict(sample), seed)
                     results.add_items(row, result, sample)
-                    if self._reuses_memory is None:
-                        watched = new_memory(result, batch)
-                        del result
-                        self._reuses_memory = any(memory() is not None for memory in watched)
+                    watched += new_memory(result, given)
+                    del result
         return results.items or {}
 
     def _call(self, sample: dict[str, Any], seed: int | None) -> Mapping[str, Any]:
@@ -113,17 +116,25 @@ class _Column:
             )
         self._stack[row, ...] = array
 
-    def origin(self) -> Origin | None:
-        """The key that all rows come from."""
-        kinds = {origin and (origin.key, origin.steps is None) for origin in self._origins}
-        if len(kinds) > 1 or not (first := self._origins[0]):
+    def origin(self, before: Batch) -> Origin | None:
+        """The one key that the rows are known to come from. A computed row among them is taken to keep its steps."""
+        keys = {origin.key for origin in self._origins if origin}
+        if len(keys) != 1:
             return None
-        return first if first.steps is None else Origin(first.key, np.array([o.steps for o in self._origins if o]))
+        key, taken = keys.pop(), [origin and origin.steps for origin in self._origins]
+        if self._stack is None:
+            return Origin(key)
+        shape = np.shape(before[key])[:2] if self._spec.of(key).per_step else None
+        if shape != self._stack.shape[:2]:
+            return None if any(steps is None for steps in taken) else Origin(key, np.array(taken))
+        if all(steps is None for steps in taken):
+            return Origin(key)
+        return Origin(key, np.array([np.arange(self._stack.shape[1]) if steps is None else steps for steps in taken]))
 
     def finish(self, before: Batch) -> Any:
         if self.items is not None:
             return {name: column.finish(before) for name, column in self.items.items()}
-        if (origin := self.origin()) and origin.steps is None:
+        if self._stack is None and (origin := self.origin(before)):
             return before[origin.key]
         for row, value in self._passed.items():
             self._copy(row, value)
