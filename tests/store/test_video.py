@@ -149,3 +149,10 @@ def test_frame_rates_are_stored_apart_from_fields_and_ids(tmp_path):
     assert (len(set(source.ids)), list(source.fields)) == (1, ["x", "level"])
     assert json.loads(files_of(tmp_path)["manifest.json"])["version"] == 1
     assert converters.verify(tmp_path).ok
+
+
+def test_an_append_goes_on_in_the_datasets_quality(tmp_path):
+    write(tmp_path, [{"v": moving(9)}], codecs={"v": "h264"}, keyframes=2, video_quality=5)
+    for _ in range(2):
+        source = write(tmp_path, [{"v": moving(9)}], append=True)
+    assert_same(source[2], source[0])

@@ -66,11 +66,16 @@ class Animation:
             for number, frame in enumerate(ImageSequence.Iterator(image), 1 - skipped):
                 if not number:
                     continue
-                pixels = np.asarray(frame.convert("RGBA"))
-                self.has_transparency |= bool((pixels[..., 3] < 255).any())
-                still, shown = Still(time, pixels[..., :3]), frame.info.get("duration") or 0
+                still, shown = Still(time, self._pixels(frame)), frame.info.get("duration") or 0
                 time += (
                     Fraction(shown if shown >= _SHORTEST or (shown and image.format != "GIF") else _USUAL) * TIME_BASE
                 )
                 self.rate = number / time
                 yield still
+
+    def _pixels(self, frame: Any) -> Array:
+        if frame.mode.startswith("I"):  # deep grey, which is depth
+            return np.asarray(frame).astype(np.uint16)[..., None]
+        pixels = np.asarray(frame.convert("RGBA"))
+        self.has_transparency |= bool((pixels[..., 3] < 255).any())
+        return pixels[..., :3]

@@ -46,22 +46,24 @@ class VideoReader(Reader):
         super().__init__(members, options)
         self.bind(["video", "file_name"])
         self._may_keep = self.options.keeps("video") and not self.options.recodes("video")
-        sampled = self.files[:: -(-len(self.files) // _SAMPLED_FILES)]
-        if self._may_keep and any(map(_has_keepable_codec, sampled)):
+        if self._may_keep and any(map(_has_keepable_codec, _spread(self.files))):
             self.codecs["video"] = VIDEO_CODEC.name
         else:
             self.expansion = _DECODED_EXPANSION
 
     @classmethod
     def reclaim(cls, files: Sequence[InputFile]) -> list[InputFile]:
-        """Opening millions of frames would take hours, so one image decides. Beside other data, a GIF is a preview."""
+        """There may be millions of frames, so a few images decide. Beside other data, a GIF is a preview."""
         images = [file for file in files if file.may_be_frame]
         is_alone = all(file.may_be_frame or not file.kind for file in files)
         candidates = images if is_alone else [file for file in images if file.named]
-        first = next((file for file in candidates if file.is_frame), candidates[0] if candidates else None)
-        if first is None or not animations.is_animation(first.location):
+        telling = [file for file in candidates if file.is_frame] or candidates
+        # Of several, since a damaged animation, or one of a single frame, looks like any image.
+        sampled = [animations.is_animation(file.location) for file in _spread(telling)]
+        if not sampled or 2 * sum(sampled) < len(sampled):
             return list(files)
-        animated = {file for file in candidates if animations.is_animation(file.location)}
+        suffixes = {_suffix(file) for file, is_one in zip(_spread(telling), sampled, strict=True) if is_one}
+        animated = {file for file in candidates if _suffix(file) in suffixes}
         return [replace(file, kind=VIDEO) if file in animated else file for file in files]
 
     def read(self, unit: Unit) -> Iterator[Entry]:
@@ -110,7 +112,7 @@ class VideoReader(Reader):
 
     def _video(self, file: InputFile) -> Iterator[Episode]:
         with video_file.opened(file.location) as opened:
-            rate, codec = opened.rate, opened.codec
+            rate, codec = None if self.options.fps else opened.mean_rate(), opened.codec
         yield from self._episodes(file, self._pieces(file, codec), rate)
 
     def _pieces(self, file: InputFile, codec: str) -> Iterator[video.EncodedVideo | Array]:
@@ -139,6 +141,14 @@ class VideoReader(Reader):
                 if (piece := keeper.add_step(step)) is not None:
                     yield piece
         yield from keeper.finish()
+
+
+def _spread(files: Sequence[InputFile]) -> Sequence[InputFile]:
+    return files[:: max(1, -(-len(files) // _SAMPLED_FILES))]
+
+
+def _suffix(file: InputFile) -> str:
+    return file.location.name.rpartition(".")[2].lower()
 
 
 def _is_animation(file: InputFile) -> bool:

@@ -54,9 +54,24 @@ class VideoFile:
         pixels = self._decoder.width * self._decoder.height
         limits.check("The number of pixels in a frame", pixels, limits.IMAGE_PIXELS)
         self.codec: str = self._decoder.codec.canonical_name
-        self.rate: Fraction | None = self._track.average_rate or self._track.guessed_rate
+        # A bare stream has no times, and FFmpeg takes it for 25 frames a second whatever it says itself.
+        is_bare = container.format.name in ("h264", "hevc")
+        stated = self._track.average_rate or self._track.guessed_rate
+        self.rate: Fraction | None = (self._decoder.framerate or None) if is_bare else stated
+        self._checker: Any = None
         self.time_base: Fraction = self._track.time_base
         self.seconds: float = (container.duration or 0) / 1e6
+
+    def mean_rate(self) -> Fraction | None:
+        """Only MP4 states its true mean. For others this reads all packets, so the file must then be opened anew."""
+        if "mp4" in self._container.format.name:
+            return self.rate
+        times = [packet.pts for packet in self._container.demux(self._track) if packet.pts is not None]
+        if len(set(times)) < 2:
+            return self.rate
+        span = (max(times) - min(times)) * self.time_base
+        is_as_stated = self.rate and abs(span - (len(times) - 1) / self.rate) <= span / 100 + 2 * self.time_base
+        return self.rate if is_as_stated else (len(times) - 1) / span
 
     def losses(self) -> list[str]:
         """What the file holds and its frames will not."""
@@ -114,14 +129,26 @@ class VideoFile:
 
     def _set_strictness(self, first_packet: bytes) -> None:
         """By default a decoder papers over damage with made-up pixels."""
-        options = {"max_pixels": str(limits.IMAGE_PIXELS)}
-        # A stream that was cut by copying names frames that are gone. Its damage still shows in `is_corrupt`.
-        if not video.opens_with_missing_references(self.codec, bytes(self._decoder.extradata or b""), first_packet):
-            options["err_detect"] = "explode"
-        self._decoder.options = options
+        lenient = {"max_pixels": str(limits.IMAGE_PIXELS)}
+        strict, extradata = {**lenient, "err_detect": "explode"}, bytes(self._decoder.extradata or b"")
+        is_cut = video.opens_with_missing_references(self.codec, extradata, first_packet)
+        self._decoder.options = lenient if is_cut else strict
+        if is_cut:  # its first group names frames that are gone, so a strict decoder only judges the groups after it
+            self._checker = self._av.CodecContext.create(self.codec, "r")
+            self._checker.extradata, self._checker.options, self._keyframes = extradata or None, strict, 0
+
+    def _check(self, packet: Any) -> None:
+        self._keyframes += packet.is_keyframe
+        try:
+            self._checker.decode(packet)
+        except self._av.InvalidDataError:
+            if self._keyframes > 1:
+                raise
 
     def _frames_of(self, packet: Any, shown: int) -> list[Any]:
         try:
+            if self._checker and packet.size:
+                self._check(packet)
             frames = list(packet.decode())
         except self._av.FFmpegError as error:
             raise DataError(f"it is damaged or truncated at frame {shown:,} ({error.strerror}). {_ADVICE}") from error

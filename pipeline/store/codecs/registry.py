@@ -6,7 +6,7 @@ from pipeline.store.codecs.images import Jpeg, Png
 from pipeline.store.codecs.video.codec import Reencoded, Video
 
 RAW, LZ4, ZSTD, JPEG, PNG = Raw(), Lz4(), Zstd(), Jpeg(), Png()
-VIDEO, H264, AV1 = Video(), Reencoded("h264", 23, range(52)), Reencoded("av1", 32, range(1, 64))
+VIDEO, H264, AV1 = Video(), Reencoded("h264", 24, range(52)), Reencoded("av1", 32, range(1, 64))
 CODECS: dict[str, Codec] = {codec.name: codec for codec in (RAW, LZ4, ZSTD, JPEG, PNG, VIDEO, H264, AV1)}
 
 

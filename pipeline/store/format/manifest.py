@@ -64,6 +64,7 @@ class Manifest:
     conversion: dict[str, Any]
     appends: tuple[Append, ...] = ()
     video: dict[str, dict[str, int]] = field(default_factory=dict)  # by field: what its keyframes cost
+    encoding: dict[str, int] = field(default_factory=dict)  # the writer's settings for video, if it had any
 
     @property
     def version(self) -> int:
@@ -97,6 +98,7 @@ class Manifest:
             "conversion": self.conversion,
             **({"appends": [vars(append) for append in self.appends]} if self.appends else {}),
             **({"video": self.video} if self.video else {}),
+            **({"encoding": self.encoding} if self.encoding else {}),
         }
 
     def _index(self) -> dict[str, Any]:
@@ -145,6 +147,7 @@ class Manifest:
                 name: {key: _count(tally[key]) for key in VIDEO_TALLIES}
                 for name, tally in document.get("video", {}).items()
             },
+            {name: _count(value) for name, value in document.get("encoding", {}).items()},
         )
         for shard in manifest.shards:
             if not SHARD_NAME.fullmatch(shard.name):  # so that no name leads out of the directory

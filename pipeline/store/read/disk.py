@@ -1,7 +1,7 @@
 """Gives an executor the shards of a local dataset, and keeps as many of them open as the process can afford."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,21 +25,21 @@ class OpenShards(Fetcher):
     def release(self) -> None:
         self._kept = Extents(())  # a read in flight holds on to the old ones
 
-    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
+    def fetch(self, plan: ReadPlan) -> Iterable[Fetched]:
         kept = self._kept
-        if len(kept.shards) == len(self.files):
-            yield Fetched(plan, kept)
-            return
+        return [(plan, kept, None)] if len(kept.shards) == len(self.files) else self._opening(plan, kept)
+
+    def _opening(self, plan: ReadPlan, kept: Extents) -> Iterator[Fetched]:
         missing = sorted(set(plan.shards.tolist()) - kept.shards - {-1})
         room = max(0, handles.spare_descriptors() - _OPENED_IN_PASSING)
         if added := [self._open(shard, keep=True) for shard in missing[:room]]:
             # Of two threads that get here together, the later one wins, and the other's files are opened again.
             kept = self._kept = kept.plus(added)
         passing = missing[room:]
-        yield Fetched(_only(plan, passing, invert=True) if passing else plan, kept)
+        yield _only(plan, passing, invert=True) if passing else plan, kept, None
         for at in range(0, len(passing), _OPENED_IN_PASSING):
             some = passing[at : at + _OPENED_IN_PASSING]
-            yield Fetched(_only(plan, some), Extents(self._open(shard, keep=False) for shard in some))
+            yield _only(plan, some), Extents(self._open(shard, keep=False) for shard in some), None
 
     def _open(self, shard: int, keep: bool) -> Extent:
         path = f"{self.files[shard].directory.path}/{self.files[shard].name}"

@@ -1,7 +1,7 @@
 """What makes a plan's bytes available to an executor."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeline.files.location import Location
@@ -19,12 +19,8 @@ class ShardFile(NamedTuple):
         return self.directory / self.name
 
 
-class Fetched(NamedTuple):
-    """Some or all of a plan's rows, and their bytes. `cost` is what fetching moved, if it has moved any."""
-
-    plan: ReadPlan
-    extents: Extents
-    cost: int | None = None
+# Some or all of a plan's rows, their bytes, and how many bytes fetching has moved, if it moves any.
+Fetched = tuple[ReadPlan, Extents, int | None]
 
 
 class FetchError(Exception):
@@ -40,7 +36,7 @@ class Fetcher(abc.ABC):
         self.files = files
 
     @abc.abstractmethod
-    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
+    def fetch(self, plan: ReadPlan) -> Iterable[Fetched]:
         """Covers each row once, or raises `FetchError`."""
 
     def release(self) -> None:  # noqa: B027

@@ -4,7 +4,7 @@ The kernel takes these tuples as they are, so kernel/module.c follows their orde
 """
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ CUT_SHORT, FAILS_CHECKSUM, BUS_ERROR = 1, 2, 3
 SCALING_PERIOD, _SCALING_ENTRIES = 24, 32
 
 Failure = tuple[int, int, int]  # the row, the code, and the record's position in its file
-Outputs = dict[Hashable, Array]
+Outputs = dict[Any, Array]
 
 
 class Target(NamedTuple):

@@ -24,7 +24,7 @@ class RangeRequests(Fetcher):
         finally:
             pool.cancel()
             threads.join(pool.threads, None)
-        yield Fetched(plan, Extents(extents), sum(extent.stop - extent.start for extent in extents))
+        yield plan, Extents(extents), sum(extent.stop - extent.start for extent in extents)
 
     def _request(self, shard: int, start: int, stop: int) -> Extent:
         size = min(stop, self.files[shard].size) - start

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -47,22 +47,28 @@ class Reader:
         columns = [name for name in request.steps if name in self._columns]
         return functools.partial(self._read, request, self._planner.plan(request), columns)
 
-    def _read(self, request: Request, planned: Planned, columns: list[str], out: Mapping[str, Array]) -> int:
+    def _read(self, request: Request, planned: Planned, columns: list[str], out: Outputs) -> int:
         try:
-            bytes_read, reads = self._run(planned, out, request.zero_pad)
-            for name, read in reads.items():
-                read.decode(out[name])
-                bytes_read += read.bytes_read
+            if planned.listed:
+                bytes_read = self._read_and_decode(planned, out, request.zero_pad)
+            else:
+                bytes_read = self._shards.run(planned.plan, out) if planned.plan.reads else 0
         except RowError as error:
             raise self._explained(error, planned.plan, request) from error.__cause__
         for name in columns:
             self._copy_column(name, request.episodes, out[name])
         return bytes_read
 
-    def _run(self, planned: Planned, out: Mapping[str, Array], zero_pad: bool) -> tuple[int, dict[str, ListedRead]]:
+    def _read_and_decode(self, planned: Planned, out: Outputs, zero_pad: bool) -> int:
+        bytes_read, reads = self._run(planned, out, zero_pad)
+        for name, read in reads.items():
+            read.decode(out[name])
+            bytes_read += read.bytes_read
+        return bytes_read
+
+    def _run(self, planned: Planned, out: Outputs, zero_pad: bool) -> tuple[int, dict[str, ListedRead]]:
         """Reads the unlisted fields, and the offsets of the others."""
-        outputs: Outputs = dict(out.items())
-        reads = {}
+        outputs, reads = dict(out), {}
         for name, steps in planned.listed.items():
             places = outputs[OFFSETS, name] = np.empty((*steps.shape, 2), np.int64)
             reads[name] = ListedRead(self._shards, self._layout, name, planned.plan, steps, places, zero_pad)

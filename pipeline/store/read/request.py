@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pipeline.base.types import Array
 
 # Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode, and returns the bytes read.
-Reading = Callable[[Mapping[str, Array]], int]
+Reading = Callable[[dict[str, Array]], int]
 
 
 class Request(NamedTuple):

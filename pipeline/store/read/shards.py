@@ -40,13 +40,6 @@ class Shards:
 
     def run(self, plan: ReadPlan, out: Outputs) -> int:
         """Returns the bytes read, or raises `RowError`."""
-        try:
-            return self._run(plan, out)
-        except RowError:
-            self.release()  # the file may be put right before the next attempt, which must see the new one
-            raise
-
-    def _run(self, plan: ReadPlan, out: Outputs) -> int:
         total = 0
         try:
             for part, extents, cost in self._fetcher.fetch(plan):
@@ -55,11 +48,13 @@ class Shards:
                     raise self._failure(part, out, *failures[0])
                 total += bytes_read if cost is None else cost
         except FetchError as error:
+            self.release()
             assert isinstance(error.__cause__, OSError)
             raise _unreadable(int((plan.shards == error.shard).argmax()), error.__cause__) from error.__cause__
         return total
 
     def _failure(self, plan: ReadPlan, out: Outputs, row: int, code: int, position: int) -> RowError:
+        self.release()  # the file may be put right before the next attempt, which must see the new one
         if code < 0:
             return _unreadable(row, OSError(-code, os.strerror(-code)))
         if code == BUS_ERROR:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +29,16 @@ class Lossy:
         quality = None if video_quality is None else arguments.integer("video_quality", video_quality, 0)
         video = Settings(arguments.integer("keyframes", keyframes), quality)
         return cls(arguments.integer("jpeg_quality", jpeg_quality), fields, video)
+
+    def encoding(self) -> dict[str, int]:
+        """The settings for video that are not the default."""
+        pairs = zip(self.video._fields, self.video, Settings(), strict=True)
+        return {name: value for name, value, default in pairs if value != default and value is not None}
+
+    def continue_with(self, encoding: Mapping[str, int]) -> None:
+        """Takes a dataset's settings for video, where it has none of its own."""
+        known = {name: value for name, value in encoding.items() if name in Settings._fields}
+        self.video = Settings(**{**known, **self.encoding()})
 
     def count(self, name: str, given: Array, stored: Array) -> None:
         self.squared_error[name] += int(np.square(stored.astype(np.int32) - given).sum(dtype=np.int64))

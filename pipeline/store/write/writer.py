@@ -102,6 +102,7 @@ class EpisodeWriter:
 
     def _continue(self, dataset: manifest.Manifest) -> None:
         self.attributes = {**dataset.attributes, **self.attributes}
+        self._lossy.continue_with(dataset.encoding)
         if dataset.layout.fields:
             appending.check_settings(dataset.layout, self._declared, self._codecs)
             self._layout = dataset.layout
@@ -259,6 +260,8 @@ class EpisodeWriter:
         finished = manifest.Manifest(
             layout, self._shards, *sections, stored, attributes, self._conversion(), video=video
         )
+        if video:
+            finished = replace(finished, encoding=self._lossy.encoding())
         change.part_file(part, "json").write(finished.to_bytes())
 
     def _conversion(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import json
 import struct
 
 import av
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -305,3 +306,33 @@ def test_the_real_clips_stay_small_and_exact(tmp_path, samples):
     batch = Loader(source, Window(4, 3), 8, provenance=True).batch_at(0)
     whole = np.stack(list(map(played, files)))
     assert_same(batch["video"], whole[batch["_episode"][:, None], batch["_start"][:, None] + np.arange(0, 12, 3)])
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "fps"), [("v.h264", None, 60), ("v.mkv", None, 60), ("v.mkv", [0, 1, 2, 6, 12], 20)]
+)
+def test_the_frame_rate_is_the_true_mean(tmp_path, name, times, fps):
+    file = write_video(tmp_path / name, FRAMES[:5], rate=60, times=times)
+    assert convert(file, tmp_path / "out")[1].fps.tolist() == [fps]
+
+
+def test_a_packet_missing_from_a_cut_clip_is_damage(tmp_path):
+    def with_a_hole(packets):
+        kept = from_second_keyframe(packets)
+        third = [number for number, packet in enumerate(kept) if packet.is_keyframe][2]
+        return kept[:third] + kept[third + 1 :]
+
+    file = copy_packets(write_video(tmp_path / "w.mp4", FRAMES, options=OPEN), tmp_path / "v.mp4", with_a_hole)
+    with pytest.raises(pipeline.DataError, match="damaged"):
+        convert(file, tmp_path / "out")
+
+
+def test_animated_depth_keeps_its_bits_and_a_bad_first_file_does_not_decide(tmp_path):
+    depth = (np.arange(3 * 20).reshape(3, 4, 5) * 1000).astype(np.uint16)
+    (tmp_path / "in").mkdir()
+    for number in range(3):
+        put(tmp_path / f"in/{number}.png", imagecodecs.apng_encode(depth, photometric="gray"))
+    put(tmp_path / "in/0.png", (tmp_path / "in/0.png").read_bytes()[:30])
+    report, source = convert(tmp_path / "in", tmp_path / "out", on_error="skip")
+    assert_same([episode["video"] for episode in source], [depth[..., None]] * 2)
+    assert report.skipped == 1

@@ -46,7 +46,7 @@ class Video(Codec):
         for step, slot in zip(wanted.steps.tolist(), wanted.slots.tolist(), strict=True):
             slots.setdefault(step, []).append(slot)
         try:
-            stream = Stream.from_bytes(header)
+            stream = Stream.from_bytes(bytes(header))
             if stream.dtype != kind.dtype or not kind.fits(stream.shape):
                 raise DataError(
                     f"A video has {stream.dtype} frames of {stream.shape}, but its field is {kind.type_name}."

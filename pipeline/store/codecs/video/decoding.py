@@ -1,6 +1,5 @@
 """Decodes runs of packets. Each thread keeps a few decoders, since opening one costs as much as several frames."""
 
-import contextlib
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -46,10 +45,11 @@ class _Decoder:
         self.context.flush_buffers()
 
     def _decode(self, packet: Any) -> list[Any]:
-        # The frames that lead an open group lack what they refer to. That matters only if one of them is wanted.
-        with contextlib.suppress(self._av.InvalidDataError):
-            return list(self.context.decode(packet))
-        return []
+        try:
+            frames: list[Any] = self.context.decode(packet)
+        except self._av.InvalidDataError:
+            return []  # the frames that lead an open group lack what they refer to, and are never wanted
+        return frames
 
 
 class _Idle(threading.local):

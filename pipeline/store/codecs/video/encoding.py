@@ -25,7 +25,8 @@ class Settings(NamedTuple):
 
 def _x264(settings: Settings) -> tuple[str, dict[str, str]]:
     group = f"keyint={settings.keyframes}:min-keyint={settings.keyframes}:scenecut=0:bframes=0"
-    own = f"{group}:cpu-independent=1:stitchable=1"
+    thrifty = "trellis=2:subme=9"  # decoding takes its time by the bit
+    own = f"{group}:{thrifty}:cpu-independent=1:stitchable=1"
     return "libx264", {"crf": str(settings.quality), "tune": "fastdecode,psnr", "x264-params": own}
 
 

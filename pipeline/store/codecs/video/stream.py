@@ -1,6 +1,7 @@
 """All that a decoder needs besides the packets, and how a decoded frame becomes an array."""
 
 import dataclasses
+import functools
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError
-from pipeline.base.types import Array, Bytes
+from pipeline.base.types import Array
 
 LOSSLESS = "zstd"  # each packet is one frame's array, compressed
 DECODERS = {"h264": "h264", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
@@ -34,11 +35,11 @@ class Stream:
     reusable: bool = True  # false if packets carry parameter sets, which a decoder would remember in the next stream
     extradata: bytes = b""
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(PIXELS[self.pixels][0])
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, int, int]:
         sides = (self.width, self.height) if self.transpose else (self.height, self.width)
         return *sides, PIXELS[self.pixels][1]
@@ -51,6 +52,8 @@ class Stream:
         channels, item = PIXELS[self.pixels][1], self.dtype.itemsize
         strides = (plane.line_size, channels * item, item)
         pixels: Array = np.ndarray((self.height, self.width, channels), self.dtype, plane, 0, strides)
+        if not (self.transpose or self.flip_rows or self.flip_columns):
+            return pixels
         pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
         return pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
@@ -62,8 +65,9 @@ class Stream:
         return json.dumps(stated, separators=(",", ":")).encode() + b"\0" + self.extradata
 
     @classmethod
-    def from_bytes(cls, data: Bytes) -> "Stream":
-        text, _, extradata = bytes(data).partition(b"\0")
+    @functools.lru_cache(256)
+    def from_bytes(cls, data: bytes) -> "Stream":
+        text, _, extradata = data.partition(b"\0")
         values = jsonfile.parse_object(text, "A video's header")
         types = {field.name: field.type for field in dataclasses.fields(cls)}
         understood = all(type(value) is types.get(name) for name, value in values.items())
