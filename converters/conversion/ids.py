@@ -10,9 +10,11 @@ from pipeline.base.hashing import make_key
 from pipeline.store.toolkit import EncodedImages
 
 
-def clip_id(parent: int, number: int, length: int) -> int:
+def clip_id(parent: int, number: int, clip: Episode) -> int:
     """Not of the content: two idle clips may be equal, and a model's output may vary from run to run."""
-    return int(make_key("clip", parent, number, length))
+    steps = clip.input_steps
+    place = (steps[0], steps[-1]) if steps else ()
+    return int(make_key("clip", parent, number, len(clip), *place))
 
 
 def content_id(episode: Episode) -> int:

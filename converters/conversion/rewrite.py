@@ -1,5 +1,6 @@
 """What happens to every episode between reader and writer: drop, rename, resize, and the user's function."""
 
+import copy
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from converters.conversion import ids
 from converters.conversion.unchanged import Originals
-from converters.model.episode import SKIP_ADVICE, Entry, Episode, LocatedError, Transform, joined
+from converters.model.episode import SKIP_ADVICE, Entry, Episode, Lineage, LocatedError, Transform, joined
 from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader
 from converters.readers.example.inference import field_flag
@@ -44,18 +45,14 @@ class Rewriter:
             return [Output(pieces, entry.id)]
         whole = joined(pieces)
         whole.steps = {name: _writable(value) for name, value in whole.steps.items()}
-        whole.file_name, fps, originals = entry.file, whole.fps, Originals(whole)
+        whole.file_name, whole.lineage = entry.file, Lineage(range(len(whole)), whole.fps)
+        originals = Originals(whole)
         parent = ids.content_id(whole) if entry.id is None else entry.id  # now, since a transform may edit in place
         result = _transformed(self.transform, whole, entry.where)
-
-        def restored(episode: Episode) -> Iterator[Episode]:
-            # Slicing gives a new episode its rate, but editing the steps in place leaves the old one standing.
-            has_own_fps = episode.fps is not None and (episode is not whole or episode.fps != fps)
-            return iter([originals.restore(episode, has_own_fps)])
-
         if isinstance(result, Episode):
-            return [Output(restored(result), entry.id)]
-        return [Output(restored(clip), ids.clip_id(parent, number, len(clip))) for number, clip in enumerate(result)]
+            return [Output(iter([originals.restore(result)]), entry.id)]
+        clips = enumerate(result)
+        return [Output(iter([originals.restore(clip)]), ids.clip_id(parent, number, clip)) for number, clip in clips]
 
     def _rewritten(self, piece: Episode) -> Episode:
         result, options = Episode({}, fps=piece.fps), self._options
@@ -110,7 +107,7 @@ def _transformed(transform: Transform, episode: Episode, where: str) -> Episode 
     try:
         result: object = transform(episode)
         if isinstance(result, Iterable) and not isinstance(result, Mapping | str | bytes | np.ndarray):
-            result = [_snapshot(item) for item in result]
+            result = list(result) if isinstance(result, list | tuple) else [_snapshot(item) for item in result]
     except StopIteration as error:
         raise RuntimeError(f"`transform` raised StopIteration for {where}.") from error
     except Exception as error:
@@ -126,8 +123,14 @@ def _transformed(transform: Transform, episode: Episode, where: str) -> Episode 
 
 
 def _snapshot(item: object) -> object:
-    """A generator may yield one episode again and again, with other values."""
-    return Episode(dict(item.steps), dict(item.metadata), fps=item.fps) if isinstance(item, Episode) else item
+    """A generator may yield one episode, or one array, again and again with other values."""
+    if not isinstance(item, Episode):
+        return item
+    return replace(item, steps=_copied(item.steps), metadata=_copied(item.metadata))
+
+
+def _copied(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: copy.deepcopy(v) if isinstance(v, np.ndarray | list) else v for name, v in values.items()}
 
 
 def _writable(value: Any) -> Any:

@@ -11,6 +11,7 @@ from pipeline.base.errors import DataError, UsageError
 from pipeline.store.toolkit import (
     CODECS,
     RAW,
+    VIDEO,
     ZSTD,
     EncodedImages,
     Field,
@@ -88,7 +89,8 @@ def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     frames, reader = as_steps(name, value, field.per_step), rewriter.reader
     known = reader.fields.get(old := rewriter.original.get(name, name))
     if isinstance(value, video.EncodedVideo):
-        return value.codec if value.dtype == field.dtype else ZSTD.name
+        codec = VIDEO.name if known and known.codec != value.codec else value.codec  # other inputs may be lossless
+        return codec if value.dtype == field.dtype else ZSTD.name
     if (suggested := reader.codecs.get(old)) and not rewriter.transform and _suits(suggested, field):
         return suggested
     if reader.has_codecs and known and _has_form_of(value, known):

@@ -1,5 +1,7 @@
 """A transform gets a video's frames as an array. Those that it gives back unchanged keep their packets."""
 
+import itertools
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -21,32 +23,41 @@ class Originals:
                 frames = episode.steps[name] = list(map(np.array, value)) if None in value.shape else np.asarray(value)
                 self._videos.append((value, list(map(_digest, frames))))
 
-    def restore(self, result: Episode, has_own_fps: bool) -> Episode:
+    def restore(self, result: Episode) -> Episode:
         """The result, with packets for the frames that are known, and with the frame rate if that can be told."""
         steps, strides = dict(result.steps), set()
         for name, value in result.steps.items():
             if found := self._find(value):
-                original, numbers = found
+                original, numbers, known = found
                 steps[name] = original[numbers]
-                strides.update(np.diff(numbers).tolist())
-        fps = result.fps if has_own_fps else self._fps_of(len(result), strides)
-        return Episode(steps, result.metadata, result.file_name, fps)
+                strides |= _strides(numbers, known)
+        return Episode(steps, result.metadata, result.file_name, self._fps_of(result, strides))
 
-    def _fps_of(self, length: int, strides: set[int]) -> float | None:
-        """A shorter episode may have been trimmed or thinned out. Only a video shows which."""
+    def _fps_of(self, result: Episode, strides: set[int]) -> float | None:
+        """An episode that was shortened by hand may have been trimmed or thinned out. Only a video shows which."""
+        is_own = result.fps is not None and (result.lineage is None or result.fps != result.lineage.fps)
+        if is_own or (result.input_steps is not None and result.fps is not None):
+            return result.fps
         if self._fps and len(strides) == 1 and min(strides) > 0:
             return self._fps / min(strides)
-        return self._fps if length == self._length else None
+        return self._fps if len(result) == self._length else None
 
-    def _find(self, value: Any) -> tuple[video.EncodedVideo, Array] | None:
+    def _find(self, value: Any) -> tuple[video.EncodedVideo, Array, list[int]] | None:
         if not isinstance(value, np.ndarray) or value.ndim != 4 or not len(value):
             return None
         alike = [(v, known) for v, known in self._videos if (v.dtype, v.shape[1:]) == (value.dtype, value.shape[1:])]
         digests = list(map(_digest, value)) if alike else []
         for original, known in alike:
             if set(digests) <= set(known):
-                return original, _places(digests, known)
+                return original, _places(digests, known), known
         return None
+
+
+def _strides(places: Array, known: list[int]) -> set[int]:
+    """Between neighbours whose places are certain, which those of equal frames are not."""
+    counts = Counter(known)
+    pairs = itertools.pairwise(places.tolist())
+    return {second - first for first, second in pairs if counts[known[first]] == counts[known[second]] == 1}
 
 
 def _places(digests: list[int], known: list[int]) -> Array:

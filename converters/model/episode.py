@@ -14,6 +14,24 @@ _VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the rea
 SKIP_ADVICE = "Pass --on-error skip to leave such episodes out."
 
 
+class Lineage(NamedTuple):
+    """What slicing has made of a transform's input: which of its steps are left, and their rate."""
+
+    steps: range | None  # unknown once the length was changed in another way
+    fps: float | None
+
+    def sliced(self, steps: slice, length: int) -> "Lineage":
+        known = self.steps_for(length)
+        return Lineage(None if known is None else known[steps], _rate_of(self.fps, steps))
+
+    def steps_for(self, length: int) -> range | None:
+        return self.steps if self.steps is not None and len(self.steps) == length else None
+
+
+def _rate_of(fps: float | None, steps: slice) -> float | None:
+    return fps and fps / abs(steps.step or 1)
+
+
 @dataclass
 class Episode:
     """Per-step values, each with a time axis, and per-episode values. `episode[:-1]` slices all the steps.
@@ -26,6 +44,7 @@ class Episode:
     metadata: dict[str, Any] = field(default_factory=dict)
     file_name: str = field(default="", compare=False)
     fps: float | None = field(default=None, compare=False)
+    lineage: Lineage | None = field(default=None, compare=False, repr=False)
 
     def __len__(self) -> int:
         return min(map(len, self.steps.values()), default=0)
@@ -34,7 +53,13 @@ class Episode:
         if not isinstance(steps, slice):
             raise TypeError(f"An episode takes a slice. For a field, use episode.steps[{steps!r}] or .metadata.")
         sliced = {name: values[steps] for name, values in self.steps.items()}
-        return Episode(sliced, dict(self.metadata), self.file_name, self.fps and self.fps / abs(steps.step or 1))
+        lineage = self.lineage and self.lineage.sliced(steps, len(self))
+        return Episode(sliced, dict(self.metadata), self.file_name, _rate_of(self.fps, steps), lineage)
+
+    @property
+    def input_steps(self) -> range | None:
+        """Which steps of a transform's input it holds, if it was only sliced."""
+        return self.lineage and self.lineage.steps_for(len(self))
 
 
 Transform = Callable[[Episode], Episode | Iterable[Episode] | None]

@@ -14,7 +14,7 @@ from converters.readers.base import Reader, Unit
 from pipeline.base.errors import UsageError, some
 from pipeline.base.types import Array
 from pipeline.files.location import Location
-from pipeline.store.toolkit import CODECS, Contents, Field, StoredEpisodes
+from pipeline.store.toolkit import CODECS, PNG, VIDEO, Contents, Field, StoredEpisodes
 
 KIND = FileKind("dataset", lambda start: False, is_directory=True)
 
@@ -22,6 +22,14 @@ KIND = FileKind("dataset", lambda start: False, is_directory=True)
 def as_input(directory: Location, named: bool) -> InputFile:
     contents = Contents(directory)
     return InputFile(directory, contents.shard_bytes, contents.checksum, KIND, named)
+
+
+def _for_all(fields: list[Field]) -> Field:
+    """The first, unless its codec would spoil the others' frames. `video` and `png` keep encoded ones as they are."""
+    first = fields[0]
+    if not first.coder.is_lossy or all(field.codec == first.codec for field in fields):
+        return first
+    return replace(first, codec=(VIDEO if first.coder.holds_video else PNG).name)
 
 
 class DatasetReader(Reader):
@@ -52,7 +60,7 @@ class DatasetReader(Reader):
             if lacking := [file for file, fields in filled if name not in fields]:
                 raise UsageError(f"{lacking[0]} lacks {name!r}, which other inputs have. Leave it out with --drop.")
             if filled:
-                shared[name] = filled[0][1][name]
+                shared[name] = _for_all([fields[name] for _, fields in filled])
         return shared
 
     def _as_declared(self, name: str, field: Field) -> Field:

@@ -171,7 +171,7 @@ def test_only_kept_fields_are_read_and_one_worker_is_the_caller(tmp_path, datase
 
     def counted(shards, *arguments):
         size = real(shards, *arguments)
-        sizes.append(size if shards.fetcher.directory.path == dataset.path else 0)
+        sizes.append(size if shards._fetcher.files[0].directory.path == dataset.path else 0)
         return size
 
     def unpicklable(episode):
@@ -211,6 +211,23 @@ def test_a_transform_may_return_clips_with_lasting_ids_of_their_own(tmp_path, ou
     assert first.ids.tolist() == second.ids.tolist()
     assert len({*first.ids, *EpisodeSource(out).ids}) == 9
     assert converters.verify(first.path, inputs, transform=clips).ok
+
+
+def test_clips_from_other_places_have_other_ids(tmp_path, out):
+    convert(out, tmp_path / "a", transform=lambda episode: [episode[:2]])
+    convert(out, tmp_path / "b", transform=lambda episode: [episode[1:3]])
+    assert not set(EpisodeSource(tmp_path / "a").ids) & set(EpisodeSource(tmp_path / "b").ids)
+
+
+def test_a_generator_may_yield_one_array_again_and_again(tmp_path, out):
+    def copies(episode):
+        scratch = np.zeros(2, np.int64)
+        for number in range(3):
+            scratch[:] = number
+            yield Episode({"code": scratch})
+
+    convert(out, tmp_path / "a", transform=copies)
+    assert [episode["code"][0] for episode in EpisodeSource(tmp_path / "a")][:3] == [0, 1, 2]
 
 
 SCALE = 2

@@ -1,5 +1,6 @@
 """Videos keep their packets, and any window of them has the pixels of decoding the whole file from its start."""
 
+import dataclasses
 import io
 import json
 import struct
@@ -181,6 +182,11 @@ def thin_out(episode):
         (lambda e: converters.Episode({**e.steps, "mean": e.steps["video"].mean(axis=(1, 2, 3))}), "video", 25),
         (lambda e: [e[15:29], e[40:]], "video", 25),
         (thin_out, "video", 5),
+        (lambda e: [thin_out(e)], "video", 5),
+        (lambda e: thin_out(e[2:]), "video", 5),
+        (lambda e: thin_out(e)[::2], "video", 2.5),
+        (lambda e: dataclasses.replace(e, steps={"video": e.steps["video"][::5]}), "video", 5),
+        (lambda e: dataclasses.replace(thin_out(e), fps=7), "video", 7),
         (brighten, "zstd", 25),
     ],
 )
@@ -336,3 +342,18 @@ def test_animated_depth_keeps_its_bits_and_a_bad_first_file_does_not_decide(tmp_
     report, source = convert(tmp_path / "in", tmp_path / "out", on_error="skip")
     assert_same([episode["video"] for episode in source], [depth[..., None]] * 2)
     assert report.skipped == 1
+
+
+def test_a_still_video_that_is_thinned_out_by_hand_has_no_rate(tmp_path):
+    with pipeline.EpisodeWriter(tmp_path / "still", codecs={"video": "video"}) as writer:
+        writer.write({"video": FRAMES[:1].repeat(20, axis=0)}, fps=25)
+    assert np.isnan(convert(tmp_path / "still", tmp_path / "out", transform=thin_out)[1].fps).all()
+
+
+@pytest.mark.parametrize("lossy", ["h264", "jpeg"])
+def test_merging_with_a_lossy_dataset_spoils_no_frame(tmp_path, lossy):
+    for name, codec in (("a", lossy), ("b", "raw")):
+        with pipeline.EpisodeWriter(tmp_path / name, codecs={"video": codec}) as writer:
+            writer.write({"video": FRAMES[:10]})
+    merged = convert([tmp_path / "a", tmp_path / "b"], tmp_path / "out")[1]
+    assert_same(list(merged), [pipeline.EpisodeSource(tmp_path / name)[0] for name in "ab"])
