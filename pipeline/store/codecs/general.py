@@ -74,12 +74,15 @@ class General(SingleValueCodec):
             try:
                 self._fill(payloads.data[edges[first] : edges[stop]], target[lows[first] : highs[stop - 1]].ravel())
             except DataError as error:
-                for record in range(first, stop) if stop - first > 1 else ():  # to find the one at fault
-                    expand(record, record + 1)
                 raise PayloadError(str(error), first) from error
 
         for first, stop in itertools.pairwise(cuts):
-            expand(first, stop)
+            try:
+                expand(first, stop)
+            except PayloadError:
+                for record in range(first, stop):  # to find the one at fault
+                    expand(record, record + 1)
+                raise
 
     def _fill(self, data: Bytes, out: Array) -> None:
         try:
