@@ -26,11 +26,11 @@ def _frames(path):
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
 
 
-def _encode(path, frames):
-    """With x264's defaults."""
+def _encode(path, frames, options=None):
+    """With x264's defaults, unless there are options."""
     path.parent.mkdir(exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", RATE)
+        stream = container.add_stream("libx264", RATE, options)
         stream.height, stream.width = frames.shape[1:3]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
@@ -158,18 +158,28 @@ def kept(settings):
     yield result
 
 
+def _as_we_encode(path, frames):
+    from pipeline.store.codecs.registry import H264
+    from pipeline.store.codecs.video import encoding
+
+    return _encode(path, frames, encoding.x264(encoding.Settings(quality=H264.default_quality))[1])
+
+
 def encoded(settings):
     with data.scratch(settings.warm) as folder:
         files = _inputs(folder, settings)
         usual = [_encode(folder / f"usual/{n}.mp4", _frames(file)) for n, file in enumerate(files)]
         made = {codec: apart(partial(_convert, codecs=codec), files, folder / codec) for codec in ("h264", "av1")}
         contenders = {f"ours, {codec}": partial(loaders.ours, folder / codec, batch=BATCH) for codec in made}
+        short = [_as_we_encode(folder / f"short/{n}.mp4", _frames(file)) for n, file in enumerate(files)]
+        contenders["limit: bare h264 decoding"] = partial(bare_decoding, short)
         contenders["PyAV, seeking in x264's defaults"] = partial(seeking, usual)
         result = race("Video encoded in groups of 8, batch 8 x 16", "frames", BATCH * WINDOW, contenders, settings)
         for codec, (size, psnr) in made.items():
             result.check(f"{codec}: size / that of x264's defaults", size / _size(usual), at_most=2.5)
             result.check(f"{codec}: PSNR, dB", psnr, at_least=35)
     result.compare("ours, h264", "PyAV, seeking in x264's defaults", 4)
+    result.compare("ours, h264", "limit: bare h264 decoding", 0.9)
     yield result
 
 

@@ -63,13 +63,13 @@ class Reencoded(Video):
     _holds = "height x width x 1 or 3 channels of uint8"
 
     def __init__(self, name: str, default_quality: int, qualities: range) -> None:
-        self.name, self._default_quality, self.qualities = name, default_quality, qualities
+        self.name, self.default_quality, self.qualities = name, default_quality, qualities
 
     def _holds_type(self, kind: ValueType) -> bool:
         return super()._holds_type(kind) and kind.dtype == np.uint8
 
     def encode(self, frames: Array, settings: encoding.Settings) -> Clip:
-        quality = self._default_quality if settings.quality is None else settings.quality
+        quality = self.default_quality if settings.quality is None else settings.quality
         if quality not in self.qualities:
             first, last = self.qualities[0], self.qualities[-1]
             raise UsageError(f"The video quality of {self.name} runs from {first} to {last}, but is {quality}.")

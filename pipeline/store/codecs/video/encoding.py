@@ -23,7 +23,7 @@ class Settings(NamedTuple):
     quality: int | None = None  # the encoder's CRF: lower is better and larger
 
 
-def _x264(settings: Settings) -> tuple[str, dict[str, str]]:
+def x264(settings: Settings) -> tuple[str, dict[str, str]]:
     group = f"keyint={settings.keyframes}:min-keyint={settings.keyframes}:scenecut=0:bframes=0"
     thrifty = "trellis=2:subme=9"  # decoding takes its time by the bit
     own = f"{group}:{thrifty}:cpu-independent=1:stitchable=1"
@@ -59,7 +59,7 @@ def encode(codec: str, pixels: str, frames: Array, settings: Settings) -> Clip:
 
 
 def _encoder(av: Any, codec: str, height: int, width: int, settings: Settings) -> Any:
-    name, options = {"h264": _x264, "av1": _svt_av1}[codec](settings)
+    name, options = {"h264": x264, "av1": _svt_av1}[codec](settings)
     try:
         context = av.CodecContext.create(name, "w")
         # Colour has half the resolution, so sides must be even. The stream's header has the true size.
