@@ -1,4 +1,8 @@
-"""Keeps a video's packets, and proves that decoding from each entry point gives the frames of the whole file."""
+"""Keeps a video's packets, and proves that decoding from each entry point gives the frames of the whole file.
+
+The proof is to decode again. A closed entry point needs none, once the first two have shown that a decoder which has
+only the packets agrees with the file's.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,11 +10,13 @@ import numpy as np
 import xxhash
 
 from converters.model.episode import PIECE_BYTES
+from converters.readers.media import entry_points
 from converters.readers.media.video_file import Frame
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import video
 
 _PIECE_STEPS = 1024  # so that planning, which looks at the first piece, does not decode a whole film
+_TRIED_GROUPS = _TRIED_STEPS = 2
 
 
 class CannotKeepError(Exception):
@@ -23,6 +29,7 @@ class _Group:
 
     entry: int
     hasher: xxhash.xxh3_64  # of all the steps before it
+    is_closed: bool  # whether the standard vouches for its entry point
     shown: list[int] = field(default_factory=list)
     digests: list[int] = field(default_factory=list)
     is_proven: bool = False
@@ -44,6 +51,9 @@ class Keeper:
         self._groups: list[_Group] = []
         self._open: _Group | None = None
         self._hasher = xxhash.xxh3_64()
+        self._trials_left = _TRIED_GROUPS
+        self._trusts_standard = True
+        self._scanned = 0  # the packets before this one were searched for parameter sets
 
     def add_packet(self, packet: bytes) -> None:
         self._packets.append(packet)
@@ -55,18 +65,37 @@ class Keeper:
         piece = None
         if self._open is None or frame.keyframe != self._open.entry:
             piece = self._close_group()
-            self._open = _Group(frame.keyframe, self._hasher.copy())
+            self._open = _Group(frame.keyframe, self._hasher.copy(), self._is_closed(frame.stream, frame.keyframe))
         pixels = np.ascontiguousarray(frame.pixels()).data
         self._hasher.update(pixels)
         self._open.shown.append(frame.packet)
-        self._open.digests.append(xxhash.xxh3_64_intdigest(pixels))
+        if self._trials_left or not self._open.is_closed:
+            self._open.digests.append(xxhash.xxh3_64_intdigest(pixels))
         return piece
 
     def finish(self) -> list[video.EncodedVideo]:
+        """The steps so far that no piece has had. More may be added afterwards."""
         piece = self._close_group()
         self._prove_last_group()
         rest = self._piece(self._groups, self._hasher) if self._groups else None
+        if self._groups:
+            self._drop_packets_before(self._groups[-1].entry)
+        self._groups, self._open = [], None
         return [part for part in (piece, rest) if part is not None]
+
+    def _is_closed(self, stream: video.Stream, entry: int) -> bool:
+        """After parameter sets that the header lacks, any packet may rely on an earlier one."""
+        if not 0 <= entry - self._first_packet < len(self._packets):
+            return False
+        unseen = self._packets[max(self._scanned - self._first_packet, 0) : entry + 1 - self._first_packet]
+        self._scanned = max(self._scanned, entry + 1)
+        if any(video.has_own_parameters(stream.codec, stream.extradata, packet) for packet in unseen):
+            self._trusts_standard = False
+        return self._trusts_standard and entry_points.is_closed(stream, self._packets[entry - self._first_packet])
+
+    def _drop_packets_before(self, entry: int) -> None:
+        del self._packets[: entry - self._first_packet]
+        self._first_packet = entry
 
     def _close_group(self) -> video.EncodedVideo | None:
         """Returns the groups before it, if they make a piece."""
@@ -83,8 +112,7 @@ class Keeper:
         if not earlier or (sum(len(g.shown) for g in earlier) < _PIECE_STEPS and sum(map(len, held)) < PIECE_BYTES):
             return None
         piece, self._groups = self._piece(earlier, group.hasher), [group]
-        del self._packets[: len(held)]
-        self._first_packet = group.entry
+        self._drop_packets_before(group.entry)
         return piece
 
     def _prove_last_group(self) -> None:
@@ -101,6 +129,15 @@ class Keeper:
     def _decodes_rightly(self, group: _Group) -> bool:
         if not self._first_packet <= group.entry <= min(group.shown):
             return False
+        if group.is_closed and self._trials_left:
+            start = replace(group, shown=group.shown[:_TRIED_STEPS], digests=group.digests[:_TRIED_STEPS])
+            if self._gives_its_frames(start):
+                self._trials_left -= 1
+            else:
+                group.is_closed = self._trusts_standard = False
+        return group.is_closed or self._gives_its_frames(group)
+
+    def _gives_its_frames(self, group: _Group) -> bool:
         try:
             digests = [xxhash.xxh3_64_intdigest(np.ascontiguousarray(frame).data) for frame in self._clip([group])]
         except DataError:
