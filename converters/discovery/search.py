@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from converters.discovery import claims
 from converters.discovery.kinds import kind_of
 from converters.model.inputs import InputFile, natural_key
 from converters.readers.tables import dataset
+from converters.readers.whole.reader import Claim
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.local import Local
 from pipeline.files.location import Location, Stat
@@ -27,6 +29,7 @@ class _Candidate(NamedTuple):
     location: Location
     stat: Stat
     named: bool
+    claim: Claim | None = None  # of a reader that takes it as a whole
 
 
 def find(inputs: Sequence[Location], out: Location | None) -> Found:
@@ -35,14 +38,20 @@ def find(inputs: Sequence[Location], out: Location | None) -> Found:
     candidates: dict[str, _Candidate] = {}
     side: list[str] = []
     roots = []
+    parts = claims.Parts()
     for location, stat in itertools.chain.from_iterable(map(_matches, inputs)):
         roots.append(location.path if stat.is_dir else location.parent.path)
-        for file, file_stat in _walk(location, out, side, ()) if stat.is_dir else [(location, stat)]:
-            candidate = _Candidate(file, file_stat, named=file == location)
-            candidates.setdefault(_identity(file / "" if file_stat.is_dir else file), candidate)
-    plain = [candidate for candidate in candidates.values() if not candidate.stat.is_dir]
+        for candidate in _walk(location, out, side, ()) if stat.is_dir else [_file(location, stat, named=True)]:
+            if not candidate.claim and not candidate.stat.is_dir:
+                parts.refuse(location)
+            place = candidate.claim.inputs[0].location if candidate.claim else candidate.location
+            is_dir = candidate.stat.is_dir or place != candidate.location
+            candidates.setdefault(_identity(place / "" if is_dir else place), candidate)
+    unclaimed = [candidate for candidate in candidates.values() if not candidate.claim]
+    plain = [candidate for candidate in unclaimed if not candidate.stat.is_dir]
     files = _with_kinds(plain, side, threads=1 if isinstance(inputs[0], Local) else 32)
-    files = _with_datasets(files, [candidate for candidate in candidates.values() if candidate.stat.is_dir], side)
+    files = _with_claims(files, [candidate.claim for candidate in candidates.values() if candidate.claim], side)
+    files = _with_datasets(files, [candidate for candidate in unclaimed if candidate.stat.is_dir], side)
     return Found(files, sorted(set(side), key=natural_key), _common_root(roots))
 
 
@@ -57,7 +66,7 @@ def _with_kinds(candidates: list[_Candidate], side: list[str], threads: int) -> 
     with ThreadPoolExecutor(threads) as pool:
         kinds = list(pool.map(lambda candidate: kind_of(candidate.location, candidate.stat.size), candidates))
     files = []
-    for (location, stat, named), kind in zip(candidates, kinds, strict=True):
+    for (location, stat, named, _), kind in zip(candidates, kinds, strict=True):
         if kind == "side":
             side.append(location.path)
         else:
@@ -65,11 +74,22 @@ def _with_kinds(candidates: list[_Candidate], side: list[str], threads: int) -> 
     return sorted(files, key=lambda file: natural_key(file.location.path))
 
 
+def _with_claims(files: list[InputFile], found: list[Claim], side: list[str]) -> list[InputFile]:
+    """Beside whole datasets, a file of no known kind cannot be a damaged one of them."""
+    if not found:
+        return files
+    if named := [file for file in files if file.named and not file.kind]:
+        raise UsageError(f"{named[0]} is not of the same kind as {found[0].inputs[0]}. Leave it out.")
+    side += [str(file) for file in files if not file.kind]
+    side += [path for claim in found for path in claim.side_files]
+    return [file for file in files if file.kind] + [file for claim in found for file in claim.inputs]
+
+
 def _with_datasets(files: list[InputFile], datasets: list[_Candidate], side: list[str]) -> list[InputFile]:
     """A dataset that lies among other inputs is likely their earlier output, so it counts only if it is named."""
     has_data = any(file.kind and (file.is_frame or not file.may_be_frame) for file in files)
-    side += [location.path for location, _, named in datasets if has_data and not named]
-    chosen = [dataset.as_input(location, named) for location, _, named in datasets if named or not has_data]
+    side += [location.path for location, _, named, _ in datasets if has_data and not named]
+    chosen = [dataset.as_input(location, named) for location, _, named, _ in datasets if named or not has_data]
     if chosen and not has_data:
         side += map(str, files)
         files = []
@@ -87,16 +107,19 @@ def _identity(file: Location) -> str:
     return f"{os.path.realpath(file.parent.path)}/{file.name}" if isinstance(file, Local) else file.path
 
 
-def _walk(
-    directory: Location, out: Location | None, side: list[str], above: tuple[str, ...]
-) -> Iterator[tuple[Location, Stat]]:
+def _file(location: Location, stat: Stat, named: bool) -> _Candidate:
+    return _Candidate(location, stat, named, claims.of_file(location, named))
+
+
+def _walk(directory: Location, out: Location | None, side: list[str], above: tuple[str, ...]) -> Iterator[_Candidate]:
     """The files in a directory. A dataset comes as a whole."""
     own = _identity(directory / "")
     if own in above or (out is not None and own == _identity(out / "") and above):
         return
     children = directory.children()
-    if is_dataset(children):
-        yield directory, Stat(True, 0, "")
+    claim = None if is_dataset(children) else claims.of_directory(directory, children, named=not above)
+    if claim or is_dataset(children):
+        yield _Candidate(directory, Stat(True, 0, ""), not above, claim)
         return
     for name, stat in sorted(children.items()):
         if name.startswith(".") or name in ("__MACOSX", "__pycache__"):
@@ -106,7 +129,7 @@ def _walk(
         elif stat.is_dir:
             yield from _walk(directory / name, out, side, (*above, own))
         else:
-            yield directory / name, stat
+            yield _file(directory / name, stat, named=False)
 
 
 def _glob(pattern: Location) -> Iterator[tuple[Location, Stat]]:

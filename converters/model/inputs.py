@@ -33,9 +33,10 @@ class InputFile:
     stamp: str
     kind: FileKind | None
     named: bool  # given by itself, not found in a directory
+    part: str = ""  # the split that it stands for, if the location holds several
 
     def __str__(self) -> str:
-        return self.location.path
+        return f"{self.location.path} ({self.part})" if self.part else self.location.path
 
     @property
     def may_be_frame(self) -> bool:

@@ -9,12 +9,16 @@ from converters.model.options import Options
 from converters.readers.base import Reader
 from converters.readers.example.reader import ExampleReader
 from converters.readers.jasmine.reader import JasmineReader
+from converters.readers.lerobot.reader import LeRobotReader
 from converters.readers.media.frames import FramesReader
 from converters.readers.media.video import VideoReader
+from converters.readers.minari.reader import MinariReader
 from converters.readers.tables.dataset import DatasetReader
 from converters.readers.tables.hdf5 import Hdf5Reader
 from converters.readers.tables.npy import NumpyReader
 from converters.readers.tfds.reader import TfdsReader
+from converters.readers.whole.reader import WholeReader
+from converters.readers.zarr.reader import ZarrReader
 
 # The first to claim a file or a dataset gets it.
 READERS: tuple[type[Reader], ...] = (
@@ -26,7 +30,11 @@ READERS: tuple[type[Reader], ...] = (
     FramesReader,
     VideoReader,
     DatasetReader,
+    LeRobotReader,
+    ZarrReader,
+    MinariReader,
 )
+WHOLE_READERS = tuple(reader for reader in READERS if issubclass(reader, WholeReader))
 KINDS = tuple(dict.fromkeys(kind for reader in READERS for kind in reader.kinds))
 FALLBACK_KIND = ExampleReader.kinds[0]  # its reader explains inputs of which none is recognised
 _FOR_SOME_INPUTS = [name for name in declared_in(Options) if any(name in reader.accepts for reader in READERS)]

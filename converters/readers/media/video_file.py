@@ -51,8 +51,8 @@ class VideoFile:
         self._decoder = self._track.codec_context
         if self._decoder is None:
             raise DataError("PyAV has no decoder for its video. Encode it again, as H.264.")
-        pixels = self._decoder.width * self._decoder.height
-        limits.check("The number of pixels in a frame", pixels, limits.IMAGE_PIXELS)
+        self.pixels: int = self._decoder.width * self._decoder.height
+        limits.check("The number of pixels in a frame", self.pixels, limits.IMAGE_PIXELS)
         self.codec: str = self._decoder.codec.canonical_name
         # A bare stream has no times, and FFmpeg takes it for 25 frames a second whatever it says itself.
         is_bare = container.format.name in ("h264", "hevc")
@@ -61,6 +61,7 @@ class VideoFile:
         self._checker: Any = None
         self.time_base: Fraction = self._track.time_base
         self.seconds: float = (container.duration or 0) / 1e6
+        self._has_sought = False
 
     def mean_rate(self) -> Fraction | None:
         """Only MP4 states its true mean. For others this reads all packets, so the file must then be opened anew."""
@@ -82,6 +83,19 @@ class VideoFile:
             "the sound is not converted": self._container.streams.audio,
         }
         return [text for text, applies in found.items() if applies]
+
+    def times(self) -> tuple[Array, Array]:
+        """The seconds at which the frames are shown, and those of the keyframes, by the packets alone."""
+        packets = (packet for packet in self._container.demux(self._track) if packet.size and packet.pts is not None)
+        marks = np.array([(p.pts, p.is_keyframe, p.is_discard) for p in packets], np.int64).reshape(-1, 3)
+        marks = marks[marks[:, 0].argsort()]
+        seconds = marks[:, 0] * float(self.time_base.numerator) / self.time_base.denominator
+        return seconds[marks[:, 2] == 0], seconds[marks[:, 1] == 1]
+
+    def seek(self, seconds: float) -> None:
+        """Makes `frames` begin at the keyframe of this time, or at an earlier one."""
+        self._container.seek(round(Fraction(seconds) / self.time_base), stream=self._track)
+        self._has_sought = True
 
     def frames(self, on_packet: Callable[[bytes], None] | None = None) -> Iterator[Frame]:
         """In the order of display. `on_packet` gets each packet before its frame comes."""
@@ -124,7 +138,7 @@ class VideoFile:
                 is_keyframe, time = marks.pop(frame.pts, (False, None))
                 yield -1 if frame.pts is None else frame.pts, is_keyframe, time, frame
                 shown += 1
-        if self._is_truncated(packets, end):
+        if not self._has_sought and self._is_truncated(packets, end):
             raise DataError(f"it is truncated after {packets:,} frames ({float(end):.1f} s). Copy it again.")
 
     def _set_strictness(self, first_packet: bytes) -> None:

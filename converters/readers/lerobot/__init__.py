@@ -1,0 +1,1 @@
+"""LeRobot datasets: rows in Parquet, cameras in video files."""

@@ -1,0 +1,70 @@
+"""Turns a table's columns into fields' values."""
+
+import io
+import json
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from converters.model.episode import concatenated
+from converters.readers.lerobot.info import Feature
+from converters.readers.whole import arrow
+from converters.readers.whole.folder import Folder
+from converters.readers.whole.reader import drop_flags
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.toolkit import EncodedImages
+
+_TIFF = (b"II*\0", b"MM\0*")
+
+
+def values_of(name: str, column: Any, feature: Feature | None, folder: Folder) -> Any:
+    if feature and feature.dtype == "image":
+        return _images(name, [_file(name, cell, folder) for cell in column.to_pylist()])
+    if holds_records(column.type):
+        return np.array([json.dumps(cell, ensure_ascii=False, default=repr) for cell in column.to_pylist()], object)
+    return arrow.to_numpy(name, column)
+
+
+def holds_records(kind: Any) -> bool:
+    return bool(arrow.import_arrow().types.is_struct(arrow.innermost(kind)))
+
+
+def looked_up(name: str, numbers: Array, texts: Mapping[int, str]) -> Array:
+    try:
+        return np.array([texts[number] for number in numbers.tolist()], object)
+    except KeyError as error:
+        raise DataError(f"meta/ has no text for {name} {error}. Pass {drop_flags([name])} to do without.") from None
+
+
+def _file(name: str, cell: Any, folder: Folder) -> bytes:
+    data, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, cell)
+    if isinstance(data, bytes):
+        return data
+    if not isinstance(path, str):
+        raise DataError(f"{name!r} lacks some of its images. Pass {drop_flags([name])} to convert the rest.")
+    return folder.file(path).read(0, limits.VALUE_BYTES)
+
+
+def _images(name: str, files: list[bytes]) -> Any:
+    try:
+        if files and files[0].startswith(_TIFF):
+            return concatenated([_tiff(file)[None] for file in files])
+        return EncodedImages(files)
+    except DataError as error:
+        raise DataError(f"{name!r}: {error}") from error
+
+
+def _tiff(file: bytes) -> Array:
+    """Depth, in the unit and dtype that it was recorded in."""
+    try:
+        with warnings.catch_warnings(action="error"), Image.open(io.BytesIO(file), formats=["tiff"]) as image:
+            limits.check("The number of pixels in an image", image.height * image.width, limits.IMAGE_PIXELS)
+            pixels = np.atleast_3d(np.array(image))
+    except (OSError, SyntaxError, TypeError, ValueError, Warning, Image.DecompressionBombError) as error:
+        raise DataError(f"A TIFF image cannot be decoded: {error}") from error
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)

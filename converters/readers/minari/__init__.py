@@ -1,0 +1,1 @@
+"""Minari datasets, in HDF5, Arrow or Parquet."""

@@ -1,0 +1,1 @@
+"""What the formats share in which a whole directory is one input."""

@@ -1,0 +1,130 @@
+"""Reads Parquet a stretch of rows at a time, and turns Arrow's columns into NumPy's."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from converters.model.episode import PIECE_BYTES
+from converters.readers.whole.reader import EXTRA, drop_flags
+from pipeline.base import limits
+from pipeline.base.errors import DataError, UsageError, import_extra
+from pipeline.files.location import Location
+
+_MOST_ROWS = 8192
+_WIDEST_NUMBER = 8
+
+
+def import_arrow(module: str = "pyarrow") -> Any:
+    return import_extra(module, EXTRA, "Reading Parquet and Arrow")
+
+
+@contextlib.contextmanager
+def as_data_errors(name: str) -> Iterator[None]:
+    pa = import_arrow()
+    try:
+        yield
+    except (DataError, UsageError):
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):  # the disk's or the network's
+            raise
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise DataError(f"{name} is damaged, or was never finished ({reason}).") from error
+
+
+class Parquet:
+    """Goes on from where it is, so that a row group with many episodes is read once."""
+
+    def __init__(self, location: Location, name: str) -> None:
+        self.name, parquet = name, import_arrow("pyarrow.parquet")
+        with contextlib.ExitStack() as resources, as_data_errors(name):
+            source = resources.enter_context(location.open())
+            self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+            self.schema = self._file.schema_arrow
+            self.columns: list[str] = self.schema.names
+            groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
+            self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+            self.row_bytes: int = max(map(_row_bytes, groups), default=1)
+            limits.check(f"{name}: the size in bytes of a row", self.row_bytes, limits.VALUE_BYTES)
+            if len(set(self.columns)) < len(self.columns):
+                raise DataError(f"{name} has two columns of one name.")
+            self.close = resources.pop_all().close
+        self.rows: int = self._starts[-1]
+        self._cursors: dict[tuple[str, ...], tuple[int, Any, Iterator[Any]]] = {}
+
+    def batches(self, columns: Sequence[str], first_group: int = 0) -> Iterator[Any]:
+        at_once = max(1, min(PIECE_BYTES // self.row_bytes, _MOST_ROWS))
+        with as_data_errors(self.name):
+            for group in range(first_group, len(self._starts) - 1):
+                # A name also picks the columns that go on from it with a dot.
+                for batch in self._file.iter_batches(at_once, [group], list(columns), use_threads=False):
+                    batch.validate(full=True)
+                    yield batch.select(list(columns))
+
+    def read(self, columns: Sequence[str], start: int, stop: int) -> Any:
+        """A table of these rows."""
+        pa, key = import_arrow(), tuple(columns)
+        group = int(np.searchsorted(self._starts, start, side="right")) - 1
+        at, batch, rest = self._cursors.pop(key, (-1, (), iter(())))
+        if not self._starts[group] <= at <= start:
+            at, batch, rest = self._starts[group], (), self.batches(columns, group)
+        parts = []
+        while start < stop:
+            if start >= at + len(batch):
+                at, batch = at + len(batch), next(rest, None)
+                if batch is None:
+                    raise DataError(f"{self.name} is damaged: it ends after {at:,} of {self.rows:,} rows.")
+                continue
+            parts.append(batch.slice(start - at, stop - start))
+            start += len(parts[-1])
+        self._cursors[key] = at, batch, rest
+        with as_data_errors(self.name):
+            return pa.Table.from_batches(parts) if parts else self.schema.empty_table().select(list(columns))
+
+    def records(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+        limits.check(f"{self.name}: the size in bytes", self.rows * len(columns) * _WIDEST_NUMBER, limits.JSON_BYTES)
+        for batch in self.batches(columns):
+            yield from batch.to_pylist()
+
+
+def _row_bytes(group: Any) -> int:
+    """Repeated values take next to no room in the file, so they are counted too."""
+    values = sum(group.column(number).num_values for number in range(group.num_columns))
+    return int(max(group.total_byte_size, values * _WIDEST_NUMBER) // max(group.num_rows, 1) + 1)
+
+
+def plain(column: Any) -> Any:
+    """One array, without the wrapping of an extension type or a dictionary."""
+    pa = import_arrow()
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column, pa.ExtensionArray):
+        return plain(column.storage)
+    return column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
+
+
+def is_list(kind: Any) -> bool:
+    types = import_arrow().types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def innermost(kind: Any) -> Any:
+    kind = getattr(kind, "storage_type", kind)
+    return innermost(kind.value_type) if is_list(kind) else kind
+
+
+def to_numpy(name: str, column: Any, depth: int = 0) -> Any:
+    """An array with a row per step, or a list of arrays if their lengths differ."""
+    limits.check(f"The nesting of {name!r}", depth, limits.NESTING)
+    column = plain(column)
+    if column.null_count:
+        raise DataError(f"{name!r} lacks some of its values. Pass {drop_flags([name])} to convert the rest.")
+    if not is_list(column.type):
+        return column.to_numpy(zero_copy_only=False)
+    items = to_numpy(name, column.flatten(), depth + 1)
+    lengths = import_arrow("pyarrow.compute").list_value_length(column).to_numpy()
+    if isinstance(items, np.ndarray) and (lengths == lengths[:1]).all():
+        return items.reshape(len(lengths), int(lengths.max(initial=0)), *items.shape[1:])
+    return [items[end - length : end] for length, end in zip(lengths, lengths.cumsum(), strict=True)]

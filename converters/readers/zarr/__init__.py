@@ -1,0 +1,1 @@
+"""Zarr replay buffers, as diffusion_policy and UMI write them."""

@@ -1,0 +1,103 @@
+"""The keys of a Zarr store, in a folder or a zip."""
+
+import contextlib
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Protocol
+
+from converters.readers.whole.folder import listing
+from pipeline.base.errors import DataError
+from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
+from pipeline.files.location import Location
+
+GROUP_FILES = (".zgroup", "zarr.json")
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+    OSError,
+)
+
+
+class Store(Protocol):
+    def names(self) -> list[str]: ...
+
+    def read(self, key: str, size: int) -> bytes | None:
+        """At most `size` bytes, or None if the key is absent."""
+
+
+class _Directory:
+    def __init__(self, root: Location) -> None:
+        self._root = root
+
+    def names(self) -> list[str]:
+        return list(listing(self._root, [""]))
+
+    def read(self, key: str, size: int) -> bytes | None:
+        try:
+            return (self._root / key).read(0, size)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+
+class _Zip:
+    """The store may lie in a folder of the archive."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        names = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
+        groups = {name.removesuffix(file) for name in names for file in GROUP_FILES if f"/{name}".endswith(f"/{file}")}
+        self.top = min(groups, key=len, default=None)
+        if any(not group.startswith(self.top or "") for group in groups):
+            raise DataError("the zip holds several Zarr stores. Unpack it.")
+
+    def names(self) -> list[str]:
+        top = self.top or ""
+        return [
+            name.removeprefix(top) for name in self._archive.namelist() if name.startswith(top) and name[-1:] != "/"
+        ]
+
+    def read(self, key: str, size: int) -> bytes | None:
+        try:
+            with _as_data_errors(), self._archive.open((self.top or "") + key) as member:
+                return member.read(size)
+        except KeyError:
+            return None
+
+
+@contextlib.contextmanager
+def _as_data_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ConnectionError, PermissionError, TimeoutError):
+        raise
+    except _ZIP_ERRORS as error:
+        raise DataError(f"the zip is damaged or truncated ({error}). Copy it again.") from error
+
+
+@contextlib.contextmanager
+def _zip(location: Location) -> Iterator[_Zip]:
+    with location.open() as source:
+        if source.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise DataError(f"it {LFS_ADVICE}")
+        with _as_data_errors():
+            archive = zipfile.ZipFile(source)
+        with archive:
+            yield _Zip(archive)
+
+
+def opened(location: Location) -> contextlib.AbstractContextManager[Store]:
+    stat = location.stat()
+    return contextlib.nullcontext(_Directory(location)) if stat and stat.is_dir else _zip(location)
+
+
+def is_zipped_store(file: Location) -> bool:
+    with contextlib.suppress(DataError), _zip(file) as archive:
+        return archive.top is not None
+    return False
