@@ -33,7 +33,7 @@ class Parts:
                 return
             self._cleared.add(part)
             for reader in WHOLE_READERS:
-                with contextlib.suppress(PermissionError):  # the user may have no right to look above the input
+                with contextlib.suppress(OSError):  # the user may have no right to look above the input
                     if reader.owns(part.parent, part.name):
                         raise UsageError(
                             f"{given} is only a part of the {reader.kinds[0].name} dataset {part.parent}. Pass "

@@ -130,7 +130,7 @@ class Dataset:
 
     def notes(self, options: Options) -> Iterator[str]:
         if self.info.splits and (rest := meta.unassigned(self.info, self.episodes)):
-            is_divided = meta.splits(self.info, self.episodes)
+            is_divided = len(meta.splits(self.info, self.episodes)) > 1
             fate = f"They are the split {meta.NO_SPLIT!r}" if is_divided else "They are converted with the others"
             yield f"episodes {some(episode.number for episode in rest)} are in no split of info.json. {fate}."
         if shared := [e.number for e in self.episodes if sum(e.number in s for s in self.info.splits.values()) > 1]:

@@ -52,8 +52,8 @@ def places(episodes: Sequence[Listed], camera: str, fps: float) -> dict[int, Pla
     }
 
 
-def match(times: Array, place: Place, timestamps: Array, fps: float) -> Match:
-    """`times` are those of the video's frames, and `timestamps` those of the episode's rows, in seconds."""
+def match(times: Array, keyframes: Array, place: Place, timestamps: Array, fps: float) -> Match:
+    """`times` are those of the video's frames, `keyframes` some of them, and `timestamps` those of the rows."""
     if len(times) == place.total:
         return _by_count(times, place, timestamps)
     if place.start is None:
@@ -73,8 +73,20 @@ def match(times: Array, place: Place, timestamps: Array, fps: float) -> Match:
         )
     if (repeats := np.diff(frames) <= 0).any():
         raise DataError(f"the timestamp of step {repeats.argmax() + 1} does not lead to a later frame.")
+    if _has_slipped(times, keyframes, place, int(frames[0])):
+        raise DataError(
+            f"the episode is said to start at frame {frames[0]:,}, but the steps before it and a keyframe point to "
+            f"frame {place.counted:,}. Its timestamp has drifted."
+        )
     more = "more" if len(times) > place.total else "fewer"
     return Match(frames, f"the video has {more} frames than its episodes have steps, so timestamps chose them", True)
+
+
+def _has_slipped(times: Array, keyframes: Array, place: Place, first: int) -> bool:
+    """LeRobot joins a clip per episode, so one begins on a keyframe."""
+    if not place.counted or place.counted >= len(times) or abs(first - place.counted) > _MOST_DRIFT:
+        return False
+    return times[place.counted] in keyframes and times[first] not in keyframes
 
 
 def _by_count(times: Array, place: Place, timestamps: Array) -> Match:

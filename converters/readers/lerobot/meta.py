@@ -103,11 +103,11 @@ def texts(folder: Folder, info: Info, name: str) -> dict[int, str]:
 
 
 def splits(info: Info, listed: Sequence[Listed]) -> dict[str, list[Listed]]:
-    """Empty if the dataset is not divided. A lone split is not trusted to be complete, since subsets leave it stale."""
+    """A lone split gets all episodes, since its range goes stale."""
     found = {name: [episode for episode in listed if episode.number in span] for name, span in info.splits.items()}
     found = {name: own for name, own in found.items() if own}
     if len(found) < 2:
-        return {}
+        return dict.fromkeys(found, list(listed))
     if rest := unassigned(info, listed):
         found[NO_SPLIT] = found.get(NO_SPLIT, []) + rest
     return found

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from converters.model.episode import Entry
-from converters.model.inputs import Catalogue, FileKind, InputFile, Members
+from converters.model.inputs import SPLITS, Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Unit
 from converters.readers.lerobot import info, meta
@@ -19,6 +20,7 @@ from pipeline.files.location import Location
 
 KIND = FileKind("LeRobot", lambda start: False)
 _DECODED_EXPANSION = 50
+_TRAIN = "train"  # what LeRobot calls all of a dataset that nobody has divided
 _OWN_FILES = {"episodes.jsonl", "episodes_stats.jsonl", "tasks.parquet"}
 
 
@@ -29,6 +31,10 @@ def _is_dataset(directory: Location) -> bool:
         return True
     has_rows = any(name.endswith(".parquet") for name in (directory / "data/chunk-000").children())
     return has_rows or bool(_OWN_FILES & described_by.keys())
+
+
+def _split_in(name: str) -> str:
+    return next((word for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), _TRAIN)
 
 
 def _title(directory: Location) -> str:
@@ -48,13 +54,17 @@ class LeRobotReader(WholeReader):
         with described(_title(directory)):
             about = info.Info(Folder(directory))
             files = listing(directory, about.folders)
-            listed = meta.episodes(Folder(directory), about, files)[0] if len(about.splits) > 1 else []
+            listed = meta.episodes(Folder(directory), about, files)[0] if set(about.splits) - {_TRAIN} else []
         whole, total = as_input(directory, files, KIND, named), sum(episode.length + 1 for episode in listed)
         parts = [
             replace(whole, part=name, size=whole.size * sum(episode.length + 1 for episode in own) // total)
             for name, own in meta.splits(about, listed).items()
         ]
-        return Claim(parts or [whole], [(directory / name).path for name in children if name not in about.folders])
+        is_divided = any(file.part != _TRAIN for file in parts)
+        return Claim(
+            parts if is_divided else [whole],
+            [(directory / name).path for name in children if name not in about.folders],
+        )
 
     @classmethod
     def owns(cls, directory: Location, name: str) -> bool:
@@ -62,10 +72,10 @@ class LeRobotReader(WholeReader):
 
     @classmethod
     def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:
-        """Beside a divided dataset, an undivided one is for training, as LeRobot has it."""
+        """Beside a divided dataset, an undivided one is for training, unless its name says otherwise."""
         if not any(file.part for file in files):
             return None
-        return Catalogue({}, "", info.PATH, {str(file): file.part or "train" for file in files})
+        return Catalogue({}, "", info.PATH, {str(file): file.part or _split_in(file.location.name) for file in files})
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)

@@ -90,15 +90,15 @@ class Steps:
             footage = self._footage[camera]
             if len(footage.times) < episode.length:
                 raise DataError(f"it has {len(footage.times):,} frames, but the episode {episode.length:,} steps.")
-            place = dataset.places[camera][episode.number]
-            frames, remark, is_loss = matching.match(footage.times, place, self._timestamps(runs), dataset.info.fps)
+            place, timestamps = dataset.places[camera][episode.number], self._timestamps(runs)
+            found = matching.match(footage.times, footage.keyframes, place, timestamps, dataset.info.fps)
         except DataError as error:
             raise DataError(f"{path}: {error}") from error
         for loss in footage.losses:
             self._remark(loss, path, is_loss=True)
-        if remark:
-            self._remark(remark, f"episode {episode.number}, {path}", is_loss)
-        return frames
+        if found.remark:
+            self._remark(found.remark, f"episode {episode.number}, {path}", found.is_loss)
+        return found.frames
 
     def _timestamps(self, runs: Sequence[Run]) -> Array:
         if "timestamp" not in self._rows.file(runs[0].path).columns:

@@ -19,7 +19,7 @@ METADATA = "metadata.json"
 IS_LAST = "is_last"
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
 _ATTRIBUTES = ("dataset_id", "env_spec", "algorithm_name", "ref_min_score", "ref_max_score")
-_MOST_EPISODES = 1 << 24
+_MOST_MISSING = 1 << 20
 
 
 class Dataset:
@@ -36,11 +36,12 @@ class Dataset:
                 self._shapes |= _shapes(name, jsonfile.parse_object(given[key], key))
         self.is_flat = self.format != "hdf5" and not all(map(given.get, _SPACES.values()))
         self.attributes = {key: given[key] for key in _ATTRIBUTES if given.get(key) is not None}
-        self.total = count("total_episodes", given.get("total_episodes", 0), _MOST_EPISODES)
+        self.total = count("total_episodes", given.get("total_episodes", 0))
         with contextlib.closing(self.open()) as storage:
             self.present = storage.numbers()
             self.own = self._episode_attributes(storage)
             self.columns = self._column_names(storage)
+        limits.check("The number of missing episodes", self.total - len(self.present), _MOST_MISSING)
         # A subset may keep its episodes' numbers, so one is missing only if there are too few.
         self.missing = sorted(set(range(self.total)) - set(self.present)) if len(self.present) < self.total else []
         self.numbers = sorted([*self.present, *self.missing])

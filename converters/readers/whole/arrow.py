@@ -14,7 +14,7 @@ from pipeline.base.errors import DataError, UsageError, import_extra
 from pipeline.files.location import Location
 
 _MOST_ROWS = 8192
-_WIDEST_NUMBER = 8
+_WIDTHS = {"UINT_8": 1, "INT_8": 1, "BOOLEAN": 1, "FLOAT": 4, "INT32": 4}
 
 
 def import_arrow(module: str = "pyarrow") -> Any:
@@ -47,13 +47,28 @@ class Parquet:
             self.columns: list[str] = self.schema.names
             groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
             self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
-            self.row_bytes: int = max(map(_row_bytes, groups), default=1)
+            self.row_bytes = max(map(self._mean_row_bytes, groups), default=1)
             limits.check(f"{name}: the size in bytes of a row", self.row_bytes, limits.VALUE_BYTES)
+            self.row_bytes = max(self.row_bytes, self._first_row_bytes())
             if len(set(self.columns)) < len(self.columns):
                 raise DataError(f"{name} has two columns of one name.")
             self.close = resources.pop_all().close
         self.rows: int = self._starts[-1]
         self._cursors: dict[tuple[str, ...], tuple[int, Any, Iterator[Any]]] = {}
+
+    def _mean_row_bytes(self, group: Any) -> int:
+        """Repeated numbers take next to no room in the file, so they are counted too."""
+        widths = (_WIDTHS.get(leaf.converted_type) or _WIDTHS.get(leaf.physical_type, 8) for leaf in self._file.schema)
+        decoded = sum(group.column(number).num_values * width for number, width in enumerate(widths))
+        return int(max(group.total_byte_size, decoded) // max(group.num_rows, 1) + 1)
+
+    def _first_row_bytes(self) -> int:
+        """A string that repeats, such as a black image, is in the file once. Only reading it shows its size."""
+        strings = [leaf.path for leaf in self._file.schema if leaf.physical_type == "BYTE_ARRAY"]
+        if not strings or not self._starts[-1]:
+            return 0
+        first = next(self._file.iter_batches(1, columns=strings, use_threads=False), None)
+        return 0 if first is None else int(first.nbytes)
 
     def batches(self, columns: Sequence[str], first_group: int = 0) -> Iterator[Any]:
         at_once = max(1, min(PIECE_BYTES // self.row_bytes, _MOST_ROWS))
@@ -85,15 +100,9 @@ class Parquet:
             return pa.Table.from_batches(parts) if parts else self.schema.empty_table().select(list(columns))
 
     def records(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-        limits.check(f"{self.name}: the size in bytes", self.rows * len(columns) * _WIDEST_NUMBER, limits.JSON_BYTES)
+        limits.check(f"{self.name}: the size in bytes", self.rows * self.row_bytes, limits.RECORD_BYTES)
         for batch in self.batches(columns):
             yield from batch.to_pylist()
-
-
-def _row_bytes(group: Any) -> int:
-    """Repeated values take next to no room in the file, so they are counted too."""
-    values = sum(group.column(number).num_values for number in range(group.num_columns))
-    return int(max(group.total_byte_size, values * _WIDEST_NUMBER) // max(group.num_rows, 1) + 1)
 
 
 def plain(column: Any) -> Any:

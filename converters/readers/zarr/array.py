@@ -43,7 +43,7 @@ class Chunked:
         if self._held and next(iter(self._held))[0] != position[0]:
             self._held.clear()
         about, key = self._about, self._about.key(position)
-        data = self._store.read(key, chunks.most_bytes(about.chunk_shape, about.dtype))
+        data = self._store.read(key, chunks.most_bytes(about.codecs, about.chunk_shape, about.dtype))
         if data is None:
             return self._filled(key)
         if data.startswith(jsonfile.LFS_POINTER):

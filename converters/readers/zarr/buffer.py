@@ -1,6 +1,7 @@
 """A replay buffer: arrays under `data/` with a row per step, and `meta/episode_ends`."""
 
 import math
+import re
 from collections import Counter
 from typing import Any
 
@@ -15,7 +16,8 @@ from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError, some
 
 ENDS = "meta/episode_ends"
-_MOST_EPISODES = 1 << 24
+_CHUNK = re.compile(r"(c\.)?[0-9.]+")
+_MOST_EPISODES = 1 << 22
 
 
 def _document(store: Store, key: str) -> dict[str, Any]:
@@ -32,7 +34,9 @@ class Buffer:
                 f"{some(self._documents) or 'none'}. Write other layouts with pipeline.EpisodeWriter."
             )
         self.ends = self._ends(store)
-        self._undescribed = self._chunks_without_array(keys)
+        folders = {folder for folder, _, name in (key.rpartition("/") for key in keys) if _CHUNK.fullmatch(name)}
+        self._filled = {path for path in self._documents if any(f"{f}/".startswith(f"{path}/") for f in folders)}
+        self._undescribed = self._chunks_without_array(folders)
         per_step = [path for path in (*self._documents, *self._undescribed) if path.startswith("data/")]
         per_episode = [path for path in self._documents if self._is_per_episode(path)]
         self._paths = {path.removeprefix("data/"): path for path in per_step} | {path: path for path in per_episode}
@@ -55,10 +59,9 @@ class Buffer:
                 limits.check("The number of fields", len(found), limits.FIELDS)
         return found
 
-    def _chunks_without_array(self, keys: list[str]) -> list[str]:
+    def _chunks_without_array(self, folders: set[str]) -> list[str]:
         """Copying with `*` leaves `.zarray` behind."""
         inside = tuple(f"{path}/" for path in self._documents)
-        folders = {folder for folder, _, name in (key.rpartition("/") for key in keys) if name[:1].isdigit()}
         return sorted({"/".join(folder.split("/")[:2]) for folder in folders if not f"{folder}/".startswith(inside)})
 
     def _ends(self, store: Store) -> list[int]:
@@ -98,6 +101,8 @@ class Buffer:
         about = describe(path, self._documents[path])
         if not about.shape:
             raise DataError("it has no time axis.")
+        if about.holds_images and path not in self._filled:
+            raise DataError("all of its chunks are absent, as after an unfinished copy.")
         limits.check("The number of chunks in one step", math.prod(about.grid[1:]), limits.FIELDS * 16)
         return about
 

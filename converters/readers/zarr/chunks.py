@@ -37,18 +37,20 @@ _ERRORS = (ValueError, RuntimeError, OSError, EOFError, TypeError, zlib.error, l
 _TEXT_BYTES = 64 << 20  # of a chunk of strings, whose size is not declared
 
 
-def most_bytes(shape: Sequence[int], dtype: np.dtype[Any]) -> int:
+def most_bytes(codecs: Sequence[Config], shape: Sequence[int], dtype: np.dtype[Any]) -> int:
     """The most that a chunk may take at any stage. A filter may widen its numbers, and a codec adds framing."""
     if dtype.hasobject:
         return _TEXT_BYTES
-    return min(math.prod(shape) * max(dtype.itemsize, 8), limits.VALUE_BYTES) * 9 // 8 + (1 << 16)
+    may_widen = any(codec["id"] in (*_FILTERS, *IMAGES) for codec in codecs)
+    item_bytes = max(dtype.itemsize, 8) if may_widen else dtype.itemsize
+    return min(math.prod(shape) * item_bytes, limits.VALUE_BYTES) * 9 // 8 + (1 << 16)
 
 
 def decode(data: Any, codecs: Sequence[Config], shape: Sequence[int], dtype: np.dtype[Any], order: Any) -> Array:
     """`codecs` are in the order of decoding."""
     try:
         for codec in codecs:
-            data = _undo(codec, data, shape, dtype)
+            data = _undo(codec, data, shape, dtype, most_bytes(codecs, shape, dtype))
         values: Array = data if dtype.hasobject else np.frombuffer(_flat(data), dtype)
         return values.reshape(shape, order=order)
     except UsageError:
@@ -61,8 +63,8 @@ def _flat(data: Any) -> Any:
     return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data if isinstance(data, np.ndarray) else data
 
 
-def _undo(codec: Config, data: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
-    name, most, data = codec["id"], most_bytes(shape, dtype), _flat(data)
+def _undo(codec: Config, data: Any, shape: Sequence[int], dtype: np.dtype[Any], most: int) -> Any:
+    name, data = codec["id"], _flat(data)
     if name in IMAGES:
         return _image(IMAGES[name], bytes(data), shape, dtype)
     if name in _STREAMS:

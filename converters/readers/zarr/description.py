@@ -19,7 +19,7 @@ class Description(NamedTuple):
     dtype: np.dtype[Any]
     order: str
     fill: Any
-    codecs: list[chunks.Config]  # in the order of decoding
+    codecs: Sequence[chunks.Config]  # in the order of decoding
     prefix: tuple[str, ...]  # of a chunk's name
     separator: str
 
