@@ -62,7 +62,10 @@ def _has_no_plain_end(kind: str, data: bytes) -> bool:
 
 def _header(kind: str, data: bytes) -> Header:
     if kind == "jpeg":
-        height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+        try:
+            height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+        except KeyError as error:
+            raise ValueError("its header names no known colour space or sampling") from error
         return Header(kind, height, width, 1 if space == "Gray" else 3, "uint8")
     if kind == "png":
         width, height, depth, colour = struct.unpack(">IIBB", data[16:26])
