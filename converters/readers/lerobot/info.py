@@ -1,5 +1,6 @@
 """What `meta/info.json` says."""
 
+import math
 import re
 import string
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class Info:
 
 def _feature(about: dict[str, Any]) -> Feature:
     shape = tuple(side for side in about.get("shape") or () if isinstance(side, int))
+    limits.check("The number of values in one step of a feature", math.prod(shape), limits.VALUE_BYTES)
     details = {**(about.get("video_info") or {}), **(about.get("info") or {})}
     return Feature(str(about["dtype"]), shape, about.get("names"), details)
 

@@ -107,7 +107,7 @@ def splits(info: Info, listed: Sequence[Listed]) -> dict[str, list[Listed]]:
     found = {name: [episode for episode in listed if episode.number in span] for name, span in info.splits.items()}
     found = {name: own for name, own in found.items() if own}
     if len(found) < 2:
-        return dict.fromkeys(found, list(listed))
+        return {name: list(listed) for name in found}
     if rest := unassigned(info, listed):
         found[NO_SPLIT] = found.get(NO_SPLIT, []) + rest
     return found

@@ -14,7 +14,6 @@ from pipeline.base.errors import DataError, UsageError, import_extra
 from pipeline.files.location import Location
 
 _MOST_ROWS = 8192
-_WIDTHS = {"UINT_8": 1, "INT_8": 1, "BOOLEAN": 1, "FLOAT": 4, "INT32": 4}
 
 
 def import_arrow(module: str = "pyarrow") -> Any:
@@ -47,28 +46,22 @@ class Parquet:
             self.columns: list[str] = self.schema.names
             groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
             self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
-            self.row_bytes = max(map(self._mean_row_bytes, groups), default=1)
-            limits.check(f"{name}: the size in bytes of a row", self.row_bytes, limits.VALUE_BYTES)
-            self.row_bytes = max(self.row_bytes, self._first_row_bytes())
+            stored = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+            limits.check(f"{name}: the size in bytes of a row", stored, limits.VALUE_BYTES)
+            self.row_bytes: int = max(stored, self._first_row_bytes(), 1)
             if len(set(self.columns)) < len(self.columns):
                 raise DataError(f"{name} has two columns of one name.")
             self.close = resources.pop_all().close
         self.rows: int = self._starts[-1]
         self._cursors: dict[tuple[str, ...], tuple[int, Any, Iterator[Any]]] = {}
 
-    def _mean_row_bytes(self, group: Any) -> int:
-        """Repeated numbers take next to no room in the file, so they are counted too."""
-        widths = (_WIDTHS.get(leaf.converted_type) or _WIDTHS.get(leaf.physical_type, 8) for leaf in self._file.schema)
-        decoded = sum(group.column(number).num_values * width for number, width in enumerate(widths))
-        return int(max(group.total_byte_size, decoded) // max(group.num_rows, 1) + 1)
-
     def _first_row_bytes(self) -> int:
-        """A string that repeats, such as a black image, is in the file once. Only reading it shows its size."""
-        strings = [leaf.path for leaf in self._file.schema if leaf.physical_type == "BYTE_ARRAY"]
-        if not strings or not self._starts[-1]:
-            return 0
-        first = next(self._file.iter_batches(1, columns=strings, use_threads=False), None)
-        return 0 if first is None else int(first.nbytes)
+        """What repeats, such as a black image, takes next to no room in the file.
+
+        The columns' own counts of values will not do: PyArrow aborts the process when asked for damaged ones.
+        """
+        first = next(self._file.iter_batches(1, use_threads=False), None)
+        return 0 if first is None else int(first.get_total_buffer_size())
 
     def batches(self, columns: Sequence[str], first_group: int = 0) -> Iterator[Any]:
         at_once = max(1, min(PIECE_BYTES // self.row_bytes, _MOST_ROWS))

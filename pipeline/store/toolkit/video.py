@@ -7,6 +7,6 @@ from pipeline.store.codecs.video.stream import DECODERS, PIXELS, Stream
 from pipeline.store.codecs.video.value import EncodedVideo, KnownHash
 
 __all__ = [
-    "DECODERS", "PIXELS", "Clip", "EncodedVideo", "KnownHash", "Stream", "clip_of", "import_av",
-    "has_own_parameters", "opens_with_missing_references", "units",
+    "DECODERS", "PIXELS", "Clip", "EncodedVideo", "KnownHash", "Stream", "clip_of", "has_own_parameters", "import_av",
+    "opens_with_missing_references", "units",
 ]  # fmt: skip
