@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import combining, conversion, packets, remote, report, robots, scale, video
+from benchmarks import combining, conversion, lerobot, packets, remote, report, robots, scale, video
 from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
@@ -21,6 +21,7 @@ CASES = {
     "open": scale.many_episodes,
     "gil": scale.gil,
     "convert": conversion.raw,
+    "lerobot": lerobot.converting,
     "remote": remote.latency,
     "dataset": video.own_dataset,
 }
