@@ -120,7 +120,8 @@ class Steps:
         with contextlib.ExitStack() as resources:
             cameras = {}
             for name, chosen in frames.items():
-                keeper, distances = Keeper() if name in as_packets else None, self._dataset.distances.get(name)
+                keeper = Keeper(trusts_standard=True) if name in as_packets else None
+                distances = self._dataset.distances.get(name)
                 cameras[name] = Camera(self._footage[name], chosen[first:], keeper, distances)
                 resources.callback(cameras[name].close)
             step_bytes = self._row_bytes(runs) + sum(camera.step_bytes for camera in cameras.values())

@@ -1,7 +1,7 @@
 """Keeps a video's packets, and proves that decoding from each entry point gives the frames of the whole file.
 
-The proof is to decode again. A closed entry point needs none, once the first two have shown that a decoder which has
-only the packets agrees with the file's.
+The proof is to decode again, which halves the speed. With `trusts_standard` a closed entry point goes without, once the
+first two have shown that a decoder which has only the packets agrees with the file's.
 """
 
 from dataclasses import dataclass, field, replace
@@ -43,7 +43,7 @@ class _Group:
 class Keeper:
     """Takes the packets and the steps as the file is decoded, and gives pieces that decode by themselves."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusts_standard: bool = False) -> None:
         self._stream: video.Stream | None = None
         self._packets: list[bytes] = []
         self._first_packet = 0
@@ -52,7 +52,7 @@ class Keeper:
         self._open: _Group | None = None
         self._hasher = xxhash.xxh3_64()
         self._trials_left = _TRIED_GROUPS
-        self._trusts_standard = True
+        self._trusts_standard = trusts_standard
         self._scanned = 0  # the packets before this one were searched for parameter sets
 
     def add_packet(self, packet: bytes) -> None:
@@ -85,7 +85,7 @@ class Keeper:
 
     def _is_closed(self, stream: video.Stream, entry: int) -> bool:
         """After parameter sets that the header lacks, any packet may rely on an earlier one."""
-        if not 0 <= entry - self._first_packet < len(self._packets):
+        if not self._trusts_standard or not 0 <= entry - self._first_packet < len(self._packets):
             return False
         unseen = self._packets[max(self._scanned - self._first_packet, 0) : entry + 1 - self._first_packet]
         self._scanned = max(self._scanned, entry + 1)
