@@ -127,7 +127,12 @@ def verify(
     equal = ", and those from these inputs equal to them" if verdict.uncompared else " and equal to the inputs"
     say([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
     if verdict.cautions:
-        say(["The inputs hold more than the dataset, so think before deleting them:", *verdict.cautions])
+        say(
+            [
+                "The inputs hold more than the dataset, or leave doubts, so think before deleting them:",
+                *verdict.cautions,
+            ]
+        )
 
 
 @app.command()

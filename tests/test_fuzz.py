@@ -10,17 +10,20 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xxhash
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import converters
 import pipeline
+from converters.readers.example import tensors
 from converters.readers.jasmine import unpickle
 from converters.readers.records import tfrecord
 from pipeline.store.format import manifest
+from tests.converters import inputs
 from tests.helpers import coded, example, framed, put, video_example, write
 from tests.store.test_store import png
 
@@ -166,6 +169,49 @@ def test_numpy_files(data, zipped):
     file = io.BytesIO()
     np.savez_compressed(file, **EPISODE) if zipped else np.save(file, EPISODE["video"])
     converts_faithfully_or_is_refused({"a.npz" if zipped else "a.npy": mangled(data, file.getvalue())})
+
+
+STEP_DICTS = [{"obs": {"rgb": EPISODE["video"][t]}, "action": EPISODE["action"][t], "say": "go"} for t in range(2)]
+
+
+@given(st.data(), st.booleans())
+def test_step_dicts(data, in_npy):
+    file = io.BytesIO()
+    np.save(file, STEP_DICTS) if in_npy else pickle.dump(STEP_DICTS, file)
+    converts_faithfully_or_is_refused({"a.npy" if in_npy else "a.pkl": mangled(data, file.getvalue())})
+
+
+@given(st.data())
+def test_serialized_tensors(data):
+    tensor = b"\x08\x01\x12\x08" + b"\x12\x02\x08\x02" * 2 + b"\x22\x10" + EPISODE["action"].tobytes()
+    assert tensors.parse(tensor).tolist() == EPISODE["action"].tolist()
+    records = [example({"action": own, "code": EPISODE["code"]}) for own in (tensor, mangled(data, tensor))]
+    converts_faithfully_or_is_refused({"data": framed(*data.draw(st.permutations(records)))})
+
+
+@given(st.data())
+def test_tiff_frames(data):
+    converts_faithfully_or_is_refused({"0.tif": mangled(data, inputs.image(EPISODE["video"][0], "TIFF"))})
+
+
+SHAPES = st.lists(st.integers(0, 3), max_size=3).map(tuple)
+TABLE_OPTIONS = st.fixed_dictionaries(
+    {},
+    optional={
+        "axes": st.sampled_from(["episode,step", "step,episode", "step", "none"]),
+        "align": st.sampled_from(["pad", "trim"]),
+        "episode_ends": st.just("ends"),
+    },
+)
+
+
+@settings(max_examples=settings.default.max_examples // 3 + 1)  # HDF5 is slow to open
+@given(st.dictionaries(st.sampled_from(["action", "ends", "is_first", "demo_0/x"]), SHAPES, min_size=1), TABLE_OPTIONS)
+def test_hdf5_arrays_of_any_shapes(shapes, options):
+    file = io.BytesIO()
+    with h5py.File(file, "w") as written:
+        written.update({name: np.arange(np.prod(shape, dtype=int)).reshape(shape) for name, shape in shapes.items()})
+    converts_faithfully_or_is_refused({"a.h5": file.getvalue()}, **options)
 
 
 @given(st.data(), st.integers(2, 5))

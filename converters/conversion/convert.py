@@ -1,8 +1,9 @@
 """`convert`."""
 
+import functools
 from collections.abc import Sequence
 
-from converters.conversion import beam, report
+from converters.conversion import advice, beam, report, trial
 from converters.conversion import workers as processes
 from converters.conversion.appending import RepeatError
 from converters.conversion.job import Job, all_tasks, plan
@@ -33,7 +34,16 @@ def convert(request: Request) -> list[Converted]:
     """
     options, target = request.options(), locate(request.out, request.storage_options)
     sources = locate_all(request.inputs, request.storage_options)
-    members, side_files = datasets.sort(search.find(sources, target), options)
+    found = search.find(sources, target)
+    run_trial = functools.partial(trial.run, found, request.transform, target if request.append else None)
+    with advice.tried(options, run_trial):
+        return _convert(request, options, found, sources, target)
+
+
+def _convert(
+    request: Request, options: Options, found: search.Found, sources: Sequence[Location], target: Location
+) -> list[Converted]:
+    members, side_files = datasets.sort(found, options)
     reads_files = not all(own.kind.is_directory for own in members.values())
     if reads_files and any(is_same_place(source, target) for source in sources):
         raise UsageError(f"{target} is an input. Pass another directory as --out.")

@@ -101,10 +101,11 @@ def _sample(
     with contextlib.closing(reader.entries(units, 0, len(units))) as entries:  # type: ignore[type-var]
         for entry in entries:
             try:
+                rewriter.settled = estimator.fields if estimator else {}
                 if not (pieces := [next(output.pieces) for output in rewriter.outputs(entry)]):
                     continue
-                trial = estimator or _estimator_for(rewriter, pieces[0], appended_to)
-                least = 0 if rewriter.transform else entry.steps or 0
+                trial = estimator or estimator_for(rewriter, pieces[0], appended_to)
+                least = 0 if rewriter.transform else entry.steps or rewriter.steps_at_hand
                 stored += sum(trial.stored_bytes(p.steps, p.metadata, max(least, len(p))) for p in pieces)
             except DataError as error:
                 if not reader.options.skips_errors:
@@ -121,10 +122,11 @@ def _sample(
     return estimator, growth
 
 
-def _estimator_for(rewriter: Rewriter, first: Episode, appended_to: Location | None) -> SizeEstimator:
+def estimator_for(rewriter: Rewriter, first: Episode, appended_to: Location | None) -> SizeEstimator:
     fields = settle(rewriter, first)
     if appended_to:
         fields = appending.fitted(fields, asked_codecs(rewriter, fields), appended_to)
+    rewriter.settled = fields
     options, asked = rewriter.reader.options, frozenset(asked_codecs(rewriter, fields))
     estimator = SizeEstimator(
         fields, Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked)

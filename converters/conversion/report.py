@@ -90,7 +90,7 @@ def _as_finished(planned: Converted, job: Job) -> Converted:
     ]
     episodes_if_uncut = 1 if reader.cuts_across_files else len(reader.files)
     if reader.options.cut and len(added) <= episodes_if_uncut:
-        notes.append(f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
+        notes.insert(0, f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
     return replace(
         planned,
         size=contents.shard_bytes + contents.index_bytes(),

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from converters.conversion import ids
+from converters.conversion import ids, watch
 from converters.conversion.unchanged import Originals
-from converters.model.episode import SKIP_ADVICE, Entry, Episode, Lineage, LocatedError, Transform, joined
+from converters.model.episode import PIECE_BYTES, SKIP_ADVICE, Entry, Episode, Lineage, LocatedError, Transform, joined
 from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader
 from converters.readers.example.inference import field_flag
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.resizing import resize
-from pipeline.store.toolkit import Field, MismatchError, as_steps, conform, decoded, infer
+from pipeline.store.toolkit import EncodedImages, Field, MismatchError, as_steps, conform, decoded, infer
 
 T = TypeVar("T")
 
@@ -31,6 +31,8 @@ class Output(NamedTuple):
 class Rewriter:
     def __init__(self, reader: Reader, transform: Transform | None) -> None:
         self.reader, self._options, self.transform = reader, reader.options, transform
+        self.settled: dict[str, Field] = {}  # the dataset's fields, once they are known
+        self.steps_at_hand = 0  # in the reader's latest piece
         # Each field's name in the input, by its name in the dataset.
         self.original = {
             self._options.rename.get(name, name): name for name in reader.names if self._options.keeps(name)
@@ -40,7 +42,9 @@ class Rewriter:
 
     def outputs(self, entry: Entry) -> list[Output]:
         """What an input episode becomes: one episode, or as many as the user's function makes of it."""
-        pieces = map(self._rewritten, entry.load())
+        file = entry.file or entry.where
+        given = watch.watched(entry.load(), self.reader, file)
+        pieces: Iterator[Episode] = (self._rewritten(part, file) for piece in given for part in self._parts(piece))
         if self.transform is None:
             return [Output(pieces, entry.id)]
         whole = joined(pieces)
@@ -54,12 +58,35 @@ class Rewriter:
         clips = enumerate(result)
         return [Output(iter([originals.restore(clip)]), ids.clip_id(parent, number, clip)) for number, clip in clips]
 
-    def _rewritten(self, piece: Episode) -> Episode:
+    def _parts(self, piece: Episode) -> Iterable[Episode]:
+        """Readers size their pieces by what is stored, but resizing decodes them."""
+        self.steps_at_hand, sizes = len(piece), self._options.resize.values()
+        images = sum(len(getattr(values, "shape", ())) == 4 for values in piece.steps.values())
+        step_bytes = 4 * images * max((height * width for height, width in sizes), default=0)
+        is_even = len(set(map(len, piece.steps.values()))) == 1  # or else it is refused later
+        if step_bytes * len(piece) <= 2 * PIECE_BYTES or not is_even:
+            return [piece]
+        at_once = max(1, 2 * PIECE_BYTES // step_bytes)
+        return (piece[at : at + at_once] for at in range(0, len(piece), at_once))
+
+    def _without_alpha(self, name: str, value: Any, file: str) -> Any:
+        """RGBA files among RGB ones keep their bytes, and are decoded as RGB."""
+        if not isinstance(value, EncodedImages) or value.channels != 4 or value.dtype == np.float32:
+            return value
+        old = self.original.get(name, name)
+        field = self._options.declared(old) or self.reader.fields.get(old)
+        field = field or (None if self.transform else self.settled.get(name))
+        if not field or field.shape[2:] != (3,):
+            return value
+        self.reader.findings.add(f"{name!r} is RGB, so the alpha channel of its RGBA images is dropped", file, True)
+        return EncodedImages(value.files, value.dtype, channels=3)
+
+    def _rewritten(self, piece: Episode, file: str) -> Episode:
         result, options = Episode({}, fps=piece.fps), self._options
         for given, target, per_step in ((piece.steps, result.steps, True), (piece.metadata, result.metadata, False)):
             for name in filter(options.keeps, given):
                 new = options.rename.get(name, name)
-                target[new] = self._resized(new, given[name], per_step)
+                target[new] = self._resized(new, self._without_alpha(new, given[name], file), per_step)
         if not result.steps:
             raise UsageError(f"No per-step field is left to convert. The input has {self.reader.names}.")
         return result
@@ -94,8 +121,10 @@ class Rewriter:
         flags = [f"--drop {shlex.quote(old)}"]
         if error.wider:
             flags.insert(0, f"{field_flag(old, error.wider.type_name)} to allow that")
-            if error.wider.is_image:
-                flags.insert(0, "--resize HxW to make them agree")
+            shape = self.settled[error.name].shape if error.name in self.settled else ()
+            if error.wider.is_image and None in error.wider.shape[:2]:
+                size = "x".join(map(str, shape[:2])) if shape and None not in shape else "HxW"
+                flags.insert(0, f"--resize {shlex.quote(f'{old}={size}')} to make them agree")
         return entry.where, f"{error.problem} Pass {', or '.join(flags)}."
 
     def refusal(self, entry: Entry, error: DataError) -> DataError:

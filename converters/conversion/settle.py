@@ -39,12 +39,20 @@ def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
 
 
 def _field(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
-    kind = _type(rewriter, name, value, per_step)
+    was_moved = per_step and _was_per_episode(rewriter, name)
+    kind = infer(name, value, per_step) if was_moved else _type(rewriter, name, value, per_step)
     field = replace(kind, per_step=per_step, codec=ZSTD.name if kind.coder.holds_video else kind.codec)
     try:
         return replace(field, codec=_asked(rewriter, name, field) or _codec(rewriter, name, value, field))
     except UsageError as error:
         raise UsageError(f"--codec for {name!r}: {error}") from error
+
+
+def _was_per_episode(rewriter: Rewriter, name: str) -> bool:
+    """Whether a transform got the field as one value, whose type then says nothing of its steps."""
+    old, reader = rewriter.original.get(name, name), rewriter.reader
+    known = reader.fields.get(old)
+    return bool(rewriter.transform) and (not known.per_step if known else reader.options.is_per_episode(old))
 
 
 def asked_codecs(rewriter: Rewriter, fields: dict[str, Field]) -> dict[str, str]:

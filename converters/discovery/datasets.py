@@ -1,11 +1,10 @@
 """Sorts input files into the datasets that they become: one for all, or one per split."""
 
-import re
 from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
-from converters.discovery import grouping
+from converters.discovery import doubts, foreign, grouping
 from converters.discovery.search import Found
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
@@ -21,9 +20,12 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
     kind = _only_kind(found.files)
     catalogue = registry.catalogue_of(kind, found.files)
     counts = catalogue.record_counts if catalogue else {}
-    files, others = _partition(found.files, kind, listed=counts)
+    foreign.refuse_unknown(found.files, is_described=bool(catalogue or options.schema))
+    foreigners, remarks = foreign.beside([file for file in found.files if str(file) not in counts], kind)
+    files, others = _partition(found.files, kind, counts, foreigners)
     side = found.side_files + [str(file) for file in others]
     if not files:
+        foreign.refuse_archives(found.side_files)
         problem = DataError if found.files else UsageError
         raise problem(
             f"There are no episodes in {found.root}: it has only empty or side files ({some(side) or 'none'})."
@@ -32,7 +34,16 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
     if catalogue and catalogue.schema_file and options.schema is None:
         whole = replace(whole, schema=catalogue.schema, schema_file=catalogue.schema_file)
     groups = {"": files} if options.merge_splits else _splits(files, catalogue, found.root)
-    return {split: replace(whole, files=own) for split, own in groups.items()}, side
+    if not options.merge_splits and not catalogue:
+        remarks += grouping.merged_folders(groups, found.root)
+    about = doubts.about(files)
+    splits = {
+        split: replace(whole, files=own, doubts=remarks + [text for file in own for text in about.get(file, ())])
+        for split, own in groups.items()
+    }
+    if set(splits) == {""} and not options.merge_splits:
+        splits = registry.subsets_of(splits[""], options) or splits
+    return splits, side
 
 
 def _splits(files: list[InputFile], catalogue: Catalogue | None, root: str) -> dict[str, list[InputFile]]:
@@ -61,15 +72,15 @@ def _images_are_previews(files: list[InputFile], kinds: Iterable[FileKind]) -> b
 
 
 def _partition(
-    files: list[InputFile], kind: FileKind, listed: Container[str]
+    files: list[InputFile], kind: FileKind, listed: Container[str], foreigners: Container[InputFile]
 ) -> tuple[list[InputFile], list[InputFile]]:
     """The files that belong to a dataset of this kind, and the others."""
-    suffixes = {_suffix(file) for file in files if file.kind == kind}
+    suffixes = {foreign.suffix_of(file) for file in files if file.kind == kind}
 
     def is_damaged(file: InputFile) -> bool:
         # A file of no known kind is a damaged input, unless its extension shows that it is something else.
-        is_unknown = file.kind is None and file.size > 0
-        return is_unknown and (file.named or not suffixes or _suffix(file) in {"", *suffixes})
+        is_unknown = file.kind is None and file.size > 0 and file not in foreigners
+        return is_unknown and (file.named or not suffixes or foreign.suffix_of(file) in {"", *suffixes})
 
     members: list[InputFile] = []
     others: list[InputFile] = []
@@ -77,8 +88,3 @@ def _partition(
         belongs = file.is_frame if kind.is_frame else file.kind == kind or is_damaged(file) or str(file) in listed
         (members if belongs else others).append(file)
     return members, others
-
-
-def _suffix(file: InputFile) -> str:
-    match = re.search(r"\.[a-z]+[0-9]?$", file.location.name.lower())
-    return match[0] if match else ""

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Literal
 
+from converters.discovery import foreign
 from converters.model.inputs import FileKind
 from converters.readers.registry import KINDS
 from pipeline.base.errors import DataError
@@ -37,7 +38,8 @@ def _by_content(file: Location, suffix: str) -> FileKind | Literal["side"] | Non
         return "side" if suffix in kind.lookalikes else kind
     if suffix in _SIDE_SUFFIXES.split() or _SIDE_NAMES.fullmatch(file.name):
         return "side"
-    return _by_magic(start, weak=True) or _by_name(file.name.lower())
+    is_foreign = foreign.name_of(start)  # as in tfrecords.tar, whose name would mislead
+    return _by_magic(start, weak=True) or (None if is_foreign else _by_name(file.name.lower()))
 
 
 def _by_magic(start: bytes, weak: bool) -> FileKind | None:

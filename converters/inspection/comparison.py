@@ -15,6 +15,7 @@ from pipeline.store.toolkit import Addition, Digest, conform_all, decoded
 def differences(source: EpisodeSource, rewriter: Rewriter, addition: Addition) -> Iterator[str]:
     """Compares the episodes that one conversion added."""
     (episodes, conversion), episode = addition, addition.episodes.start
+    rewriter.settled = dict(source.fields)
     source, units = source.select(range(episodes.stop)), rewriter.reader.units(1 << 62)
     for entry in rewriter.reader.entries(units, 0, len(units)):
         for output in _outputs(rewriter, entry):
@@ -47,7 +48,7 @@ def _raising(error: DataError) -> Iterator[Episode]:
 
 
 def losses(source: EpisodeSource, rewriter: Rewriter, conversion: Mapping[str, Any]) -> list[str]:
-    """What the inputs hold and the dataset does not."""
+    """What the inputs hold and the dataset does not, and what may have been misread."""
     reader, videos = rewriter.reader, [name for name in conversion["psnr"] if source.fields[name].coder.holds_video]
     images = [name for name in conversion["psnr"] if name not in videos]
     asked_for = {
@@ -61,6 +62,7 @@ def losses(source: EpisodeSource, rewriter: Rewriter, conversion: Mapping[str, A
     return [
         *(text for text, applies in asked_for.items() if applies),
         *reader.losses,
+        *reader.notes,
         *reader.findings.lines(only_losses=True),
     ]
 

@@ -14,7 +14,7 @@ from converters.inspection.damage import damage
 from converters.model.episode import Transform
 from converters.model.inputs import InputFile, Members
 from converters.model.options import Options
-from converters.readers.registry import reader_for
+from converters.readers.registry import reader_for, subsets_of
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate, locate_all
@@ -26,7 +26,7 @@ _DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spe
 
 @dataclass
 class Verdict:
-    """`problems` is empty if all is well. `cautions` say what the dataset leaves out of its inputs on request.
+    """`problems` is empty if all is well. `cautions` say what the dataset leaves out, and what is doubtful.
 
     `uncompared` names the episodes of a grown dataset whose inputs were not given.
     """
@@ -130,7 +130,8 @@ class _Inputs:
     def _members_of_append(self, conversion: dict[str, Any], options: Options) -> Members | None:
         if not (files := origins.files_of(conversion["inputs"], self._found.files)):
             return None
-        return datasets.sort(self._found._replace(files=files), replace(options, merge_splits=True))[0][""]
+        members = datasets.sort(self._found._replace(files=files), replace(options, merge_splits=True))[0][""]
+        return members if options.merge_splits else subsets_of(members, options).get(conversion["split"], members)
 
     def _first_members(self, directory: Location, conversion: dict[str, Any], options: Options) -> Members | None:
         files = [file for file in self._found.files if file not in self._appended]

@@ -72,6 +72,8 @@ class Members:
     schema: dict[str, Any] | None = None
     schema_file: str = "--schema"
     record_counts: dict[str, int] = field(default_factory=dict)
+    subset: str = ""  # the split to take, if the files themselves sort their episodes into splits
+    doubts: list[str] = field(default_factory=list)  # what the set of files lacks or repeats
 
 
 def natural_key(path: str) -> tuple[list[list[str | int]], str]:

@@ -15,7 +15,8 @@ from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field
 
 _KEYFRAMES = 8
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
-BOUNDARIES = (*CUTS, "episode_per_file")  # every way to say where episodes end
+BOUNDARIES = (*CUTS, "episode_per_file")  # the ways to say where episodes end that need no array of offsets
+AXES = ("episode,step", "step,episode", "step", "none")
 
 T = TypeVar("T")
 Names = str | Iterable[str]
@@ -68,6 +69,17 @@ class Options:
     episode_id: Key = Option(None, Flag("KEY", "An episode begins where this changes."))
     episode_counter: Key = Option(None, Flag("KEY", "An episode begins where this restarts."))
     episode_per_file: Switch = Option(False, switch("Each file is one episode."), bool)
+    episode_ends: Key = Option(None, Flag("KEY", "The array of the episodes' cumulative ends, or of their offsets."))
+    axes: Key = Option(
+        None,
+        Flag("AXES", "What arrays' leading axes are: episode,step, step,episode, step, or none for a file per step."),
+        lambda axes: parsing.one_of("--axes", axes, AXES),
+    )
+    align: Key = Option(
+        None,
+        Flag("pad|trim", "Fill up or cut fields that are one step shorter or longer than the rest."),
+        lambda how: parsing.one_of("--align", how, ("pad", "trim")),
+    )
     group: Key = Option(None, Flag("PATTERN", "The HDF5 groups that are episodes, as in 'data/*'."))
     # A call gives the file's path, and `Request.options` puts its content in that place.
     schema: Option[PathLike | None, Any] = Option(None, Flag("FILE", "The TFDS features.json for bare shards."))
@@ -115,7 +127,7 @@ class Options:
         reencodes = any(CODECS[codec].holds_video and CODECS[codec].is_lossy for codec in self.codecs.values())
         if self.has_video_settings and not reencodes:
             raise UsageError("--keyframes and --video-quality apply only to video that is encoded. Add --codec h264.")
-        if len(given := [flag(name) for name in BOUNDARIES if getattr(self, name)]) > 1:
+        if len(given := [flag(name) for name in (*BOUNDARIES, "episode_ends") if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
 
     def _adopt(self, name: str, field: Field) -> None:
@@ -155,6 +167,14 @@ class Options:
         return next((name for name in CUTS if getattr(self, name)), None)
 
     @property
+    def has_boundary(self) -> bool:
+        return bool(self.cut or self.episode_per_file or self.episode_ends)
+
+    @property
+    def has_episode_axis(self) -> bool:
+        return "episode" in (self.axes or "")
+
+    @property
     def cut_keys(self) -> list[str]:
         return str(getattr(self, self.cut)).partition("=")[0].split(",") if self.cut else []
 
@@ -168,7 +188,7 @@ class Options:
         return [pattern for pattern in self.drop if not any(_matches(name, [pattern]) for name in names)]
 
     def reads(self, name: str) -> bool:
-        return self.keeps(name) or name in self.cut_keys or name == self.steps_from
+        return self.keeps(name) or name in self.cut_keys or name in (self.steps_from, self.episode_ends)
 
     def is_per_episode(self, name: str) -> bool:
         return _matches(name, self.per_episode)
@@ -196,6 +216,7 @@ class Options:
             drop=[bind(name, "drop") for name in self.drop],
             per_episode=[bind(name, "per_episode") for name in self.per_episode],
             steps_from=self.steps_from and bind(self.steps_from, "steps_from"),
+            episode_ends=self.episode_ends and bind(self.episode_ends, "episode_ends"),
         )
 
     def refuse(self, kind: str, *options: str) -> None:

@@ -57,6 +57,14 @@ def frame_sizes(setting: Any) -> dict[str, list[int]]:
     return {name: _frame_size(size) for name, size in by_name(setting).items()}
 
 
+def one_of(flag: str, given: str | Iterable[str] | None, known: Iterable[str]) -> str | None:
+    if given is None:
+        return None
+    text = ",".join(arguments.names(given))
+    arguments.choice(flag, text, tuple(known))
+    return text
+
+
 def names(given: str | Iterable[str]) -> list[str]:
     return list(arguments.names(given))
 

@@ -47,7 +47,7 @@ class Reader(abc.ABC):
     def __init__(self, members: Members, options: Options) -> None:
         self.files, self.options = members.files, options
         self.fields: dict[str, Field] = {}  # those that the first episode alone would not tell
-        self.notes: list[str] = []  # what the user should check
+        self.notes: list[str] = list(members.doubts)  # what the user should check
         self.losses: list[str] = []  # what the input holds and the episodes do not
         self.attributes: dict[str, Any] = {}  # for the dataset
         self.findings = Findings()  # notes and losses of single files, from the entries so far
@@ -68,6 +68,11 @@ class Reader(abc.ABC):
     def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:
         """The description that lies beside the files, if the format has one."""
         return None
+
+    @classmethod
+    def subsets(cls, members: Members, options: Options) -> dict[str, Members]:
+        """The splits into which the files themselves sort their episodes, if they do."""
+        return {}
 
     def bind(self, names: Sequence[str]) -> None:
         """Must be called with the input's field names before the options are consulted."""

@@ -13,6 +13,7 @@ from converters.readers.lerobot.reader import LeRobotReader
 from converters.readers.media.frames import FramesReader
 from converters.readers.media.video import VideoReader
 from converters.readers.minari.reader import MinariReader
+from converters.readers.pickles.reader import PickleReader
 from converters.readers.tables.dataset import DatasetReader
 from converters.readers.tables.hdf5 import Hdf5Reader
 from converters.readers.tables.npy import NumpyReader
@@ -26,6 +27,7 @@ READERS: tuple[type[Reader], ...] = (
     ExampleReader,
     JasmineReader,
     NumpyReader,
+    PickleReader,
     Hdf5Reader,
     FramesReader,
     VideoReader,
@@ -49,6 +51,11 @@ def reclaimed(files: list[InputFile]) -> list[InputFile]:
 def catalogue_of(kind: FileKind, files: Sequence[InputFile]) -> Catalogue | None:
     found = (reader.catalogue(files) for reader in READERS if kind in reader.kinds)
     return next(filter(None, found), None)
+
+
+def subsets_of(members: Members, options: Options) -> dict[str, Members]:
+    found = (reader.subsets(members, options) for reader in READERS if members.kind in reader.kinds)
+    return next(filter(None, found), {})
 
 
 def reader_for(members: Members, options: Options) -> Reader:

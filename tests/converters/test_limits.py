@@ -8,6 +8,7 @@ import sys
 import zipfile
 import zlib
 
+import h5py
 import numpy as np
 import pytest
 
@@ -82,7 +83,27 @@ def huge_npz():
     return archive.getvalue()
 
 
+def hdf5_with(fill):
+    file = io.BytesIO()
+    with h5py.File(file, "w") as written:
+        fill(written)
+    return {"a.h5": file.getvalue()}
+
+
+def hollow(shape, chunks):
+    return hdf5_with(lambda file: file.create_dataset("done", shape, "u1", chunks=chunks, compression="gzip"))
+
+
+def branching_links(file):
+    file["x"], group = [1], file.create_group("g")
+    for _ in range(25):
+        group["b"] = group = group.create_group("a")
+
+
 CASES = {
+    "hdf5 steps": (lambda: hollow((2**38,), (1024,)), "above the limit"),
+    "hdf5 chunk": (lambda: hollow((2**15, 2**16), (2**15, 2**16)), "above the limit"),
+    "hdf5 links": (lambda: hdf5_with(branching_links), "above the limit"),
     "length field": (lambda: {"data": header(2**60)}, "above the limit"),
     "length past the end": (lambda: {"data": header(2**30) + bytes(100)}, "truncated"),
     "length in gzip": (lambda: {"data": gzip.compress(header(2**30) + bytes(100))}, "truncated"),

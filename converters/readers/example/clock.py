@@ -54,6 +54,8 @@ class Clock(NamedTuple):
 
 def integer(example: Example, key: str) -> int:
     flat = example.features.get(key, [])
+    if isinstance(flat, np.ndarray) and not flat.shape and flat.dtype.kind in "iu":  # a serialized scalar
+        flat = flat.astype(np.int64)[None]
     if isinstance(flat, list) or flat.dtype != np.int64 or len(flat) != 1 or not 0 <= flat[0] < 2**40:
         raise DataError(f"{key!r} must be one integer from 0 up, but is {flat[:4]!r:.80}.")
     return int(flat[0])
@@ -67,12 +69,12 @@ def find(samples: Sequence[Example], elements: dict[str, Field], inference: Infe
     if name is None:
         name = _by_shape([named_features(sample) for sample in samples], elements, options)
     if name is None:
-        _ask_for_steps(samples, inference)
+        ask_for_steps(samples, inference)
     key = key_of[name]
     flats = [sample.features[key] for sample in samples]
     if name == "is_first":
         if not options.steps_from and all(len(flat) == 1 for flat in flats):  # each record is a single step
-            _ask_for_steps(samples, inference)
+            ask_for_steps(samples, inference)
     elif all(map(_is_one_integer, flats)):
         return Clock(key)
     return Clock(key, elements.get(name, Field("int64")))
@@ -84,7 +86,7 @@ def _is_one_integer(flat: Flat) -> bool:
 
 def _by_shape(samples: list[_Features], elements: dict[str, Field], options: Options) -> str | None:
     """Only image files and values of a declared shape show where one step ends."""
-    if _has_flags_of_one_step(samples):
+    if has_flags_of_one_step(samples):
         return None  # its several images may come from several cameras
     candidates = {name: element for name, element in elements.items() if not options.is_per_episode(name)}
     counts = {
@@ -100,17 +102,17 @@ def _by_shape(samples: list[_Features], elements: dict[str, Field], options: Opt
     return None if stays_the_same and _any_size_varies(samples, candidates) else longest
 
 
-def _has_flags_of_one_step(samples: list[_Features]) -> bool:
+def has_flags_of_one_step(samples: list[_Features]) -> bool:
     flags = [key for key in _CUT_HINTS if key in samples[0] and key != "episode_id"]
-    return bool(flags) and all(len(sample[key]) == 1 for sample in samples for key in flags)
+    return bool(flags) and all(_size(sample[key]) == 1 for sample in samples for key in flags)
 
 
 def _any_size_varies(samples: list[_Features], names: Collection[str]) -> bool:
     return any(len({len(sample[name]) for sample in samples}) > 1 for name in names)
 
 
-def _ask_for_steps(samples: Sequence[Example], inference: Inference) -> NoReturn:
-    sizes = {key: [len(sample.features[key]) for sample in samples] for key in sorted(samples[0].features)}
+def ask_for_steps(samples: Sequence[Example], inference: Inference) -> NoReturn:
+    sizes = {key: [_size(sample.features[key]) for sample in samples] for key in sorted(samples[0].features)}
     seen = some((f"{key!r} {_span(own)}" for key, own in sizes.items()), 10)
     varying = {key: own for key, own in sizes.items() if len(set(own)) > 1}
     advice = _advice_for_episodes(varying)
@@ -118,6 +120,10 @@ def _ask_for_steps(samples: Sequence[Example], inference: Inference) -> NoReturn
         advice = f"{_advice_for_steps(sizes)} {advice}"
     inference.questions.append(f"Nothing shows a time axis (values per record: {seen}). {advice}")
     inference.ask()
+
+
+def _size(flat: Flat) -> int:
+    return len(flat) if isinstance(flat, list) or flat.shape else 1
 
 
 def _span(sizes: list[int]) -> str:
@@ -128,17 +134,18 @@ def _span(sizes: list[int]) -> str:
 def _advice_for_episodes(varying: dict[str, list[int]]) -> str:
     shortest = min(varying, key=lambda key: sum(varying[key]), default=None)
     # Sizes with a common divisor may be that many values per step.
-    scalar = shlex.quote(shortest) if shortest is not None and math.gcd(*varying[shortest]) == 1 else "KEY"
+    is_scalar = shortest is not None and math.gcd(*varying[shortest]) == 1
+    hint = f"Pass --steps-from {shlex.quote(str(shortest))} if that has one value per step. " if is_scalar else ""
     return (
-        f"If a record is an episode, name a key with one value per step in --steps-from {scalar}, or give one step's "
-        f"shape, as in {field_flag('KEY', 'float32:7')}."
+        f"{hint}If a record is an episode, name a key with one value per step in --steps-from KEY, or give "
+        f"one step's shape, as in {field_flag('KEY', 'float32:7')}."
     )
 
 
 def _advice_for_steps(keys: Collection[str]) -> str:
-    hint = next((f" Here that may be {flag}." for key, flag in _CUT_HINTS.items() if key in keys), "")
+    hint = next((f"Pass {flag} if a record is one step. " for key, flag in _CUT_HINTS.items() if key in keys), "")
     return (
-        "If a record is one step, say where episodes end with --episode-start KEY[=VALUE], --episode-end KEY[=VALUE], "
-        f"--episode-id KEY, --episode-counter KEY or --episode-per-file.{hint} If the records are unrelated, the "
-        "input holds no episodes."
+        f"{hint}If a record is one step, say where episodes end with --episode-start KEY[=VALUE], "
+        "--episode-end KEY[=VALUE], --episode-id KEY, --episode-counter KEY, --episode-per-file. If the records are "
+        "unrelated, the input holds no episodes."
     )

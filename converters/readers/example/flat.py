@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from converters.model.episode import Episode
+from converters.readers import timeline
 from converters.readers.example import clock, lists
 from converters.readers.example.clock import Clock
 from converters.readers.example.inference import Inference, commonest, count
@@ -16,6 +17,10 @@ from pipeline.store.toolkit import Field, MismatchError
 
 class FlatLists(ExampleLayout):
     description = "Example with flat lists"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._surplus: dict[str, int] = {}  # for --align: how many more steps than the clock a field has
 
     def features(self, example: Example) -> dict[str, Flat]:
         return named_features(example)
@@ -31,7 +36,10 @@ class FlatLists(ExampleLayout):
         in_steps = _names_in_steps(samples[0])
         for name, element in elements.items():
             may_be_per_step = (name in in_steps or not in_steps) and not self.options.is_per_episode(name)
-            width = _width(name, element, columns[name], lengths, inference) if may_be_per_step else None
+            if may_be_per_step and self.options.align:
+                self._surplus[name] = _surplus(_sizes(element, columns[name], lengths))
+            own = [steps and steps + self._surplus.get(name, 0) for steps in lengths]
+            width = _width(name, element, columns[name], own, inference) if may_be_per_step else None
             if width is None:
                 self.fields[name] = inference.whole(name, element, columns[name], per_step=False)
             else:
@@ -46,14 +54,13 @@ class FlatLists(ExampleLayout):
         return {name: [features[name] for features in found] for name in names}
 
     def _note_guesses(self, elements: dict[str, Field], length: int | None) -> None:
-        vectors = [
-            name for name, field in self.fields.items() if field.per_step and field.shape != elements[name].shape
-        ]
-        if vectors:
-            self.notes.append(
-                f"All sampled episodes have {length} steps, so {some(map(repr, vectors), 20)} are taken to be per "
-                "step only because their sizes divide by that. Pass --per-episode NAME for one that is not."
-            )
+        def is_guess(name: str, field: Field) -> bool:
+            is_told = name in self.options.fields or name == self._clock.key
+            is_list = field.is_numeric and not field.shape and not is_told
+            return field.shape != elements[name].shape or (is_list and timeline.may_be_vector(name, length or 0))
+
+        if vectors := [name for name, field in self.fields.items() if field.per_step and is_guess(name, field)]:
+            self.notes.append(timeline.chance_note(vectors, length))
 
     def element(self, name: str, flats: list[Flat], inference: Inference) -> Field:
         return inference.element(name, flats)
@@ -69,17 +76,20 @@ class FlatLists(ExampleLayout):
             if field.per_step:
                 episode.steps[name] = self.values(name, features[name], example)
             else:
-                episode.metadata[name] = lists.one(name, features[name], field)
+                episode.metadata[name] = self.value(name, features[name])
         return episode
 
+    def value(self, name: str, flat: Flat) -> Any:
+        return lists.one(name, flat, self.fields[name])
+
     def values(self, name: str, flat: Flat, example: Example) -> Any:
-        steps = self._clock.steps(example)
+        steps = max(0, self._clock.steps(example) + self._surplus.get(name, 0))
         try:
             return lists.many(name, flat, self.fields[name], steps)
         except DataError as error:
             if self.fields[name].is_image or isinstance(error, MismatchError):
                 raise
-            raise DataError(f"{error} If it is not per step, pass --per-episode {shlex.quote(name)}.") from error
+            raise DataError(f"{error} Pass --per-episode {shlex.quote(name)} if it is not per step.") from error
 
 
 def _names_in_steps(example: Example) -> set[str]:
@@ -94,9 +104,24 @@ class _Size(NamedTuple):
     steps: int
 
 
+def _sizes(element: Field, flats: list[Flat], lengths: list[int | None]) -> list[_Size]:
+    return [_Size(count(flat, element), steps) for flat, steps in zip(flats, lengths, strict=True) if steps]
+
+
+def _surplus(sizes: list[_Size]) -> int:
+    """0, 1 or -1: the first by which the list divides into the steps in every sample."""
+    if max((size.elements for size in sizes), default=0) <= 1:
+        return 0
+    for surplus in (0, 1, -1):
+        widths = {size.elements / (size.steps + surplus) for size in sizes if size.steps + surplus}
+        if len(widths) == 1 and widths.pop().is_integer():
+            return surplus
+    return 0
+
+
 def _width(name: str, element: Field, flats: list[Flat], lengths: list[int | None], inference: Inference) -> int | None:
     """How many elements each step has, or None for a per-episode field."""
-    sizes = [_Size(count(flat, element), steps) for flat, steps in zip(flats, lengths, strict=True) if steps]
+    sizes = _sizes(element, flats, lengths)
     if not sizes:
         return 1 if element.shape or not any(map(len, flats)) else None
     return _width_from_sizes(name, element, sizes, inference)
@@ -108,6 +133,8 @@ def _width_from_sizes(name: str, element: Field, sizes: list[_Size], inference: 
     if element.coder.holds_images and ignores_length:
         return None
     if element.shape and counts != {1}:
+        if all(abs(size.elements - size.steps) == 1 for size in sizes):
+            _ask_if_doubtful(name, sizes, inference)
         return 1
     if counts == {0}:
         return 0
@@ -132,10 +159,8 @@ def _ask_if_doubtful(name: str, sizes: list[_Size], inference: Inference) -> Non
     varies = len({size.elements for size in sizes}) > 1
     if name not in inference.unclear and (varies or _is_one_step_off(sizes[0])):
         seen = some((f"{size.elements:g} values for {size.steps} steps" for size in sizes), 3)
-        inference.questions.append(
-            f"{name!r} does not divide into the steps ({seen}). Pass --per-episode {shlex.quote(name)} to keep it "
-            f"whole as one value, or --drop {shlex.quote(name)}."
-        )
+        advice = timeline.advice_for_odd(name, bool(_surplus(sizes)))
+        inference.questions.append(f"{name!r} does not divide into the steps ({seen}). {advice}")
 
 
 def _is_one_step_off(size: _Size) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from converters.model.options import Options
-from converters.readers.example import lists
+from converters.readers.example import lists, tensors
 from converters.readers.example.protos import Flat
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.store.toolkit import Field, for_image_files, probe_image, sniff_image
@@ -39,7 +39,7 @@ class Inference:
     """All open questions are asked at once, so that one more run is enough."""
 
     def __init__(self, where: str, options: Options) -> None:
-        self._where, self.options = where, options
+        self.where, self.options = where, options
         self.questions: list[str] = []
         self.unclear: set[str] = set()
 
@@ -71,7 +71,7 @@ class Inference:
             except DataError:  # reported with its record when that is read
                 continue
         if not headers:
-            lists.image_files(f"{self._where}: {name}", strings[:1])
+            lists.image_files(f"{self.where}: {name}", strings[:1])
         codec = for_image_files(commonest(header.format for header in headers)).name
         if declared:
             return replace(declared, codec=codec)
@@ -81,7 +81,21 @@ class Inference:
 
     def single(self, name: str, samples: Sequence[Flat], per_step: bool) -> Field:
         """The field of a feature whose whole list is one value."""
+        declared = self.options.declared(name)
+        if samples and (not declared or declared.is_numeric) and tensors.in_list(samples[0]) is not None:
+            found = [tensor for flat in samples if (tensor := tensors.in_list(flat)) is not None]
+            return self.of_tensors(name, [tensor.shape for tensor in found], found[0].dtype, per_step)
         return self.whole(name, self.element(name, samples), samples, per_step)
+
+    def of_tensors(self, name: str, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any], per_step: bool) -> Field:
+        """The field of values that bring their own types, unless --field says more."""
+        rank = commonest(map(len, shapes))
+        sides = [set(own) for own in zip(*(shape for shape in shapes if len(shape) == rank), strict=True)]
+        shape = [own.pop() if len(own) == 1 else None for own in sides]
+        if shape and self.options.is_per_episode(name):
+            shape[0] = None
+        declared = self.options.declared(name)
+        return Field(declared.dtype, declared.shape or shape, per_step) if declared else Field(dtype, shape, per_step)
 
     def whole(self, name: str, element: Field, samples: Sequence[Flat], per_step: bool) -> Field:
         counts = {count(flat, element) for flat in samples}
@@ -98,7 +112,7 @@ class Inference:
 
     def ask(self) -> NoReturn:
         points = "".join(f"\n  - {question}" for question in self.questions)
-        raise UsageError(f"{self._where}: the data does not say how to read it.{points}")
+        raise UsageError(f"{self.where}: the data does not say how to read it.{points}")
 
 
 def _dtype_of(flat: Flat) -> np.dtype[Any]:
@@ -153,7 +167,4 @@ def _raw_question(name: str, strings: list[bytes], most: int) -> str:
     side = math.isqrt(shared // 3)
     frame = f"{side}x{side}x3" if 3 * side * side == shared else "HxWxC"
     example = {4: "int32", 8: "int64"}.get(shared, f"uint8:{frame}")
-    return (
-        f"{seen} Give one step's type with --field NAME=DTYPE:SHAPE, for example {field_flag(name, example)}; or "
-        f"{others}."
-    )
+    return f"{seen} Give one step's type, for example {field_flag(name, example)}; or {others}."

@@ -11,7 +11,7 @@ import numpy as np
 from converters.model.episode import Episode
 from converters.model.options import Options
 from converters.readers.example import lists
-from converters.readers.example.inference import Inference, commonest
+from converters.readers.example.inference import Inference
 from converters.readers.example.protos import Example, Flat
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
@@ -29,6 +29,7 @@ class ExampleLayout(abc.ABC):
         self.fields: dict[str, Field] = {}
         self.options = Options()
         self.notes: list[str] = []
+        self.remarks: list[str] = []  # on the record that was decoded last; the reader takes them
 
     @abc.abstractmethod
     def names(self, example: Example) -> list[str]: ...
@@ -128,19 +129,7 @@ class Sequences(ExampleLayout):
             else:
                 values = lists.stacked(name, steps[name], replace(field, shape=field.shape[1:]))
                 episode.metadata[name] = values if field.is_numeric else np.array(values, object)
-        check_lengths(episode)
         return episode
-
-
-def check_lengths(episode: Episode) -> None:
-    lengths = {name: len(values) for name, values in episode.steps.items()}
-    if len(set(lengths.values())) > 1:
-        usual = commonest(lengths.values())
-        odd = next(name for name, length in lengths.items() if length != usual)
-        raise DataError(
-            f"{odd!r} has {lengths[odd]:,} steps, but {next(n for n in lengths if lengths[n] == usual)!r} has "
-            f"{usual:,}. Pass --per-episode {shlex.quote(odd)} to keep it whole, or --drop {shlex.quote(odd)}."
-        )
 
 
 class Numbered(Sequences):

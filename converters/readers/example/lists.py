@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from converters.readers.example import tensors
 from converters.readers.example.protos import Flat
 from pipeline.base.dtypes import TEXT, exact_cast, is_float
 from pipeline.base.errors import DataError
@@ -16,6 +17,8 @@ def one(name: str, flat: Flat, field: Field) -> Any:
     """The whole list as one value."""
     if field.coder.holds_images:
         return many(name, flat, field, 1)
+    if field.is_numeric and (tensor := tensors.in_list(flat)) is not None:
+        return tensor[()]
     values = items(name, flat, field)
     shape = _resolved(field, len(values))
     if shape is None:
@@ -61,7 +64,8 @@ def stacked(name: str, flats: list[Flat], field: Field) -> Any:
             raise DataError(f"{name!r} should hold one image file in every step.")
         return many(name, [flat[0] for flat in flats], field, len(flats))
     values = [one(name, flat, field) for flat in flats]
-    return np.stack(values) if field.is_fixed and values else values
+    is_regular = field.is_fixed and len({np.shape(value) for value in values}) == 1
+    return np.stack(values) if is_regular else values
 
 
 def items(name: str, flat: Flat, field: Field) -> Array:

@@ -30,6 +30,14 @@ _MESSAGES = {
     "Features": [("entries", 1, "REPEATED", "Entry")],
     "FeatureLists": [("entries", 1, "REPEATED", "ListEntry")],
     "Record": [("context", 1, "OPTIONAL", "Features"), ("lists", 2, "OPTIONAL", "FeatureLists")],
+    "Side": [("size", 1, "OPTIONAL", "INT64")],
+    "Shape": [("sides", 2, "REPEATED", "Side")],
+    "Tensor": [
+        ("dtype", 1, "OPTIONAL", "INT32"),
+        ("shape", 2, "OPTIONAL", "Shape"),
+        ("content", 4, "OPTIONAL", "BYTES"),
+        ("strings", 8, "REPEATED", "BYTES"),
+    ],
 }
 
 
@@ -39,7 +47,7 @@ class Example(NamedTuple):
 
 
 @functools.cache
-def record_class() -> Any:
+def record_class(message_name: str = "Record") -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="record.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         described = file.message_type.add(name=name)
@@ -48,7 +56,7 @@ def record_class() -> Any:
             text_format.Parse(f'name: "{field}" number: {number} label: LABEL_{label} {typed}', described.field.add())
     pool = descriptor_pool.DescriptorPool()  # our own, so that TensorFlow can be loaded beside us
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Record"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(message_name))
 
 
 def parse(data: bytes | bytearray) -> Example:

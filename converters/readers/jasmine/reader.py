@@ -2,7 +2,6 @@
 
 import functools
 import math
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 from converters.model.episode import Entry, Episode
 from converters.model.inputs import Members
 from converters.model.options import Options
+from converters.readers import alignment, timeline
 from converters.readers.base import Unit
 from converters.readers.example import lists
-from converters.readers.example.layouts import check_lengths
 from converters.readers.jasmine import unpickle
 from converters.readers.records import arrayrecord
 from converters.readers.records.reader import RecordReader
@@ -24,7 +23,7 @@ from pipeline.base.errors import DataError, UsageError
 class JasmineReader(RecordReader):
     kinds = (arrayrecord.KIND,)
     subject = "pickled episodes"
-    accepts = ("per_episode",)
+    accepts = ("per_episode", "align")
     layout = "pickled ArrayRecord (Jasmine)"
 
     def __init__(self, members: Members, options: Options) -> None:
@@ -39,15 +38,15 @@ class JasmineReader(RecordReader):
         self._per_step = {"video"}
         parsed = [sample for _, sample in samples]
         for name in filter(self.options.reads, first.keys() - {"video"}):
-            if not self.options.is_per_episode(name) and _is_per_step(where, name, parsed):
+            if not self.options.is_per_episode(name) and _is_per_step(where, name, parsed, bool(options.align)):
                 self._per_step.add(name)
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         for record in self.records(unit):
             self.consumed += record.size
-            yield Entry(record.where, functools.partial(self._load, record))
+            yield Entry(record.where, functools.partial(self._load, record, str(self.files[unit.file])))
 
-    def _load(self, record: Record) -> list[Episode]:
+    def _load(self, record: Record, file: str) -> list[Episode]:
         steps, values = _parse(record.take())
         values["video"] = lists.many("raw_video", [values["video"]], self._video, steps)
         episode = Episode({})
@@ -55,8 +54,7 @@ class JasmineReader(RecordReader):
             if name in self._per_step and not _is_sequence(values[name]):
                 raise DataError(f"{name!r} has one value per step in other records, but not here.")
             (episode.steps if name in self._per_step else episode.metadata)[name] = values[name]
-        check_lengths(episode)
-        return [episode]
+        return [alignment.aligned(episode, self.options.align, self.findings, file)]
 
 
 def _shape_question(where: str, step_bytes: int) -> UsageError:
@@ -69,21 +67,19 @@ def _shape_question(where: str, step_bytes: int) -> UsageError:
     )
 
 
-def _is_per_step(where: str, name: str, samples: list[tuple[int, dict[str, Any]]]) -> bool:
+def _is_per_step(where: str, name: str, samples: list[tuple[int, dict[str, Any]]], aligns: bool) -> bool:
     """Whether most samples have a value per step. It asks about a list that only seems to follow the steps."""
     sizes = [(len(values[name]), steps) for steps, values in samples if _is_sequence(values.get(name))]
     if not sizes:
         return False
-    if 2 * sum(count == steps for count, steps in sizes) > len(sizes):
+    if 2 * sum(abs(count - steps) <= aligns for count, steps in sizes) > len(sizes):
         return True
     varies = len({count for count, _ in sizes}) > 1
     is_one_step_off = all(abs(count - steps) == 1 for count, steps in sizes)
     if name == "actions" or varies or is_one_step_off:
         count, steps = sizes[0]
-        raise UsageError(
-            f"{where}: {name!r} has {count} values for {steps} steps. Pass --per-episode {shlex.quote(name)} to keep "
-            f"it whole as one value, or --drop {shlex.quote(name)}."
-        )
+        advice = timeline.advice_for_odd(name, is_one_step_off)
+        raise UsageError(f"{where}: {name!r} has {count} values for {steps} steps. {advice}")
     return False
 
 
@@ -96,7 +92,7 @@ def _parse(data: bytes | bytearray) -> tuple[int, dict[str, Any]]:
         values = unpickle.load_dict(data)
     except DataError as error:
         raise DataError(
-            f"{error} ArrayRecord files hold episodes only as Jasmine's pickles or as TFDS data."
+            f"{error} ArrayRecord files hold episodes only as Jasmine's pickles, Examples or TFDS data."
         ) from error
     steps, video = values.pop("sequence_length", None), values.pop("raw_video", None)
     if not isinstance(steps, int | np.integer) or steps < 0 or not isinstance(video, bytes) or "video" in values:

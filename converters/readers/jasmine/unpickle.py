@@ -8,7 +8,7 @@ import io
 import pickle
 import pickletools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError
 
 _FAILURES = (pickle.UnpicklingError, ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError)
+_SHARING = 16  # steps often share a dict or a list
 
 
 class _Dtype:
@@ -37,12 +38,24 @@ class _Array:
         self.value = _from_buffer(data, dtype, shape, "F" if fortran else "C")
 
 
+class _Objects(NamedTuple):
+    """An array of objects, as a list, or its only item if it has no axis."""
+
+    content: Any
+
+
+def _are_strings(items: list[Any]) -> bool:
+    return all(isinstance(item, str | bytes) for item in items)
+
+
 def _from_buffer(data: Any, dtype: _Dtype, shape: tuple[int, ...], order: Any, *rest: object) -> Any:
     if rest and rest != (None,):
         raise ValueError("arrays with permuted axes are not allowed")
     if dtype.dtype == object:
-        if not isinstance(data, list) or not all(isinstance(item, str | bytes) for item in data):
-            raise ValueError("arrays of objects other than strings are not allowed")
+        if not isinstance(data, list) or (len(shape) > 1 and not _are_strings(data)):
+            raise ValueError("tables of objects other than strings are not allowed")
+        if not _are_strings(data):
+            return _Objects(data if shape else data[0])
         return np.array(data, object).reshape(shape)
     return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
@@ -73,8 +86,12 @@ class _Unpickler(pickle.Unpickler):
         )
 
 
-def load_dict(data: bytes | bytearray) -> dict[str, Any]:
-    """A pickled dict, with nested dicts flattened to names joined by "/"."""
+def has_magic(start: bytes | bytearray) -> bool:
+    return len(start) > 2 and start[0] == 0x80 and 2 <= start[1] <= 5 and start[2] in b"\x95]}(c\x8c"
+
+
+def load(data: bytes | bytearray, objects: bool = False) -> Any:
+    """Dicts, lists, arrays and scalars. With `objects`, an array of such values becomes a list."""
     try:
         # A first pass, since the unpickler allocates whatever a length or a memo number asks for.
         for opcode, argument, _ in pickletools.genops(io.BytesIO(data)):
@@ -85,25 +102,38 @@ def load_dict(data: bytes | bytearray) -> dict[str, Any]:
         raise DataError(
             f"it is no pickled episode that can be read ({error}); it starts {bytes(data[:16])!r}."
         ) from error
-    if not isinstance(value, dict):
-        raise DataError(f"it holds a pickled {type(value).__name__}, not the dict of an episode.")
-    flat: dict[str, Any] = {}
     budget = [len(data)]  # shared references could make a small pickle unfold without end
+    if objects:
+        budget[0] *= _SHARING
 
     def plain(item: Any, depth: int) -> Any:
         budget[0] -= 1
         if depth > limits.NESTING or budget[0] < 0:
             raise DataError("it holds values that are nested too deeply.")
+        item = item.value if isinstance(item, _Array) else item
+        if isinstance(item, _Objects):
+            if not objects:
+                raise DataError("it holds an array of objects other than strings, which is not allowed.")
+            return plain(item.content, depth + 1)
+        if isinstance(item, dict):
+            return {key: plain(inner, depth + 1) for key, inner in item.items()}
         if isinstance(item, list | tuple):
             return [plain(inner, depth + 1) for inner in item]
-        return item.value if isinstance(item, _Array) else bytes(item) if isinstance(item, bytearray) else item
+        return bytes(item) if isinstance(item, bytearray) else item
 
-    def flatten(items: dict[Any, Any], prefix: str, depth: int) -> None:
-        for key, item in items.items():
-            if isinstance(item := plain(item, depth), dict):
-                flatten(item, f"{prefix}{key}/", depth + 1)
-            else:
-                flat[f"{prefix}{key}"] = item
+    return plain(value, 0)
 
-    flatten(value, "", 0)
+
+def load_dict(data: bytes | bytearray) -> dict[str, Any]:
+    """A pickled dict, with nested dicts flattened to names joined by "/"."""
+    value = load(data)
+    if not isinstance(value, dict):
+        raise DataError(f"it holds a pickled {type(value).__name__}, not the dict of an episode.")
+    return _flattened(value, "")
+
+
+def _flattened(items: dict[Any, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, item in items.items():
+        flat |= _flattened(item, f"{prefix}{key}/") if isinstance(item, dict) else {f"{prefix}{key}": item}
     return flat

@@ -1,18 +1,21 @@
-"""Folders of numbered images, an episode each. Files like left_0.png and right_0.png make a field per prefix."""
+"""Folders of numbered images. Files like left_0.png and right_0.png, or folders left/ and right/, make a field each."""
 
 import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from typing import Any
 
 from converters.model.episode import PIECE_BYTES, Entry, Episode, LocatedError, concatenated
 from converters.model.inputs import FileKind, InputFile, Members, natural_key
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
+from converters.readers.media import folders, stills
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
+from pipeline.base.types import Array
 from pipeline.store.toolkit import EncodedImages, sniff_image
 
 _Frames = list[tuple[Decimal, InputFile]]  # each with its number
@@ -22,10 +25,15 @@ def _is_numbered(name: str) -> bool:
     return bool(re.search(r"[0-9]", name.rpartition(".")[0]))
 
 
+def _has_magic(start: bytes) -> bool:
+    return bool(sniff_image(start)) or stills.is_tiff(start)
+
+
 IMAGE = FileKind(
     "image",
-    sniff_image,
-    suffixes=(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif"),  # there can be millions, too many to open twice
+    _has_magic,
+    # There can be millions, too many to open twice.
+    suffixes=(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff"),
     weak_magic=True,
     is_frame=_is_numbered,
 )
@@ -40,41 +48,63 @@ class FramesReader(Reader):
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-        self.files = sorted(self.files, key=lambda file: natural_key(file.location.parent.path))
-        folders = [self.files[unit.start : unit.stop] for unit in self.units(0)]
-        self._root = os.path.commonpath([files[0].location.parent.parent.path.split("://")[-1] for files in folders])
+        by_folder: dict[str, list[InputFile]] = {}
+        for file in sorted(self.files, key=lambda file: natural_key(file.location.parent.path)):
+            by_folder.setdefault(file.location.parent.path, []).append(file)
+        steps = {folder: len(files) for folder, files in by_folder.items()}
+        episodes, doubt = folders.separate(steps) if options.episode_per_file else folders.group(steps)
+        self._episodes = [(path, episodes[path]) for path in sorted(episodes, key=natural_key)]
+        self._frames = by_folder
+        self.files = [file for _, streams in self._episodes for file in self._files_of(streams)]
+        self._root = os.path.commonpath([os.path.dirname(path).split("://")[-1] for path in episodes])
+        path, streams = self._episodes[0]
         try:
-            self.bind([*_series(folders[0]), "file_name"])
+            self.bind([*self._fields_of(streams), "file_name"])
         except DataError as error:
-            raise DataError(f"{folders[0][0].location.parent}: {error}") from error
-        if gapped := [files[0].location.parent for files in folders if _has_gaps(files)]:
+            raise DataError(f"{path}: {error}") from error
+        if gapped := [folder for folder, files in by_folder.items() if _has_gaps(files)]:
             self.notes.append(f"Frame numbers are missing in {some(gapped)}; the frames around each gap are joined.")
+        if "" not in streams:
+            self.layout = "folders of numbered images, a field each (--episode-per-file makes each an episode)"
+        self.notes += filter(None, [doubt])
+
+    def _files_of(self, streams: folders.Streams) -> list[InputFile]:
+        return [file for folder in streams.values() for file in self._frames[folder]]
+
+    def _fields_of(self, streams: folders.Streams) -> dict[str, _Frames]:
+        fields = {}
+        for stream, folder in streams.items():
+            series = _series(self._frames[folder])
+            for name, frames in series.items():
+                fields[stream if stream and len(series) == 1 else f"{stream}/{name}".lstrip("/")] = frames
+        return fields
 
     def units(self, size: int) -> list[Unit]:
         units, at = [], 0
-        for _, folder in itertools.groupby(self.files, lambda file: file.location.parent):
-            sizes = [file.size for file in folder]
-            units.append(Unit(at, sum(sizes), at, at := at + len(sizes)))
+        for number, (_, streams) in enumerate(self._episodes):
+            sizes = [file.size for file in self._files_of(streams)]
+            units.append(Unit(at, sum(sizes), at, at := at + len(sizes), record=number))
         return units
 
     def read(self, unit: Unit) -> Iterator[Entry]:
-        files = self.files[unit.start : unit.stop]
+        path, streams = self._episodes[unit.record]
         self.consumed += unit.size
-        steps = len(next(iter(_series(files).values())))
-        folder = files[0].location.parent.path
-        yield Entry(folder, functools.partial(self._pieces, files), steps, folder)
+        fields = self._fields_of(streams)
+        yield Entry(path, functools.partial(self._pieces, path, fields), len(next(iter(fields.values()))), path)
 
-    def _pieces(self, files: list[InputFile]) -> Iterator[Episode]:
-        series = {name: frames for name, frames in _series(files).items() if self.options.reads(name)}
-        length = _length(series)
-        at_once = max(1, PIECE_BYTES * length // max(sum(file.size for file in files), 1))
-        for at in range(0, length, at_once):
-            steps = {
-                name: concatenated([_image(f) for _, f in frames[at : at + at_once]]) for name, frames in series.items()
-            }
-            yield Episode(
-                steps, {"file_name": os.path.relpath(files[0].location.parent.path.split("://")[-1], self._root)}
-            )
+    def _pieces(self, path: str, fields: dict[str, _Frames]) -> Iterator[Episode]:
+        series = {name: frames for name, frames in fields.items() if self.options.reads(name)}
+        metadata = {"file_name": os.path.relpath(path.split("://")[-1], self._root)}
+        remark = functools.partial(self.findings.add, file=path, is_loss=False)
+        length, size = _length(series), 0
+        held: dict[str, list[Any]] = {name: [] for name in series}
+        for step in range(length):
+            for name, frames in series.items():
+                held[name].append(image := _image(frames[step][1], remark))
+                size += len(image.files[0]) if isinstance(image, EncodedImages) else image.nbytes
+            if size >= PIECE_BYTES or step == length - 1:
+                yield Episode({name: concatenated(images) for name, images in held.items()}, metadata)
+                held, size = {name: [] for name in series}, 0
 
 
 def _series(files: list[InputFile]) -> dict[str, _Frames]:
@@ -130,9 +160,9 @@ def _has_gaps(files: list[InputFile]) -> bool:
     return len(set(rises)) > 1 and 2 * rises.count(min(rises)) > len(rises)
 
 
-def _image(file: InputFile) -> EncodedImages:
+def _image(file: InputFile, remark: Callable[[str], None]) -> EncodedImages | Array:
     try:
         limits.check("The file's size in bytes", file.size, limits.VALUE_BYTES)
-        return EncodedImages([file.location.read()])
+        return stills.load(file.location.read(), remark)
     except DataError as error:
         raise LocatedError(str(file)) from error

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -28,11 +29,11 @@ class Frame(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(location: Location) -> Iterator["VideoFile"]:
+def opened(location: Location | bytes) -> Iterator["VideoFile"]:
     av = video.import_av()
     try:
         with (
-            location.open() as source,
+            io.BytesIO(location) if isinstance(location, bytes) else location.open() as source,
             av.open(source, "r", container_options={"format_whitelist": _FORMATS}) as container,
         ):
             yield VideoFile(av, container)

@@ -1,6 +1,7 @@
 """The records of other people's ArrayRecord files."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from pipeline.files.local import Local
 from pipeline.files.location import Location
 
 _OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
+_BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40  # of Riegeli, the format beneath
 
 
 def _has_magic(start: bytes) -> bool:
@@ -39,8 +41,28 @@ def _open(path: str) -> Any:
     reader = ArrayRecordReader(path, _OPTIONS)
     if not reader.ok():  # a damaged file opens without an exception, and reports no records
         _close(reader)
+        if _is_plain_riegeli(path):
+            raise DataError(
+                "it is a whole Riegeli file without ArrayRecord's index, or its writer was never closed. Read it with "
+                "the riegeli library, and write the episodes with pipeline.EpisodeWriter."
+            )
         raise DataError("it is truncated or damaged, or no ArrayRecord file. Copy or download it again.")
     return reader
+
+
+def _is_plain_riegeli(path: str) -> bool:
+    """Whether the file ends with a whole chunk. An ArrayRecord is padded to whole blocks, and a cut falls anywhere."""
+    size = os.path.getsize(path)
+    with open(path, "rb") as file:
+        start, first = file.read(8), file.seek(size - size % _BLOCK)
+        block = file.read()
+    if not _has_magic(start) or len(block) < _BLOCK_HEADER:
+        return False
+    at = int.from_bytes(block[16:24], "little") if first else _BLOCK_HEADER  # where the block's first chunk begins
+    while at + _CHUNK_HEADER <= len(block):
+        data, records = (int.from_bytes(block[at + a : at + b], "little") for a, b in ((8, 16), (25, 32)))
+        at += max(_CHUNK_HEADER + data, records)
+    return at == len(block)
 
 
 def _close(reader: Any) -> None:

@@ -185,6 +185,22 @@ def _next_header(file: BinaryIO, start: int, size: int) -> int | None:
     return None
 
 
+def has_traces(start: bytes, size: int) -> bool:
+    """Whether a file that does not begin like a TFRecord may be a damaged one: some CRC in it matches."""
+    if kind := compression(start):
+        try:
+            start, size = zlib.decompressobj(47).decompress(start, 16 * _BLOCK), limits.RECORD_BYTES
+        except zlib.error:
+            return kind == "gzip" or start[:1] == b"\x78"  # other bytes pass for zlib's too easily
+    if len(start) < _HEADER:
+        return True
+    for length in (int.from_bytes(start[:8], "little"), size - _HEADER - _FOOTER):  # as stated, or as the only record
+        end = _HEADER + length
+        if 0 < length <= len(start) and start[end : end + _FOOTER] == struct.pack("<I", masked_crc(start[_HEADER:end])):
+            return True
+    return _next_header(io.BytesIO(start), 0, size) is not None
+
+
 def boundaries(file: BinaryIO, size: int, spacing: int) -> list[tuple[int, int]]:
     """(byte, record number) of records about `spacing` bytes apart, found by hopping from header to header."""
     found, at, number = [(0, 0)], 0, 0

@@ -17,7 +17,7 @@ def episodes(file: Any, options: Options) -> list[str]:
         return _matching(file, options.group, options.merge_splits)
     if options.episode_per_file:
         return ["/"]
-    for parent in ["", *(f"/{name}" for name in _groups(file))]:
+    for parent in ["", *(f"/{name}" for name in groups_in(file))]:
         if names := _named_like_episodes(file, parent):
             _refuse_other_parents(file, parent)
             _refuse_strays(file, parent, names)
@@ -29,7 +29,7 @@ def episodes(file: Any, options: Options) -> list[str]:
 def _matching(file: Any, pattern: str, merge_splits: bool) -> list[str]:
     paths = [""]
     for part in pattern.strip("/").split("/"):
-        paths = [f"{path}/{name}" for path in paths for name in _groups(file[path or "/"]) if fnmatchcase(name, part)]
+        paths = [f"{path}/{name}" for path in paths for name in groups_in(file[path or "/"]) if fnmatchcase(name, part)]
     if not paths:
         raise UsageError(f"--group {pattern} matches no group. The top level has {some(file)}.")
     splits = {name for path in paths for name in path.split("/") if name.lower() in SPLITS}
@@ -40,7 +40,7 @@ def _matching(file: Any, pattern: str, merge_splits: bool) -> list[str]:
 
 def _named_like_episodes(file: Any, parent: str) -> list[str]:
     group = file[parent or "/"]
-    names = list(filter(_EPISODE.fullmatch, _groups(group)))
+    names = list(filter(_EPISODE.fullmatch, groups_in(group)))
     if names and names[0].isdecimal():  # bare numbers beside other data may count cameras
         return names if len(names) == len(group) and parent in ("", "/data") else []
     return names
@@ -49,30 +49,30 @@ def _named_like_episodes(file: Any, parent: str) -> list[str]:
 def _refuse_other_parents(file: Any, parent: str) -> None:
     if not parent:
         return
-    for name in _groups(file):
-        if name != parent[1:] and any(map(_EPISODE.fullmatch, _groups(file[name]))):
-            raise UsageError(f"Both {parent!r} and {name!r} hold episodes. Pick one: {_group_flag(parent)}.")
+    for name in groups_in(file):
+        if name != parent[1:] and any(map(_EPISODE.fullmatch, groups_in(file[name]))):
+            raise UsageError(f"Both {parent!r} and {name!r} hold episodes. Pass {_group_flag(parent)} to pick one.")
 
 
 def _refuse_strays(file: Any, parent: str, names: list[str]) -> None:
     group, known = file[parent or "/"], set(names)
-    for name in _groups(group):
+    for name in groups_in(group):
         if name not in known and set(group[name]) == set(group[names[0]]):
             raise UsageError(
-                f"{file.filename}: {name!r} looks like the episode {names[0]!r}. Say which groups are episodes, as "
-                f"with {_group_flag(parent)}."
+                f"{file.filename}: {name!r} looks like the episode {names[0]!r}. "
+                f"Pass {_group_flag(parent)} to take every group for an episode."
             )
 
 
 def _refuse_lookalikes(file: Any, parent: str) -> None:
-    if len(_groups(file)) < len(file):  # arrays at the top would be the one episode's
+    if len(groups_in(file)) < len(file):  # arrays at the top would be the one episode's
         return
     group = file[parent or "/"]
-    names = _groups(group)
+    names = groups_in(group)
     if len({tuple(group[name]) for name in names}) < len(names):
         raise UsageError(
-            f"The groups {some(names, 3)} look alike. If each is an episode, pass {_group_flag(parent)}; if they are "
-            "parts of one, pass --episode-per-file."
+            f"The groups {some(names, 3)} look alike. Pass {_group_flag(parent)} if each is an episode, or "
+            "--episode-per-file if they are parts of one."
         )
 
 
@@ -83,16 +83,19 @@ def _group_flag(parent: str) -> str:
 
 def outside(file: Any, paths: list[str]) -> list[str]:
     """What the groups above the episodes hold beside them."""
-    parents = sorted({parent for path in paths if path != "/" for parent in _ancestors(path)})
+    parents = sorted({parent for path in paths if path != "/" for parent in ancestors(path)})
     inside = {*parents, *paths}
     members = [f"{parent}/{name}" for parent in parents for name in file[parent or "/"]]
-    attributes = [
-        f"the attribute {name} of {path}" for path in (parent or "/" for parent in parents) for name in file[path].attrs
-    ]
-    return [path for path in members if path not in inside] + attributes
+    return [path for path in members if path not in inside]
 
 
-def _ancestors(path: str) -> list[str]:
+def repeats(file: Any, paths: list[str]) -> list[str]:
+    """The paths that are links to a group which an earlier one names too."""
+    first: dict[int, str] = {}
+    return [path for path in paths if first.setdefault(hash(file[path].id), path) != path]
+
+
+def ancestors(path: str) -> list[str]:
     names = path.split("/")
     return ["/".join(names[:depth]) for depth in range(1, len(names))]
 
@@ -101,5 +104,5 @@ def is_inside(group: Any, name: str) -> bool:
     return type(group.get(name, getlink=True)).__name__ != "ExternalLink"
 
 
-def _groups(group: Any) -> list[str]:
-    return [name for name in group if is_inside(group, name) and hasattr(group.get(name), "keys")]
+def groups_in(group: Any, among: list[str] | None = None) -> list[str]:
+    return [name for name in among or group if is_inside(group, name) and hasattr(group.get(name), "keys")]

@@ -1,14 +1,15 @@
-"""`.npy` and `.npz` files, an episode each. Pickled objects in them are refused."""
+"""`.npy` and `.npz` files, of plain arrays."""
 
 import contextlib
 import lzma
 import math
 import re
+import shlex
 import tokenize
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from numpy.lib import format as npy
 from converters.model.episode import Entry
 from converters.model.inputs import FileKind, Members
 from converters.model.options import Options
-from converters.readers.base import Reader, Unit
-from converters.readers.tables import arrays
+from converters.readers.base import Unit
+from converters.readers.tables.reader import TableReader
+from converters.readers.tables.table import Table, members
 from pipeline.base import limits
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.types import Array
@@ -39,7 +41,7 @@ _FAILURES = (
 
 
 @contextlib.contextmanager
-def _as_data_errors() -> Iterator[None]:
+def as_data_errors() -> Iterator[None]:
     try:
         yield
     except DataError:
@@ -48,11 +50,17 @@ def _as_data_errors() -> Iterator[None]:
         raise DataError(f"it is damaged, or no NumPy file ({error}). Copy or write it again.") from error
 
 
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the dtype."""
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    return read(stream)
+
+
 class _Stored:
     """An array in a stream. np.load would read it whole."""
 
-    def __init__(self, stream: IO[bytes], size: int) -> None:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    def __init__(self, stream: IO[bytes], size: int, name: str = "data") -> None:
+        self._name, self._last = name, (range(0), np.zeros(0))
         self.shape, self._fortran, self.dtype = read_header(stream)
         self._stream, self._start = stream, stream.tell()
         self._whole: Array | None = None
@@ -64,34 +72,36 @@ class _Stored:
 
     def __getitem__(self, steps: Any) -> Any:
         if self.dtype.hasobject:
-            raise DataError("it holds pickled objects, which are not loaded. Save plain arrays, or use --drop.")
+            raise DataError(
+                f"{self._name!r} holds pickled objects, which are not loaded from among other arrays. "
+                f"Pass --drop {shlex.quote(self._name)} to do without."
+            )
         if self._fortran or steps == ():
             if self._whole is None:
                 self._whole = self._read(0, self._needed).reshape(self.shape, order="F" if self._fortran else "C")
             return self._whole[steps]
-        begin, end, _ = steps.indices(self.shape[0])
-        step = self._needed // max(self.shape[0], 1)
-        return self._read(begin * step, (end - begin) * step).reshape(end - begin, *self.shape[1:])
+        if isinstance(steps, tuple):
+            return self._block(range(*steps[0].indices(self.shape[0])), range(*steps[1].indices(self.shape[1])))
+        rows = range(self.shape[0])[steps]
+        # Each field of a structured array asks for the same rows, and going back inflates a zip from its start.
+        if not rows or rows != self._last[0]:
+            row = self._needed // max(self.shape[0], 1)
+            self._last = rows, self._read(rows.start * row, len(rows) * row).reshape(len(rows), *self.shape[1:])
+        return self._last[1]
+
+    def _block(self, rows: range, columns: range) -> Array:
+        cell = math.prod(self.shape[2:]) * self.dtype.itemsize
+        parts = [self._read((row * self.shape[1] + columns.start) * cell, len(columns) * cell) for row in rows]
+        return np.array(parts, self.dtype).reshape(len(rows), len(columns), *self.shape[2:])
 
     def _read(self, offset: int, size: int) -> Array:
         limits.check("The size in bytes of an array that must be read whole", size, limits.RECORD_BYTES)
-        with _as_data_errors():
+        with as_data_errors():
             self._stream.seek(self._start + offset)
             data = self._stream.read(size)
         if len(data) != size:
             raise DataError("it is truncated. Copy or write it again.")
         return np.frombuffer(data, self.dtype) if size else np.zeros(0, self.dtype)
-
-
-class _Member:
-    """One field of a structured array."""
-
-    def __init__(self, stored: _Stored, name: str) -> None:
-        self._stored, self._name = stored, name
-        self.shape, self.dtype = (*stored.shape, *stored.dtype[name].shape), stored.dtype[name].base
-
-    def __getitem__(self, steps: Any) -> Any:
-        return self._stored[steps][self._name]
 
 
 def _has_magic(start: bytes) -> bool:
@@ -101,24 +111,14 @@ def _has_magic(start: bytes) -> bool:
 NUMPY = FileKind("numpy", _has_magic, r"\.np[yz]$", lookalikes=(".zip", ".xlsx", ".docx"))
 
 
-class NumpyReader(Reader):
+class NumpyReader(TableReader):
     kinds = (NUMPY,)
     subject = "NumPy files"
-    accepts = arrays.OPTIONS
     layout = "NumPy arrays"
 
     def __init__(self, members: Members, options: Options) -> None:
         super().__init__(members, options)
-
-        def names(number: int) -> list[str]:
-            with self._open(number) as found:
-                if "video" in found and len(found["video"].shape) > 4:
-                    self.notes.append(
-                        f"'video' has the shape {found['video'].shape}; its first axis is taken for time."
-                    )
-                return list(found)
-
-        self.bind_from_first(names)
+        self.look()
         words = Counter(
             file.location.name for file in self.files if re.fullmatch(r"(?i)[^0-9]+\.npy", file.location.name)
         )
@@ -134,7 +134,7 @@ class NumpyReader(Reader):
         with contextlib.ExitStack() as resources:
             stream = resources.enter_context(file.location.open())
             stored = {}
-            with _as_data_errors():
+            with as_data_errors():
                 is_zip = stream.read(2) == b"PK"
                 stream.seek(0)
                 if is_zip:
@@ -143,19 +143,21 @@ class NumpyReader(Reader):
                     for member in archive.infolist():
                         self.compressed |= member.compress_type != zipfile.ZIP_STORED
                         content = resources.enter_context(archive.open(member))
-                        stored[member.filename.removesuffix(".npy")] = _Stored(content, member.file_size)
+                        name = member.filename.removesuffix(".npy")
+                        stored[name] = _Stored(content, member.file_size, name)
                 else:
                     stored[""] = _Stored(stream, file.size)
             found: dict[str, Any] = {}
             for name, array in stored.items():
-                for part in array.dtype.names or ():
-                    found[f"{name}/{part}".removeprefix("/")] = _Member(array, part)
-                if not array.dtype.names:
-                    found[name or ("video" if array.dtype == np.uint8 and len(array.shape) > 2 else "data")] = array
+                found |= members(name or self._lone_name(array), array)
             yield found
 
-    def read(self, unit: Unit) -> Iterator[Entry]:
+    def _lone_name(self, array: _Stored) -> str:
+        if array.dtype.names:
+            return ""
+        return "video" if array.dtype == np.uint8 and len(array.shape) > 2 else "data"
+
+    def tables(self, unit: Unit) -> Generator[tuple[Table | Entry, int], None, None]:
+        file = str(self.files[unit.file])
         with self._open(unit.file) as found:
-            yield from arrays.counted(
-                self, unit.size, arrays.entries(str(self.files[unit.file]), found, {}, self.options)
-            )
+            yield Table(file, file, found), unit.size

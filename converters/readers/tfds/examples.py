@@ -1,13 +1,14 @@
 """Records that TFDS wrote, read by their schema."""
 
-import operator
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from converters.model.episode import Episode
+from converters.readers import timeline
 from converters.readers.example.inference import Inference, commonest, is_utf8
-from converters.readers.example.layouts import ExampleLayout, check_lengths, step_names, without_lists
+from converters.readers.example.layouts import ExampleLayout, step_names, without_lists
 from converters.readers.example.protos import Example
 from converters.readers.tfds.leaves import (
     as_one,
@@ -85,20 +86,20 @@ class Tfds(ExampleLayout):
     def _keeping_pace(self, lengths: dict[str, list[int | None]]) -> set[str]:
         """The first leaf sets the pace, and whatever has its length in most samples is per step."""
         pace = lengths.get(self.options.steps_from or "") or next(iter(lengths.values()))
-        timed = {name for name, own in lengths.items() if 2 * sum(map(operator.eq, own, pace)) > len(pace)}
+        timed = _within(lengths, pace, slack=1 if self.options.align else 0)
         if len(timed) < len(lengths) and not self.options.steps_from:
             seen = some(f"{name!r} has {own[0]}" for name, own in lengths.items())
+            align = f"{timeline.ALIGN_ADVICE} " if _within(lengths, pace, slack=1) != timed else ""
             raise UsageError(
-                f"The sequences differ in length ({seen}). Name one with a value per step in --steps-from; those of "
-                "another length are then kept whole, as one value per episode."
+                f"The sequences differ in length ({seen}). {align}Pass --steps-from {shlex.quote(next(iter(lengths)))} "
+                "to keep those of another length whole."
             )
         return timed
 
     def decode(self, example: Example) -> Episode:
         if extra := [key for key in without_lists(example) if key not in self._keys and self.options.reads(key)]:
-            raise DataError(
-                f"it has {some(map(repr, extra))}, which the schema lacks. Check the schema, or use --drop."
-            )
+            drop = f"Pass {timeline.flags_for('--drop', extra[:8])} to do without."
+            raise DataError(f"it has {some(map(repr, extra))}, which the schema lacks. Check the schema. {drop}")
         episode, steps = Episode({}), None
         # A leaf of no or unknown width cannot tell the number of steps, so it waits for those that can.
         for name, leaf in sorted(self._leaves.items(), key=lambda item: not tells_count(item[1])):
@@ -107,7 +108,6 @@ class Tfds(ExampleLayout):
                 steps = len(episode.steps[name]) if steps is None else steps
             else:
                 episode.metadata |= self._values(name, leaf, example, None)
-        check_lengths(episode)
         return episode
 
     def _values(self, name: str, leaf: Leaf, example: Example, steps: int | None) -> dict[str, Any]:
@@ -119,6 +119,15 @@ class Tfds(ExampleLayout):
             return {name: values if self.fields[name].per_step else as_one(name, values, leaf)}
         values = elements(name, leaf, example, 1)
         return {name: values if leaf.encoding == "image" else values[0]}
+
+
+def _within(lengths: dict[str, list[int | None]], pace: list[int | None], slack: int) -> set[str]:
+    """The leaves whose length is at most `slack` steps from the pace in most samples."""
+
+    def is_near(own: int | None, other: int | None) -> bool:
+        return own == other if own is None or other is None else abs(own - other) <= slack
+
+    return {name for name, own in lengths.items() if 2 * sum(map(is_near, own, pace)) > len(pace)}
 
 
 def _may_be_timed(leaf: Leaf) -> bool:

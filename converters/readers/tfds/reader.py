@@ -16,7 +16,7 @@ class TfdsReader(ExampleReader):
 
     @classmethod
     def claims(cls, members: Members) -> bool:
-        return super().claims(members) and members.schema is not None
+        return members.kind in cls.kinds and members.schema is not None
 
     @classmethod
     def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:

@@ -1,6 +1,7 @@
 """All of the store that `converters` may use. File names, manifests and record layouts stay behind it."""
 
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.imagefiles import encode_png
 from pipeline.store.codecs.imagefiles import probe as probe_image
 from pipeline.store.codecs.imagefiles import sniff as sniff_image
 from pipeline.store.codecs.registry import CODECS, PNG, RAW, VIDEO, ZSTD, for_image_files
@@ -20,7 +21,7 @@ __all__ = [  # noqa: RUF022
     # Fields, and values that fit them
     "Field", "MismatchError", "as_steps", "check_names", "conform", "conform_all", "decoded", "infer",
     # Image files and codecs
-    "EncodedImages", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
+    "EncodedImages", "encode_png", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
     # Video, and the settings of lossy codecs
     "Lossy", "VIDEO", "video",
     # Writing a dataset in parts

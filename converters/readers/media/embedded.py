@@ -1,0 +1,61 @@
+"""Whole video files that another format holds as bytes."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from converters.model.episode import concatenated
+from converters.readers.media import timing, video_file
+from converters.readers.media.keeping import CannotKeepError, Keeper
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.toolkit import video
+
+MAGIC_BYTES = 16
+
+
+class Embedded(NamedTuple):
+    frames: video.EncodedVideo | Array
+    fps: float | None
+    losses: list[str]
+
+
+def is_video(start: bytes) -> bool:
+    """Stricter than for a file, since any array of bytes is asked."""
+    is_avi = start.startswith(b"RIFF") and start[8:12] == b"AVI "
+    return is_avi or start[4:8] == b"ftyp" or start.startswith(b"\x1a\x45\xdf\xa3")
+
+
+def load(data: bytes) -> Embedded:
+    """The frames as their packets where those can be kept, and else decoded."""
+    with video_file.opened(data) as opened:
+        fps, losses = float(opened.rate) if opened.rate else None, opened.losses()
+        if opened.codec in video.DECODERS:
+            with contextlib.suppress(CannotKeepError):
+                return Embedded(_kept(opened, losses), fps, losses)
+    with video_file.opened(data) as opened:
+        return Embedded(_decoded(opened), fps, losses)
+
+
+def _kept(opened: video_file.VideoFile, losses: list[str]) -> video.EncodedVideo:
+    keeper, pace = Keeper(), timing.Pace()
+    steps = pace.watch(opened.frames(keeper.add_packet))
+    pieces = [piece for piece in map(keeper.add_step, steps) if piece is not None] + keeper.finish()
+    if not pieces:
+        raise CannotKeepError("there are none")
+    if pace.varies:
+        losses.append("the frame rate varies, and source.fps is its mean")
+    return pieces[0] if len(pieces) == 1 else concatenated(pieces)
+
+
+def _decoded(opened: video_file.VideoFile) -> Array:
+    frames: list[Array] = []
+    for frame in opened.frames():
+        frames.append(frame.pixels())
+        size = len(frames) * frames[0].nbytes
+        limits.check("The size in bytes of a video whose packets cannot be kept", size, limits.VALUE_BYTES)
+    if len({frame.shape for frame in frames}) != 1:
+        raise DataError("its video holds no frame that can be decoded, or frames of several sizes.")
+    return np.stack(frames)

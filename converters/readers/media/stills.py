@@ -1,0 +1,72 @@
+"""One file of a folder of frames. TIFFs and rotated photos become PNGs, which lose nothing and read as they are."""
+
+import io
+import struct
+import warnings
+from collections.abc import Callable
+
+import imagecodecs
+import numpy as np
+from PIL import Image
+
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.toolkit import EncodedImages, encode_png
+
+_FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
+_ORIENTATION, _SAMPLES, _PLANES = 274, 277, 284  # tags
+# By EXIF orientation: whether to transpose, then to flip the rows, and the columns.
+_TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
+
+
+def is_tiff(start: bytes) -> bool:
+    return start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
+
+
+def load(data: bytes, remark: Callable[[str], None]) -> EncodedImages | Array:
+    """One step, the way up that a viewer shows it."""
+    if is_tiff(data):
+        pixels, orientation = _tiff(data)
+    else:
+        files = EncodedImages([data])
+        if (orientation := _orientation(data)) not in _TURNS:
+            return files
+        pixels = files[0]
+    if orientation in _TURNS:
+        remark("frames are turned as their EXIF orientation says, and are then stored as PNG")
+        transposes, flips_rows, flips_columns = _TURNS[orientation]
+        pixels = pixels.swapaxes(0, 1) if transposes else pixels
+        pixels = pixels[:: -1 if flips_rows else 1, :: -1 if flips_columns else 1]
+    fits_png = pixels.dtype.name in ("uint8", "uint16") and pixels.shape[2] <= 4
+    return EncodedImages([encode_png(np.ascontiguousarray(pixels))]) if fits_png else pixels[None]
+
+
+def _orientation(data: bytes) -> int:
+    if not any(mark in data for mark in (b"Exif\0", b"eXIf", b"EXIF")):
+        return 1
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+            return int(image.getexif().get(_ORIENTATION, 1))
+    except _FAILURES:  # viewers ignore tags that they cannot read, too
+        return 1
+
+
+def _tiff(data: bytes) -> tuple[Array, int]:
+    """Pillow reads the tags, but would cut 16-bit colour to 8 bits."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=["tiff"]) as image:
+            limits.check("The number of pixels in a TIFF image", image.width * image.height, limits.IMAGE_PIXELS)
+            if getattr(image, "is_animated", False):
+                raise DataError("it is a TIFF of several pages, not one frame. Save each page as a file.")
+            tags = image.getexif()
+            orientation = int(tags.get(_ORIENTATION, 1))
+            if image.mode in ("P", "1", "CMYK", "YCbCr"):  # Pillow turns these itself
+                return np.atleast_3d(np.array(image.convert("L" if image.mode == "1" else "RGB"))), 1
+            is_planar = tags.get(_PLANES) == 2 and tags.get(_SAMPLES, 1) > 1
+        pixels = np.atleast_3d(imagecodecs.tiff_decode(data))
+        return np.moveaxis(pixels, 0, 2) if is_planar else pixels, orientation
+    except DataError:
+        raise
+    except (*_FAILURES, Image.DecompressionBombError) as error:
+        raise DataError(f"it is a damaged TIFF, or of a kind that cannot be read ({error}).") from error

@@ -1,0 +1,1 @@
+"""Pickles of plain steps, alone or inside `.npy` files."""

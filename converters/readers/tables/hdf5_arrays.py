@@ -1,0 +1,152 @@
+"""One HDF5 dataset as an array. It is refused where HDF5 itself would hand out zeros or another file's bytes."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from converters.model.episode import PIECE_BYTES
+from pipeline.base import limits
+from pipeline.base.errors import DataError, MissingExtraError, import_extra
+
+_HELD_BYTES = 8 * PIECE_BYTES
+
+
+def import_h5py() -> ModuleType:
+    return import_extra("h5py", "inputs", "Reading HDF5 (for which pip install '.[hdf5]' is the least)")
+
+
+@contextlib.contextmanager
+def as_data_errors() -> Iterator[None]:
+    try:
+        yield
+    except (DataError, MissingExtraError):
+        raise
+    except MemoryError:
+        raise DataError("a value in it does not fit in memory.") from None
+    except (OSError, KeyError, RuntimeError, TypeError, OverflowError, UnicodeError) as error:
+        raise DataError(f"it is damaged, or no HDF5 file that can be read ({error}).") from error
+
+
+def open_file(source: Any) -> Any:
+    h5py = import_h5py()
+    try:
+        return h5py.File(source, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(source, "r")  # this process has it open already, and HDF5 wants the same settings
+
+
+class Dataset:
+    """`root` is the directory that holds all inputs, and `remark` hears of what is doubtful."""
+
+    def __init__(self, name: str, dataset: Any, root: str, remark: Callable[[str], None]) -> None:
+        self._name, self._dataset, self._root, self._remark = name, dataset, root, remark
+        try:
+            self.shape: tuple[int, ...] = dataset.shape or ()
+            self.dtype = dataset.dtype
+        except ValueError as error:
+            raise DataError(f"{name!r} has a type that NumPy cannot hold ({error}).") from error
+        self._is_checked = False
+        self._rows, self._held = range(0), None
+        self._chunk_rows = 0
+
+    def __getitem__(self, steps: Any) -> Any:
+        with as_data_errors():
+            if not self._is_checked:
+                self._check()
+            if isinstance(steps, slice) and self._chunk_rows:
+                return self._from_whole_chunks(*steps.indices(self.shape[0])[:2])
+            return self._dataset[steps]
+
+    def _from_whole_chunks(self, begin: int, end: int) -> Any:
+        """HDF5 would decompress a large chunk again for each of the short episodes in it."""
+        if self._held is None or begin < self._rows.start or end > self._rows.stop:
+            rows = self._chunk_rows
+            self._held, self._rows = None, range(begin, min(-(-end // rows) * rows, self.shape[0]))
+            self._held = self._dataset[self._rows.start : self._rows.stop]
+        return self._held[begin - self._rows.start : end - self._rows.start]
+
+    def _check(self) -> None:
+        dataset = self._dataset
+        _check_sources(self._name, dataset, self._root, depth=0)
+        if dataset.is_virtual and any(source.file_name != "." for source in dataset.virtual_sources()):
+            self._remark(f"{self._name!r} takes its values from other files; any that are inputs are converted twice")
+        if dataset.chunks:
+            chunk_bytes = math.prod(dataset.chunks) * self.dtype.itemsize
+            limits.check(f"The size in bytes of one chunk of {self._name!r}", chunk_bytes, limits.VALUE_BYTES)
+            row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+            if _load_filters(self._name, dataset) and dataset.chunks[0] * row_bytes <= _HELD_BYTES:
+                self._chunk_rows = dataset.chunks[0]
+        if absent := _unwritten_values(dataset):
+            size = absent * self.dtype.itemsize
+            limits.check(f"The size in bytes of what was never written of {self._name!r}", size, limits.VALUE_BYTES)
+            self._remark(f"all or part of {self._name!r} was never written, and is read as its fill value")
+        self._is_checked = True
+
+
+def _load_filters(name: str, dataset: Any) -> bool:
+    """Makes the dataset's filters available, and says whether it has any."""
+    properties, is_available = dataset.id.get_create_plist(), import_h5py().h5z.filter_avail
+    filters = [properties.get_filter(place)[0] for place in range(properties.get_nfilters())]
+    for number in filters:
+        if not is_available(number):
+            import_extra("hdf5plugin", "inputs", f"The HDF5 compression filter {number} of {name!r}")
+        if not is_available(number):
+            raise DataError(
+                f"{name!r} is compressed with the HDF5 filter {number}, which hdf5plugin does not have. Put that "
+                "filter on HDF5_PLUGIN_PATH, or repack the file with h5repack."
+            )
+    return bool(filters)
+
+
+def _unwritten_values(dataset: Any) -> int:
+    size = math.prod(dataset.shape or (0,))
+    if dataset.is_virtual:
+        return max(0, size - sum(_selected(source.vspace, size) for source in dataset.virtual_sources()))
+    if dataset.chunks:
+        expected = math.prod(-(-side // chunk) for side, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+        return int(size * max(0, expected - dataset.id.get_num_chunks()) // max(expected, 1))
+    return 0 if dataset.external or dataset.id.get_storage_size() else size
+
+
+def _selected(space: Any, at_most: int) -> int:
+    try:
+        return int(space.get_select_npoints()) % 2**63
+    except (ValueError, RuntimeError):  # a selection without an end
+        return at_most
+
+
+def _check_sources(name: str, dataset: Any, root: str, depth: int) -> None:
+    limits.check(f"The nesting of the virtual dataset {name!r}", depth, limits.NESTING)
+    for path, _, _ in dataset.external or ():
+        _check_inside(name, os.path.abspath(path), root)
+    if not dataset.is_virtual:
+        return
+    for file_name, key in {(source.file_name, source.dset_name) for source in dataset.virtual_sources()}:
+        path = _source_path(name, dataset.file.filename, file_name, root)
+        with open_file(path) as file:
+            if not hasattr(source := file.get(key), "is_virtual"):
+                raise DataError(f"{name!r} is a virtual dataset whose source {key!r} is missing from {path}.")
+            _check_sources(name, source, root, depth + 1)
+            _load_filters(name, source)
+
+
+def _source_path(name: str, own: str, given: str, root: str) -> str:
+    if given == ".":
+        return own
+    folder = os.path.dirname(own)
+    places = (os.path.join(folder, given), os.path.join(folder, os.path.basename(given)))  # as HDF5 searches
+    path = next(filter(os.path.isfile, places if os.path.isabs(given) else places[:1]), None)
+    if path is None:
+        raise DataError(f"{name!r} is a virtual dataset whose source {given} is missing. Put that file beside it.")
+    _check_inside(name, os.path.abspath(path), root)
+    return path
+
+
+def _check_inside(name: str, path: str, root: str) -> None:
+    if not path.startswith(os.path.join(root, "")):
+        raise DataError(f"{name!r} takes its values from {path}, which lies outside the inputs. Copy the data in.")

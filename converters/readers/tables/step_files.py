@@ -1,0 +1,76 @@
+"""`--axes none`: the files of a folder, a step each, seen as one table."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from converters.model.episode import LocatedError
+from converters.model.inputs import InputFile
+from converters.readers.tables.table import Table
+from pipeline.base.errors import DataError, some
+
+Load = Callable[[int], dict[str, Any]]
+
+
+class _Folder:
+    """Keeps the steps that were read last, since each field asks for the same ones."""
+
+    def __init__(self, files: Sequence[InputFile], load: Load) -> None:
+        self.files, self._load = files, load
+        self._held: dict[int, dict[str, Any]] = {}
+        self.first = self._step(0)
+
+    def _step(self, number: int) -> dict[str, Any]:
+        try:
+            return {name: np.asarray(value, _dtype(value)) for name, value in self._load(number).items()}
+        except DataError as error:
+            raise LocatedError(str(self.files[number])) from error
+
+    def values(self, name: str, steps: range) -> list[Any]:
+        is_short = len(steps) * sum(value.nbytes for value in self.first.values()) <= 1 << 26
+        held, found = {}, []
+        for number in steps:
+            step = self._held.get(number) or self._checked(number)
+            found.append(step[name])
+            if is_short:
+                held[number] = step
+        self._held = held
+        return found
+
+    def _checked(self, number: int) -> dict[str, Any]:
+        step = self._step(number)
+        odd = [
+            name for name in self.first | step if np.shape(step.get(name, [[]])) != np.shape(self.first.get(name, [[]]))
+        ]
+        if odd:
+            raise DataError(f"{self.files[number]} differs from the first step in {some(map(repr, odd))}.")
+        return step
+
+
+def _dtype(value: Any) -> type | None:
+    return object if isinstance(value, str | bytes) else None
+
+
+class _Stacked:
+    def __init__(self, folder: _Folder, name: str) -> None:
+        self._folder, self._name, first = folder, name, folder.first[name]
+        self.shape, self.dtype = (len(folder.files), *first.shape), first.dtype
+
+    def __getitem__(self, steps: Any) -> Any:
+        first, *rest = (steps or (slice(None),)) if isinstance(steps, tuple) else (steps,)
+        values = self._folder.values(self._name, range(*first.indices(self.shape[0])))
+        return (np.stack(values) if values else np.zeros((0, *self.shape[1:]), self.dtype))[:, *rest]
+
+
+def table(files: Sequence[InputFile], load: Load) -> Table:
+    folder, where = _Folder(files, load), files[0].location.parent.path
+    return Table(where, where, {name: _Stacked(folder, name) for name in folder.first})
+
+
+def has_gaps(files: Sequence[InputFile]) -> bool:
+    found = (re.findall("[0-9]+", file.location.name.rpartition(".")[0]) for file in files)
+    numbers = [int(own[-1]) for own in found if own]
+    return len({after - before for before, after in itertools.pairwise(numbers)}) > 1

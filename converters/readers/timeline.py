@@ -1,0 +1,85 @@
+"""Finds an episode's number of steps by what its fields agree on, and words the advice for those that do not."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from pipeline.base.errors import some
+
+_STEP_WORDS = re.compile(
+    r"(?i)(?<![a-z])(act(ion)?s?|obs(ervations?)?|states?|rewards?|discounts?|dones?|terminals?|timeouts?|terminat\w+|"
+    r"truncat\w+|is_(first|last|terminal)|step_type|timestamps?|qpos|qvel|frames?|video)(?![a-z])"
+)
+_SIDE_WORDS = re.compile(r"(?i)(?<![a-z])(meta(data)?|weights?|bias|audio|sound|wave(form)?|calib\w*|init\w*)(?![a-z])")
+_STRONG_VOTE = 4
+_LONGEST_VECTOR = 64  # a longer list is unlikely to have the episode's length by chance
+
+
+class Column(NamedTuple):
+    """What is known of an array before it is read."""
+
+    shape: tuple[int, ...]
+    holds_frames: bool
+
+    @classmethod
+    def of(cls, array: Any) -> "Column":
+        is_pixels = array.dtype.name in ("uint8", "uint16") and len(array.shape) > 2
+        return cls(tuple(array.shape), is_pixels or getattr(array, "holds_frames", False))
+
+    @property
+    def is_one_picture(self) -> bool:
+        return self.holds_frames and len(self.shape) == 3 and self.shape[2] in (1, 3, 4) and min(self.shape[:2]) > 4
+
+
+def is_named_like_steps(name: str) -> bool:
+    return bool(_STEP_WORDS.search(name)) and not _SIDE_WORDS.search(name)
+
+
+def ranked_lengths(columns: Mapping[str, Column]) -> list[int]:
+    """The lengths that occur, by their votes. The size of an array only breaks a tie."""
+    ballots: dict[int, dict[str, float]] = {}
+    for name, column in columns.items():
+        is_strong = is_named_like_steps(name) or (column.holds_frames and not column.is_one_picture)
+        vote = _STRONG_VOTE if is_strong else 0.1 if _SIDE_WORDS.search(name) else 1
+        voter = name if is_strong else name.partition("/")[0]  # all the layers of a network have one voice
+        ballots.setdefault(column.shape[0], {})[voter] = vote
+
+    def support(length: int) -> tuple[bool, float, int]:
+        sizes = (math.prod(column.shape) for column in columns.values() if column.shape[0] == length)
+        return length > 0, sum(ballots[length].values()), max(sizes)
+
+    return sorted(ballots, key=support, reverse=True)
+
+
+def flags_for(flag: str, chosen: Collection[str], others: Collection[str] = ()) -> str:
+    """The flag for each chosen name. With the `others` given, a group that is chosen whole gets a wildcard."""
+    patterns = []
+    for name in chosen:
+        group = name.partition("/")[0] + "/"
+        is_whole = sum(own.startswith(group) for own in chosen) > 1 and not any(n.startswith(group) for n in others)
+        patterns.append(f"{group}*" if others and is_whole else name)
+    return " ".join(f"{flag} {shlex.quote(pattern)}" for pattern in dict.fromkeys(patterns))
+
+
+ALIGN_ADVICE = "Pass --align trim to cut the longer fields' last step, or --align pad to fill up the shorter fields."
+
+
+def advice_for_odd(name: str, is_one_step_off: bool) -> str:
+    """What to do about one field that does not have the episode's length."""
+    quoted = shlex.quote(name)
+    whole = f"Pass --per-episode {quoted} to keep it whole as one value, or --drop {quoted}."
+    return f"{ALIGN_ADVICE} {whole}" if is_one_step_off else whole
+
+
+def may_be_vector(name: str, steps: int) -> bool:
+    """Whether a list with one number per step could as well be one vector for the episode."""
+    return not is_named_like_steps(name) and steps > 1 and (steps <= _LONGEST_VECTOR or "goal" in name)
+
+
+def chance_note(names: Iterable[str], steps: int | None) -> str:
+    return (
+        f"All sampled episodes have {steps} steps, so {some(map(repr, names), 20)} are taken to be per step only "
+        "because their sizes divide by that. Pass --per-episode NAME for one that is not."
+    )

@@ -1,0 +1,67 @@
+"""Examples that hold serialized tensors or video files, and Examples in ArrayRecords."""
+
+import numpy as np
+import pytest
+from array_record.python.array_record_module import ArrayRecordWriter
+
+import converters
+import pipeline
+from tests.converters import inputs
+from tests.converters.inputs import records
+from tests.helpers import assert_same, coded, everything, video_example
+
+EPISODES = [coded(i, length) for i, length in enumerate([5, 1, 7])]
+
+
+def converted(tmp_path, **options):
+    converters.convert(tmp_path / "in", tmp_path / "out", workers=1, **options)
+    assert converters.verify(tmp_path / "out", tmp_path / "in").ok
+    return everything(tmp_path / "out")
+
+
+@pytest.fixture
+def packed(tf):
+    return lambda value: tf.io.serialize_tensor(value).numpy()
+
+
+@pytest.mark.parametrize("options", [{}, {"fields": {"action": "float32"}}])
+def test_a_tensor_per_episode(tmp_path, packed, options):
+    stored = [{**e, "pose": np.eye(4), "level": np.int8(3), "say": ["go"] * len(e["code"])} for e in EPISODES]
+    records(tmp_path / "in", [{**{k: packed(v) for k, v in e.items()}, "code": e["code"]} for e in stored])
+    assert_same(converted(tmp_path, **options), stored)
+
+
+@pytest.mark.parametrize("as_sequence", [False, True])
+def test_a_tensor_per_step(tmp_path, packed, as_sequence):
+    lists = [{name: list(map(packed, values)) for name, values in e.items()} for e in EPISODES]
+    records(tmp_path / "in", [{}] * 3, lists) if as_sequence else records(tmp_path / "in", lists)
+    assert_same(converted(tmp_path), EPISODES)
+
+
+def test_a_tensor_per_record_of_one_step(tmp_path, packed):
+    records(tmp_path / "in", [{name: packed(values[t]) for name, values in EPISODES[0].items()} for t in range(5)])
+    with pytest.raises(pipeline.UsageError, match="If a record is one step"):
+        converted(tmp_path)
+    assert_same(converted(tmp_path, episode_per_file=True), EPISODES[:1])
+
+
+@pytest.mark.parametrize("step", [{"obs": np.ones(17), "action": np.ones(6)}, {"action": np.ones(6), "reward": 1.0}])
+def test_the_entries_of_a_vector_are_not_taken_for_steps(tmp_path, packed, step):
+    records(tmp_path / "in", [{name: packed(value) for name, value in step.items()}] * 3)
+    with pytest.raises(pipeline.UsageError, match="If a record is one step"):
+        converted(tmp_path)
+
+
+def test_a_video_file_keeps_its_packets(tmp_path):
+    movies = [(inputs.movie(len(e["code"])), e["action"]) for e in EPISODES]
+    records(tmp_path / "in", [{"clip": data, "action": action} for (data, _), action in movies])
+    assert_same(converted(tmp_path), [{"clip": frames, "action": action} for (_, frames), action in movies])
+    assert pipeline.EpisodeSource(tmp_path / "out").fields["clip"].coder.holds_video
+
+
+def test_examples_in_an_array_record(tmp_path):
+    writer = ArrayRecordWriter(str(tmp_path / "in"), "group_size:1")
+    for episode in EPISODES:
+        writer.write(video_example(**episode))
+    writer.close()
+    assert_same(converted(tmp_path), EPISODES)
