@@ -7,6 +7,8 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from converters.model.episode import Entry, failed
 from converters.model.inputs import natural_key
 from converters.model.options import BOUNDARIES
@@ -63,7 +65,7 @@ class TableReader(Reader):
                 return
             lengths.add(steps := timeline.ranked_lengths(columns)[0])
             vectors = [n for n, a in found.items() if n in columns and a.shape == (steps,) and a.dtype.kind in "iuf"]
-            vectors = [name for name in vectors if timeline.may_be_vector(name, steps)]
+            vectors = [name for name in vectors if timeline.may_be_vector(name, steps) and not _counts(found[name])]
             if len(lengths) > 1 or not vectors:
                 return
         if vectors:
@@ -121,3 +123,9 @@ class TableReader(Reader):
         if len(steps) != 1:
             raise UsageError(f"--axes none takes a file for one step, but {self.files[number]} holds episodes.")
         return steps[0]
+
+
+def _counts(array: Any) -> bool:
+    """Whole numbers that rise evenly number the steps."""
+    rises = np.diff(array[:64])
+    return array.dtype.kind != "f" and len(rises) > 1 and bool(rises.min() == rises.max() > 0)
