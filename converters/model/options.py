@@ -99,7 +99,7 @@ class Options:
     )
     video_quality: Option[int | None, int | None] = Option(
         None,
-        Flag("CRF", "For --codec h264 (23 by default) or av1 (32): lower is better and larger.", int),
+        Flag("CRF", "For --codec h264 (24 by default) or av1 (32): lower is better and larger.", int),
         lambda quality: None if quality is None else arguments.integer("--video-quality", quality, 0),
     )
     shard_size: Option[int, int] = Option(

@@ -8,7 +8,7 @@ from converters.model.episode import PIECE_BYTES, Entry, Episode
 from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
-from converters.readers.tables.arrays import plain
+from converters.readers.tables.table import plain
 from converters.readers.whole.folder import Children, as_input, listing
 from converters.readers.whole.reader import Claim, WholeReader, described, shares, units_of
 from converters.readers.zarr import store
