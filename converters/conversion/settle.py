@@ -97,8 +97,7 @@ def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     frames, reader = as_steps(name, value, field.per_step), rewriter.reader
     known = reader.fields.get(old := rewriter.original.get(name, name))
     if isinstance(value, video.EncodedVideo):
-        codec = VIDEO.name if known and known.codec != value.codec else value.codec  # other inputs may be lossless
-        return codec if value.dtype == field.dtype else ZSTD.name
+        return _codec_for_packets(value, field, known)
     if (suggested := reader.codecs.get(old)) and not rewriter.transform and _suits(suggested, field):
         return suggested
     if reader.has_codecs and known and _has_form_of(value, known):
@@ -110,6 +109,12 @@ def _codec(rewriter: Rewriter, name: str, value: Any, field: Field) -> str:
     was_compressed = reader.compressed or (known or field).coder.compresses
     is_worth_it = _is_bulk(field) or field.coder.compresses_arrays
     return ZSTD.name if was_compressed and is_worth_it else RAW.name
+
+
+def _codec_for_packets(value: video.EncodedVideo, field: Field, known: Field | None) -> str:
+    if value.dtype != field.dtype:
+        return ZSTD.name
+    return VIDEO.name if known and known.codec != value.codec else value.codec  # other inputs may be lossless
 
 
 def _has_form_of(value: Any, field: Field) -> bool:

@@ -75,8 +75,7 @@ class Workspace:
         if earlier and is_same and self._mode == CREATE:  # an overwrite may be finished without the flag
             self._mode = earlier.get("mode", CREATE)
         self._look()
-        done = [job for job in self._jobs if _is_done(job.destination, self._signature)]
-        rest = [job.destination for job in self._jobs if job not in done]
+        done, rest = self._progress()
         is_late = not earlier and (self._shared or interrupted) and not rest
         if is_late or (is_same and all(destination.is_begun() for destination in rest)):
             self._carry_on(done, earlier or {})
@@ -86,6 +85,11 @@ class Workspace:
         must_not_repeat = self._mode == APPEND or (is_same and self._signature.is_in_place)
         self._done = done if rest and must_not_repeat else []
         self._start_afresh(earlier)
+
+    def _progress(self) -> tuple[list[Job], list[Destination]]:
+        """The jobs that are done, and where the others go."""
+        done = [job for job in self._jobs if _is_done(job.destination, self._signature)]
+        return done, [job.destination for job in self._jobs if job not in done]
 
     def _carry_on(self, done: list[Job], earlier: dict[str, Any]) -> None:
         self._done, self._obsolete = done, earlier.get("obsolete", [])

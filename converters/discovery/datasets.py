@@ -33,17 +33,24 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
     whole = Members(files, kind, options.schema, record_counts=counts)
     if catalogue and catalogue.schema_file and options.schema is None:
         whole = replace(whole, schema=catalogue.schema, schema_file=catalogue.schema_file)
-    groups = {"": files} if options.merge_splits else _splits(files, catalogue, found.root)
+    return _by_split(whole, catalogue, found.root, remarks, options), side
+
+
+def _by_split(
+    whole: Members, catalogue: Catalogue | None, root: str, remarks: list[str], options: Options
+) -> dict[str, Members]:
+    files = list(whole.files)
+    groups = {"": files} if options.merge_splits else _splits(files, catalogue, root)
     if not options.merge_splits and not catalogue:
-        remarks += grouping.merged_folders(groups, found.root)
+        remarks = remarks + grouping.merged_folders(groups, root)
     about = doubts.about(files)
     splits = {
         split: replace(whole, files=own, doubts=remarks + [text for file in own for text in about.get(file, ())])
         for split, own in groups.items()
     }
     if set(splits) == {""} and not options.merge_splits:
-        splits = registry.subsets_of(splits[""], options) or splits
-    return splits, side
+        return registry.subsets_of(splits[""], options) or splits
+    return splits
 
 
 def _splits(files: list[InputFile], catalogue: Catalogue | None, root: str) -> dict[str, list[InputFile]]:

@@ -33,8 +33,7 @@ def assign(table: Table, options: Options, findings: Findings) -> Roles:
     columns = _columns(table, options)
     length = _length(table, columns, options)
     limits.check("The number of steps", length, limits.STEPS)
-    if empty := [name for name, own in columns.items() if not own.shape[0] and length > 1]:
-        findings.add(f"{some(map(repr, empty))} is empty, and is left out", table.file, is_loss=False)
+    empty = _empty(table, columns, findings) if length > 1 else []
     slack = 1 if options.align else 0
     lengths = {name: own.shape[0] for name, own in columns.items() if abs(own.shape[0] - length) <= slack}
     edges = _edges(table, options, length)
@@ -45,9 +44,19 @@ def assign(table: Table, options: Options, findings: Findings) -> Roles:
     if not (options.axes or options.cut or edges):
         axes.check_first_is_time(table, {name: columns[name] for name in lengths}, findings)
     length = alignment.common_length(lengths, options.align, findings, table.file)
-    edges = edges and [*(min(edge, length) for edge in edges[:-1]), length]
     left_out = [*empty, options.episode_ends] if options.episode_ends else empty
-    return Roles(length, {name: table.arrays[name] for name in lengths}, listed, left_out, edges)
+    return Roles(length, {name: table.arrays[name] for name in lengths}, listed, left_out, _fitted(edges, length))
+
+
+def _empty(table: Table, columns: Mapping[str, Column], findings: Findings) -> list[str]:
+    if empty := [name for name, own in columns.items() if not own.shape[0]]:
+        findings.add(f"{some(map(repr, empty))} is empty, and is left out", table.file, is_loss=False)
+    return empty
+
+
+def _fitted(edges: list[int] | None, length: int) -> list[int] | None:
+    """`--align` may have moved the end by a step."""
+    return edges and [*(min(edge, length) for edge in edges[:-1]), length]
 
 
 def _columns(table: Table, options: Options) -> dict[str, Column]:

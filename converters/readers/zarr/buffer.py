@@ -24,6 +24,12 @@ def _document(store: Store, key: str) -> dict[str, Any]:
     return jsonfile.parse_object(store.read(key, limits.JSON_BYTES + 1) or b"", key)
 
 
+def _attributes(store: Store, keys: list[str]) -> dict[str, Any]:
+    if "zarr.json" in keys:
+        return dict(_document(store, "zarr.json").get("attributes") or {})
+    return _document(store, ".zattrs") if ".zattrs" in keys else {}
+
+
 class Buffer:
     def __init__(self, store: Store) -> None:
         keys = store.names()
@@ -42,9 +48,7 @@ class Buffer:
         self._paths = {path.removeprefix("data/"): path for path in per_step} | {path: path for path in per_episode}
         self.names = list(self._paths)
         self.unread = [path for path in self._documents if path != ENDS and path not in self._paths.values()]
-        self.attributes = _document(store, ".zattrs") if ".zattrs" in keys else {}
-        if "zarr.json" in keys:
-            self.attributes = dict(_document(store, "zarr.json").get("attributes") or {})
+        self.attributes = _attributes(store, keys)
         self.steps: dict[str, Description] = {}
         self.metadata: dict[str, Description] = {}
         self.rows = 0
