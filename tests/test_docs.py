@@ -43,7 +43,7 @@ def test_the_examples_run(page, data, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     names = {"__name__": "page"}
     for block in blocks(page):
-        exec(compile(block, str(page), "exec"), names)
+        exec(compile(block, f"<{page.name}>", "exec"), names)
     if page.name == "format.md":
         assert_same(
             names["episode"],

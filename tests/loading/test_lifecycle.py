@@ -17,17 +17,18 @@ SETUP = """
 def test_iterators_leave_nothing_behind(source):
     code = """
         baseline = usage()
+        gc.freeze()  # so that full collections are quick
         for turn in range(200):
             iterator = iter(loader)
             take(iterator, turn % 3)
             if turn % 4 == 0:
                 iterator.close()
-                assert usage() == baseline
+                assert usage() == baseline, (turn, usage(), baseline)
             elif turn % 4 == 1:
                 iterator.cycle = iterator
             del iterator
             if turn % 4 == 1:
-                gc.collect(1)
+                gc.collect()
         gc.collect()
         assert usage() == baseline, (usage(), baseline)
         for batch in loader:

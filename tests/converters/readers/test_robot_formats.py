@@ -69,7 +69,7 @@ def advised(given, out, problem):
     call = ["convert", given, "--out", out, "--workers", 1]
     refusal = episodes(*call)
     assert refusal.status and re.search(problem, refusal.err), refusal.err
-    flags = re.search(r"Pass ((?:--[a-z-]+ \S+ )+)", " ".join(refusal.err.split()))[1]
+    flags = re.search(r"Pass (--.*?), which gives", " ".join(refusal.err.split()))[1]
     assert episodes(*call, *shlex.split(flags)).status == 0
     return EpisodeSource(out)
 
