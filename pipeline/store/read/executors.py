@@ -50,7 +50,7 @@ def chosen() -> Executor:
 def warn_once_if_the_kernel_is_missing() -> None:
     if len(available()) == 1 and not os.environ.get(SWITCH):
         warnings.warn(
-            "episode-pipeline was installed without its native kernel, so it reads several times slower. Install a C "
+            "episode-pipeline was installed without its native kernel, so it reads far more slowly. Install a C "
             "compiler and Python's headers (on Debian: apt install gcc python3-dev), then install it again with "
             f"`pip install --force-reinstall --no-deps --no-cache-dir`. Set {SWITCH}={REFERENCE} to do without.",
             RuntimeWarning,
