@@ -14,7 +14,7 @@ from converters.model.episode import PIECE_BYTES, Entry, Episode
 from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
-from converters.readers.media import animations, timing, video_file
+from converters.readers.media import animations, embedded, timing, video_file
 from converters.readers.media.keeping import CannotKeepError, Keeper
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -26,10 +26,8 @@ _DECODED_EXPANSION = 50
 
 
 def _has_magic(start: bytes) -> bool:
-    is_mp4 = start[4:8] in (b"ftyp", b"moov", b"mdat")
-    is_avi = start.startswith(b"RIFF") and start[8:12] == b"AVI "
-    others = (b"\x1a\x45\xdf\xa3", b"OggS", b"FLV\x01", b"\x00\x00\x01\xba", b"DKIF")
-    return is_mp4 or is_avi or start.startswith(others)
+    others = (b"OggS", b"FLV\x01", b"\x00\x00\x01\xba", b"DKIF")
+    return embedded.is_video(start) or start[4:8] in (b"moov", b"mdat") or start.startswith(others)
 
 
 VIDEO = FileKind("video", _has_magic, r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|y4m|ivf|h?26[45]|hevc)$")

@@ -11,6 +11,7 @@ from converters.model.episode import Entry, Episode, stretches
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
+from converters.readers.whole.reader import shares
 from pipeline.base.errors import UsageError, some
 from pipeline.base.types import Array
 from pipeline.files.location import Location
@@ -97,9 +98,7 @@ class DatasetReader(Reader):
         return units
 
     def _sizes(self, number: int) -> Array:
-        """Each episode's share of a dataset's bytes, by its steps."""
-        weights = self._datasets[number].lengths + 1
-        return np.asarray(np.ceil(weights * (self.files[number].size / max(weights.sum(), 1))), np.int64)
+        return np.array(shares(self.files[number].size, self._datasets[number].lengths.tolist()), np.int64)
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         dataset, sizes = self._datasets[unit.file], self._sizes(unit.file)
