@@ -141,6 +141,7 @@ def _completed(spec: KeySpec, other: KeySpec) -> KeySpec:
         mask=spec.mask or other.mask,
         padded=spec.padded or other.padded,
         blank=other.blank if spec.blank is None else spec.blank,
+        channels_first=other.channels_first if spec.channels_first is None else spec.channels_first,
     )
 
 

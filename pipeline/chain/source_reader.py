@@ -1,7 +1,6 @@
 """Reads, pads and masks the windows of one source."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +9,9 @@ import numpy as np
 from pipeline.base import arguments, buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
+from pipeline.chain.fusion import Fusion
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
-from pipeline.ops.normalize import Normalize
 from pipeline.ops.spec import MASK, BatchSpec, KeySpec, mask_of
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
@@ -50,8 +49,8 @@ class SourceReader:
         self._masks = [key for key in self._offsets if key != MASK or window.pad]
         self._keys = [self._key(name, component.stored_names[name]) for name in self.fields]
         self._spec = self._declare()
-        self._scalings: dict[str, Array] = {}
-        self._normalized: dict[str, Normalize] = {}
+        self._fusion = Fusion(component, self.fields)
+        self._time_axes = {key.name: key.leading for key in self._keys}
         self.transforms = self.absorb(as_batch_transforms(component.transforms))
 
     def _key(self, name: str, stored: str) -> _Key:
@@ -75,25 +74,8 @@ class SourceReader:
         return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
-        """Takes over each leading `Normalize` that the executor can apply as it reads. Returns the other transforms."""
-        leading: list[Any] = list(itertools.takewhile(lambda transform: type(transform) is Normalize, transforms))
-        left, touched = [], set(self._normalized)
-        for normalize in leading:
-            scalings = {name: None if name in touched else self._scaling(normalize, name) for name in normalize.fields}
-            touched.update(scalings)
-            if any(scaling is None for scaling in scalings.values()):
-                left.append(normalize)
-                continue
-            self._normalized |= dict.fromkeys(scalings, normalize)
-            self._scalings |= {self.component.stored_names[name]: np.asarray(table) for name, table in scalings.items()}
-        floats = np.dtype(np.float32)
-        self._keys = [key._replace(dtype=floats) if key.name in self._normalized else key for key in self._keys]
-        return [*left, *transforms[len(leading) :]]
-
-    def _scaling(self, normalize: Normalize, name: str) -> Array | None:
-        if name not in self.fields or not self.component.source.backing.scales(self.component.stored_names[name]):
-            return None
-        return normalize.as_scaling_table(name, self.fields[name])
+        """Takes over what it can do of the transforms as it reads, and returns the others."""
+        return self._fusion.absorb(transforms)
 
     @property
     def runs_users_code(self) -> bool:
@@ -110,31 +92,29 @@ class SourceReader:
         starts = plan.start[:, None]
         steps = {mask: starts + offsets for mask, offsets in self._offsets.items()}
         wanted = {key.stored: steps[key.mask] if key.mask else None for key in self._keys}
-        request = Request(plan.episode, wanted, self.window.pad == "zero", self._scalings)
+        request = Request(plan.episode, wanted, self.window.pad == "zero", self._fusion.scalings)
         reading, extra = self.component.source.backing.plan(request), self._masks_and_provenance(plan, steps)
         filler = ~plan.valid if plan.finite and not plan.valid.all() else None
         return functools.partial(self._read, plan, reading, extra, filler)
 
     def _read(self, plan: Plan, reading: Reading, extra: dict[str, Array], filler: Array | None) -> Batch:
-        batch, out, rows = Batch({}, plan.sample, plan.seed, self._spec), {}, plan.sample.shape
+        batch, rows = Batch(dict.fromkeys(self.fields) | extra, plan.sample, plan.seed, self._spec), plan.sample.shape
+        fused = self._fusion.begin(batch, self._time_axes)
+        out = {}
         for name, stored, field, _, leading, shape, dtype in self._keys:
+            if name in fused:
+                out[stored] = fused[name]
+                continue
             batch[name] = out[stored] = (
                 field.blank(rows + leading) if dtype is None else buffers.empty(rows + shape, dtype)
             )
+            if filler is not None:
+                batch[name][filler] = field.blank((1,))
         batch.bytes_read = reading(out)
-        if filler is not None:
-            self._zero_filler(batch, filler)
-        for name, normalize in self._normalized.items():
-            batch[name] = batch[name].astype(normalize.dtype, copy=False)
-        batch.update(extra)
+        self._fusion.finish(batch, fused, filler)
         for transform in self.transforms:
             batch = transform.map(batch)
         return batch
-
-    def _zero_filler(self, values: dict[str, Array], filler: Array) -> None:
-        for name, field in self.fields.items():
-            zero = field.blank((1,))
-            values[name][filler] = self._normalized[name].scaled(name, zero) if name in self._normalized else zero
 
     def _masks_and_provenance(self, plan: Plan, steps: dict[str, Array]) -> dict[str, Array]:
         if not self._masks and not self._provenance:

@@ -16,6 +16,7 @@ class KeySpec(NamedTuple):
     mask: str | None = None  # the key that says where it has real data
     padded: bool = False  # whether that mask can be false in a real row
     blank: Any = None  # the zero of an object array, whose dtype says nothing about its items
+    channels_first: bool | None = None  # of images; None unless a transform has said which
 
 
 _UNKNOWN = KeySpec()

@@ -19,7 +19,7 @@ from pipeline.sources.backing import Backing
 from pipeline.sources.concatenation import Concatenation
 from pipeline.sources.join import Join
 from pipeline.sources.selection import Selection
-from pipeline.sources.stored import Stored
+from pipeline.sources.stored import open_stored
 from pipeline.statistics import compute
 from pipeline.statistics.results import Statistics
 from pipeline.store.format.fields import Field
@@ -29,8 +29,15 @@ from pipeline.store.read.request import Request
 class EpisodeSource:
     """Random access to the episodes of a dataset, at a path or an fsspec URL. It is a Grain data source."""
 
-    def __init__(self, path: PathLike | Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        self.backing: Backing = Stored(locate(path, storage_options))
+    def __init__(
+        self,
+        path: PathLike | Location,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: PathLike | None = None,
+        cache_size: int | str | None = None,
+    ) -> None:
+        self.backing: Backing = open_stored(locate(path, storage_options), cache, cache_size)
         self._lineage: tuple[str, ...] = ()
 
     def _over(self, backing: Backing) -> Self:

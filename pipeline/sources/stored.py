@@ -4,6 +4,7 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.files.location import Location
+from pipeline.files.paths import PathLike
 from pipeline.sources.backing import Backing
 from pipeline.store.format.edition import Edition
 from pipeline.store.read.reader import Reader
@@ -51,3 +52,9 @@ class Stored(Backing):
 
     def __reduce__(self) -> tuple[type["Stored"], tuple[Location, Edition]]:
         return Stored, (self.store.directory, self.store.edition)
+
+
+def open_stored(directory: Location, cache: PathLike | None, cache_size: int | str | None) -> Stored:
+    if cache is not None or cache_size is not None:
+        raise NotImplementedError("This version has no local cache.")
+    return Stored(directory)

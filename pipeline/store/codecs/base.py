@@ -2,11 +2,16 @@
 
 import abc
 import copy
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from pipeline.base.dtypes import ValueType
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array, Bytes
+from pipeline.store.codecs.sink import PIECE_BYTES, FrameSink
 
 
 class Payloads(NamedTuple):
@@ -22,6 +27,20 @@ class Wanted(NamedTuple):
 
     steps: Array
     slots: Array
+
+    def slots_by_step(self) -> dict[int, list[int]]:
+        slots: dict[int, list[int]] = {}
+        for step, slot in zip(self.steps.tolist(), self.slots.tolist(), strict=True):
+            slots.setdefault(step, []).append(slot)
+        return slots
+
+    def pieces(self, most: int) -> Iterator["Wanted"]:
+        """Cuts it into runs of consecutive slots, none longer than `most`."""
+        gaps = (np.diff(self.slots) != 1).nonzero()[0] + 1
+        for first, stop in itertools.pairwise([0, *gaps.tolist(), len(self.slots)]):
+            for low in range(first, stop, most):
+                high = min(low + most, stop)
+                yield Wanted(self.steps[low:high], self.slots[low:high])
 
 
 class PayloadError(DataError):
@@ -62,6 +81,19 @@ class Codec(abc.ABC):
     @abc.abstractmethod
     def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
         """Fills the wanted slots of `out`, an array like `kind.blank((n,))`, or raises `PayloadError`."""
+
+    def decode_frames(self, kind: ValueType, payloads: Payloads, wanted: Wanted, sink: FrameSink) -> None:
+        """As `decode`, for a sink."""
+        at_once = max(PIECE_BYTES // kind.nbytes, int(payloads.steps.max())) if kind.nbytes else 1
+        frames, firsts = kind.empty((at_once,)), payloads.steps.cumsum() - payloads.steps
+        for steps, slots in wanted.pieces(at_once):
+            low, high = firsts.searchsorted([steps.min(), steps.max()], side="right").tolist()
+            part = Payloads(payloads.data, payloads.edges[low - 1 : high + 1], payloads.steps[low - 1 : high])
+            try:
+                self.decode(kind, part, Wanted(steps - firsts[low - 1], slots - slots[0]), frames)
+            except PayloadError as error:
+                raise PayloadError(str(error), error.record + low - 1) from error
+            sink.put(int(slots[0]), frames[: len(slots)] if kind.is_fixed else frames[0][None])
 
 
 class SingleValueCodec(Codec):

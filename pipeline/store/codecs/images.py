@@ -4,10 +4,11 @@ import numpy as np
 
 from pipeline.base import limits
 from pipeline.base.dtypes import ValueType
-from pipeline.base.errors import UsageError
+from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs import imagefiles
-from pipeline.store.codecs.base import SingleValueCodec
+from pipeline.store.codecs.base import PayloadError, Payloads, SingleValueCodec, Wanted
+from pipeline.store.codecs.sink import FrameSink
 
 _CHANNELS = {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}
 
@@ -30,6 +31,14 @@ class ImageCodec(SingleValueCodec):
             out[slot] = imagefiles.decode(payload, kind.dtype, channels)
         else:
             imagefiles.decode(payload, kind.dtype, channels, out[slot])
+
+    def decode_frames(self, kind: ValueType, payloads: Payloads, wanted: Wanted, sink: FrameSink) -> None:
+        edges = payloads.edges.tolist()
+        for record, slots in wanted.slots_by_step().items():
+            try:
+                sink.put_file(slots, payloads.data[edges[record] : edges[record + 1]])
+            except DataError as error:
+                raise PayloadError(str(error), record) from error
 
 
 class Jpeg(ImageCodec):

@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from pipeline.base import buffers
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.store.codecs.base import PayloadError, Payloads
+from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
+from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.codecs.video.clip import Clip
 from pipeline.store.codecs.video.stream import Stream
 from pipeline.store.format.layout import Layout
@@ -17,6 +18,8 @@ from pipeline.store.read import listed, packets
 from pipeline.store.read.listed import Listing
 from pipeline.store.read.plan import ReadPlan, RecordRead
 from pipeline.store.read.shards import RowError, Shards
+
+_Decode = Callable[[Payloads, Wanted], None]
 
 
 class ListedRead:
@@ -30,27 +33,41 @@ class ListedRead:
         self._listings = listed.listings(layout.group_of[name], plan, steps, places, zero_pad)
         self.bytes_read = 0
 
-    def decode(self, out: Array) -> None:
-        field, steps = self._field, self._steps
-        if self._zero_pad and field.per_step:
-            outside = (steps < 0) | (steps >= self._plan.entries["length"][:, None])
-            out[self._active[:, None] & outside] = field.blank((1,))
-        slots = out.reshape(steps.size, *out.shape[1 + field.per_step :])
+    def decode(self, out: Array | FrameSink) -> None:
+        decode = self._into_sink(out) if isinstance(out, FrameSink) else self._into_array(out)
         for listing in self._listings:
-            if field.coder.holds_video:
-                self._decode_packets(listing, slots)
+            if self._field.coder.holds_video:
+                self._decode_packets(listing, decode)
                 continue
             with self._blaming(listing.rows):
-                field.coder.decode(field, self._fetch_listed(listing), listing.wanted, slots)
+                decode(self._fetch_listed(listing), listing.wanted)
 
-    def _decode_packets(self, directories: Listing, slots: Array) -> None:
+    def _into_array(self, out: Array) -> _Decode:
+        field = self._field
+        if self._zero_pad and field.per_step:
+            out[self._outside()] = field.blank((1,))
+        slots = out.reshape(self._steps.size, *out.shape[1 + field.per_step :])
+        return lambda payloads, wanted: field.coder.decode(field, payloads, wanted, slots)
+
+    def _into_sink(self, sink: FrameSink) -> _Decode:
+        field = self._field
+        if self._zero_pad and field.per_step:
+            sink.put_blank(np.flatnonzero(self._outside()).tolist())
+        return lambda payloads, wanted: field.coder.decode_frames(field, payloads, wanted, sink)
+
+    def _outside(self) -> Array:
+        """Which of the steps their episodes lack."""
+        outside = (self._steps < 0) | (self._steps >= self._plan.entries["length"][:, None])
+        return np.asarray(self._active[:, None] & outside)
+
+    def _decode_packets(self, directories: Listing, decode: _Decode) -> None:
         runs = [(read.row, *run) for read in self._clip_reads(directories) for run in read.runs()]
         records = np.array([(row, *place) for row, places, _ in runs for place in places])
         (data, edges, _), first = self._fetch(*records.T), 0
         for row, places, wanted in runs:
             own = edges[first : (first := first + len(places)) + 1]
             with self._blaming(np.array([row])):
-                self._field.coder.decode(self._field, Payloads(data, own, np.ones(len(places), int)), wanted, slots)
+                decode(Payloads(data, own, np.ones(len(places), int)), wanted)
 
     def records(self) -> list[bytes]:
         """The payloads that hold the steps, checked but not decoded."""

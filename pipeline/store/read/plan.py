@@ -17,7 +17,7 @@ CUT_SHORT, FAILS_CHECKSUM, BUS_ERROR = 1, 2, 3
 SCALING_PERIOD, _SCALING_ENTRIES = 24, 32
 
 Failure = tuple[int, int, int]  # the row, the code, and the record's position in its file
-Outputs = dict[Any, Array]
+Outputs = dict[Any, Any]  # arrays; `piecewise` and the codecs also take a `FrameSink`
 
 
 class Target(NamedTuple):

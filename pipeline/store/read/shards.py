@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.base.errors import DataError
 from pipeline.files.local import Local
-from pipeline.store.read import executors
+from pipeline.store.read import executors, piecewise
 from pipeline.store.read.disk import OpenShards
 from pipeline.store.read.fetching import Fetcher, FetchError, ShardFile
 from pipeline.store.read.plan import BUS_ERROR, FAILS_CHECKSUM, Outputs, ReadPlan
@@ -43,7 +43,7 @@ class Shards:
         total = 0
         try:
             for part, extents, cost in self._fetcher.fetch(plan):
-                bytes_read, failures = self.executor.execute(part, extents, out)
+                bytes_read, failures = piecewise.execute(self.executor, part, extents, out)
                 if failures:
                     raise self._failure(part, out, *failures[0])
                 total += bytes_read if cost is None else cost

@@ -1,6 +1,7 @@
 """The codecs whose records are packets: `video` keeps those that it is given, and `h264` and `av1` make their own."""
 
 import itertools
+from collections.abc import Iterator
 
 import imagecodecs
 import numpy as np
@@ -10,6 +11,7 @@ from pipeline.base.dtypes import ValueType
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.store.codecs.base import Codec, PayloadError, Payloads, Wanted
+from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.codecs.video import decoding, encoding
 from pipeline.store.codecs.video.clip import Clip, of_independent_frames
 from pipeline.store.codecs.video.stream import LOSSLESS, Stream, pixels_for
@@ -40,22 +42,12 @@ class Video(Codec):
         return of_independent_frames(stream, [bytes(imagecodecs.zstd_encode(f.tobytes(), level=3)) for f in frames])
 
     def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
-        """The first payload is the stream's header, and the others are one run of packets, a step each."""
-        header, *packets = (payloads.data[low:high] for low, high in itertools.pairwise(payloads.edges.tolist()))
-        slots: dict[int, list[int]] = {}
-        for step, slot in zip(wanted.steps.tolist(), wanted.slots.tolist(), strict=True):
-            slots.setdefault(step, []).append(slot)
-        try:
-            stream = Stream.from_bytes(bytes(header))
-            if stream.dtype != kind.dtype or not kind.fits(stream.shape):
-                raise DataError(
-                    f"A video has {stream.dtype} frames of {stream.shape}, but its field is {kind.type_name}."
-                )
-            for step, frame in decoding.decode(stream, packets, slots):
-                for slot in slots[step]:
-                    out[slot] = frame.copy() if out.dtype == object else frame
-        except DataError as error:
-            raise PayloadError(str(error)) from error
+        for slot, frame in _frames(kind, payloads, wanted):
+            out[slot] = frame.copy() if out.dtype == object else frame
+
+    def decode_frames(self, kind: ValueType, payloads: Payloads, wanted: Wanted, sink: FrameSink) -> None:
+        for slot, frame in _frames(kind, payloads, wanted):
+            sink.put(slot, frame[None])
 
 
 class Reencoded(Video):
@@ -78,3 +70,18 @@ class Reencoded(Video):
 
 def _pixels_of(frames: Array) -> str:
     return str(pixels_for(frames.dtype, frames.shape[3]))
+
+
+def _frames(kind: ValueType, payloads: Payloads, wanted: Wanted) -> Iterator[tuple[int, Array]]:
+    """Each slot and its frame. The first payload is the stream's header; the others are one run of packets."""
+    header, *packets = (payloads.data[low:high] for low, high in itertools.pairwise(payloads.edges.tolist()))
+    slots = wanted.slots_by_step()
+    try:
+        stream = Stream.from_bytes(bytes(header))
+        if stream.dtype != kind.dtype or not kind.fits(stream.shape):
+            raise DataError(f"A video has {stream.dtype} frames of {stream.shape}, but its field is {kind.type_name}.")
+        for step, frame in decoding.decode(stream, packets, slots):
+            for slot in slots[step]:
+                yield slot, frame
+    except DataError as error:
+        raise PayloadError(str(error)) from error
