@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from converters.conversion import ids, watch
+from converters.conversion import frame_sizes, ids, watch
+from converters.conversion.frame_sizes import Frames
 from converters.conversion.unchanged import Originals
 from converters.model.episode import PIECE_BYTES, SKIP_ADVICE, Entry, Episode, Lineage, LocatedError, Transform, joined
 from converters.model.parsing import ALL_IMAGES
 from converters.readers.base import Reader
 from converters.readers.example.inference import field_flag
 from pipeline.base.errors import DataError, UsageError
-from pipeline.base.resizing import resize
-from pipeline.store.toolkit import EncodedImages, Field, MismatchError, as_steps, conform, decoded, infer
+from pipeline.store.toolkit import EncodedImages, Field, MismatchError, as_steps, infer
 
 T = TypeVar("T")
 
@@ -32,6 +32,7 @@ class Rewriter:
     def __init__(self, reader: Reader, transform: Transform | None) -> None:
         self.reader, self._options, self.transform = reader, reader.options, transform
         self.settled: dict[str, Field] = {}  # the dataset's fields, once they are known
+        self.resized: set[str] = set()  # the fields that have been so far
         self.steps_at_hand = 0  # in the reader's latest piece
         # Each field's name in the input, by its name in the dataset.
         self.original = {
@@ -61,7 +62,7 @@ class Rewriter:
     def _parts(self, piece: Episode) -> Iterable[Episode]:
         """Readers size their pieces by what is stored, but resizing decodes them."""
         self.steps_at_hand, sizes = len(piece), self._options.resize.values()
-        images = sum(len(getattr(values, "shape", ())) == 4 for values in piece.steps.values())
+        images = sum(len(getattr(values, "shape", ())) > 2 for values in piece.steps.values())
         step_bytes = 4 * images * max((height * width for height, width in sizes), default=0)
         is_even = len(set(map(len, piece.steps.values()))) == 1  # or else it is refused later
         if step_bytes * len(piece) <= 2 * PIECE_BYTES or not is_even:
@@ -83,33 +84,64 @@ class Rewriter:
 
     def _rewritten(self, piece: Episode, file: str) -> Episode:
         result, options = Episode({}, fps=piece.fps), self._options
-        for given, target, per_step in ((piece.steps, result.steps, True), (piece.metadata, result.metadata, False)):
+        for given, target in ((piece.steps, result.steps), (piece.metadata, result.metadata)):
             for name in filter(options.keeps, given):
                 new = options.rename.get(name, name)
-                target[new] = self._resized(new, self._without_alpha(new, given[name], file), per_step)
+                target[new] = self._without_alpha(new, given[name], file)
         if not result.steps:
             raise UsageError(f"No per-step field is left to convert. The input has {self.reader.names}.")
+        if options.resize:
+            self._resize(result, file)
         return result
 
-    def setting(self, settings: dict[str, T], name: str) -> T | None:
+    def aliases(self, name: str) -> tuple[str, ...]:
         """Options may call a field by its new name, its old one, or its key in the input."""
         old = self.original.get(name, name)
-        aliases = (name, old, f"steps/{old}", "raw_video" if old == "video" else old)
-        return next((settings[alias] for alias in aliases if alias in settings), None)
+        return name, old, f"steps/{old}", "raw_video" if old == "video" else old
 
-    def new_size(self, name: str, field: Field) -> list[int] | None:
-        sizes = self._options.resize
-        return self.setting(sizes, name) or (sizes.get(ALL_IMAGES) if field.is_image else None)
+    def setting(self, settings: dict[str, T], name: str) -> T | None:
+        return next((settings[alias] for alias in self.aliases(name) if alias in settings), None)
 
-    def _resized(self, name: str, value: Any, per_step: bool) -> Any:
-        if not self._options.resize:
-            return value
-        frames = as_steps(name, value, per_step)
-        field = self.reader.fields.get(self.original.get(name, name))
-        field = field or (infer(name, value, per_step) if len(frames) or hasattr(frames, "dtype") else Field(bytes))
-        if not (size := self.new_size(name, field)):
-            return value
-        return _resize_frames(name, value, replace(field, per_step=per_step), (size[0], size[1]))
+    def is_labels(self, name: str) -> bool:
+        return any(map(self._options.is_labels, self.aliases(name)))
+
+    def _resize(self, piece: Episode, file: str) -> None:
+        fields = {name: self._field_of(name, value, True) for name, value in piece.steps.items()}
+        fields |= {name: self._field_of(name, value, False) for name, value in piece.metadata.items()}
+        image_sizes = {(field.shape[0], field.shape[1]) for field in fields.values() if field.is_image}
+        for name, field in fields.items():
+            if size := self._new_size(name, field, image_sizes, file):
+                values = piece.steps if field.per_step else piece.metadata
+                values[name] = self._resized(name, values[name], field, (size[0], size[1]), file)
+
+    def _field_of(self, name: str, value: Any, per_step: bool) -> Field:
+        if known := self.reader.fields.get(self.original.get(name, name)):
+            return replace(known, per_step=per_step)
+        steps = as_steps(name, value, per_step)
+        return infer(name, value, per_step) if len(steps) or hasattr(steps, "dtype") else Field(bytes)
+
+    def _new_size(self, name: str, field: Field, image_sizes: set[frame_sizes.Size], file: str) -> list[int] | None:
+        own, general = self.setting(self._options.resize, name), self._options.resize.get(ALL_IMAGES)
+        if own or not general:
+            return own
+        frames = Frames.of(field)
+        if frames and (self.is_labels(name) or frames.are_surely_frames(name, image_sizes)):
+            return general
+        if frame_sizes.may_be_frames(field):
+            way = f"{frame_sizes.resize_flag(name, general)} resizes it" if frames else "A transform can resize it"
+            self.reader.findings.add(f"{name!r} stays {field.type_name}, since it may be no image. {way}", file, False)
+        return None
+
+    def _resized(self, name: str, value: Any, field: Field, size: tuple[int, int], file: str) -> Any:
+        if not (frames := Frames.of(field)):
+            raise frame_sizes.no_frames(name, field)
+        self.resized.add(name)
+        blends = not self.is_labels(name) and frames.may_be_blended(name)
+        if field.dtype == np.uint8 and not self.is_labels(name) and frames.look_like_labels(name, value):
+            fate = "resizing blends its values" if blends else "is resized by nearest"
+            text = f"{name!r} looks like a mask, and {fate}. If it holds ids, pass --labels {shlex.quote(name)}"
+            self.reader.findings.add(text, file, is_loss=blends)
+        return frames.resized(name, value, size, "bilinear" if blends else "nearest")
 
     def explain(self, entry: Entry, error: DataError) -> tuple[str, str]:
         """Where a bad episode is, and what is wrong with it in the words of the command line."""
@@ -164,16 +196,3 @@ def _copied(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _writable(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
-
-
-def _resize_frames(name: str, value: Any, field: Field, size: tuple[int, int]) -> Any:
-    if not field.is_numeric or len(field.shape) != 3 or not 0 < (field.shape[2] or 0) <= 4:
-        raise UsageError(f"--resize needs height x width x channels, but {name!r} is {field.type_name}.")
-    channels = field.known_shape[2]
-    checked = conform(name, value, replace(field, shape=(None, None, channels)))
-    # Blending depths would invent surfaces between near and far.
-    method = "bilinear" if field.dtype == np.uint8 or channels != 1 else "nearest"
-    resized = np.empty((len(checked), *size, channels), field.dtype)
-    for place, frame in enumerate(decoded(checked, field)):
-        resized[place] = resize(frame, size, method)
-    return resized if field.per_step else resized[0]

@@ -1,10 +1,14 @@
 """Settles a dataset's fields and codecs, from the first piece to be written and what the reader and options say."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
+from converters.conversion import frame_sizes
+from converters.conversion.frame_sizes import Frames
 from converters.conversion.rewrite import Rewriter
 from converters.model.episode import Episode
+from converters.model.options import matches
 from converters.model.parsing import ALL_IMAGES
 from pipeline.base import arguments
 from pipeline.base.errors import DataError, UsageError
@@ -35,6 +39,8 @@ def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
     except DataError as error:
         raise UsageError(f"{error} Pass --rename OLD=NEW.") from error
     _check_options(rewriter, fields)
+    _check_resize(rewriter, fields)
+    _check_labels(rewriter, fields, first)
     return fields
 
 
@@ -66,7 +72,7 @@ def _type(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
     stated = known or (declared if declared and declared.shape else None)
     if known and rewriter.reader.has_codecs and not known.is_numeric and _fits(name, value, known, per_step):
         return known  # bytes that look like image files stay bytes
-    if stated and not rewriter.new_size(name, stated):
+    if stated and name not in rewriter.resized:
         return _after_transform(stated, name, value, per_step) if rewriter.transform else stated
     found = infer(name, value, per_step)
     if declared and not stated and not rewriter.transform:  # --field gave the dtype alone
@@ -133,7 +139,9 @@ def _asked(rewriter: Rewriter, name: str, field: Field) -> str | None:
     if own := rewriter.setting(codecs, name):
         return own
     general = codecs.get(ALL_IMAGES)
-    return general if general and _suits(general, field) else None
+    if not general or (CODECS[general].is_lossy and rewriter.is_labels(name)):
+        return None
+    return general if _suits(general, field) else None
 
 
 def _suits(codec: str, field: Field) -> bool:
@@ -156,7 +164,34 @@ def _check_options(rewriter: Rewriter, fields: dict[str, Field]) -> None:
         is_declared = old in options.fields and old in options.per_episode
         if is_declared and name in fields and fields[name].per_step and not rewriter.transform:
             raise UsageError(f"{old!r} is declared per episode, but has a value per step. Move it with a transform.")
-    if ALL_IMAGES in options.resize and not rewriter.transform and not any(f.is_image for f in fields.values()):
-        raise UsageError("--resize finds no field of height x width x channels to resize.")
     if ALL_IMAGES in options.codecs and not asked_codecs(rewriter, fields):
         raise UsageError("--codec finds no image field that it fits. Name the field: --codec NAME=CODEC.")
+
+
+def _check_resize(rewriter: Rewriter, fields: dict[str, Field]) -> None:
+    size = rewriter.reader.options.resize.get(ALL_IMAGES)
+    if not size or rewriter.transform or rewriter.resized:
+        return
+    likely = [name for name, field in fields.items() if frame_sizes.may_be_frames(field) and Frames.of(field)]
+    flags = " ".join(frame_sizes.resize_flag(name, size) for name in likely)
+    advice = f" Pass {flags} if that holds frames." if likely else ""
+    raise UsageError(f"No field is surely an image, so none would be resized.{advice}")
+
+
+def _check_labels(rewriter: Rewriter, fields: dict[str, Field], first: Episode) -> None:
+    for pattern in rewriter.reader.options.labels:
+        aliases = (alias for name in (*fields, *rewriter.original) for alias in rewriter.aliases(name))
+        if not any(matches(alias, [pattern]) for alias in aliases):
+            arguments.choice("field in --labels", pattern, fields)
+    asked, values = asked_codecs(rewriter, fields), first.steps | first.metadata
+    for name, field in fields.items():
+        frames, is_lossy = Frames.of(field), name in asked and field.coder.is_lossy
+        if rewriter.is_labels(name) and not frames:
+            raise UsageError(f"--labels names images of ids, but {name!r} is {field.type_name}. Leave it out.")
+        if rewriter.is_labels(name) and is_lossy:
+            raise UsageError(f"{name!r} holds --labels, which {field.codec} would change. Give it png or zstd.")
+        if is_lossy and frames and frames.look_like_labels(name, values[name]):
+            rewriter.reader.notes.append(
+                f"{name!r} looks like a mask, and {field.codec} changes its values. If it holds ids, pass --labels "
+                f"{shlex.quote(name)}."
+            )

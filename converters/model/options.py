@@ -51,6 +51,11 @@ class Options:
         Flag("[NAME=]HxW", "Resize one field, or all images.", list, parsing.pairs("--resize", optional_name=True)),
         parsing.frame_sizes,
     )
+    labels: Option[Names, list[str]] = Option(
+        (),
+        Flag("NAME", "Images of ids: resized by nearest, never lossily coded. Takes wildcards.", list),
+        parsing.names,
+    )
     keep: Option[Names, list[str]] = Option(
         (), Flag("NAME", "Convert only these fields. Takes wildcards.", list), parsing.names
     )
@@ -155,7 +160,11 @@ class Options:
     def recodes(self, name: str) -> bool:
         """Whether a video's packets cannot be kept because of what was asked for."""
         codec = CODECS[self.asked_for(self.codecs, name) or VIDEO.name]
-        return codec is not VIDEO or self.asked_for(self.resize, name) is not None
+        is_spared = codec.is_lossy and (self.is_labels(name) or self.is_labels(self.rename.get(name, name)))
+        return not (codec is VIDEO or is_spared) or self.asked_for(self.resize, name) is not None
+
+    def is_labels(self, name: str) -> bool:
+        return matches(name, self.labels)
 
     @property
     def skips_errors(self) -> bool:
@@ -182,16 +191,16 @@ class Options:
         return parsing.field_type(self.fields[name]) if name in self.fields else None
 
     def keeps(self, name: str) -> bool:
-        return (not self.keep or _matches(name, self.keep)) and not _matches(name, self.drop)
+        return (not self.keep or matches(name, self.keep)) and not matches(name, self.drop)
 
     def unmatched(self, names: Collection[str]) -> list[str]:
-        return [pattern for pattern in self.drop if not any(_matches(name, [pattern]) for name in names)]
+        return [pattern for pattern in self.drop if not any(matches(name, [pattern]) for name in names)]
 
     def reads(self, name: str) -> bool:
         return self.keeps(name) or name in self.cut_keys or name in (self.steps_from, self.episode_ends)
 
     def is_per_episode(self, name: str) -> bool:
-        return _matches(name, self.per_episode)
+        return matches(name, self.per_episode)
 
     def bound(self, names: Collection[str]) -> "Options":
         """Checks the field names in the options against the input's, and accepts its raw keys for them."""
@@ -199,7 +208,7 @@ class Options:
         def bind(given: str, option: str) -> str:
             for name in (given, given.removeprefix("steps/"), "video" if given == "raw_video" else given):
                 if name in names or (
-                    option in ("keep", "drop", "per_episode") and any(_matches(n, [name]) for n in names)
+                    option in ("keep", "drop", "per_episode") and any(matches(n, [name]) for n in names)
                 ):
                     return name
             if option == "drop" and not difflib.get_close_matches(given, list(names), cutoff=0.8):
@@ -230,5 +239,5 @@ def flag(keyword: str) -> str:
     return declared_in(Options)[keyword].flag_name
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
+def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)

@@ -74,7 +74,7 @@ class DatasetReader(Reader):
         options = self.options
         if self.fields[name].coder.holds_video:
             return options.recodes(name)
-        codec = options.asked_for(options.codecs, name)
+        codec = None if options.is_labels(name) else options.asked_for(options.codecs, name)
         return codec is not None and CODECS[codec].is_lossy and options.jpeg_quality != Options().jpeg_quality
 
     def _merge_attributes(self) -> None:

@@ -1,0 +1,126 @@
+"""`--resize`: which fields hold frames, where their height and width lie, and how they may be blended."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.base.errors import UsageError
+from pipeline.base.resizing import resize
+from pipeline.base.types import Array
+from pipeline.store.toolkit import Field, conform, decoded
+
+Size = tuple[int | None, int | None]
+
+_DEPTH = re.compile(r"(?i)depth|disparity")
+_MASK = re.compile(r"(?i)(?<![a-z])(mask|seg|segmentation|segm|semantic|instance|label|annotation)s?(?![a-z])")
+_FEW_CHANNELS, _MOST_CHANNELS = 4, 32  # of one picture, and of a stack of them
+_SMALLEST_FRAME = 16  # a side; anything smaller is more likely a matrix
+_MOST_LABELS = 32
+
+
+class Frames(NamedTuple):
+    """A field seen as pictures. Their width follows their height, and any other axes count as channels."""
+
+    field: Field
+    height_axis: int
+
+    @classmethod
+    def of(cls, field: Field) -> "Frames | None":
+        sides = [math.inf if side is None else side for side in field.shape]
+        if not field.is_numeric or len(sides) < 2 or 0 in sides:
+            return None
+        if len(sides) == 2:
+            return cls(field, 0)
+        first, middle, last = sides[-3:]
+        if last <= _FEW_CHANNELS or (last <= _MOST_CHANNELS and last < min(first, middle)):
+            return cls(field, len(sides) - 3)
+        is_channels_first = first <= _MOST_CHANNELS and first < min(middle, last)
+        return cls(field, len(sides) - 2) if is_channels_first else None
+
+    @property
+    def size(self) -> Size:
+        return self.field.shape[self.height_axis], self.field.shape[self.height_axis + 1]
+
+    @property
+    def is_plane(self) -> bool:
+        shape = self.field.shape
+        return all(side == 1 for side in (*shape[: self.height_axis], *shape[self.height_axis + 2 :]))
+
+    @property
+    def is_large(self) -> bool:
+        return self._has_sides_from(_SMALLEST_FRAME)
+
+    def _has_sides_from(self, least: int) -> bool:
+        return all(side is None or side >= least for side in self.size)
+
+    def are_surely_frames(self, name: str, image_sizes: Collection[Size]) -> bool:
+        """Whether a size that was given without a field's name is meant for it."""
+        if self.field.is_image:
+            return True
+        if len(self.field.shape) > 3 or not self._has_sides_from(_FEW_CHANNELS + 1):
+            return False
+        if self.field.dtype.name in ("uint8", "uint16") and (self.is_large or self.height_axis):
+            return True
+        is_named_so = _DEPTH.search(name) or (_MASK.search(name) and self.is_large and self.field.dtype.kind in "iu")
+        return self.is_plane and (bool(is_named_so) or self.size in image_sizes)
+
+    def may_be_blended(self, name: str) -> bool:
+        """Blending depths would invent surfaces between near and far, and blending ids would invent objects."""
+        if self.field.dtype == np.uint8:
+            return not (self.is_plane and (_DEPTH.search(name) or _MASK.search(name)))
+        return self.field.dtype.kind not in "biu" and not self.is_plane and not _DEPTH.search(name)
+
+    def look_like_labels(self, name: str, value: Any) -> bool:
+        """By their name, or by the few values in the first. Rendered colour frames have few as well."""
+        if self.field.dtype.kind not in "iu" or _DEPTH.search(name):
+            return False
+        if _MASK.search(name):
+            return True
+        if not self.is_plane or not self.is_large:
+            return False
+        first = next(
+            decoded(conform(name, value[:1] if self.field.per_step else value, self._any_size), self.field), ()
+        )
+        return 1 < len(np.unique(first)) <= _MOST_LABELS
+
+    @property
+    def _any_size(self) -> Field:
+        return replace(self.field, shape=self._shape_with((None, None)))
+
+    def _shape_with(self, size: Size) -> tuple[Any, ...]:
+        return (*self.field.shape[: self.height_axis], *size, *self.field.shape[self.height_axis + 2 :])
+
+    def resized(self, name: str, value: Any, size: tuple[int, int], method: str) -> Any:
+        if None in self._shape_with(size):
+            raise no_frames(name, self.field)
+        checked = conform(name, value, self._any_size)
+        result = np.empty((len(checked), *self._shape_with(size)), self.field.dtype)
+        for place, frame in enumerate(decoded(checked, self.field)):
+            pixels, target = self._channels_last(frame), self._channels_last(result[place])
+            channels = math.prod(pixels.shape[2:])
+            target[...] = resize(pixels.reshape(*pixels.shape[:2], channels), size, method).reshape(target.shape)
+        return result if self.field.per_step else result[0]
+
+    def _channels_last(self, frame: Array) -> Array:
+        return np.moveaxis(frame, (self.height_axis, self.height_axis + 1), (0, 1))
+
+
+def may_be_frames(field: Field) -> bool:
+    """Whether a user could have expected it to be resized."""
+    return field.is_numeric and sum(side is not None and side >= _SMALLEST_FRAME for side in field.shape) > 1
+
+
+def no_frames(name: str, field: Field) -> UsageError:
+    return UsageError(
+        f"--resize needs frames, as height x width with any channels before or after, but {name!r} is "
+        f"{field.type_name}."
+    )
+
+
+def resize_flag(name: str, size: Collection[int]) -> str:
+    return f"--resize {shlex.quote(name + '=' + 'x'.join(map(str, size)))}"
