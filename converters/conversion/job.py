@@ -3,7 +3,6 @@
 The tasks depend on the inputs and options alone, so any number of workers, on any runner, writes the same shards.
 """
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from converters.conversion.settle import asked_codecs, settle
 from converters.model.episode import PIECE_BYTES, Episode, Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
-from converters.readers.base import Reader, Unit
+from converters.readers.base import Reader, Unit, closing
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
@@ -98,7 +97,7 @@ def _sample(
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     estimator: SizeEstimator | None = None
     stored, kept, steps, first_problem = 0.0, 0, 0, ""
-    with contextlib.closing(reader.entries(units, 0, len(units))) as entries:  # type: ignore[type-var]
+    with closing(reader.entries(units, 0, len(units))) as entries:
         for entry in entries:
             try:
                 rewriter.settled = estimator.fields if estimator else {}

@@ -10,6 +10,7 @@ from converters.conversion.rewrite import Output
 from converters.conversion.settle import asked_codecs
 from converters.model.episode import Entry
 from converters.model.findings import Findings
+from converters.readers.base import closing
 from pipeline.base.errors import DataError, UsageError
 from pipeline.store.toolkit import PartWriter, video
 
@@ -40,12 +41,13 @@ def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
         keyframes=options.keyframes,
         video_quality=options.video_quality,
     ) as writer:
-        for entry in reader.entries(job.units, units.start, units.stop):
-            _write_entry(job, writer, entry, repeats)
-            done = min(reader.consumed, size)
-            if done - told >= 1 << 20:
-                advance(done - told)
-                told = done
+        with closing(reader.entries(job.units, units.start, units.stop)) as entries:
+            for entry in entries:
+                _write_entry(job, writer, entry, repeats)
+                done = min(reader.consumed, size)
+                if done - told >= 1 << 20:
+                    advance(done - told)
+                    told = done
         repeats.end_file()
         writer.findings = reader.findings.to_json()
         _check_unchanged(job, number)

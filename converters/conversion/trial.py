@@ -1,6 +1,5 @@
 """Runs a conversion on a sample of its input, without writing, and says what it gives."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from converters.discovery import datasets
 from converters.discovery.search import Found
 from converters.model.episode import PIECE_BYTES, Entry, Transform
 from converters.model.options import Options
+from converters.readers.base import closing
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
@@ -72,7 +72,7 @@ class _Trial:
         """Encodes the first episodes and counts some more. Says whether that was all of them."""
         self._encoded = self._reader.consumed = 0
         file = None
-        with contextlib.closing(entries):  # type: ignore[type-var]
+        with closing(entries):
             for number, entry in enumerate(entries):
                 if number < _ENCODED_EPISODES and self._encoded < _ENCODED_BYTES:
                     self._encode(entry)

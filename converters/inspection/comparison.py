@@ -7,6 +7,7 @@ import numpy as np
 
 from converters.conversion.rewrite import Output, Rewriter
 from converters.model.episode import Entry, Episode, stretches
+from converters.readers.base import closing
 from pipeline.base.errors import DataError, some
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Addition, Digest, conform_all, decoded
@@ -17,18 +18,19 @@ def differences(source: EpisodeSource, rewriter: Rewriter, addition: Addition) -
     (episodes, conversion), episode = addition, addition.episodes.start
     rewriter.settled = dict(source.fields)
     source, units = source.select(range(episodes.stop)), rewriter.reader.units(1 << 62)
-    for entry in rewriter.reader.entries(units, 0, len(units)):
-        for output in _outputs(rewriter, entry):
-            try:
-                difference = _difference(source, episode, output, conversion["psnr"])
-            except DataError as error:
-                where, problem = rewriter.explain(entry, error)
-                yield f"{where}: {problem} It could not be compared."
-                episode += not conversion["skipped"]
-                continue
-            if difference:
-                yield f"{source.path}, episode {episode}, differs from {entry.where}: {difference}."
-            episode += 1
+    with closing(rewriter.reader.entries(units, 0, len(units))) as entries:
+        for entry in entries:
+            for output in _outputs(rewriter, entry):
+                try:
+                    difference = _difference(source, episode, output, conversion["psnr"])
+                except DataError as error:
+                    where, problem = rewriter.explain(entry, error)
+                    yield f"{where}: {problem} It could not be compared."
+                    episode += not conversion["skipped"]
+                    continue
+                if difference:
+                    yield f"{source.path}, episode {episode}, differs from {entry.where}: {difference}."
+                episode += 1
     if episode < episodes.stop:
         which = f" from number {episodes.start:,} on" if episodes.start else ""
         yield f"{source.path} has {len(episodes):,} episodes{which}, but the inputs only {episode - episodes.start:,}."

@@ -1,8 +1,9 @@
 """What a reader of one kind of input provides."""
 
 import abc
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from converters.model.episode import SKIP_ADVICE, Entry, failed
@@ -29,6 +30,16 @@ def even_units(file: int, file_size: int, items: int, size: int) -> list[Unit]:
     starts = range(0, items, step)
     bounds = itertools.zip_longest(starts, starts[1:])
     return [Unit(file, file_size * min(step, items - start) // items, start, stop) for start, stop in bounds]
+
+
+@contextlib.contextmanager
+def closing(entries: Iterator[Entry]) -> Iterator[Iterator[Entry]]:
+    """Closes the files that a reader has open. Left to the end of the process, a remote HDF5 file would crash it."""
+    try:
+        yield entries
+    finally:
+        if isinstance(entries, Generator):
+            entries.close()
 
 
 class Reader(abc.ABC):
@@ -99,7 +110,8 @@ class Reader(abc.ABC):
         for unit in units[first:stop]:
             file = str(self.files[unit.file])
             try:
-                yield from (entry._replace(file=entry.file or file) for entry in self.read(unit))
+                with closing(self.read(unit)) as entries:
+                    yield from (entry._replace(file=entry.file or file) for entry in entries)
             except DataError as error:
                 yield failed(file, error)
 

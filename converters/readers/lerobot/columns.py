@@ -1,16 +1,14 @@
 """Turns a table's columns into fields' values."""
 
-import io
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from converters.model.episode import concatenated
 from converters.readers.lerobot.info import Feature
+from converters.readers.media import stills
 from converters.readers.whole import arrow
 from converters.readers.whole.folder import Folder
 from converters.readers.whole.reader import drop_flags
@@ -18,8 +16,6 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import EncodedImages
-
-_TIFF = (b"II*\0", b"MM\0*")
 
 
 def values_of(name: str, column: Any, feature: Feature | None, folder: Folder) -> Any:
@@ -52,19 +48,8 @@ def _file(name: str, cell: Any, folder: Folder) -> bytes:
 
 def _images(name: str, files: list[bytes]) -> Any:
     try:
-        if files and files[0].startswith(_TIFF):
-            return concatenated([_tiff(file)[None] for file in files])
+        if files and stills.is_tiff(files[0]):
+            return concatenated([stills.tiff(file)[0][None] for file in files])
         return EncodedImages(files)
     except DataError as error:
         raise DataError(f"{name!r}: {error}") from error
-
-
-def _tiff(file: bytes) -> Array:
-    """Depth, in the unit and dtype that it was recorded in."""
-    try:
-        with warnings.catch_warnings(action="error"), Image.open(io.BytesIO(file), formats=["tiff"]) as image:
-            limits.check("The number of pixels in an image", image.height * image.width, limits.IMAGE_PIXELS)
-            pixels = np.atleast_3d(np.array(image))
-    except (OSError, SyntaxError, TypeError, ValueError, Warning, Image.DecompressionBombError) as error:
-        raise DataError(f"A TIFF image cannot be decoded: {error}") from error
-    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageSequence
 
+from converters.readers import damage
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -29,17 +30,13 @@ class Still(NamedTuple):
 
 @contextlib.contextmanager
 def _opened(location: Location) -> Iterator[Any]:
-    with location.open() as source:
-        try:
-            with Image.open(source, formats=["gif", "png", "webp"]) as image:
-                limits.check("The number of pixels in a frame", image.width * image.height, limits.IMAGE_PIXELS)
-                yield image
-        except DataError:
-            raise
-        except _ERRORS as error:
-            if getattr(error, "errno", None):  # the disk has failed, not the file
-                raise
-            raise DataError(f"it is damaged or truncated ({error}). Copy it again.") from error
+    with (
+        damage.watched(location) as source,
+        damage.as_damage(_ERRORS, "it is damaged or truncated ({reason}). Copy it again."),
+        Image.open(source, formats=["gif", "png", "webp"]) as image,
+    ):
+        limits.check("The number of pixels in a frame", image.width * image.height, limits.IMAGE_PIXELS)
+        yield image
 
 
 def is_animation(location: Location) -> bool:

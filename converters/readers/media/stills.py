@@ -27,7 +27,7 @@ def is_tiff(start: bytes) -> bool:
 def load(data: bytes, remark: Callable[[str], None]) -> EncodedImages | Array:
     """One step, the way up that a viewer shows it."""
     if is_tiff(data):
-        pixels, orientation = _tiff(data)
+        pixels, orientation = tiff(data)
     else:
         files = EncodedImages([data])
         if (orientation := _orientation(data)) not in _TURNS:
@@ -52,8 +52,8 @@ def _orientation(data: bytes) -> int:
         return 1
 
 
-def _tiff(data: bytes) -> tuple[Array, int]:
-    """Pillow reads the tags, but would cut 16-bit colour to 8 bits."""
+def tiff(data: bytes) -> tuple[Array, int]:
+    """The pixels and their orientation. Pillow reads the tags, but would cut 16-bit colour to 8 bits."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=["tiff"]) as image:
             limits.check("The number of pixels in a TIFF image", image.width * image.height, limits.IMAGE_PIXELS)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from converters.readers import damage
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -33,7 +34,7 @@ def opened(location: Location | bytes) -> Iterator["VideoFile"]:
     av = video.import_av()
     try:
         with (
-            io.BytesIO(location) if isinstance(location, bytes) else location.open() as source,
+            io.BytesIO(location) if isinstance(location, bytes) else damage.watched(location) as source,
             av.open(source, "r", container_options={"format_whitelist": _FORMATS}) as container,
         ):
             yield VideoFile(av, container)

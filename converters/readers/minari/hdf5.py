@@ -2,61 +2,50 @@
 
 import contextlib
 import functools
-import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from converters.readers import damage
 from converters.readers.minari.storage import Column
+from converters.readers.tables.hdf5_arrays import Dataset, as_data_errors, import_h5py
+from converters.readers.tables.table import step_bytes
 from converters.readers.whole.folder import Folder
-from converters.readers.whole.reader import EXTRA
 from pipeline.base import limits
-from pipeline.base.errors import DataError, UsageError, import_extra
+from pipeline.base.errors import DataError
 from pipeline.store.toolkit import sniff_image
 
 FILE = "main_data.hdf5"
-_VARIABLE_STEP = 1 << 16
-
-
-@contextlib.contextmanager
-def _as_data_errors() -> Iterator[None]:
-    try:
-        yield
-    except (DataError, UsageError, ConnectionError, PermissionError, TimeoutError):
-        raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError, AttributeError) as error:
-        raise DataError(f"{FILE} is damaged or truncated ({error}).") from error
 
 
 class Hdf5Storage:
     def __init__(self, folder: Folder) -> None:
-        self._h5py = import_extra("h5py", EXTRA, "Reading Minari's HDF5")
-        with contextlib.suppress(ImportError):
-            import_extra("hdf5plugin", EXTRA, "HDF5's other filters")
-        with contextlib.ExitStack() as resources, _as_data_errors():
-            source = resources.enter_context(folder.file(FILE).open())
-            self._file = resources.enter_context(self._h5py.File(source, "r"))
+        self._h5py, self._root = import_h5py(), folder.root.path
+        with contextlib.ExitStack() as resources:
+            source = resources.enter_context(damage.watched(folder.file(FILE)))
+            with as_data_errors(FILE):
+                self._file = resources.enter_context(self._h5py.File(source, "r"))
             self._resources = resources.pop_all()
 
     def close(self) -> None:
         self._resources.close()
 
     def numbers(self) -> list[int]:
-        with _as_data_errors():
+        with as_data_errors(FILE):
             return sorted(int(match[1]) for name in self._file if (match := re.fullmatch(r"episode_([0-9]+)", name)))
 
     def attributes(self, number: int) -> dict[str, Any]:
-        with _as_data_errors():
+        with as_data_errors(FILE):
             given = self._child(self._file, f"episode_{number}").attrs.items()
             return {name: np.asarray(value).tolist() for name, value in given}
 
     def columns(self, number: int, wanted: Callable[[str], bool]) -> dict[str, Column | None]:
         found: dict[str, Column | None] = {}
-        with _as_data_errors():
+        with as_data_errors(FILE):
             for name, dataset in self._datasets(self._child(self._file, f"episode_{number}"), ""):
-                found[name] = _column(name, dataset) if wanted(name) else None
+                found[name] = _column(name, dataset, self._root) if wanted(name) else None
                 limits.check("The number of fields", len(found), limits.FIELDS)
         return found
 
@@ -75,23 +64,21 @@ class Hdf5Storage:
                 yield name, item
 
 
-def _column(name: str, dataset: Any) -> Column:
+def _column(name: str, dataset: Any, root: str) -> Column:
+    def refuse(doubt: str) -> None:
+        raise DataError(f"{doubt}.")  # Minari writes every value
+
     if dataset.is_virtual or dataset.external:
         raise DataError(f"{name!r} has its values in another file, which is not followed.")
-    shape = dataset.shape or (0,)
-    step_bytes = math.prod(shape[1:]) * (_VARIABLE_STEP if dataset.dtype.hasobject else dataset.dtype.itemsize)
-    limits.check(f"The size in bytes of one value of {name!r}", step_bytes, limits.VALUE_BYTES)
-    chunk_bytes = math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
-    limits.check(f"The size in bytes of a chunk of {name!r}", chunk_bytes, limits.VALUE_BYTES)
-    if dataset.size and not dataset.id.get_storage_size():
-        raise DataError(f"{name!r} was never written.")
-    return Column(shape[0], step_bytes, functools.partial(_read, dataset))
+    array = Dataset(name, dataset, root, refuse)
+    limits.check(f"The size in bytes of one value of {name!r}", step_bytes(array), limits.VALUE_BYTES)
+    return Column(array.shape[0] if array.shape else 0, step_bytes(array), functools.partial(_read, array))
 
 
-def _read(dataset: Any, start: int, stop: int) -> Any:
-    with _as_data_errors():
-        values = dataset[start:stop]
-        if values.dtype.kind in "OS" and all(isinstance(item, bytes) for item in values.flat):
+def _read(array: Dataset, start: int, stop: int) -> Any:
+    values = array[start:stop]
+    if values.dtype.kind in "OS" and all(isinstance(item, bytes) for item in values.flat):
+        with as_data_errors(FILE):
             return np.array([item.decode() for item in values.flat], object).reshape(values.shape)
     # JPEGs are rows of bytes, and a plain matrix if they happen to be equally long.
     is_bytes = all(isinstance(row, np.ndarray) and row.dtype == np.uint8 and row.ndim == 1 for row in values)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from converters.model.inputs import natural_key
+from converters.readers import damage
 from converters.readers.minari.storage import Column, is_transition
 from converters.readers.whole import arrow
 from converters.readers.whole.folder import Folder
@@ -38,8 +39,9 @@ class TableStorage:
         names = sorted((name for name in names if not name.startswith(".")), key=natural_key)
         paths = [f"{number}/{name}" for name in names or [f"part-0.{self._suffix}"]]
         found: dict[str, Column | None] = {}
+        tables = list(map(self._table, paths))
         with arrow.as_data_errors(paths[0]):
-            table = self._pa.concat_tables(map(self._table, paths))
+            table = self._pa.concat_tables(tables)
             for field, column in zip(table.schema, table.columns, strict=True):
                 for name, leaf, values in self._leaves(field.name, field, arrow.plain(column)):
                     found[name] = self._column(name, leaf, values) if wanted(name) else None
@@ -51,9 +53,9 @@ class TableStorage:
             with contextlib.closing(arrow.Parquet(location, path)) as file:
                 limits.check(f"{path}: the size in bytes", file.rows * file.row_bytes, limits.RECORD_BYTES)
                 return file.read(file.columns, 0, file.rows)
-        with location.open() as source:
+        with damage.watched(location) as source, arrow.as_data_errors(path):
             table = self._pa.ipc.open_file(source, options=self._pa.ipc.IpcReadOptions(use_threads=False)).read_all()
-        table.validate(full=True)
+            table.validate(full=True)
         return table
 
     def _leaves(self, name: str, field: Any, values: Any) -> Iterator[tuple[str, Any, Any]]:

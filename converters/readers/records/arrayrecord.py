@@ -10,6 +10,7 @@ from typing import Any
 from array_record.python.array_record_module import ArrayRecordReader
 
 from converters.model.inputs import FileKind
+from converters.readers import damage
 from converters.readers.records.record import Record
 from pipeline.base.errors import DataError
 from pipeline.files.local import Local
@@ -66,8 +67,11 @@ def _is_plain_riegeli(path: str) -> bool:
 
 
 def _close(reader: Any) -> None:
-    with contextlib.suppress(RuntimeError):
+    """Only closing tells why a reader has failed."""
+    try:
         reader.close()
+    except RuntimeError as error:
+        damage.raise_if_unread(error)
 
 
 def count(file: Local) -> int:
@@ -95,6 +99,7 @@ def records(file: Location, size: int, start: int, stop: int | None, expected: i
                     reader.seek(number)
                     record.data = reader.read()
                 except (RuntimeError, IndexError, MemoryError) as error:
+                    damage.raise_if_unread(error)
                     record.problem = f"it is damaged ({error}). Copy or download the file again."
                     _close(reader)
                     reader = _open(path)

@@ -10,6 +10,7 @@ from typing import Any
 from converters.model.episode import Entry, failed
 from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
+from converters.readers import damage
 from converters.readers.base import Unit, even_units
 from converters.readers.tables import hdf5_context, hdf5_groups
 from converters.readers.tables.hdf5_arrays import Dataset, as_data_errors, open_file
@@ -35,7 +36,7 @@ HDF5 = FileKind("hdf5", _has_magic, r"\.(h5|hdf5?)$")
 def _opened(file: InputFile) -> Iterator[Any]:
     with contextlib.ExitStack() as resources:
         location = file.location
-        source = location.path if isinstance(location, Local) else resources.enter_context(location.open())
+        source = location.path if isinstance(location, Local) else resources.enter_context(damage.watched(location))
         with as_data_errors():
             opened = resources.enter_context(open_file(source))
         yield opened
@@ -133,7 +134,7 @@ class Hdf5Reader(TableReader):
 
     def _item(self, group: Any, name: str, field: str) -> Any:
         is_inside = hdf5_groups.is_inside(group, name)
-        item = group.get(name) if is_inside else None
+        item = hdf5_groups.child(group, name)
         if item is not None and item.id.fileno == group.id.fileno:
             return item
         if not self.options.reads(field):

@@ -8,10 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from converters.model.episode import PIECE_BYTES
+from converters.readers import damage
+from converters.readers.tables import hdf5_groups
 from pipeline.base import limits
-from pipeline.base.errors import DataError, MissingExtraError, import_extra
+from pipeline.base.errors import DataError, import_extra
 
 _HELD_BYTES = 8 * PIECE_BYTES
+_FAILURES = (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError, AttributeError)
 
 
 def import_h5py() -> ModuleType:
@@ -19,15 +22,12 @@ def import_h5py() -> ModuleType:
 
 
 @contextlib.contextmanager
-def as_data_errors() -> Iterator[None]:
+def as_data_errors(subject: str = "it") -> Iterator[None]:
     try:
-        yield
-    except (DataError, MissingExtraError):
-        raise
+        with damage.as_damage(_FAILURES, f"{subject} is damaged or truncated, or no HDF5 file ({{reason}})."):
+            yield
     except MemoryError:
-        raise DataError("a value in it does not fit in memory.") from None
-    except (OSError, KeyError, RuntimeError, TypeError, OverflowError, UnicodeError) as error:
-        raise DataError(f"it is damaged, or no HDF5 file that can be read ({error}).") from error
+        raise DataError(f"a value in {subject} does not fit in memory.") from None
 
 
 def open_file(source: Any) -> Any:
@@ -84,7 +84,7 @@ class Dataset:
         if absent := _unwritten_values(dataset):
             size = absent * self.dtype.itemsize
             limits.check(f"The size in bytes of what was never written of {self._name!r}", size, limits.VALUE_BYTES)
-            self._remark(f"all or part of {self._name!r} was never written, and is read as its fill value")
+            self._remark(f"all or part of {self._name!r} was never written, and holds only its fill value")
         self._is_checked = True
 
 
@@ -129,7 +129,7 @@ def _check_sources(name: str, dataset: Any, root: str, depth: int) -> None:
     for file_name, key in {(source.file_name, source.dset_name) for source in dataset.virtual_sources()}:
         path = _source_path(name, dataset.file.filename, file_name, root)
         with open_file(path) as file:
-            if not hasattr(source := file.get(key), "is_virtual"):
+            if not hasattr(source := hdf5_groups.child(file, key), "is_virtual"):
                 raise DataError(f"{name!r} is a virtual dataset whose source {key!r} is missing from {path}.")
             _check_sources(name, source, root, depth + 1)
             _load_filters(name, source)

@@ -49,7 +49,7 @@ def masks(file: Any) -> Masks:
         return {}
     found, group = {}, file["mask"]
     for name in group:
-        item: Any = group.get(name) if hdf5_groups.is_inside(group, name) else None
+        item = hdf5_groups.child(group, name)
         if _is_list_of_names(item):
             limits.check(f"The size in bytes of the mask {name!r}", item.nbytes, limits.JSON_BYTES)
             found[name] = {own.decode(errors="replace") if isinstance(own, bytes) else str(own) for own in item[()]}

@@ -6,6 +6,7 @@ from typing import Any
 
 from converters.model.inputs import SPLITS, natural_key
 from converters.model.options import Options
+from converters.readers import damage
 from pipeline.base.errors import UsageError, some
 
 _EPISODE = re.compile(r"(?i)((demo|episode|ep|traj|trajectory|rollout|trial)[_-]?)?\d+")
@@ -104,5 +105,14 @@ def is_inside(group: Any, name: str) -> bool:
     return type(group.get(name, getlink=True)).__name__ != "ExternalLink"
 
 
+def child(group: Any, name: str) -> Any:
+    """None for a link to nothing or to another file. h5py's own `get` gives None for a failed read, too."""
+    try:
+        return group[name] if is_inside(group, name) else None
+    except KeyError as error:
+        damage.raise_if_unread(error)
+        return None
+
+
 def groups_in(group: Any, among: list[str] | None = None) -> list[str]:
-    return [name for name in among or group if is_inside(group, name) and hasattr(group.get(name), "keys")]
+    return [name for name in among or group if hasattr(child(group, name), "keys")]

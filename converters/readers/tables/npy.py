@@ -18,6 +18,7 @@ from numpy.lib import format as npy
 from converters.model.episode import Entry
 from converters.model.inputs import FileKind, Members
 from converters.model.options import Options
+from converters.readers import damage
 from converters.readers.base import Unit
 from converters.readers.tables.reader import TableReader
 from converters.readers.tables.table import Table, members
@@ -40,14 +41,8 @@ _FAILURES = (
 )
 
 
-@contextlib.contextmanager
-def as_data_errors() -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        raise
-    except _FAILURES as error:
-        raise DataError(f"it is damaged, or no NumPy file ({error}). Copy or write it again.") from error
+def as_data_errors() -> contextlib.AbstractContextManager[None]:
+    return damage.as_damage(_FAILURES, "it is damaged, or no NumPy file ({reason}). Copy or write it again.")
 
 
 def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -132,7 +127,7 @@ class NumpyReader(TableReader):
     def _open(self, number: int) -> Iterator[dict[str, Any]]:
         file = self.files[number]
         with contextlib.ExitStack() as resources:
-            stream = resources.enter_context(file.location.open())
+            stream = resources.enter_context(damage.watched(file.location))
             stored = {}
             with as_data_errors():
                 is_zip = stream.read(2) == b"PK"

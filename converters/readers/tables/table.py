@@ -49,7 +49,7 @@ def step_bytes(array: Any) -> int:
     if own := getattr(array, "step_bytes", 0):
         return int(own)
     if array.dtype == object:  # an item may be a whole image file
-        return 1 << 16
+        return int(math.prod(array.shape[1:])) << 16
     return int(math.prod(array.shape[1:]) * array.dtype.itemsize)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from converters.model.episode import PIECE_BYTES
+from converters.readers import damage
 from converters.readers.whole.reader import EXTRA, drop_flags
 from pipeline.base import limits
-from pipeline.base.errors import DataError, UsageError, import_extra
+from pipeline.base.errors import DataError, import_extra
 from pipeline.files.location import Location
 
 _MOST_ROWS = 8192
@@ -20,18 +21,9 @@ def import_arrow(module: str = "pyarrow") -> Any:
     return import_extra(module, EXTRA, "Reading Parquet and Arrow")
 
 
-@contextlib.contextmanager
-def as_data_errors(name: str) -> Iterator[None]:
-    pa = import_arrow()
-    try:
-        yield
-    except (DataError, UsageError):
-        raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):  # the disk's or the network's
-            raise
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise DataError(f"{name} is damaged, or was never finished ({reason}).") from error
+def as_data_errors(name: str) -> contextlib.AbstractContextManager[None]:
+    errors = (import_arrow().ArrowException, OSError, UnicodeError)
+    return damage.as_damage(errors, f"{name} is damaged, or was never finished ({{reason}}).")
 
 
 class Parquet:
@@ -39,16 +31,17 @@ class Parquet:
 
     def __init__(self, location: Location, name: str) -> None:
         self.name, parquet = name, import_arrow("pyarrow.parquet")
-        with contextlib.ExitStack() as resources, as_data_errors(name):
-            source = resources.enter_context(location.open())
-            self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-            self.schema = self._file.schema_arrow
-            self.columns: list[str] = self.schema.names
-            groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
-            self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
-            stored = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-            limits.check(f"{name}: the size in bytes of a row", stored, limits.VALUE_BYTES)
-            self.row_bytes: int = max(stored, self._first_row_bytes(), 1)
+        with contextlib.ExitStack() as resources:
+            source = resources.enter_context(damage.watched(location))
+            with as_data_errors(name):
+                self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+                self.schema = self._file.schema_arrow
+                self.columns: list[str] = self.schema.names
+                groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
+                self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+                stored = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+                limits.check(f"{name}: the size in bytes of a row", stored, limits.VALUE_BYTES)
+                self.row_bytes: int = max(stored, self._first_row_bytes(), 1)
             if len(set(self.columns)) < len(self.columns):
                 raise DataError(f"{name} has two columns of one name.")
             self.close = resources.pop_all().close

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
+from converters.readers import damage
 from converters.readers.whole.folder import listing
 from pipeline.base.errors import DataError
 from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
@@ -71,19 +72,13 @@ class _Zip:
             return None
 
 
-@contextlib.contextmanager
-def _as_data_errors() -> Iterator[None]:
-    try:
-        yield
-    except (ConnectionError, PermissionError, TimeoutError):
-        raise
-    except _ZIP_ERRORS as error:
-        raise DataError(f"the zip is damaged or truncated ({error}). Copy it again.") from error
+def _as_data_errors() -> contextlib.AbstractContextManager[None]:
+    return damage.as_damage(_ZIP_ERRORS, "the zip is damaged or truncated ({reason}). Copy it again.")
 
 
 @contextlib.contextmanager
 def _zip(location: Location) -> Iterator[_Zip]:
-    with location.open() as source:
+    with damage.watched(location) as source:
         if source.read(len(LFS_POINTER)) == LFS_POINTER:
             raise DataError(f"it {LFS_ADVICE}")
         with _as_data_errors():
