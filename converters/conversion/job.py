@@ -97,6 +97,7 @@ def _sample(
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     estimator: SizeEstimator | None = None
     stored, kept, steps, first_problem = 0.0, 0, 0, ""
+    reader.glimpse = None if rewriter.transform else _SAMPLED_VIDEO_STEPS
     with closing(reader.entries(units, 0, len(units))) as entries:
         for entry in entries:
             try:
@@ -113,11 +114,12 @@ def _sample(
                 continue
             estimator, kept = trial, kept + 1  # only an episode that could be encoded settles the fields
             steps += sum(map(len, pieces)) * any(field.coder.holds_video for field in trial.fields.values())
-            if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4 or steps > _SAMPLED_VIDEO_STEPS:
+            if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4 or steps >= _SAMPLED_VIDEO_STEPS:
                 break
     if estimator is None:
         raise DataError(f"No episode is left to convert from {reader.files[0]} and on. {first_problem}".strip())
-    growth, reader.consumed = stored / max(reader.consumed, 1), 0
+    growth = stored / max(reader.consumed, 1)
+    reader.consumed, reader.glimpse = 0, None
     return estimator, growth
 
 

@@ -65,6 +65,7 @@ class Reader(abc.ABC):
         self.codecs: dict[str, str] = {}  # for fields whose first episode may not show which codec suits them
         self.names: list[str] = []
         self.consumed = 0  # bytes of input that the entries so far stand for
+        self.glimpse: int | None = None  # set while only so many steps of each episode's video will be looked at
 
     @classmethod
     def claims(cls, members: Members) -> bool:

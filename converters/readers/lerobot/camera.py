@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converters.model.episode import concatenated
-from converters.readers.lerobot import depth
 from converters.readers.media import video_file
 from converters.readers.media.keeping import Keeper
 from pipeline.base.errors import DataError
@@ -37,10 +36,10 @@ def survey(location: Location, path: str) -> Footage:
 
 
 class Camera:
-    """Decodes from the keyframe before the first wanted frame to the last. `distances` turns codes into depth."""
+    """Decodes from the keyframe before the first wanted frame to the last. `depth` is a depth video's scale."""
 
-    def __init__(self, footage: Footage, frames: Array, keeper: Keeper | None, distances: Array | None) -> None:
-        self._footage, self._keeper, self._distances = footage, keeper, distances
+    def __init__(self, footage: Footage, frames: Array, keeper: Keeper | None, depth: str) -> None:
+        self._footage, self._keeper, self._depth = footage, keeper, depth
         self._frames = self._decoded(footage.times[frames].tolist())
         self.close = self._frames.close
         self.step_bytes = 0 if keeper else 3 * footage.pixels
@@ -48,16 +47,9 @@ class Camera:
     def take(self, count: int) -> Any:
         frames = itertools.islice(self._frames, count)
         if self._keeper is None:
-            return concatenated([self._pixels(frame)[None] for frame in frames])
+            return concatenated([frame.pixels()[None] for frame in frames])
         pieces = [piece for frame in frames if (piece := self._keeper.add_step(frame)) is not None]
         return _joined([*pieces, *self._keeper.finish()])
-
-    def _pixels(self, frame: video_file.Frame) -> Array:
-        if self._distances is None:
-            return frame.pixels()
-        if frame.stream.pixels != depth.PIXELS:
-            raise DataError(f"{self._footage.path} is declared as depth, but its pixels are not {depth.PIXELS}.")
-        return np.take(self._distances, frame.pixels(), mode="clip")
 
     def _decoded(self, times: list[float]) -> Generator[video_file.Frame, None, None]:
         footage, wanted = self._footage, iter(times)
@@ -79,7 +71,7 @@ class Camera:
         earlier = self._footage.keyframes[self._footage.keyframes <= time]
         if len(earlier) > 1:
             opened.seek(float(earlier[-1]))
-        return opened.frames(on_packet)
+        return opened.frames(on_packet, self._depth)
 
 
 def _joined(pieces: list[video.EncodedVideo]) -> video.EncodedVideo:

@@ -36,7 +36,7 @@ class Dataset:
         self.texts: dict[str, dict[int, str]] = {}
         self.places = {camera: self._places(camera) for camera in info.cameras}
         depths = [name for name in info.cameras if info.features[name].is_depth]
-        self.distances = {name: depth.millimetres(name, info.features[name]) for name in depths}
+        self.depth_scales = {name: depth.scale_of(name, info.features[name]) for name in depths}
 
     def _column_types(self) -> dict[str, Any]:
         for path in self._data_files:
@@ -100,10 +100,8 @@ class Dataset:
         if len(spoiled) == len(episodes):  # each episode lacks another camera
             absent, spoiled = list(filter(options.keeps, self.info.cameras)), set(no_rows)
         flags = f"{drop_flags(absent)} {'--on-error skip' if spoiled and not options.skips_errors else ''}".strip()
-        raise DataError(
-            f"it is incomplete: {told}. Pass {flags} to convert the {len(episodes) - len(spoiled):,} of "
-            f"{len(episodes):,} episodes that are here, or fetch the rest."
-        )
+        share = f"the {len(episodes) - len(spoiled):,} of {len(episodes):,} episodes that are" if spoiled else "what is"
+        raise DataError(f"it is incomplete: {told}. Pass {flags} to convert {share} here, or fetch the rest.")
 
     def losses(self) -> Iterator[str]:
         if self._unread_keys:
@@ -138,8 +136,8 @@ class Dataset:
         for name, texts in self.texts.items():
             if self.info.has_shared_files and list(texts) != list(range(len(texts))):
                 yield f"{name}s are looked up by their number. LeRobot goes by their row, which differs here."
-        for name in filter(options.keeps, self.distances):
-            yield f"{name} is depth in millimetres. It is stored without loss, in more space than its video."
+        for name in filter(options.keeps, self.depth_scales):
+            yield f"{name} is depth in millimetres."
         yield from self._type_notes(options)
 
     def _type_notes(self, options: Options) -> Iterator[str]:

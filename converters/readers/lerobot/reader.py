@@ -121,7 +121,7 @@ class LeRobotReader(WholeReader):
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         dataset, span = self._datasets[unit.file], slice(unit.start, unit.stop)
-        with contextlib.closing(Steps(dataset, self.options, self.findings)) as steps:
+        with contextlib.closing(Steps(dataset, self.options, self.findings, self.glimpse)) as steps:
             for episode, size in zip(self._episodes[unit.file][span], self._sizes[unit.file][span], strict=True):
                 self.consumed += size
                 where = f"{dataset.folder.root}, episode {episode.number}"

@@ -10,7 +10,7 @@ import numpy as np
 from converters.model.episode import PIECE_BYTES, Episode
 from converters.model.findings import Findings
 from converters.model.options import Options
-from converters.readers.lerobot import columns, matching
+from converters.readers.lerobot import columns, depth, matching
 from converters.readers.lerobot.camera import Camera, Footage, survey
 from converters.readers.lerobot.dataset import Dataset
 from converters.readers.lerobot.meta import Listed
@@ -28,7 +28,8 @@ _UNKEPT = "The frames are stored without loss, in far more space; --codec h264 m
 class Steps:
     """Reads one episode after another, and keeps what the next may need."""
 
-    def __init__(self, dataset: Dataset, options: Options, findings: Findings) -> None:
+    def __init__(self, dataset: Dataset, options: Options, findings: Findings, most_steps: int | None) -> None:
+        self._most_steps = most_steps or _PIECE_STEPS  # in a piece
         self._dataset, self._options, self._findings = dataset, options, findings
         self._rows = Rows(dataset.folder)
         self.close = self._rows.close
@@ -107,9 +108,12 @@ class Steps:
         return np.asarray(numbers_of("timestamp", table), np.float64)
 
     def _may_keep(self, camera: str) -> bool:
-        if camera in self._dataset.distances or self._options.recodes(camera):
+        if self._options.recodes(camera):
             return False
-        footage = self._footage[camera]
+        footage, scale = self._footage[camera], self._dataset.depth_scales.get(camera)
+        if scale and not depth.fits_video(scale):
+            self._remark("depth beyond 65 m needs 32 bits, and is stored in more space than its video", footage.path)
+            return False
         if footage.codec not in video.DECODERS:
             self._remark(f"{footage.codec} packets cannot be kept. {_UNKEPT}", footage.path)
         return footage.codec in video.DECODERS
@@ -121,11 +125,11 @@ class Steps:
             cameras = {}
             for name, chosen in frames.items():
                 keeper = Keeper(trusts_standard=True) if name in as_packets else None
-                distances = self._dataset.distances.get(name)
-                cameras[name] = Camera(self._footage[name], chosen[first:], keeper, distances)
+                scale = self._dataset.depth_scales.get(name, "")
+                cameras[name] = Camera(self._footage[name], chosen[first:], keeper, scale)
                 resources.callback(cameras[name].close)
             step_bytes = self._row_bytes(runs) + sum(camera.step_bytes for camera in cameras.values())
-            at_once, length = max(1, min(PIECE_BYTES // step_bytes, _PIECE_STEPS)), rows_in(runs)
+            at_once, length = max(1, min(PIECE_BYTES // step_bytes, self._most_steps)), rows_in(runs)
             for start in range(first, length, at_once):
                 stop = min(start + at_once, length)
                 steps = self._columns(runs, start, stop)

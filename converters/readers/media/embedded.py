@@ -1,6 +1,7 @@
 """Whole video files that another format holds as bytes."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pipeline.base.types import Array
 from pipeline.store.toolkit import video
 
 MAGIC_BYTES = 16
+_UNEVEN = "the frame rate varies, and source.fps is its mean"
 
 
 class Embedded(NamedTuple):
@@ -31,28 +33,34 @@ def is_video(start: bytes) -> bool:
 def load(data: bytes) -> Embedded:
     """The frames as their packets where those can be kept, and else decoded."""
     with video_file.opened(data) as opened:
-        fps, losses = float(opened.rate) if opened.rate else None, opened.losses()
+        fps, losses = float(rate) if (rate := opened.mean_rate()) else None, opened.losses()
+    with video_file.opened(data) as opened:
         if opened.codec in video.DECODERS:
             with contextlib.suppress(CannotKeepError):
                 return Embedded(_kept(opened, losses), fps, losses)
     with video_file.opened(data) as opened:
-        return Embedded(_decoded(opened), fps, losses)
+        return Embedded(_decoded(opened, losses), fps, losses)
+
+
+def _paced(frames: Iterable[video_file.Frame], losses: list[str]) -> Iterator[video_file.Frame]:
+    pace = timing.Pace()
+    yield from pace.watch(frames)
+    if pace.varies and _UNEVEN not in losses:
+        losses.append(_UNEVEN)
 
 
 def _kept(opened: video_file.VideoFile, losses: list[str]) -> video.EncodedVideo:
-    keeper, pace = Keeper(), timing.Pace()
-    steps = pace.watch(opened.frames(keeper.add_packet))
+    keeper = Keeper()
+    steps = _paced(opened.frames(keeper.add_packet), losses)
     pieces = [piece for piece in map(keeper.add_step, steps) if piece is not None] + keeper.finish()
     if not pieces:
         raise CannotKeepError("there are none")
-    if pace.varies:
-        losses.append("the frame rate varies, and source.fps is its mean")
     return pieces[0] if len(pieces) == 1 else concatenated(pieces)
 
 
-def _decoded(opened: video_file.VideoFile) -> Array:
+def _decoded(opened: video_file.VideoFile, losses: list[str]) -> Array:
     frames: list[Array] = []
-    for frame in opened.frames():
+    for frame in _paced(opened.frames(), losses):
         frames.append(frame.pixels())
         size = len(frames) * frames[0].nbytes
         limits.check("The size in bytes of a video whose packets cannot be kept", size, limits.VALUE_BYTES)

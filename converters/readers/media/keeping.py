@@ -28,6 +28,8 @@ class _Group:
     """Consecutive steps that decode from one packet on."""
 
     entry: int
+    step: int  # how many steps, and bytes of packets, had come when it began
+    byte: int
     hasher: xxhash.xxh3_64  # of all the steps before it
     is_closed: bool  # whether the standard vouches for its entry point
     shown: list[int] = field(default_factory=list)
@@ -46,7 +48,7 @@ class Keeper:
     def __init__(self, trusts_standard: bool = False) -> None:
         self._stream: video.Stream | None = None
         self._packets: list[bytes] = []
-        self._first_packet = 0
+        self._first_packet = self._steps = self._bytes = 0
         self._is_reusable = True
         self._groups: list[_Group] = []
         self._open: _Group | None = None
@@ -57,6 +59,7 @@ class Keeper:
 
     def add_packet(self, packet: bytes) -> None:
         self._packets.append(packet)
+        self._bytes += len(packet)
 
     def add_step(self, frame: Frame) -> video.EncodedVideo | None:
         self._stream = self._stream or frame.stream
@@ -65,7 +68,9 @@ class Keeper:
         piece = None
         if self._open is None or frame.keyframe != self._open.entry:
             piece = self._close_group()
-            self._open = _Group(frame.keyframe, self._hasher.copy(), self._is_closed(frame.stream, frame.keyframe))
+            is_closed = self._is_closed(frame.stream, frame.keyframe)
+            self._open = _Group(frame.keyframe, self._steps, self._bytes, self._hasher.copy(), is_closed)
+        self._steps += 1
         pixels = np.ascontiguousarray(frame.pixels()).data
         self._hasher.update(pixels)
         self._open.shown.append(frame.packet)
@@ -107,11 +112,11 @@ class Keeper:
             self._groups[-1].absorb(group)
             return None
         self._prove_last_group()
-        earlier, self._groups = self._groups, [*self._groups, group]
-        held = self._packets[: group.entry - self._first_packet]
-        if not earlier or (sum(len(g.shown) for g in earlier) < _PIECE_STEPS and sum(map(len, held)) < PIECE_BYTES):
+        self._groups.append(group)
+        first = self._groups[0]
+        if first is group or (group.step - first.step < _PIECE_STEPS and group.byte - first.byte < PIECE_BYTES):
             return None
-        piece, self._groups = self._piece(earlier, group.hasher), [group]
+        piece, self._groups = self._piece(self._groups[:-1], group.hasher), [group]
         self._drop_packets_before(group.entry)
         return piece
 

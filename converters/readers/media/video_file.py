@@ -99,17 +99,19 @@ class VideoFile:
         self._container.seek(round(Fraction(seconds) / self.time_base), stream=self._track)
         self._has_sought = True
 
-    def frames(self, on_packet: Callable[[bytes], None] | None = None) -> Iterator[Frame]:
-        """In the order of display. `on_packet` gets each packet before its frame comes."""
+    def frames(self, on_packet: Callable[[bytes], None] | None = None, depth: str = "") -> Iterator[Frame]:
+        """In the order of display. `on_packet` gets each packet before its frame comes. `depth` is a scale of codes."""
         reformatter = self._av.video.reformatter.VideoReformatter()
         stream, keyframe = None, 0
         for packet, is_keyframe, time, frame in self._decoded(on_packet):
             if stream is None or (stream.height, stream.width) != (frame.height, frame.width):
-                stream = self._describe(frame)
+                stream = self._describe(frame, depth)
             keyframe = packet if is_keyframe else keyframe
             yield Frame(packet, keyframe, time, stream, functools.partial(stream.array_of, frame, reformatter))
 
-    def _describe(self, frame: Any) -> video.Stream:
+    def _describe(self, frame: Any, depth: str) -> video.Stream:
+        if depth and _pixels(frame.format.name) != video.DEPTH_PIXELS:
+            raise DataError(f"it is declared as depth, but its pixels are not {video.DEPTH_PIXELS}.")
         colours = int(frame.colorspace), int(frame.color_range)
         return video.Stream(
             self.codec,
@@ -118,15 +120,18 @@ class VideoFile:
             frame.width,
             *colours,
             *_orientation(frame),
+            depth=depth,
             extradata=bytes(self._decoder.extradata or b""),
         )
 
     def _decoded(self, on_packet: Callable[[bytes], None] | None) -> Iterator[tuple[int, bool, Fraction | None, Any]]:
-        packets, shown, end = 0, 0, Fraction(0)
+        packets = shown = 0
+        ends: dict[int, int] = {}  # by stream, in its own time base
         marks: dict[int | None, tuple[bool, Fraction | None]] = {}
         for packet in self._container.demux():
             if packet.dts is not None or packet.pts is not None:
-                end = max(end, (max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)) * packet.time_base)
+                own_end = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
+                ends[packet.stream_index] = max(ends.get(packet.stream_index, 0), own_end)
             if packet.stream is not self._track:
                 continue
             if packet.size:
@@ -140,6 +145,7 @@ class VideoFile:
                 is_keyframe, time = marks.pop(frame.pts, (False, None))
                 yield -1 if frame.pts is None else frame.pts, is_keyframe, time, frame
                 shown += 1
+        end = max((own * self._container.streams[index].time_base for index, own in ends.items()), default=Fraction(0))
         if not self._has_sought and self._is_truncated(packets, end):
             raise DataError(f"it is truncated after {packets:,} frames ({float(end):.1f} s). Copy it again.")
 

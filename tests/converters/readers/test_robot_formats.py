@@ -237,6 +237,24 @@ def test_paths_in_metadata_stay_inside(root, change):
         convert(root)
 
 
+@pytest.mark.parametrize(("far", "codec", "dtype"), [(8, "video", "uint16"), (80, "zstd", "uint32")])
+def test_depth_video_keeps_its_packets_and_reads_as_millimetres(root, far, codec, dtype):
+    write_lerobot(root, lengths=[9, 8, 7])
+    codes = moving(24)[..., 0].astype(np.uint16) * 16
+    write_video(root / VIDEO, codes, "libx265", {"x265-params": "lossless=1:keyint=2:log-level=none"}, "gray12le", FPS)
+    scale = {"is_depth_map": True, "video.use_log": False, "video.depth_min": 0, "video.depth_max": far}
+    edit_json(root / "meta/info.json", features={CAMERA: {"dtype": "video", "info": scale}})
+    _, source = convert(root)
+    expected = np.rint(codes[..., None] / 4095 * far * 1000).astype(dtype)
+    assert_episodes(source, np.split(expected, [9, 17]))
+    assert_same(source.read(1, 3, 6)[CAMERA], expected[12:15])
+    assert source.fields[CAMERA].codec == codec
+    assert converters.verify(source.path, root).ok
+    decoded = convert(root.parent / "out", root.parent / "decoded", codecs={CAMERA: "zstd"})[1]
+    assert_episodes(decoded, np.split(expected, [9, 17]))
+    assert convert(root, codecs={CAMERA: "zstd"})[1].ids.tolist() == decoded.ids.tolist()
+
+
 def test_depth_images_and_odd_columns(root):
     write_lerobot(root, lengths=[3, 2, 1])
     codes = np.arange(6 * 48 * 64, dtype=np.uint16).reshape(6, 48, 64) % 4096

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
+from pipeline.store.codecs.video.depth import DEPTH_PIXELS, millimetres
 
 LOSSLESS = "zstd"  # each packet is one frame's array, compressed
 DECODERS = {"h264": "h264", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
@@ -33,6 +34,7 @@ class Stream:
     flip_rows: bool = False
     flip_columns: bool = False
     reusable: bool = True  # false if packets carry parameter sets, which a decoder would remember in the next stream
+    depth: str = ""  # the scale by which codes become millimetres
     extradata: bytes = b""
 
     @functools.cached_property
@@ -52,6 +54,7 @@ class Stream:
         channels, item = PIXELS[self.pixels][1], self.dtype.itemsize
         strides = (plane.line_size, channels * item, item)
         pixels: Array = np.ndarray((self.height, self.width, channels), self.dtype, plane, 0, strides)
+        pixels = np.take(millimetres(self.depth), pixels, mode="clip") if self.depth else pixels
         if not (self.transpose or self.flip_rows or self.flip_columns):
             return pixels
         pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
@@ -77,6 +80,8 @@ class Stream:
         if min(height, width) < 1:
             raise DataError(f"A video's header gives it the size {height}x{width}.")
         limits.check("The number of pixels in a frame", height * width, limits.IMAGE_PIXELS)
+        if (depth := values.get("depth")) and (values["pixels"], millimetres(depth).itemsize) != (DEPTH_PIXELS, 2):
+            raise DataError(f"A video's header has the depth scale {depth!r}, which its pixels cannot hold.")
         return cls(**values, extradata=extradata)
 
 
