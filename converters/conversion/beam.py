@@ -22,7 +22,7 @@ def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, opti
     for job, task in tasks:
         _failure_file(jobs[job], task).remove()
     with pipeline:
-        pipeline | beam.Create(tasks) | beam.Reshuffle() | beam.Map(_run_one, workers.pickled(jobs))
+        pipeline | beam.Create(tasks) | beam.Reshuffle() | beam.Map(run_one, workers.pickled(jobs))
     for job, task in tasks:
         file = _failure_file(jobs[job], task)
         if file.exists() and not jobs[job].destination.has_finished(jobs[job].part(task)):
@@ -34,7 +34,7 @@ def _failure_file(job: Job, task: int) -> Location:
     return job.destination.failure_file(job.part(task))
 
 
-def _run_one(pair: tuple[int, int], payload: bytes) -> None:
+def run_one(pair: tuple[int, int], payload: bytes) -> None:
     job, task = pickle.loads(payload)[pair[0]], pair[1]
     try:
         run_task(job, task)
@@ -42,3 +42,5 @@ def _run_one(pair: tuple[int, int], payload: bytes) -> None:
         # Beam would retry in vain, then bury the message in its own.
         kind = next(name for name, error_type in _FAILURES.items() if isinstance(error, error_type))
         _failure_file(job, task).write(f"{kind}\n{error}".encode(errors="replace"))
+    if job.destination.is_published():  # a spare attempt that outlived the job: nobody else will remove its files
+        job.destination.tidy(is_alone=False)

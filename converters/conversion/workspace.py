@@ -1,13 +1,13 @@
 """The output directory during a conversion: who may write to it, what is finished, and joining the parts."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from converters.conversion import appending, checks
 from converters.conversion.job import Job, all_tasks
+from converters.conversion.marker import FOLDER, Marker, Record
 from converters.conversion.signature import Signature, difference
 from converters.model.findings import Findings
 from converters.model.request import Request
@@ -15,8 +15,7 @@ from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.store.toolkit import APPEND, CREATE, OVERWRITE, Contents, Destination
 
-_FOLDER = ".converting"  # outlives the splits' own folders of unfinished work
-_MARKER = "signature.json"
+_STARTS = 10  # a start is tried again only after another task has published a dataset, or removed an empty folder
 
 
 def is_same_place(first: Location, second: Location) -> bool:
@@ -25,59 +24,112 @@ def is_same_place(first: Location, second: Location) -> bool:
 
 def was_rewritten(out: Location, destination: Destination, signature: Signature) -> bool:
     """Whether a run in place was killed after it published this dataset, which must not be transformed twice."""
-    marker = out / _FOLDER / _MARKER
-    if not signature.is_in_place or not (out / _FOLDER).exists():
+    marker = Marker(out, signature, OVERWRITE)
+    if not signature.is_in_place or not marker.folder.exists():
         return False
-    return not (marker.exists() and difference(marker.read_json(), signature)) and _is_done(destination, signature)
+    earlier = marker.read()
+    return not (earlier and difference(earlier, signature)) and _is_done(destination, signature)
 
 
 class Workspace:
+    """A run without `--task` takes the directory over, and drops unfinished work that is not its own.
+
+    A task relies on no lock, and removes nothing that another may own until all is published.
+    """
+
     def __init__(self, out: Location, jobs: Sequence[Job], signature: Signature, request: Request) -> None:
         self._out, self._jobs, self._signature = out, jobs, signature
         self._mode, self._checks_space = request.mode, request.space_check
-        self._shared = request.task is not None  # other tasks of a job array work here too
-        self._marker = out / _FOLDER / _MARKER
+        self._is_task = request.task is not None
+        self._has_runner = bool(request.runner)
+        self._is_alone = False  # for certain, which takes a lock
+        self._marker = Marker(out, signature, request.mode)
         self._held = contextlib.ExitStack()
         self._done: list[Job] = []  # published by an earlier run
         self._obsolete: list[str] = []  # datasets that go once the new ones are there; "" is `out` itself
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
+        """Begins the conversion, or carries on with it, and keeps others out where there are locks."""
         if (stat := self._out.stat()) and not stat.is_dir:
             raise UsageError(f"{self._out} is a file. Pass a directory as --out.")
-        interrupted = (self._out / _FOLDER).exists()  # perhaps while it was clearing up
+        interrupted = self._marker.folder.exists()  # perhaps while it was clearing up
         with self._held:
             try:
-                self._held.enter_context((self._out / _FOLDER / "lock").lock(shared=self._shared))
+                has_locks = self._held.enter_context(self._marker.lock(shared=self._is_task))
             except BlockingIOError:
                 raise UsageError(f"Another conversion is writing to {self._out}. Wait for it, or stop it.") from None
+            self._is_alone = has_locks and not self._is_task
             try:
-                with self._turn():
-                    self._prepare(interrupted)
+                with self._marker.turn():
+                    self._start_among_tasks() if self._is_task else self._start_alone(interrupted)
                 yield
             finally:
-                if not self._marker.exists():
-                    (self._out / _FOLDER).remove()
+                self._marker.remove_if_unused()
 
-    def _turn(self) -> contextlib.AbstractContextManager[bool]:
-        return (self._out / _FOLDER / "turn").lock(wait=True)
-
-    def _earlier(self) -> dict[str, Any] | None:
-        return self._marker.read_json() if self._marker.exists() else None
-
-    def _differences(self, earlier: dict[str, Any]) -> list[str]:
-        same_kind = (earlier.get("mode") == APPEND) == (self._mode == APPEND)
-        return difference(earlier, self._signature) + ([] if same_kind else ["use of --append"])
-
-    def _prepare(self, interrupted: bool) -> None:
-        earlier = self._earlier()
-        is_same = earlier is not None and not self._differences(earlier)
+    def _look(self) -> tuple[Record | None, bool]:
+        """Bases the jobs on their datasets as they are now. Gives the earlier run's record, and if it is this one's."""
+        earlier = self._marker.read()
+        is_same = earlier is not None and not self._marker.differences(earlier)
         if earlier and is_same and self._mode == CREATE:  # an overwrite may be finished without the flag
             self._mode = earlier.get("mode", CREATE)
-        self._look()
+        self._rebase()
+        return earlier, is_same
+
+    def _rebase(self) -> None:
+        is_shared = self._has_runner or not self._is_alone
+        for job in self._jobs:
+            job.destination = Destination.at(job.out, self._mode, is_shared)
+
+    def _progress(self) -> tuple[list[Job], list[Job]]:
+        """The jobs that are done, and the others."""
+        done = [job for job in self._jobs if _is_done(job.destination, self._signature)]
+        return done, [job for job in self._jobs if job not in done]
+
+    def _carry_on(self, done: list[Job], earlier: Record) -> None:
+        self._done, self._obsolete = done, earlier.get("obsolete", [])
+        self._hold([*(job.destination for job in self._jobs), *map(self._other, self._obsolete)])
+
+    def _begin(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if not job.destination.begin(self._marker.name):
+                raise self._unfinished_other(self._marker.read())
+        self._marker.write(self._mode, self._obsolete)
+
+    def _start_among_tasks(self) -> None:
+        """The others go on meanwhile, so a refusal counts only if what it rests on still holds."""
+        for tries_left in reversed(range(_STARTS)):
+            earlier, is_same = self._look()
+            done, rest = self._progress()
+            try:
+                if not rest or (is_same and all(job.destination.is_begun() for job in rest)):
+                    self._carry_on(done, earlier if earlier and is_same else {})
+                else:
+                    self._done = done
+                    self._begin_with_tasks(rest, None if is_same else earlier)
+                return
+            except (UsageError, DataError, OSError) as error:
+                is_outdated = isinstance(error, FileNotFoundError) or any(j.destination.is_published() for j in rest)
+                if not is_outdated or not tries_left:
+                    raise
+
+    def _begin_with_tasks(self, jobs: Sequence[Job], earlier: Record | None) -> None:
+        """Any number of tasks may do this at any time: all write the same files."""
+        for destination in (*(job.destination for job in jobs), *map(self._other, self._other_names(earlier))):
+            has_parts = bool(destination.finished_parts())  # first, since a conversion is named before it has any
+            names = destination.begun_by()
+            if names - {self._marker.name} or (has_parts and not names):
+                raise self._unfinished_other(earlier)
+        checks.check_targets(self._out, jobs, self._mode, self._signature.stored["inputs"])
+        self.check_space(self.pending())
+        self._hold([job.destination for job in self._jobs])
+        self._begin(jobs)
+
+    def _start_alone(self, interrupted: bool) -> None:
+        earlier, is_same = self._look()
         done, rest = self._progress()
-        is_late = not earlier and (self._shared or interrupted) and not rest
-        if is_late or (is_same and all(destination.is_begun() for destination in rest)):
+        is_late = not earlier and interrupted and not rest
+        if is_late or (is_same and all(job.destination.is_begun() for job in rest)):
             self._carry_on(done, earlier or {})
             return
         if earlier and not is_same:
@@ -86,16 +138,7 @@ class Workspace:
         self._done = done if rest and must_not_repeat else []
         self._start_afresh(earlier)
 
-    def _progress(self) -> tuple[list[Job], list[Destination]]:
-        """The jobs that are done, and where the others go."""
-        done = [job for job in self._jobs if _is_done(job.destination, self._signature)]
-        return done, [job.destination for job in self._jobs if job not in done]
-
-    def _carry_on(self, done: list[Job], earlier: dict[str, Any]) -> None:
-        self._done, self._obsolete = done, earlier.get("obsolete", [])
-        self._hold([*(job.destination for job in self._jobs), *map(self._other, self._obsolete)])
-
-    def _check_not_half_rewritten(self, earlier: dict[str, Any]) -> None:
+    def _check_not_half_rewritten(self, earlier: Record) -> None:
         """Starting afresh would transform some splits twice."""
         if not earlier.get("in_place"):
             return
@@ -108,11 +151,6 @@ class Workspace:
                 "command to finish it, or convert the other splits one by one."
             )
 
-    def _look(self) -> None:
-        """Bases each job on its dataset as it is now."""
-        for job in self._jobs:
-            job.destination = Destination.at(job.out, self._mode)
-
     def _other(self, name: str) -> Destination:
         return Destination.at(self._out / name if name else self._out, self._mode)
 
@@ -121,7 +159,7 @@ class Workspace:
         for destination in sorted(destinations, key=lambda destination: not destination.has_work()):
             self._held.enter_context(destination.hold(forced=self._mode == OVERWRITE))
 
-    def _start_afresh(self, earlier: dict[str, Any] | None) -> None:
+    def _start_afresh(self, earlier: Record | None) -> None:
         jobs = [job for job in self._jobs if job not in self._done]
         others = {name: self._other(name) for name in self._other_names(earlier)}
         touched = [*(job.destination for job in jobs), *others.values()]
@@ -136,18 +174,10 @@ class Workspace:
                 self._obsolete.append(name)
             else:
                 other.clear_up()
-        self._look()
-        for job in jobs:
-            job.destination.begin()
-        state = {
-            "code": self._signature.code,
-            "mode": self._mode,
-            "obsolete": self._obsolete,
-            "in_place": self._signature.is_in_place,
-        }
-        self._marker.write(json.dumps({**self._signature.stored, **state}).encode())
+        self._rebase()
+        self._begin(jobs)
 
-    def _other_names(self, earlier: dict[str, Any] | None) -> list[str]:
+    def _other_names(self, earlier: Record | None) -> list[str]:
         """What earlier conversions left beside the new datasets. Its episodes could overlap theirs."""
         own = [location for job in self._jobs for location in (job.out, *_directories_read(job))]
         names = []
@@ -163,20 +193,23 @@ class Workspace:
                 names.append(name)
         return names
 
-    def _check_unused(self, touched: Sequence[Destination], earlier: dict[str, Any] | None) -> None:
+    def _check_unused(self, touched: Sequence[Destination], earlier: Record | None) -> None:
         was_append = earlier is not None and earlier.get("mode") == APPEND
         # An append has no --overwrite to start afresh with, so it drops an unfinished one.
-        if self._mode == OVERWRITE or (self._mode == APPEND and was_append and not self._shared):
+        if self._mode == OVERWRITE or (self._mode == APPEND and was_append):
             return
-        if any(destination.finished_parts() for destination in touched) or (self._shared and earlier is not None):
-            causes = " and ".join(self._differences(earlier) if earlier else ()) or "origin"
-            afresh = "pass --overwrite to start afresh"
-            if self._mode == APPEND or was_append:
-                afresh = f"give it up by removing the folders {_FOLDER} and .unfinished there"
-            raise UsageError(
-                f"{self._out} holds an unfinished conversion whose {causes} differed from this one's. Run the "
-                f"original command to finish it, or {afresh}."
-            )
+        if any(destination.finished_parts() for destination in touched):
+            raise self._unfinished_other(earlier)
+
+    def _unfinished_other(self, earlier: Record | None) -> UsageError:
+        causes = " and ".join(self._marker.differences(earlier) if earlier else ()) or "origin"
+        afresh = "pass --overwrite to start afresh"
+        if APPEND in (self._mode, (earlier or {}).get("mode")):
+            afresh = f"give it up by removing the folders {FOLDER} and .unfinished there"
+        return UsageError(
+            f"{self._out} holds an unfinished conversion whose {causes} differed from this one's. Run the original "
+            f"command to finish it, or {afresh}."
+        )
 
     def pending(self) -> list[tuple[int, int]]:
         """The (job, task) pairs that are still to do."""
@@ -194,7 +227,7 @@ class Workspace:
 
     def give_up(self) -> None:
         """Drops the work of a conversion that can never finish."""
-        with self._turn():
+        with self._marker.turn():
             for job in self._jobs:
                 job.destination.discard_work()
                 job.destination.clear_up()
@@ -204,7 +237,7 @@ class Workspace:
         """Publishes each dataset and clears up, if all tasks are done."""
         if self.pending():
             return False
-        with self._turn():
+        with self._marker.turn():
             for job in self._jobs:
                 if job not in self._done and not job.destination.is_published():
                     conversion = {"split": job.split, "options": options, "transform": has_transform}
@@ -217,15 +250,16 @@ class Workspace:
         return True
 
     def _clear_up(self) -> None:
-        if (earlier := self._earlier()) and self._differences(earlier):  # another task did, and the next run has begun
-            return
-        for name in self._obsolete:
+        earlier = self._marker.read()
+        is_followed = earlier and self._marker.differences(
+            earlier
+        )  # another task has cleared up, and the next run begun
+        for name in () if is_followed else self._obsolete:
             self._other(name).remove()
         for job in self._jobs:
-            # The change is made, so what cannot be cleared now is left to the next writer.
-            with contextlib.suppress(UsageError, OSError), job.destination.hold(forced=False):
-                job.destination.clear_up()
-        (self._out / _FOLDER).remove()
+            job.destination.tidy(self._is_alone)
+        if not is_followed:
+            self._marker.remove()
 
 
 def _directories_read(job: Job) -> set[Location]:

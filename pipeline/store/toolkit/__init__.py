@@ -14,6 +14,7 @@ from pipeline.store.toolkit.estimate import SizeEstimator
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.digest import Digest
 from pipeline.store.write.lossy import Lossy
+from pipeline.store.write.sharing import remove_if_empty
 from pipeline.store.write.values import MismatchError, as_steps, conform, conform_all, decoded, infer
 from pipeline.store.write.writer import SHARD_SIZE
 
@@ -25,7 +26,7 @@ __all__ = [  # noqa: RUF022
     # Video, and the settings of lossy codecs
     "Lossy", "VIDEO", "video",
     # Writing a dataset in parts
-    "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE",
+    "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE", "remove_if_empty",
     # Looking at a finished one
     "Addition", "Contents", "Digest", "StoredEpisodes", "datasets_in", "is_dataset",
 ]  # fmt: skip

@@ -14,8 +14,9 @@ from pipeline.files.location import Location
 from pipeline.store.format import index, manifest
 from pipeline.store.format.manifest import Manifest
 from pipeline.store.read.store import Store
-from pipeline.store.write import commit, locks, parts
-from pipeline.store.write.change import APPEND, CREATE, Change, check_target
+from pipeline.store.write import commit, locks, parts, sharing
+from pipeline.store.write.attempt import Attempt, SharedAttempt
+from pipeline.store.write.change import APPEND, CREATE, OVERWRITE, Change, check_target
 from pipeline.store.write.claim import OWNER, Claim
 from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.writer import EpisodeWriter
@@ -23,38 +24,21 @@ from pipeline.store.write.writer import EpisodeWriter
 _HIGHEST_PSNR = 999.0  # JSON has no infinity
 
 
-class _TaskClaim(Claim):
-    """Runners may start a task twice. The later attempt waits for the first, and never undoes its work."""
-
-    def __init__(self, change: Change, part: tuple[int, int]) -> None:
-        super().__init__(change, part)
-        self.check()
-        try:
-            self.take(wait=True)
-            self.check()
-        except BaseException:
-            self.release()
-            raise
-
-    def check(self) -> None:
-        if Destination(self.change).has_finished(self.part):
-            raise UsageError(f"Part {self.part[0]} of {self.change.directory} is finished already.")
-
-
 class PartWriter(EpisodeWriter):
     """Writes one part. Its tallies go into the part's own manifest, so they are finished exactly when it is."""
 
     def __init__(self, destination: "Destination", **settings: Any) -> None:
-        self._change = destination.change
+        self._destination = destination
         super().__init__(destination.directory, **settings)
         self._skipped: list[dict[str, str]] = []
         self._dropped = 0
         self.findings: dict[str, Any] = {}  # the reader's, as plain JSON
-        is_append = self._change.mode == APPEND
+        is_append = destination.change.mode == APPEND
         self._old_ids = np.sort(Store(self._directory).table["id"]) if is_append else np.zeros(0, np.uint64)
 
     def _make_claim(self, mode: str, part: tuple[int, int] | None) -> Claim:
-        return _TaskClaim(self._change, part or (0, 1))
+        attempt = SharedAttempt if self._destination.is_shared else Attempt
+        return attempt(self._destination.change, part or (0, 1))
 
     def last_was_repeat(self) -> bool:
         """Whether the dataset that is appended to already has the id of the episode that was just written."""
@@ -81,10 +65,11 @@ class Destination:
 
     SKIPPED: ClassVar[str] = commit.SKIPPED  # the file that lists the bad episodes
     change: Change
+    is_shared: bool = False
 
     @classmethod
-    def at(cls, directory: Location, mode: str = CREATE) -> "Destination":
-        return cls(Change.of(directory, mode))
+    def at(cls, directory: Location, mode: str = CREATE, is_shared: bool = False) -> "Destination":
+        return cls(Change.of(directory, mode), is_shared)
 
     @property
     def directory(self) -> Location:
@@ -140,9 +125,23 @@ class Destination:
         else:
             commit.remove_dataset(self.directory)
 
-    def begin(self) -> None:
-        """From here on, a directory without a dataset says that it is unfinished."""
-        self.change.conversion_mark.write(b"")
+    def begin(self, name: str) -> bool:
+        """Starts the change as the conversion `name`. False if another, on another host, was first.
+
+        From here on, a directory without a dataset says that it is unfinished.
+        """
+        if self.is_shared and sharing.agree(self.change.votes, "conversion", name) != name:
+            return False
+        self.change.conversion_mark.write(name.encode())
+        return True
+
+    def begun_by(self) -> set[str]:
+        """The names of the conversions, in any mode, that are begun on the dataset as it is now."""
+        names = set()
+        for change in {Change.of(self.directory, mode) for mode in (APPEND, OVERWRITE)}:
+            with contextlib.suppress(FileNotFoundError):
+                names.add(change.conversion_mark.read().decode(errors="replace"))
+        return names
 
     def remove(self) -> None:
         commit.remove_dataset(self.directory)
@@ -152,7 +151,7 @@ class Destination:
         return self.change.finished_parts()
 
     def has_finished(self, part: tuple[int, int]) -> bool:
-        return self.change.part_file(part, "json").exists() or self.is_published()
+        return self.change.has_finished(part)
 
     def failure_file(self, part: tuple[int, int]) -> Location:
         """Where a worker may say why it did not finish a part."""
@@ -167,6 +166,14 @@ class Destination:
     def clear_up(self) -> None:
         """Removes all that the dataset does not need."""
         commit.finish(self.directory)
+
+    def tidy(self, is_alone: bool) -> None:
+        """Clears up after the change is published. What cannot be cleared now is left to the next writer.
+
+        Unless `is_alone`, it spares all that other tasks may still need.
+        """
+        with contextlib.suppress(UsageError, OSError), self.hold(forced=False):
+            (commit.finish if is_alone else commit.finish_among_others)(self.directory)
 
 
 class FinishedParts:

@@ -49,14 +49,25 @@ class Change:
 
     @property
     def conversion_mark(self) -> Location:
-        """Exists if the parts are a conversion's."""
+        """Exists if the parts are a conversion's, and names it."""
         return self.folder / "started"
+
+    @property
+    def votes(self) -> Location:
+        """Where hosts without locks settle whose files count."""
+        return self.folder / "votes"
 
     def part_file(self, part: tuple[int, int], suffix: str) -> Location:
         return self.folder / f"part-{part[0]:05d}-of-{part[1]:05d}.{suffix}"
 
-    def shard_file(self, part: int, number: int) -> Location:
-        return self.directory / f"shard-{self.first_part + part:05d}-{number:05d}{SUFFIX}"
+    def shard_file(self, part: int, number: int, checksum: str = "") -> Location:
+        """With its `checksum`, the name is one that no other bytes can have."""
+        digits = f"{int(checksum, 16):020d}" if checksum else ""
+        return self.directory / f"shard-{self.first_part + part:05d}-{number:05d}{digits}{SUFFIX}"
+
+    def has_finished(self, part: tuple[int, int]) -> bool:
+        # In this order, since a part's files are removed once the change is published.
+        return self.part_file(part, "json").exists() or not self.is_open()
 
     def finished_parts(self) -> set[tuple[int, int]]:
         matches = map(_PART.fullmatch, self.folder.children())

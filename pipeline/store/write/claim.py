@@ -22,7 +22,7 @@ class Claim:
         self.change, self.part = change, part
         self._held = contextlib.ExitStack()
 
-    def take(self, wait: bool) -> None:
+    def take(self, wait: bool, trusts_locks: bool = True) -> None:
         """Locks the part, and makes `scratch`, a folder for temporary files."""
         change, part = self.change, self.part
         try:
@@ -36,7 +36,8 @@ class Claim:
             self.scratch = Local(tempfile.mkdtemp(prefix="episodes-"))
         else:
             # Without a lock, an earlier attempt may still be running.
-            self.scratch = Local(change.part_file(part, "tmp" if has_locks else f"{uuid.uuid4().hex}.tmp").path)
+            is_alone = has_locks and trusts_locks
+            self.scratch = Local(change.part_file(part, "tmp" if is_alone else f"{uuid.uuid4().hex}.tmp").path)
             self.scratch.remove()
             os.makedirs(self.scratch.path)
         self._held.callback(self.scratch.remove)
@@ -44,6 +45,15 @@ class Claim:
     def check(self) -> None:
         """Called before each file is given its name, since not every file system has locks."""
         self.change.check_open()
+
+    def place_shard(self, number: int, checksum: str) -> Location:
+        """Where the part's shard of this number goes."""
+        return self.change.shard_file(self.part[0], number)
+
+    def finish(self, index: bytes, description: bytes) -> None:
+        """Writes the part's index, then its manifest, which says that it is finished."""
+        self.change.part_file(self.part, "index").write(index)
+        self.change.part_file(self.part, "json").write(description)
 
     def release(self) -> None:
         self._held.close()

@@ -22,12 +22,18 @@ def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] 
     """Makes one dataset of the parts that `EpisodeWriter(path, part=(i, n))` wrote, in order. No shard is rewritten.
 
     Call it when all parts are finished. Calling it again, or from several hosts, does no harm.
+
+        pipeline.join_parts("data/robot")
+
+    Args:
+        path: The directory or URL that the writers were given.
+        storage_options: The object store's settings, such as an endpoint or keys.
     """
     directory = locate(path, storage_options)
     if not (directory / manifest.WORK).exists():
         manifest.read_dataset(directory)  # says what is there, unless another host has just joined
         return
-    with locks.turn(directory):
+    with locks.turn(directory) as has_locks:
         change = Change.of(directory, APPEND)
         is_others = Change.of(directory, OVERWRITE).conversion_mark.exists() or change.conversion_mark.exists()
         if locks.rival(directory, locks.PARTS) or (change.basis and is_others):
@@ -37,7 +43,9 @@ def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] 
         if change.folder.exists():
             with unless_overtaken(change):
                 join(change, read_parts(change), {})
-        commit.finish(directory)
+            if change.is_open():  # the parts added nothing
+                change.folder.remove()
+        (commit.finish if has_locks else commit.finish_among_others)(directory)
 
 
 @contextlib.contextmanager
@@ -45,7 +53,7 @@ def unless_overtaken(change: Change) -> Iterator[None]:
     """Where there are no locks, another host may join the same parts first, and remove them."""
     try:
         yield
-    except (DataError, UsageError, FileNotFoundError):
+    except (DataError, UsageError, OSError):
         if change.is_open():
             raise
 

@@ -46,17 +46,18 @@ class ShardWriter:
         self.offset = int(ends[-1]) if at else self.offset
         self.episodes += 1
 
-    def publish(self, check: Callable[[], None]) -> Shard:
-        """`check` raises if the name is no longer this writer's to give."""
+    def publish(self, check: Callable[[], None], place: Callable[[str], Location]) -> Shard:
+        """`check` raises if the shard is no longer this writer's to give. `place` says where one of a checksum goes."""
         with self._naming_failures():
             self._writer.close()
         check()  # first too, or a writer whose files were removed would blame the disk
         self._prove_layout()
         with self._temporary.open() as file:
             checksum, size = file_checksum(file), file.tell()
+        target = place(checksum)
         check()
-        self._target.take(self._temporary.path)
-        return Shard(self._target.name, self.episodes, size, checksum)
+        target.take(self._temporary.path)
+        return Shard(target.name, self.episodes, size, checksum)
 
     def discard(self) -> None:
         with contextlib.suppress(RuntimeError):

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import functools
 import json
 import numbers
 import os
@@ -202,7 +203,8 @@ class EpisodeWriter:
 
     def _publish_shard(self) -> None:
         if self._shard:
-            self._shards.append(self._shard.publish(self._claim.check))
+            place = functools.partial(self._claim.place_shard, len(self._shards))
+            self._shards.append(self._shard.publish(self._claim.check, place))
             self._shard = None
 
     def _turn(self) -> contextlib.AbstractContextManager[object]:
@@ -249,12 +251,11 @@ class EpisodeWriter:
     def _finish_part(self) -> None:
         self._publish_shard()
         self._claim.check()
-        change, part = self._claim.change, self._claim.part
         layout = self._layout or Layout.for_fields(self._declared, self._together)
         columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
         if not np.isnan(self._rates).all():
             columns[manifest.FPS] = self._rates.tobytes()
-        sections = index.write(change.part_file(part, "index"), bytes(self._table), columns)
+        sections = index.sections(bytes(self._table), columns)
         attributes = _plain_json(self.attributes)
         stored, video = dict(self._stored), {name: dict(tallies) for name, tallies in self._video.items()}
         finished = manifest.Manifest(
@@ -262,7 +263,7 @@ class EpisodeWriter:
         )
         if video:
             finished = replace(finished, encoding=self._lossy.encoding())
-        change.part_file(part, "json").write(finished.to_bytes())
+        self._claim.finish(b"".join([self._table, *columns.values()]), finished.to_bytes())
 
     def _conversion(self) -> dict[str, Any]:
         """What the part's manifest says of the conversion that wrote it."""
