@@ -17,7 +17,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    """Each Python block, and the `output` block that follows it, if any."""
+    return re.findall(r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -39,16 +40,19 @@ def data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, data, tmp_path, monkeypatch):
+def test_the_examples_run(page, data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     names = {"__name__": "page"}
-    for block in blocks(page):
+    for block, output in blocks(page):
         exec(compile(block, f"<{page.name}>", "exec"), names)
+        printed = capsys.readouterr().out
+        assert not output or printed == output
     if page.name == "format.md":
         assert_same(
             names["episode"],
             pipeline.EpisodeSource("data/robot").read(0, fields=["video", "wrist", "action", "reward"]),
         )
+        assert_same(names["frame"], pipeline.EpisodeSource("data/robot")[1]["video"][0])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,6 +15,7 @@ class RepeatError(UsageError):
 
 
 def repeated(inputs: str, directory: Location) -> RepeatError:
+    """The error for `inputs` whose episodes the dataset in `directory` has already."""
     return RepeatError(
         f"{directory} already holds the episodes of {inputs}. Append only the new files, or convert them all again "
         "with --overwrite."
@@ -69,6 +70,7 @@ class Repeats:
         self._leading, self._has_new = 0, False
 
     def count(self, file: str, is_repeat: bool) -> None:
+        """Notes the next episode of `file`, and whether the dataset has its id."""
         if file != self._file:
             self.end_file()
             self._file = file
@@ -78,6 +80,7 @@ class Repeats:
             raise repeated(file, self._directory)
 
     def end_file(self) -> None:
+        """Refuses the last file if all its episodes, however few, were repeats."""
         if self._leading and not self._has_new:
             raise repeated(self._file, self._directory)
         self._leading, self._has_new = 0, False

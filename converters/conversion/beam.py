@@ -14,6 +14,7 @@ _FAILURES: dict[str, type[Exception]] = {"repeat": RepeatError, "usage": UsageEr
 
 
 def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, options: Sequence[str]) -> None:
+    """Runs `tasks`, which are (job, task) pairs, on the Beam `runner` of that name, with Beam's own `options`."""
     beam = import_extra("apache_beam", "beam", "--runner")
     try:
         pipeline = beam.Pipeline(runner, beam.options.pipeline_options.PipelineOptions(list(options)))
@@ -35,6 +36,7 @@ def _failure_file(job: Job, task: int) -> Location:
 
 
 def run_one(pair: tuple[int, int], payload: bytes) -> None:
+    """What a Beam worker does for a (job, task) `pair`, perhaps more than once. `payload` is the pickled jobs."""
     job, task = pickle.loads(payload)[pair[0]], pair[1]
     try:
         run_task(job, task)

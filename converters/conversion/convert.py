@@ -28,9 +28,62 @@ from pipeline.store.toolkit import Destination
 def convert(request: Request) -> list[Converted]:
     """Converts files, globs, directories or datasets, and returns a report for each dataset that they become.
 
-    The keywords are the flags of `episodes convert`. `transform` gets each `Episode` and returns the one to write, a
-    list of several, or None to drop it. After a crash, the same call carries on from the finished work; change
-    `transform_version` when the transform changes in a way that its code does not show.
+        (report,) = converters.convert("recordings", "data/videos", resize=(64, 64), codecs="zstd")
+        print(report.episodes, report.fields["video"])  # 8 uint8:64x64x3 per step (zstd)
+
+    Inputs with splits give a dataset for each, in `out/train` and so on. After a crash, the same call carries on from
+    the finished work. Most keywords are also flags of `episodes convert`.
+
+    Args:
+        inputs: A path, glob or URL, or a list of them.
+        out: The directory or URL to write to.
+
+    What is stored:
+        keep: Converts only these fields. Takes wildcards.
+        drop: Leaves these fields out. Takes wildcards.
+        rename: New field names by old name.
+        fields: Types that the input does not state, as in `{"image": "uint8:64x64x3"}`, or a `Field` by name.
+        per_episode: Fields to keep whole, as one value per episode.
+        resize: `(height, width)` for all images, or such sizes by field.
+        labels: Fields whose images hold ids. They are resized by nearest neighbour, and never coded lossily.
+        fps: Resamples video files to this frame rate.
+        transform: Gets each `Episode`, and returns the one to write, a list of several, or None to drop it.
+        transform_version: Change it when the transform changes in a way that its code does not show, so that an
+            unfinished conversion is not carried on with.
+        merge_splits: Makes one dataset of all splits.
+        on_error: "fail", or "skip" to leave bad episodes out and list them in `skipped.jsonl`.
+
+    How it is stored:
+        codecs: A codec for all images, or codecs by field: "raw", "lz4", "zstd", "png", "jpeg", "h264" or "av1".
+        jpeg_quality: From 1 to 100, for "jpeg".
+        keyframes: For "h264" and "av1", the steps from one keyframe to the next.
+        video_quality: Their CRF, where lower is better and larger.
+        shard_size: The largest shard to aim at, in bytes.
+
+    Where steps and episodes are, if the input does not say (a refusal names the keyword to pass):
+        steps_from: The key with one value per step, or with their count.
+        episode_start: "KEY" or "KEY=VALUE". An episode begins where this is set.
+        episode_end: "KEY" or "KEY=VALUE". An episode ends where this is set.
+        episode_id: An episode begins where this key changes.
+        episode_counter: An episode begins where this key restarts.
+        episode_per_file: Each file is one episode.
+        episode_ends: The array of the episodes' cumulative ends, or of their offsets.
+        axes: What arrays' leading axes are: "episode,step", "step,episode", "step", or "none" for a file per step.
+        align: "pad" or "trim", for fields that are one step shorter or longer than the rest.
+        group: The HDF5 groups that are episodes, as in "data/*".
+        schema: The path of the TFDS `features.json`, for bare shards.
+
+    How it runs:
+        overwrite: Replaces the dataset in `out`, which may be the input.
+        append: Adds to the dataset in `out`.
+        dry_run: Reports the layout, fields and estimated size, and writes nothing.
+        space_check: False starts even if the estimated size does not fit on the disk.
+        workers: The number of processes; by default one per core. With 1, the caller's process does the work.
+        task: `(i, n)` does share `i` of `n`, from 0, as one task of a job array. The last to finish joins them.
+        runner: The name of an Apache Beam runner to do the work on.
+        beam_options: Beam's own options, as in `["--direct_num_workers=4"]`.
+        progress: Whether to show a progress bar. By default, only on a terminal.
+        storage_options: The object store's settings, such as an endpoint or keys.
     """
     options, target = request.options(), locate(request.out, request.storage_options)
     sources = locate_all(request.inputs, request.storage_options)

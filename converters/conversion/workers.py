@@ -29,6 +29,7 @@ _START = (
 
 
 def pickled(jobs: Sequence[Job]) -> bytes:
+    """The `jobs` as bytes for another process, with their transform even if it is a lambda."""
     try:
         return bytes(cloudpickle.dumps(jobs))
     except (TypeError, pickle.PicklingError) as error:
@@ -36,7 +37,10 @@ def pickled(jobs: Sequence[Job]) -> bytes:
 
 
 def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], count: int, advance: Callable[[int], None]) -> None:
-    """Runs (job, task) pairs. The first failure stops all workers; finished tasks stay finished."""
+    """Runs `tasks`, which are (job, task) pairs, in `count` processes. `advance` hears of input bytes as they are done.
+
+    The first failure stops all workers; finished tasks stay finished.
+    """
     payload, waiting = pickled(jobs), list(reversed(tasks))
     workers: dict[Connection, subprocess.Popen[bytes]] = {}
     try:
@@ -80,6 +84,8 @@ def _death(status: int) -> OSError:
 
 
 def serve(descriptor: int) -> None:
+    """A worker's life: runs the tasks that come through the pipe `descriptor`, until its parent goes."""
+
     def die_with_parent() -> None:
         os.read(0, 1)
         os._exit(1)

@@ -19,6 +19,7 @@ _STARTS = 10  # a start is tried again only after another task has published a d
 
 
 def is_same_place(first: Location, second: Location) -> bool:
+    """Whether two locations are one, perhaps through a symbolic link."""
     return os.path.realpath(first.path) == os.path.realpath(second.path)
 
 
@@ -221,6 +222,7 @@ class Workspace:
         return pairs
 
     def check_space(self, tasks: Sequence[tuple[int, int]], cleared: Sequence[Destination] = ()) -> None:
+        """Raises if the output of `tasks` would not fit, counting what the `cleared` destinations will free."""
         if self._checks_space:
             needed = sum(self._jobs[job].estimate(task) for job, task in tasks)
             checks.check_space(self._out, needed, self._mode, cleared)

@@ -16,9 +16,17 @@ from pipeline.store.codecs.registry import CODECS
 
 @dataclass(frozen=True, init=False)
 class Field(ValueType):
-    """The dtype and shape of one step's value, or of the episode's if `per_step` is false.
+    """The type of one of a dataset's fields, and how it is stored. `source.fields` has one by name.
 
-    The dtype may be `str` or `bytes`. A dimension of `None` varies from value to value.
+        pipeline.Field("uint8", (64, 64, 3), codec="png")  # a frame per step
+        pipeline.Field("float32", (None, 4))  # any number of boxes per step
+        pipeline.Field(str, per_step=False)  # a text per episode
+
+    Args:
+        dtype: A NumPy numeric dtype, bool, bfloat16, `str` or `bytes`.
+        shape: The shape of one value, without the time axis. A dimension of `None` varies from value to value.
+        per_step: Whether there is a value for each step, or one for the whole episode.
+        codec: "raw", "lz4", "zstd", "png", "jpeg", "video", "h264" or "av1".
     """
 
     per_step: bool
@@ -47,10 +55,15 @@ class Field(ValueType):
 
     @property
     def is_image(self) -> bool:
+        """Whether a value is a picture, by its codec or its type, as in `Field("uint8", (8, 8, 3)).is_image`."""
         pixels = self.dtype.name in ("uint8", "uint16") and len(self.shape) == 3 and self.shape[2] in (1, 2, 3, 4)
         return pixels or self.coder.holds_images
 
     def to_json(self) -> dict[str, Any]:
+        """The field as the manifest lists it.
+
+        Field("int8", (3,)).to_json()  # {"dtype": "int8", "shape": [3], "per_step": True, "codec": "raw"}
+        """
         return {"dtype": self.dtype_name, "shape": list(self.shape), "per_step": self.per_step, "codec": self.codec}
 
     def __str__(self) -> str:
@@ -58,6 +71,7 @@ class Field(ValueType):
 
 
 def check_names(fields: Mapping[str, Field]) -> None:
+    """Raises `DataError` if `fields` has too many names, or one that is not allowed: `check_names({"_x": field})`."""
     limits.check("The number of fields", len(fields), limits.FIELDS)
     for name in fields:
         if not isinstance(name, str) or not name or name.startswith("_"):

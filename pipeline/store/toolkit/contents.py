@@ -10,6 +10,8 @@ from pipeline.store.write.shard import file_checksum
 
 
 class CheckedShard(NamedTuple):
+    """What `Contents.check_shards` found of one shard. `problem` is a message, or None if the shard is intact."""
+
     episodes: range
     size: int
     exists: bool
@@ -24,7 +26,11 @@ class Addition(NamedTuple):
 
 
 class Contents:
-    """Raises if the directory holds no finished dataset, and says what it holds instead."""
+    """What the manifest in `directory` says. Raises if there is no finished dataset, and says what is there instead.
+
+    contents = Contents(locate("data/robot"))
+    contents.fields["video"], contents.additions[-1].episodes
+    """
 
     def __init__(self, directory: Location) -> None:
         described = manifest.read_dataset(directory)
@@ -41,11 +47,15 @@ class Contents:
         self.shard_bytes = sum(shard.size for shard in described.shards)
 
     def index_bytes(self) -> int:
+        """The size of the index: `contents.shard_bytes + contents.index_bytes()` is that of the dataset."""
         stat = (self._directory / manifest.INDEX).stat()
         return stat.size if stat else 0
 
     def check_shards(self) -> Iterator[CheckedShard]:
-        """Reads each shard whole, and compares it with its checksum."""
+        """Reads each shard whole, and compares it with its checksum.
+
+        problems = [shard.problem for shard in contents.check_shards() if shard.problem]
+        """
         first = 0
         for shard in self._shards:
             file, episodes = self._directory / shard.name, range(first, first + shard.episodes)
@@ -62,13 +72,16 @@ class Contents:
 
 
 def datasets_in(directory: Location) -> list[Location]:
-    """The dataset itself, or the splits in a directory of them."""
+    """The dataset in `directory` or, if it holds one per split, each of those.
+
+    datasets_in(locate("data/bridge"))  # data/bridge/train and data/bridge/val
+    """
     splits = [] if (directory / manifest.NAME).exists() else manifest.splits_in(directory)
     return [directory / split for split in splits] or [directory]
 
 
 def is_dataset(names: Collection[str]) -> bool:
-    """Whether a directory with these files is a dataset, finished or not."""
+    """Whether a directory with these `names` is a dataset, finished or not: `is_dataset(directory.children())`."""
     is_just_begun = manifest.WORK in names and all(name.startswith(".") for name in names)
     is_finished = manifest.NAME in names and manifest.INDEX in names
     return is_just_begun or is_finished or any(map(manifest.SHARD_NAME.fullmatch, names))

@@ -25,7 +25,15 @@ _HIGHEST_PSNR = 999.0  # JSON has no infinity
 
 
 class PartWriter(EpisodeWriter):
-    """Writes one part. Its tallies go into the part's own manifest, so they are finished exactly when it is."""
+    """Writes one part. Its tallies go into the part's own manifest, so they are finished exactly when it is.
+
+        with PartWriter(destination, part=(0, 4), fields=fields) as writer:
+            writer.write(steps)
+
+    Args:
+        destination: A dataset whose change has been begun.
+        settings: The keywords of `EpisodeWriter`.
+    """
 
     def __init__(self, destination: "Destination", **settings: Any) -> None:
         self._destination = destination
@@ -49,9 +57,11 @@ class PartWriter(EpisodeWriter):
         return bool(place < len(self._old_ids) and self._old_ids[place] == last)
 
     def count_skipped(self, where: str, why: str) -> None:
+        """Lists a bad episode by its place and its fault: `writer.count_skipped("a.npz", "It is cut short.")`."""
         self._skipped.append({"where": where, "why": why})
 
     def count_dropped(self) -> None:
+        """Counts an episode that the transform left out."""
         self._dropped += 1
 
     def _conversion(self) -> dict[str, Any]:
@@ -61,7 +71,19 @@ class PartWriter(EpisodeWriter):
 
 @dataclass(frozen=True)
 class Destination:
-    """The directory of one dataset, in whatever state it is, and the change that a conversion makes to it."""
+    """The directory of one dataset, in whatever state it is, and the change that a conversion makes to it.
+
+        destination = Destination.at(locate("data/robot"), APPEND)
+        with destination.hold(forced=False):
+            destination.begin(name)
+            ...  # a PartWriter for each part
+            destination.read_parts().join({"split": ""})
+            destination.clear_up()
+
+    Args:
+        change: What it builds on, and where its files go. `at` finds that out.
+        is_shared: Whether others may attempt the same parts at once, with no lock between them.
+    """
 
     SKIPPED: ClassVar[str] = commit.SKIPPED  # the file that lists the bad episodes
     change: Change
@@ -69,6 +91,7 @@ class Destination:
 
     @classmethod
     def at(cls, directory: Location, mode: str = CREATE, is_shared: bool = False) -> "Destination":
+        """Plans a change to `directory` as it is now. `mode` is CREATE, APPEND or OVERWRITE."""
         return cls(Change.of(directory, mode), is_shared)
 
     @property
@@ -76,9 +99,11 @@ class Destination:
         return self.change.directory
 
     def has_dataset(self) -> bool:
+        """Whether there is a finished dataset: the old one or the new one."""
         return (self.directory / manifest.NAME).exists()
 
     def has_work(self) -> bool:
+        """Whether any writer or conversion, live or dead, has unfinished files here."""
         return (self.directory / manifest.WORK).exists()
 
     def is_published(self) -> bool:
@@ -86,6 +111,7 @@ class Destination:
         return not self.change.is_open()
 
     def is_begun(self) -> bool:
+        """Whether a conversion has begun this change, and not yet published it."""
         return self.change.conversion_mark.exists() and self.change.is_open()
 
     def splits(self) -> list[str]:
@@ -93,11 +119,12 @@ class Destination:
         return manifest.splits_in(self.directory)
 
     def spare_bytes(self) -> int:
-        """What `begin` frees."""
+        """What `discard_work` frees."""
         children = {} if self.has_dataset() else self.directory.children()
         return sum(stat.size for name, stat in children.items() if stat and manifest.SHARD_NAME.fullmatch(name))
 
     def check_target(self, mode: str) -> None:
+        """Raises `UsageError` if a change in this `mode` would harm, or be mixed with, the files that are here."""
         check_target(self.directory, mode, "--{}")
 
     @contextlib.contextmanager
@@ -144,27 +171,32 @@ class Destination:
         return names
 
     def remove(self) -> None:
+        """Removes the dataset and all unfinished work, and leaves other files alone."""
         commit.remove_dataset(self.directory)
         self.clear_up()
 
     def finished_parts(self) -> set[tuple[int, int]]:
+        """Each finished part of this change as (number, count), such as `{(0, 4), (3, 4)}`."""
         return self.change.finished_parts()
 
     def has_finished(self, part: tuple[int, int]) -> bool:
+        """Whether nothing is left to do for a `part`, as in `destination.has_finished((0, 4))`."""
         return self.change.has_finished(part)
 
     def failure_file(self, part: tuple[int, int]) -> Location:
-        """Where a worker may say why it did not finish a part."""
+        """Where a worker may say why it did not finish a `part`."""
         return self.change.part_file(part, "failure")
 
     def read_parts(self) -> "FinishedParts":
+        """All the parts, ready to be joined. Raises `DataError` if one is unfinished."""
         return FinishedParts(self.change, [_upgraded(part) for part in parts.read_parts(self.change)])
 
     def unless_overtaken(self) -> contextlib.AbstractContextManager[None]:
+        """Suppresses the errors that come of another host's publishing the change first: wrap a join in it."""
         return parts.unless_overtaken(self.change)
 
     def clear_up(self) -> None:
-        """Removes all that the dataset does not need."""
+        """Removes all that the dataset does not need. The caller must have the directory alone."""
         commit.finish(self.directory)
 
     def tidy(self, is_alone: bool) -> None:
@@ -177,6 +209,8 @@ class Destination:
 
 
 class FinishedParts:
+    """What `Destination.read_parts` gives: the parts' `manifests`, what they `skipped`, and their `findings`."""
+
     def __init__(self, change: Change, manifests: list[Manifest]) -> None:
         self._change, self._manifests = change, manifests
         self.skipped: list[dict[str, str]] = [record for part in manifests for record in part.conversion["skipped"]]

@@ -17,7 +17,15 @@ from pipeline.store.read.store import Store
 
 
 class StoredEpisodes:
-    """A copy in another process has the same episodes, whatever was appended since."""
+    """A dataset as a conversion's input. A pickled copy has the same episodes, whatever was appended since.
+
+        stored = StoredEpisodes(locate("data/robot"))
+        stored.read(0, stored.fields, range(stored.lengths[0]))
+
+    Args:
+        directory: Where the dataset is.
+        edition: An earlier state of it to keep to. By default, the dataset as it is now.
+    """
 
     def __init__(self, directory: Location, edition: Edition | None = None) -> None:
         self._store = Store(directory, edition)
@@ -33,7 +41,16 @@ class StoredEpisodes:
         return StoredEpisodes, (self._store.directory, self._store.edition)
 
     def read(self, episode: int, names: Iterable[str], steps: range, decode: Collection[str] = ()) -> dict[str, Any]:
-        """These steps of the per-step fields, and the others' values. Fields in `decode` come as arrays in any case."""
+        """An episode's values by field. Image files and video packets stay encoded.
+
+            stored.read(3, ["video", "level"], range(16), decode=["video"])
+
+        Args:
+            episode: Its number in the dataset.
+            names: The fields to read.
+            steps: The consecutive steps to read of the per-step fields.
+            decode: Fields that must come as arrays, however they are stored.
+        """
         numbers = np.arange(steps.start, steps.stop)
         values = {name: None if name in decode else self._encoded(episode, name, numbers) for name in names}
         plain = [name for name, value in values.items() if value is None]
@@ -58,4 +75,5 @@ class StoredEpisodes:
         return {name: values[0] for name, values in out.items()}
 
     def close(self) -> None:
+        """Closes the open shards. After `stored.close()`, a `read` opens them again."""
         self._reader.close()

@@ -21,13 +21,24 @@ _Values = Mapping[str, Any]
 
 
 class SizeEstimator:
+    """Encodes samples as the writer would, and writes nothing.
+
+        estimator = SizeEstimator(fields, Lossy())
+        estimator.choose_runs(steps, metadata)
+        estimator.stored_bytes(steps, metadata, length=500)
+
+    Args:
+        fields: The dataset's fields, with their codecs.
+        lossy: The settings of the lossy codecs.
+    """
+
     def __init__(self, fields: dict[str, Field], lossy: Lossy) -> None:
         self.fields = fields
         self.compress_together: dict[str, int] = {}
         self._lossy = lossy
 
     def choose_runs(self, steps: _Values, metadata: _Values) -> None:
-        """Sets `compress_together`, for the writer, by trying it on one episode.
+        """Sets `compress_together`, for the writer, by trying it on one episode's `steps` and `metadata`.
 
         Rendered frames shrink far more in runs. Camera frames do not, and a run decodes steps that go unused.
         """
@@ -43,7 +54,7 @@ class SizeEstimator:
             self.compress_together = {name: _RUN_STEPS for name in runs if together[name] < _WORTHWHILE * alone[name]}
 
     def stored_bytes(self, steps: _Values, metadata: _Values, length: int) -> float:
-        """The size of an episode of `length` steps that begins with these."""
+        """The size of an episode of `length` steps that begins with `steps`, and has this `metadata`."""
         encoded = self._encoded(_first(steps, _SAMPLED_STEPS), metadata, self.compress_together)
         in_shards = sum(int(container.chunk_size(np.asarray(run.sizes)).sum()) for run in encoded.runs)
         in_index = sum(map(len, encoded.columns.values()))

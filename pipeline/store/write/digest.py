@@ -13,13 +13,19 @@ from pipeline.store.write.values import Values, flat_bytes
 
 
 class Digest:
-    """A hash of what was handed over, whatever the codecs and the cuts between pieces."""
+    """A hash of what was handed over for these `fields`, whatever the codecs and the cuts between pieces.
+
+    digest = Digest(fields)
+    digest.update("action", actions)
+    id = digest.finish(len(actions))
+    """
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self._fields = fields
         self._hashers = {name: xxhash.xxh3_64() for name in sorted(fields)}
 
     def update(self, name: str, values: Values) -> None:
+        """Adds the next steps' conformed `values` of the field `name`."""
         hasher, spec = self._hashers[name], self._fields[name]
         if isinstance(values, EncodedImages):
             for file in values.files:
@@ -33,6 +39,7 @@ class Digest:
                 hasher.update(packing.pack(value, spec))
 
     def finish(self, length: int) -> int:
+        """The id of the episode, which has `length` steps."""
         parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in self._hashers.items()]
         return xxhash.xxh3_64_intdigest(f"{length}|{'|'.join(parts)}".encode(errors="surrogatepass"))
 

@@ -18,7 +18,16 @@ Values = Array | list[Array] | EncodedImages | EncodedVideo
 
 
 class MismatchError(DataError):
-    """A value does not fit its field. `wider` is a field that would hold it and the earlier ones, if there is one."""
+    """A value does not fit its field.
+
+        raise MismatchError("'x' holds int8, but found 300.", "x", wider=Field("int16"))
+
+    Args:
+        problem: What was found, and what was expected.
+        name: The field's name.
+        wider: A field that would hold the value and the earlier ones, if there is one. It becomes the advice.
+        advice: What to do otherwise.
+    """
 
     def __init__(
         self, problem: str, name: str, wider: Field | None = None, advice: str = "Make the episodes agree."
@@ -33,7 +42,10 @@ class MismatchError(DataError):
 
 
 def as_steps(name: str, values: Any, per_step: bool = True) -> Any:
-    """Checks that there is a time axis. A per-episode value gets one of length 1."""
+    """Checks that the `values` of the field `name` have a time axis. Unless `per_step`, they get one of length 1.
+
+    as_steps("level", 7, per_step=False)  # [7]
+    """
     if not per_step:
         return values if isinstance(values, EncodedImages) else [values]
     if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
@@ -45,6 +57,10 @@ def as_steps(name: str, values: Any, per_step: bool = True) -> Any:
 
 
 def infer(name: str, values: Any, per_step: bool = True) -> Field:
+    """The field that holds `values`: one for each step or, unless `per_step`, a single one. `name` is for errors.
+
+    infer("action", np.zeros((50, 7), np.float32))  # Field("float32", (7,))
+    """
     values = as_steps(name, values, per_step)
     if isinstance(values, list | tuple | np.ndarray) and _are_image_files(values):
         values = _image_files(name, values)
@@ -83,7 +99,10 @@ def _shared_shape(shapes: list[tuple[int, ...]]) -> list[int | None]:
 
 
 def conform(name: str, values: Any, field: Field) -> Values:
-    """Returns the values in the field's dtype, or says how they differ from it."""
+    """Returns the `values` in the dtype of `field`, or raises `MismatchError`, with `name`, if that would change them.
+
+    conform("code", [1, 2], Field("int8"))  # array([1, 2], dtype=int8)
+    """
     values = as_steps(name, values, field.per_step)
     if isinstance(values, EncodedVideo):
         return _conform_video(name, values, field)
@@ -117,7 +136,12 @@ def _conform_item(name: str, value: Any, field: Field) -> Array:
 
 
 def conform_all(given: Mapping[str, Any], fields: Mapping[str, Field], per_step: bool) -> dict[str, Values]:
-    """Conforms an episode's per-step values, or its per-episode ones."""
+    """Conforms what is `given` by name to those of the `fields` that are `per_step`, or to those that are not.
+
+        conform_all({"code": [1, 2]}, {"code": Field("int8")}, per_step=True)
+
+    It raises `DataError` if a field is missing or unknown, or if they differ in their number of steps.
+    """
     expected = {name: field for name, field in fields.items() if field.per_step == per_step}
     _check_names(given, expected, "per-step" if per_step else "per-episode")
     values = {name: conform(name, given[name], field) for name, field in expected.items()}
@@ -137,6 +161,7 @@ def _check_names(given: Collection[str], expected: Collection[str], kind: str) -
 
 
 def decoded(values: Values, field: Field) -> Iterator[Array]:
+    """Each step's array, from the conformed `values` of a `field`: `np.stack(list(decoded(values, field)))`."""
     if isinstance(values, EncodedImages):
         return (imagefiles.decode(file, field.dtype, field.shape[2] or values.channels) for file in values.files)
     return iter(values)

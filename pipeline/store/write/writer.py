@@ -41,15 +41,32 @@ _ONE_PROCESS = (
 
 
 class EpisodeWriter:
-    """Writes a dataset, or with `part=(i, n)` one of the parts that `join_parts` makes a dataset of.
+    """Writes a dataset, one episode at a time.
 
-    Fields that `fields` does not declare take their dtype and shape from the first episode. `codecs` names a codec
-    by field; the default is raw, and JPEG or PNG files keep their bytes. `compress_together` gives a field's least
-    number of steps per lz4 or zstd record. An episode that is refused leaves the writer as it was. The codecs "h264"
-    and "av1" are lossy, with a keyframe every `keyframes` steps; `video_quality` is their CRF, where lower is better.
+        with pipeline.EpisodeWriter("data/new", codecs={"video": "zstd"}) as writer:
+            writer.write({"video": frames, "action": actions}, {"level": 7}, fps=30)
 
-    `append=True` adds to the dataset at `path`, in its fields and codecs, and `overwrite=True` replaces it. Readers
-    see no change until the writer closes without an error, and then all of it. Threads may share a writer.
+    Readers see no change until the writer closes without an error, and then all of it. An episode that is refused
+    leaves the writer as it was. `len(writer)` counts the episodes that it has taken. Threads may share a writer;
+    processes each take a `part`.
+
+    Args:
+        path: The dataset's directory or URL.
+        fields: A `Field` by name. Fields that are not declared take their dtype and shape from the first episode.
+        codecs: A codec by field: "raw", "lz4", "zstd", "png", "jpeg", "h264" or "av1"; the last three are lossy. The
+            default is raw, and JPEG or PNG files keep their bytes.
+        compress_together: By field, the least number of steps in one lz4 or zstd record. More steps shrink rendered
+            frames, and slow short windows.
+        part: `(i, n)` writes part `i` of `n`, from 0. `join_parts` then makes a dataset of all the parts.
+        shard_size: The bytes after which a new shard begins. An episode is never split between shards.
+        jpeg_quality: From 1 to 100, for frames that the "jpeg" codec encodes.
+        keyframes: For "h264" and "av1", the steps from one keyframe to the next.
+        video_quality: Their CRF, where lower is better and larger. The default is 24 for "h264" and 32 for "av1".
+        attributes: Plain JSON values about the whole dataset, which come back as `source.attributes`. They can be
+            changed in `writer.attributes` until the writer closes.
+        overwrite: Replaces the dataset at `path`. Without this or `append`, an existing dataset is an error.
+        append: Adds to the dataset at `path`, in its fields and codecs, or makes one if there is none.
+        storage_options: The object store's settings, such as an endpoint or keys.
     """
 
     def __init__(
@@ -116,10 +133,16 @@ class EpisodeWriter:
         id: int | None = None,
         fps: float | None = None,
     ) -> None:
-        """Adds an episode. `steps` has a time axis in every value; `metadata` holds the per-episode fields.
+        """Adds an episode.
 
-        `id` replaces the content digest, so that a derived dataset splits as its parent does. `fps` is the
-        episode's steps per second.
+            writer.write({"video": frames, "reward": rewards}, {"task": "stack the cups"}, fps=30)
+
+        Args:
+            steps: The per-step fields by name: arrays or lists, all with one value per step.
+            metadata: The per-episode fields by name.
+            id: A 64-bit integer in place of the content's digest. Splits go by id, so a derived dataset that takes
+                its parent's ids splits as its parent does.
+            fps: The episode's steps per second, which comes back in `source.fps`.
         """
         with self._turn():
             self._write([steps], metadata or {}, id, fps, None)
@@ -132,7 +155,16 @@ class EpisodeWriter:
         id: int | None = None,
         fps: float | None = None,
     ) -> None:
-        """Adds one episode from consecutive runs of steps. Only one piece is in memory at a time."""
+        """Adds one episode that is too long for memory. The dataset is the same as from `write`.
+
+            writer.write_pieces({"video": frames} for frames in camera.chunks())
+
+        Args:
+            pieces: Consecutive runs of steps, each like the `steps` of `write`. Only one is in memory at a time.
+            metadata: The per-episode fields by name.
+            id: A 64-bit integer in place of the content's digest.
+            fps: The episode's steps per second.
+        """
         with self._turn():
             self._check_open()
             with tempfile.TemporaryFile(dir=self._claim.scratch.path) as spill:
@@ -229,6 +261,12 @@ class EpisodeWriter:
         return True
 
     def close(self) -> None:
+        """Publishes the dataset, or finishes the part. Leaving a `with` block does this; a second call does nothing.
+
+        writer = pipeline.EpisodeWriter("data/new")
+        writer.write({"reward": [0.0, 1.0]})
+        writer.close()
+        """
         with self._turn():
             if self._state == "closed":
                 return
@@ -270,7 +308,12 @@ class EpisodeWriter:
         return {}
 
     def abort(self) -> None:
-        """Stops without finishing. A dataset that was there stays as it was; a new one says that it is unfinished."""
+        """Stops without finishing, as an exception in a `with` block does.
+
+            writer.abort()
+
+        A dataset that was there stays as it was; a new one says that it is unfinished.
+        """
         if os.getpid() != self._process:  # the files are the parent's
             return
         with self._turns:
