@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pipeline.loading.iterator import IteratorStats as IteratorStats
     from pipeline.loading.iterator import LoaderIterator as LoaderIterator
     from pipeline.loading.loader import Loader as Loader
+    from pipeline.sampling.goals import Goal as Goal
     from pipeline.sampling.window import Window as Window
     from pipeline.sources.mixture import Mixture as Mixture
     from pipeline.sources.source import EpisodeSource as EpisodeSource
@@ -37,6 +38,7 @@ _EXPORTS = {
     "loading.iterator": "IteratorStats LoaderIterator",
     "loading.loader": "Loader",
     "sources.mixture": "Mixture",
+    "sampling.goals": "Goal",
     "sampling.window": "Window",
     "sources.source": "EpisodeSource concat",
     "statistics.results": "FieldStats Statistics",

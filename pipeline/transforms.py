@@ -1,7 +1,8 @@
 """Grain transforms. One element is one host's whole batch, since Grain would read and copy rows one by one."""
 
-from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
+from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
+from pipeline.chain.slicing import SliceWindows
 from pipeline.ops.batch import Batch
 from pipeline.ops.normalize import Normalize
 from pipeline.ops.pixels import ColorJitter, Cutout, Dequantize, PixelNoise

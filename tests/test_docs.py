@@ -36,7 +36,19 @@ def data(tmp_path_factory):
     ]
     write(folder / "data" / "robot", [(steps, {"level": i, "film": f"f{i // 2}"}) for i, steps in enumerate(robot)])
     write(folder / "data" / "games", [{"video": frames(9, 16), "buttons": np.ones((9, 3), bool)}])
+    with pipeline.EpisodeWriter(folder / "data" / "walks") as writer:
+        for i, n in enumerate(range(20, 40)):
+            state, step = rng.normal(size=(n, 7)).cumsum(axis=0).astype(np.float32), np.arange(n)
+            steps = {"video": frames(n, 8), "state": state, "action": np.roll(state, -1, axis=0), "reward": np.ones(n)}
+            writer.write({**steps, "is_moving": step >= 3, "is_terminal": step == n - 1 + i % 2}, fps=10)
     return folder
+
+
+def assert_prints_what_it_says(block, printed):
+    """A comment after each `print` shows its line, in which "..." stands for anything."""
+    said = re.findall(r"^ *print\(.*\)  # (.*)", block, re.MULTILINE)
+    for line, expected in zip(printed.splitlines(), said, strict=True):
+        assert re.fullmatch(".*".join(map(re.escape, expected.split("..."))), line), f"{line!r} is not {expected!r}"
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
@@ -47,6 +59,8 @@ def test_the_examples_run(page, data, tmp_path, monkeypatch, capsys):
         exec(compile(block, f"<{page.name}>", "exec"), names)
         printed = capsys.readouterr().out
         assert not output or printed == output
+        if page.name in ("sampling.md", "recipes.md"):
+            assert_prints_what_it_says(block, printed)
     if page.name == "format.md":
         assert_same(
             names["episode"],

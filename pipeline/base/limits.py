@@ -9,6 +9,7 @@ FIELDS = 4096
 NESTING = 32
 JSON_BYTES = 2**28
 STEPS = 2**40 - 1  # of one episode
+SAMPLES = 2**62
 
 
 def check(what: str, found: int, limit: int) -> None:

@@ -12,7 +12,7 @@ from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
 from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, BatchSpec, KeySpec, mask_of
+from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, dimensions_of, mask_of
 
 # What stands in for each key that a source lacks: a constant, or the name of another of its keys.
 Fillers = dict[str, str | Array]
@@ -30,7 +30,7 @@ class Joiner:
             self._merge(source, trial)
         self._fillers = [self._absences(reader) for reader in readers]
         for reader, fillers in zip(readers, self._fillers, strict=True):
-            fillers |= self._missing_masks(reader.component.name, fillers)
+            fillers |= self._missing_keys(reader, fillers)
         self._spec = self.template.spec.plus({"_source": KeySpec(per_step=False)})
 
     def _owner(self, name: str) -> str:
@@ -58,9 +58,11 @@ class Joiner:
         for other in self._readers:
             known.update(other.component.source.fields, other.component.schema)
         fillers: Fillers = {}
-        for name in arguments.names(reader.component.absent, known):
+        absent = arguments.names(reader.component.absent, known)
+        for name in (*absent, *(key for goal in reader.goals for key in goal.keys_of(absent))):
             if name in self.template:
                 fillers |= {name: self._make_optional(name), mask_of(name): np.array(False)}
+                fillers[dimensions_of(name)] = np.array(False)
         return fillers
 
     def _make_optional(self, name: str) -> Array:
@@ -74,18 +76,25 @@ class Joiner:
             zero.fill("" if spec.blank is None else spec.blank)
         return zero
 
-    def _missing_masks(self, source: str, absences: Fillers) -> Fillers:
-        trial, masks = self._trials[source], Fillers()
+    def _missing_keys(self, reader: SourceReader, absences: Fillers) -> Fillers:
+        """The loader's own keys that other sources need, and this one does not."""
+        source, fillers = reader.component.name, Fillers()
+        trial = self._trials[source]
         for name, like in self.template.items():
             if name in trial or name in absences:
                 continue
-            if not name.startswith(mask_of("")):
+            if name == STRIDE:
+                fillers[name] = np.array(0 if reader.window.fps else reader.window.stride)
+            elif name.startswith(dimensions_of("")):
+                fillers[name] = np.array(True)
+            elif name == MASK or name.startswith(mask_of("")):
+                fillers[name] = MASK if MASK in trial and trial[MASK].shape[1:] == like.shape[1:] else np.array(True)
+            else:
                 raise UsageError(
                     f"Source {source!r} lacks {name!r}, which {self._owner(name)!r} has. Rename one of its fields to "
                     f"that, declare absent={{{source!r}: [{name!r}]}}, or leave the field out of `fields`."
                 )
-            masks[name] = MASK if MASK in trial and trial[MASK].shape[1:] == like.shape[1:] else np.array(True)
-        return masks
+        return fillers
 
     def prepare(self, plan: Plan) -> PreparedRead:
         rows = {number: (plan.source == number).nonzero()[0] for number in np.unique(plan.source).tolist()}

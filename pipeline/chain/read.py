@@ -8,11 +8,17 @@ import grain
 
 from pipeline.base import arguments
 from pipeline.base.errors import DataWarning, UsageError, some
+from pipeline.chain.combinations import check_combination, checked_goals
+from pipeline.chain.goal_reader import check_goal_fields
 from pipeline.chain.joining import Joiner
 from pipeline.chain.plan import Plan
 from pipeline.chain.source_reader import PreparedRead, SourceReader
+from pipeline.chain.stream_reader import StreamReader
 from pipeline.ops.batch import Batch
+from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
+from pipeline.sampling.goals import Goal
+from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import Window, as_window
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
@@ -20,7 +26,12 @@ from pipeline.store.format.fields import Field
 
 
 class ReadWindows(grain.transforms.Map):
-    """Maps a `Plan` to a `Batch`. `fields` defaults to every numeric field of a fixed shape."""
+    """Maps a `Plan` to a `Batch`. `fields` defaults to every numeric field of a fixed shape.
+
+        batches = plans.map(pipeline.ReadWindows(source, 16, ["video"]))
+
+    The arguments are as for a `Loader`. Give it the `source`, `window`, `sampling` and `goals` of `SliceWindows`.
+    """
 
     def __init__(
         self,
@@ -29,13 +40,26 @@ class ReadWindows(grain.transforms.Map):
         fields: str | Iterable[str] | None = None,
         *,
         provenance: bool = False,
+        sampling: str = "episode",
+        goals: Mapping[str, Goal] | None = None,
     ) -> None:
-        window, components, mixed = as_window(window), components_of(source), isinstance(source, Mixture)
+        components, mixed, goals = components_of(source), isinstance(source, Mixture), checked_goals(goals)
+        windows = [part.window or as_window(window) for part in components]
+        check_combination(source, windows, sampling, goals)
         known = {name: field for part in components for name, field in part.schema.items()}
-        _check_offsets(window, known)
+        for own in windows:
+            _check_offsets(own, known)
+        check_goal_fields(goals, known)
         names = None if fields is None else arguments.names(fields, None if mixed else known)
-        self._readers = [SourceReader(part, window, names, provenance) for part in components]
-        self._joiner = Joiner(self._readers) if mixed else None
+        self._readers: Sequence[SourceReader | StreamReader]
+        self._joiner: Joiner | None = None
+        if sampling == STREAM:
+            self._readers = [StreamReader(components[0], windows[0].length, names, provenance)]
+        else:
+            self._readers = readers = [
+                SourceReader(part, own, names, provenance, goals) for part, own in zip(components, windows, strict=True)
+            ]
+            self._joiner = Joiner(readers) if mixed else None
         if names is None:
             self._report_varying_fields()
         elif self._joiner:
@@ -67,8 +91,10 @@ class ReadWindows(grain.transforms.Map):
     def map(self, element: Plan) -> Batch:
         if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self._readers):
             raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
+        if (element.pieces is not None) != isinstance(self._readers[0], StreamReader):
+            raise UsageError("Only one of SliceWindows and ReadWindows has sampling='stream'. Give it to both.")
         for number, reader in enumerate(self._readers):
-            reader.check_fit(element.of_rows(element.source == number))
+            reader.check_fit(element.of_rows(element.source == number) if self._joiner else element)
         return self.prepare(element)()
 
     def prepare(self, plan: Plan) -> PreparedRead:
@@ -87,8 +113,8 @@ class ReadWindows(grain.transforms.Map):
 
 def _with_valid_rows(read: PreparedRead, plan: Plan) -> Batch:
     batch = read()
-    batch["_valid"] = plan.valid
-    batch.declare("_valid", per_step=False)
+    batch[VALID] = plan.valid
+    batch.declare(VALID, per_step=False)
     return batch
 
 

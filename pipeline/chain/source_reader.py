@@ -1,7 +1,7 @@
 """Reads, pads and masks the windows of one source."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,14 @@ from pipeline.base import arguments, buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.fusion import Fusion
+from pipeline.chain.goal_reader import GoalReader, PreparedGoal
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, BatchSpec, KeySpec, mask_of
+from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, blank_of, mask_of
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
+from pipeline.sampling.goals import Goal, GoalSteps
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
@@ -40,9 +42,18 @@ class _Key(NamedTuple):
 
 
 class SourceReader:
-    def __init__(self, component: Component, window: Window, fields: Sequence[str] | None, provenance: bool) -> None:
+    def __init__(
+        self,
+        component: Component,
+        window: Window,
+        fields: Sequence[str] | None,
+        provenance: bool,
+        goals: Mapping[str, Goal],
+    ) -> None:
         self.component, self.window, self._provenance = component, window, provenance
-        self.fields = _chosen_fields(component, fields)
+        self.fields = chosen_fields(component, fields)
+        self.goals = [GoalReader(name, goal, component) for name, goal in goals.items()]
+        self._rates, self._ticks = component.rates_for(window), np.arange(window.length)
         self._offsets = {MASK: window.steps()} | {
             mask_of(n): window.steps(n) for n in window.offsets if n in self.fields
         }
@@ -64,13 +75,17 @@ class SourceReader:
     def _declare(self) -> BatchSpec:
         declared = dict.fromkeys(self._masks, KeySpec(per_step=True))
         for name, _, field, mask, *_ in self._keys:
-            blank = None if field.is_fixed or 0 in field.shape else field.blank((1,)).flat[0]
+            blank = blank_of(field)
             if mask is None or mask not in self._masks:
                 declared[name] = KeySpec(field.per_step, blank=blank)
             else:
                 precedes_first = self.window.starts == "first" and self._offsets[mask].min() < 0
                 declared[name] = KeySpec(True, mask=mask, padded=bool(self.window.pad or precedes_first), blank=blank)
         declared |= dict.fromkeys(PROVENANCE if self._provenance else (), KeySpec(per_step=False))
+        if self.window.draws_stride:
+            declared[STRIDE] = KeySpec(per_step=False)
+        for goal in self.goals:
+            declared |= goal.declared
         return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
@@ -83,22 +98,38 @@ class SourceReader:
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         """A plan of no rows, or of one from the longest episode, to try transforms on."""
-        source, zeros = self.component.source, np.zeros(rows, np.int64)
-        if rows and not source.lengths.any():
-            raise UsageError(f"{source.path} gives no step to read. Check its filter or split.")
-        return Plan(zeros, zeros, zeros + (rows and source.lengths.argmax()), zeros, 0, finite)
+        zeros = np.zeros(rows, np.int64)
+        episodes = zeros + (rows and longest_episode(self.component))
+        goals = {goal.name: GoalSteps(episodes, zeros, zeros) for goal in self.goals}
+        return Plan(zeros, zeros, episodes, zeros, 0, finite, zeros + self.window.strides[0], goals)
+
+    def _steps(self, plan: Plan) -> dict[str, Array]:
+        """The (rows, steps) to read, by the key of their mask."""
+        offsets = self._offsets
+        if self._rates is not None:
+            offsets = offsets | {MASK: self.window.steps_at(self._rates[plan.episode], self._ticks)}
+        elif plan.stride is not None and self.window.draws_stride:
+            offsets = offsets | {MASK: plan.stride[:, None] * self._ticks}
+        starts = plan.start[:, None]
+        return {mask: starts + own for mask, own in offsets.items()}
 
     def prepare(self, plan: Plan) -> PreparedRead:
-        starts = plan.start[:, None]
-        steps = {mask: starts + offsets for mask, offsets in self._offsets.items()}
+        steps = self._steps(plan)
         wanted = {key.stored: steps[key.mask] if key.mask else None for key in self._keys}
         request = Request(plan.episode, wanted, self.window.pad == "zero", self._fusion.scalings)
         reading, extra = self.component.source.backing.plan(request), self._masks_and_provenance(plan, steps)
+        if plan.stride is not None and self.window.draws_stride:
+            extra[STRIDE] = plan.stride.copy()
         filler = ~plan.valid if plan.finite and not plan.valid.all() else None
-        return functools.partial(self._read, plan, reading, extra, filler)
+        goals = [goal.prepare(plan.goals[goal.name], filler) for goal in self.goals]
+        return functools.partial(self._read, plan, reading, extra, filler, goals)
 
-    def _read(self, plan: Plan, reading: Reading, extra: dict[str, Array], filler: Array | None) -> Batch:
+    def _read(
+        self, plan: Plan, reading: Reading, extra: dict[str, Array], filler: Array | None, goals: list[PreparedGoal]
+    ) -> Batch:
         batch, rows = Batch(dict.fromkeys(self.fields) | extra, plan.sample, plan.seed, self._spec), plan.sample.shape
+        for read_goal in goals:
+            read_goal(batch)
         fused = self._fusion.begin(batch, self._time_axes)
         out = {}
         for name, stored, field, _, leading, shape, dtype in self._keys:
@@ -110,7 +141,7 @@ class SourceReader:
             )
             if filler is not None:
                 batch[name][filler] = field.blank((1,))
-        batch.bytes_read = reading(out)
+        batch.bytes_read += reading(out)
         self._fusion.finish(batch, fused, filler)
         for transform in self.transforms:
             batch = transform.map(batch)
@@ -138,7 +169,11 @@ class SourceReader:
             raise UsageError(
                 f"The plan has episodes outside range({len(source)}). Give SliceWindows and ReadWindows one source."
             )
-        lengths, last = self._lengths(plan), plan.start + self._offsets[MASK][-1]
+        if (plan.stride is None and self.window.draws_stride) or any(g.name not in plan.goals for g in self.goals):
+            raise UsageError(
+                "The plan lacks strides or goals. Give SliceWindows and ReadWindows one window and `goals`."
+            )
+        lengths, last = self._lengths(plan), self._steps(plan)[MASK][:, -1]
         outside = plan.valid & ((plan.start < 0) | (last >= lengths))
         if not self.window.pad and outside.any():
             row = outside.argmax()
@@ -146,9 +181,17 @@ class SourceReader:
                 f"The window takes steps {plan.start[row]} to {last[row]} of episode {plan.episode[row]}, which has "
                 f"{lengths[row]}. Give SliceWindows and ReadWindows one window, or give ReadWindows one with `pad`."
             )
+        for goal in self.goals:
+            goal.check_fit(plan.goals[goal.name].of_rows(plan.valid))
 
 
-def _chosen_fields(component: Component, names: Sequence[str] | None) -> dict[str, Field]:
+def longest_episode(component: Component) -> int:
+    if not component.source.lengths.any():
+        raise UsageError(f"{component.source.path} gives no step to read. Check its filter or split.")
+    return int(component.source.lengths.argmax())
+
+
+def chosen_fields(component: Component, names: Sequence[str] | None) -> dict[str, Field]:
     schema = component.schema
     if component.fields is not None:
         names = arguments.names([name for name in component.fields if name not in component.absent], schema)

@@ -5,12 +5,13 @@ import math
 import sys
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from pipeline.chain.plan import Plan, Rows, ShardRows, SliceWindows
+from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
+from pipeline.chain.settings import OrderSettings
+from pipeline.chain.slicing import SliceWindows
 from pipeline.chain.source_reader import PreparedRead
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
@@ -33,7 +34,8 @@ class Chain:
         self.shard, self.slice, self._read, self._transforms = shard, slice, read, read.absorb(transforms)
         self.sources = {part.name: part.source for part in components_of(source)}
         self.batch_size = shard.batch_size
-        self.end = slice.num_samples or sys.maxsize  # the first sample that the stream lacks
+        slice.planner.check(shard.batch_size, shard.start_sample)
+        self.end = slice.planner.end(shard.batch_size) or sys.maxsize  # the first sample that the stream lacks
 
     def then(self, transform: BatchTransform) -> "Chain":
         longer = copy.copy(self)
@@ -79,8 +81,8 @@ class Chain:
         return batches[-1] if len(tried) == len(self._transforms) else None, row_bytes
 
     @cached_property
-    def order_settings(self) -> dict[str, Any]:
-        return self.slice.settings()
+    def order_settings(self) -> OrderSettings:
+        return self.slice.planner.settings(self.batch_size)
 
     @property
     def executor(self) -> str:

@@ -1,7 +1,7 @@
 """`Loader`."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import grain
@@ -9,8 +9,9 @@ import jax
 
 from pipeline.base import arguments
 from pipeline.base.errors import RangeError, UsageError
-from pipeline.chain.plan import Plan, ShardRows, SliceWindows
+from pipeline.chain.plan import Plan, ShardRows
 from pipeline.chain.read import ReadWindows
+from pipeline.chain.slicing import SliceWindows
 from pipeline.chain.steps import Chain
 from pipeline.loading.dataset import BatchDataset, element_spec
 from pipeline.loading.devices import Placement
@@ -18,6 +19,7 @@ from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.prefetch import defaults
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
+from pipeline.sampling.goals import Goal
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Mixture
 from pipeline.sources.source import EpisodeSource
@@ -28,6 +30,18 @@ class Loader(grain.IterDataset):
 
     Training step `s` is the `global_batch_size` samples from `start_sample + s * global_batch_size`. This host gets
     its share of the rows as NumPy arrays or, with `sharding`, global JAX arrays.
+
+        for batch in pipeline.Loader(source, 16, 32, fields=["video"], transforms=[pipeline.Normalize("video")]):
+            ...
+
+    `window` is a `Window` or its length, and `fields` what to read: by default every numeric field of a fixed shape.
+    By `sampling`, an epoch is every episode once ("episode"), every valid start once ("window"), windows that share no
+    step ("tile"), or every step once in rows that go on from batch to batch ("stream"). `seed` decides all that is
+    random; `shuffle=False` keeps the episodes in order; `num_epochs` makes the loader finite. `goals` has a `Goal` by
+    name. `provenance` adds where each row comes from. `transforms` run in turn on each batch.
+
+    `shard_index` and `shard_count` stand in for this JAX process's. `num_threads` threads make up to `prefetch` batches
+    ahead; both suit the machine by default.
     """
 
     def __init__(
@@ -41,6 +55,7 @@ class Loader(grain.IterDataset):
         sampling: str = "episode",
         shuffle: bool = True,
         num_epochs: int | None = None,
+        goals: Mapping[str, Goal] | None = None,
         transforms: Sequence[Any] = (),
         shard_index: int | None = None,
         shard_count: int | None = None,
@@ -62,8 +77,10 @@ class Loader(grain.IterDataset):
         self.chain = Chain(
             source,
             ShardRows(size, shard_index, shard_count, start_sample=start_sample, rows=rows),
-            SliceWindows(source, window, seed=seed, sampling=sampling, shuffle=shuffle, num_epochs=num_epochs),
-            ReadWindows(source, window, fields, provenance=provenance),
+            SliceWindows(
+                source, window, seed=seed, sampling=sampling, shuffle=shuffle, num_epochs=num_epochs, goals=goals
+            ),
+            ReadWindows(source, window, fields, provenance=provenance, sampling=sampling, goals=goals),
             as_batch_transforms(transforms),
         )
         self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples

@@ -3,11 +3,25 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from pipeline.base.dtypes import ValueType
+
 MASK = "_mask"
+VALID = "_valid"
+STRIDE = "_stride"
 
 
 def mask_of(field: str) -> str:
     return f"{MASK}/{field}"
+
+
+def dimensions_of(field: str) -> str:
+    """The key that says which dimensions of a padded vector are real."""
+    return f"_dims/{field}"
+
+
+def blank_of(kind: ValueType) -> Any:
+    """The `blank` of a key that holds such values."""
+    return None if kind.is_fixed or 0 in kind.shape else kind.blank((1,)).flat[0]
 
 
 class KeySpec(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,28 +10,39 @@ from pipeline.base import arguments, limits
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 
+_ON_TIME = 1e-6  # of a step: a tick that rounding has put just before a step still shows it
+
 
 @dataclass(frozen=True, init=False)
 class Window:
     """`length` steps, `stride` apart. A field in `offsets` takes those steps instead, counted from the start.
 
+        pipeline.Window(16, stride=2)
+        pipeline.Window(1, offsets={"video": [-1, 0], "action": range(8)}, pad="edge", starts="all")
+
     `pad` fills steps outside the episode with the nearest step ("edge") or with zeros. `starts` is "fit" (where the
     window and all offsets lie inside the episode), "all" (every step) or "first" (step 0 alone).
+
+    With a list of strides, each sample draws one of those that fit, and the batch has it as `_stride`. With `fps` in
+    place of a stride, the window takes the step on screen at each of `length` ticks, by `source.fps`.
     """
 
     length: int
-    stride: int
+    stride: int | tuple[int, ...]
     offsets: Mapping[str, tuple[int, ...]]
     pad: str | None
     starts: str
+    fps: float | None = None
 
     def __init__(
         self,
         length: int,
-        stride: int = 1,
+        stride: int | Iterable[int] = 1,
         offsets: Mapping[str, Iterable[int]] | None = None,
         pad: Literal["edge", "zero"] | None = None,
         starts: Literal["fit", "all", "first"] = "fit",
+        *,
+        fps: float | None = None,
     ) -> None:
         arguments.choice("pad", pad, (None, "edge", "zero"))
         arguments.choice("starts", starts, ("fit", "all", "first"))
@@ -41,13 +52,25 @@ class Window:
             raise UsageError(f"offsets must map field names to steps, as in {{'action': range(8)}}, not {offsets!r}.")
         vars(self).update(
             length=arguments.integer("The window's length", length, 1),
-            stride=arguments.integer("stride", stride, 1),
+            stride=_stride(stride),
             offsets={name: _offsets(name, steps) for name, steps in (offsets or {}).items()},
             pad=pad,
             starts=starts,
+            fps=None if fps is None else arguments.positive("fps", fps),
         )
-        if self.span > limits.STEPS:
-            raise UsageError(f"The window spans {self.span:,} steps, more than an episode can have.")
+        if self.fps and self.stride != 1:
+            raise UsageError("`fps` and `stride` both say how far apart the window's steps are. Give only one.")
+        if (widest := max(self.span, (self.length - 1) * self.strides[-1] + 1)) > limits.STEPS:
+            raise UsageError(f"The window spans {widest:,} steps, more than an episode can have.")
+
+    @property
+    def draws_stride(self) -> bool:
+        return isinstance(self.stride, tuple)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Those that a sample may have, smallest first."""
+        return self.stride if isinstance(self.stride, tuple) else (self.stride,)
 
     @property
     def before(self) -> int:
@@ -56,40 +79,64 @@ class Window:
 
     @property
     def span(self) -> int:
-        """The shortest episode that needs no padding."""
-        return self.before + max([(self.length - 1) * self.stride, *map(max, self.offsets.values())]) + 1
+        """The shortest episode that needs no padding, at the smallest stride."""
+        return self.before + max([(self.length - 1) * self.strides[0], *map(max, self.offsets.values())]) + 1
+
+    def spans(self, rates: Array | None) -> int | Array:
+        """As `span`. With `fps` it has an entry for each of the episodes' `rates`."""
+        if self.fps is None or rates is None:
+            return self.span
+        last = self.steps_at(rates, np.array([self.length - 1]))[:, 0]
+        return np.asarray(self.before + last.clip(max([0, *map(max, self.offsets.values())])) + 1)
 
     def steps(self, field: str | None = None) -> Array:
-        """A field's steps, counted from the window's start."""
+        """A field's steps, counted from the window's start, at the smallest stride."""
         if field is not None and field in self.offsets:
             return np.array(self.offsets[field], np.int64)
-        return np.arange(self.length) * self.stride
+        return np.arange(self.length) * self.strides[0]
 
-    def valid_starts(self, lengths: Array, tile: bool = False) -> tuple[Array, Array]:
+    def steps_at(self, rates: Array, ticks: Array) -> Array:
+        """With `fps`: the (episodes, ticks) steps on screen, counted from the start, in episodes of these rates."""
+        exact = rates[:, None] * ticks / self.fps
+        return np.asarray(np.minimum(exact + _ON_TIME, limits.STEPS).astype(np.int64))
+
+    def valid_starts(self, lengths: Array, tile: bool = False, rates: Array | None = None) -> tuple[Array, Array]:
         """Each episode's first start and its number of starts."""
-        first = np.zeros(len(lengths), np.int64)
+        first, span = np.zeros(len(lengths), np.int64), self.spans(rates)
         if self.starts == "first":
-            count = (lengths >= (1 if self.pad else self.span)).astype(np.int64)
+            count = (lengths >= (1 if self.pad else span)).astype(np.int64)
         elif self.starts == "all" or (tile and self.pad):
             count = lengths
         else:
-            count = lengths - (self.span - 1)
+            count = lengths - (span - 1)
             if self.before:
                 first[count > 0] = self.before
             np.maximum(count, lengths > 0 if self.pad else 0, out=count)
-        if tile:
-            blocks, rest = np.divmod(count, self.length * self.stride)
-            count = blocks * self.stride + np.minimum(rest, self.stride)
-        return first, count
+        return first, self.tiles_among(count) if tile else count
+
+    def tiles_among(self, count: Array) -> Array:
+        """How many tiles start in the first `count` steps."""
+        stride = self.strides[0]
+        blocks, rest = np.divmod(count, self.length * stride)
+        return np.asarray(blocks * stride + np.minimum(rest, stride))
 
     def tile_start(self, number: Array) -> Array:
         """Strided tiles interleave: `stride` of them together cover a block of `length * stride` steps."""
-        block, phase = np.divmod(number, self.stride)
-        return np.asarray(block * (self.length * self.stride) + phase)
+        stride = self.strides[0]
+        block, phase = np.divmod(number, stride)
+        return np.asarray(block * (self.length * stride) + phase)
 
 
 def as_window(window: int | Window) -> Window:
     return window if isinstance(window, Window) else Window(window)
+
+
+def _stride(given: Any) -> int | tuple[int, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
+        return arguments.integer("stride", given, 1)
+    if strides := tuple(sorted(arguments.integer("A stride", stride, 1) for stride in given)):
+        return strides
+    raise UsageError("stride must be a number or a list of at least one, as in [1, 2, 4], but is empty.")
 
 
 def _offsets(name: str, steps: Iterable[int]) -> tuple[int, ...]:

@@ -50,6 +50,13 @@ class Backing(abc.ABC):
     def scales(self, field: str) -> bool:
         """Whether a request may have a scaling for this field."""
 
+    def has_record_per_step(self, field: str) -> bool:
+        """Whether a field's steps cost as little one by one as they do in windows."""
+        found = self.in_store()
+        group = found[0].layout.group_of.get(field) if found else None
+        kind = self.fields[field]
+        return group is not None and group.steps_per_record == 1 and kind.per_step and not kind.coder.holds_video
+
     @abc.abstractmethod
     def close(self) -> None: ...
 

@@ -64,6 +64,9 @@ class Concatenation(Backing):
     def scales(self, field: str) -> bool:
         return all(reader.scales(field) for reader in self._readers)
 
+    def has_record_per_step(self, field: str) -> bool:
+        return all(part.has_record_per_step(field) for part in self._parts)
+
     def close(self) -> None:
         for reader in self._readers:
             reader.close()

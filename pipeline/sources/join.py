@@ -11,7 +11,7 @@ from pipeline.store.read.request import Reading, Request
 
 class Join(Backing):
     def __init__(self, left: Backing, right: Backing) -> None:
-        self._left, self._right = left, Selection(right, _matches(left, right))
+        self._left, self._right = left, Selection(right, matches(left, right))
         if any(field.per_step for field in right.fields.values()):
             _check_lengths(left, self._right)
         self.path, self.executor = f"{left.path} joined with {right.path}", executors_of([left, right])
@@ -50,12 +50,15 @@ class Join(Backing):
     def scales(self, field: str) -> bool:
         return self._side(field).scales(field)
 
+    def has_record_per_step(self, field: str) -> bool:
+        return self._side(field).has_record_per_step(field)
+
     def close(self) -> None:
         self._left.close()
         self._right.close()
 
 
-def _matches(left: Backing, right: Backing) -> Array:
+def matches(left: Backing, right: Backing) -> Array:
     """The number in `right` of each episode of `left`."""
     wanted, order = left.ids, right.ids.argsort(kind="stable")
     known = right.ids[order]

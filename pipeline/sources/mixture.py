@@ -1,12 +1,18 @@
 """`Mixture`."""
 
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from pipeline.base import arguments
+import numpy as np
+
+from pipeline.base import arguments, limits
 from pipeline.base.errors import UsageError, some
+from pipeline.base.types import Array
+from pipeline.sampling.schedule import Phases, Shares, phases_of
+from pipeline.sampling.window import Window, as_window
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.format.fields import Field, check_names
 
@@ -17,11 +23,11 @@ class Component:
 
     name: str
     source: EpisodeSource
-    share: Fraction = Fraction(1)
     rename: Mapping[str, str] = field(default_factory=dict)
     fields: tuple[str, ...] | None = None
     transforms: Sequence[Any] = ()
     absent: tuple[str, ...] = ()
+    window: Window | None = None  # in place of the loader's
 
     @property
     def stored_names(self) -> dict[str, str]:
@@ -34,13 +40,31 @@ class Component:
         stored = self.source.fields
         return {name: stored[original] for name, original in self.stored_names.items()}
 
+    def rates_for(self, window: Window) -> Array | None:
+        """The episodes' steps per second, if the window needs them."""
+        if window.fps is None:
+            return None
+        rates = self.source.fps
+        if (unknown := np.isnan(rates) & (self.source.lengths > 0)).any():
+            raise UsageError(
+                f"Window(fps=...) needs every episode's rate, but {unknown.sum():,} of the {len(rates):,} in "
+                f"{self.source.path} have none. Write them with fps= or convert them with --fps, keep the others with "
+                "source.select(np.isfinite(source.fps)), or use a stride."
+            )
+        return np.nan_to_num(rates)
+
 
 class Mixture:
     """Several sources as one endless stream, each in proportion to its weight (equal by default).
 
+        pipeline.Mixture({"web": web, "robot": robot}, {"web": 1, "robot": 0}, schedule={10**6: {"web": 1, "robot": 3}})
+
+    `schedule` has the weights from each listed sample on; every source then goes on from where it was.
+
     The other arguments are dicts by source name. `rename` maps stored names to the names that everything else uses.
-    `fields` is read in place of the loader's list. `transforms` run before the sources are joined. A field in `absent`
-    comes out as zeros with a false mask. `_source` in a batch indexes `names`, which is sorted.
+    `fields` is read in place of the loader's list, and `windows` in place of its window. `transforms` run before the
+    sources are joined. A field in `absent` comes out as zeros with a false mask. `_source` in a batch indexes `names`,
+    which is sorted.
     """
 
     def __init__(
@@ -52,6 +76,8 @@ class Mixture:
         fields: Mapping[str, Iterable[str]] | None = None,
         transforms: Mapping[str, Sequence[Any]] | None = None,
         absent: Mapping[str, Iterable[str]] | None = None,
+        schedule: Mapping[int, Mapping[str, float]] | None = None,
+        windows: Mapping[str, int | Window] | None = None,
     ) -> None:
         if not isinstance(sources, Mapping) or not sources:
             raise UsageError(f"A mixture needs a dict of at least one source by name, but found {sources!r}.")
@@ -59,28 +85,29 @@ class Mixture:
             if not isinstance(name, str) or not isinstance(source, EpisodeSource):
                 raise UsageError(f"A mixture maps names to EpisodeSources, but found {name!r}: {source!r}.")
         self.names = tuple(sorted(sources))
-        settings = {"weights": weights, "rename": rename, "fields": fields, "transforms": transforms, "absent": absent}
+        settings = {"rename": rename, "fields": fields, "transforms": transforms, "absent": absent, "windows": windows}
         for setting, by_source in settings.items():
             for name in () if by_source is None else arguments.mapping(setting, by_source):
                 arguments.choice(f"source in {setting}", name, self.names)
-        shares = _shares(dict.fromkeys(sources, 1) if weights is None else weights, self.names)
+        initial = _shares("weights", dict.fromkeys(sources, 1) if weights is None else weights, self.names)
+        self.phases = phases_of({0: initial, **_changes({} if schedule is None else schedule, self.names)})
         self.components = tuple(
             Component(
                 name,
                 sources[name],
-                shares[name],
                 _renames(name, sources[name], (rename or {}).get(name, {})),
                 arguments.names(fields[name]) if fields and name in fields else None,
                 (transforms or {}).get(name, ()),
                 arguments.names((absent or {}).get(name, ())),
+                as_window(windows[name]) if windows and name in windows else None,
             )
             for name in self.names
         )
 
     @property
     def weights(self) -> dict[str, float]:
-        """Each source's share of the samples."""
-        return {component.name: float(component.share) for component in self.components}
+        """Each source's share of the samples, before the schedule changes it."""
+        return {name: float(self.phases[0].get(name, 0)) for name in self.names}
 
     def __repr__(self) -> str:
         return f"Mixture({self.weights})"
@@ -94,12 +121,38 @@ def components_of(source: EpisodeSource | Mixture) -> tuple[Component, ...]:
     return (Component("", source),)
 
 
-def _shares(weights: Mapping[str, float], names: Sequence[str]) -> dict[str, Fraction]:
+def phases_in(source: EpisodeSource | Mixture) -> Phases:
+    return source.phases if isinstance(source, Mixture) else {0: {"": Fraction(1)}}
+
+
+def _changes(schedule: Any, names: Sequence[str]) -> Phases:
+    changes = {}
+    for given, weights in arguments.mapping("schedule", schedule).items():
+        sample = arguments.integer("A sample in schedule", given, 0)
+        if sample > limits.SAMPLES:
+            raise UsageError(f"The schedule's sample {sample:,} is past the last that can be numbered.")
+        changes[sample] = _shares(f"schedule[{sample}]", weights, names)
+    return changes
+
+
+def _shares(setting: str, weights: Mapping[str, float], names: Sequence[str]) -> Shares:
+    for name in arguments.mapping(setting, weights):
+        arguments.choice(f"source in {setting}", name, names)
     if missing := [name for name in names if name not in weights]:
-        raise UsageError(f"weights lacks {some(map(repr, missing))}. Give every source a positive weight.")
-    # As decimals, so that 0.1 : 0.3 is exactly 1 : 3.
-    exact = {name: Fraction(repr(arguments.positive(f"The weight of {name!r}", weights[name]))) for name in names}
-    return {name: weight / sum(exact.values()) for name, weight in exact.items()}
+        raise UsageError(f"{setting} lacks {some(map(repr, missing))}. Give every source a weight, which may be 0.")
+    exact = {name: _weight(name, weights[name]) for name in names}
+    if not (total := sum(exact.values())):
+        raise UsageError(f"All of {setting} are 0. Give at least one source a positive weight.")
+    return {name: weight / total for name, weight in exact.items() if weight}
+
+
+def _weight(name: str, given: Any) -> Fraction:
+    what = f"The weight of {name!r}"
+    # As a decimal, so that 0.1 : 0.3 is exactly 1 : 3.
+    check = arguments.integer if isinstance(given, numbers.Integral) else arguments.real
+    if (weight := Fraction(repr(check(what, given)))) < 0:
+        raise UsageError(f"{what} must be positive or 0, but is {given!r}.")
+    return weight
 
 
 def _renames(name: str, source: EpisodeSource, rename: Mapping[str, str]) -> dict[str, str]:

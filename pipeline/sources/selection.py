@@ -46,5 +46,8 @@ class Selection(Backing):
     def scales(self, field: str) -> bool:
         return self._parent.scales(field)
 
+    def has_record_per_step(self, field: str) -> bool:
+        return self._parent.has_record_per_step(field)
+
     def close(self) -> None:
         self._parent.close()

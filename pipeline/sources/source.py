@@ -15,9 +15,11 @@ from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
+from pipeline.sources import emphasis
 from pipeline.sources.backing import Backing
 from pipeline.sources.concatenation import Concatenation
-from pipeline.sources.join import Join
+from pipeline.sources.emphasis import Emphasis
+from pipeline.sources.join import Join, matches
 from pipeline.sources.selection import Selection
 from pipeline.sources.stored import open_stored
 from pipeline.statistics import compute
@@ -28,6 +30,8 @@ from pipeline.store.read.request import Request
 
 class EpisodeSource:
     """Random access to the episodes of a dataset, at a path or an fsspec URL. It is a Grain data source."""
+
+    emphasis = Emphasis()
 
     def __init__(
         self,
@@ -40,9 +44,9 @@ class EpisodeSource:
         self.backing: Backing = open_stored(locate(path, storage_options), cache, cache_size)
         self._lineage: tuple[str, ...] = ()
 
-    def _over(self, backing: Backing) -> Self:
+    def _over(self, backing: Backing, emphasis: Emphasis) -> Self:
         source = object.__new__(type(self))
-        source.backing, source._lineage = backing, self._lineage
+        source.backing, source.emphasis, source._lineage = backing, emphasis, self._lineage
         return source
 
     @property
@@ -155,7 +159,33 @@ class EpisodeSource:
             chosen = chosen.nonzero()[0]
         if len(outside := chosen[(chosen >= len(self)) | (chosen < -len(self))]):
             raise RangeError(f"There is no episode {outside[0]}: the source has {len(self):,}.")
-        return self._over(Selection(self.backing, np.arange(len(self))[chosen.astype(int)]))
+        chosen = np.arange(len(self))[chosen.astype(int)]
+        return self._over(Selection(self.backing, chosen), self.emphasis.of_episodes(chosen))
+
+    def select_starts(self, starts: str | Iterable[Iterable[tuple[int, int]]]) -> Self:
+        """A view whose windows start only at some steps. They still reach beyond those, into the whole episode.
+
+        `starts` names a per-step bool field, which is read once, or has for each episode a list of `(first, stop)`:
+
+            moving = source.select_starts("is_moving")
+            early = source.select_starts([[(0, length // 2)] for length in source.lengths])
+
+        A start must also be valid for the window. A second call keeps the starts that both select.
+        """
+        is_field = isinstance(starts, str)
+        selected = emphasis.starts_in(self, str(starts)) if is_field else emphasis.listed_starts(self.lengths, starts)
+        return self._over(self.backing, self.emphasis.combined(Emphasis(starts=selected)))
+
+    def weighted(self, weights: ArrayLike) -> Self:
+        """A view whose episodes are sampled in proportion to `weights`, which has a number for each.
+
+            mostly_successes = source.weighted(np.where(source.column("success"), 5, 1))
+
+        A weight multiplies the share that the sampling mode gives the episode, and 0 leaves it out. A second call
+        multiplies the weights.
+        """
+        given = Emphasis(weights=emphasis.checked_weights(weights, len(self)))
+        return self._over(self.backing, self.emphasis.combined(given))
 
     def split(
         self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None, *, order: str | None = None
@@ -188,9 +218,12 @@ class EpisodeSource:
 
             frames_and_tokens = pipeline.EpisodeSource("data/frames").join(pipeline.EpisodeSource("data/tokens"))
 
-        `other` may have more episodes, in any order. Nothing is copied.
+        `other` may have more episodes, in any order. Nothing is copied. The selected starts and weights of both apply.
         """
-        return self._over(Join(self.backing, _checked_source("join", other).backing))
+        joined, theirs = Join(self.backing, _checked_source("join", other).backing), other.emphasis
+        if not theirs.is_plain:
+            theirs = theirs.of_episodes(matches(self.backing, other.backing))
+        return self._over(joined, self.emphasis.combined(theirs))
 
     def stats(self, fields: str | Iterable[str] | None = None, *, frames: int = 1000, seed: int = 0) -> Statistics:
         """Statistics of the named fields; by default of all numeric ones but images. Images use `frames` samples."""
@@ -207,7 +240,8 @@ class EpisodeSource:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"backing": self.backing, "_lineage": self._lineage}  # what is cached would make a pickle large
+        # What is cached would make a pickle large.
+        return {"backing": self.backing, "emphasis": self.emphasis, "_lineage": self._lineage}
 
 
 def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
@@ -222,7 +256,8 @@ def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
     parts = [_checked_source("concat", source) for source in sources]
     if not parts:
         raise UsageError("concat needs at least one source.")
-    result = parts[0]._over(Concatenation([part.backing for part in parts]))
+    backing = Concatenation([part.backing for part in parts])
+    result = parts[0]._over(backing, emphasis.in_turn([(part.emphasis, part.backing) for part in parts]))
     # Splitting again must draw anew for every part that is already a split.
     lineages = dict.fromkeys(part._lineage for part in parts)
     result._lineage = tuple(name for lineage in lineages for name in lineage)

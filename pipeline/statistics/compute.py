@@ -17,7 +17,7 @@ from pipeline.statistics.results import FieldStats, Statistics
 from pipeline.store.format.fields import Field
 
 _CHUNK_VALUES = 1 << 20
-_LARGEST_VECTOR = 1 << 14  # the percentile buffers take at least 32 KiB per dimension
+LARGEST_VECTOR = 1 << 14  # the percentile buffers take at least 32 KiB per dimension
 _CALLER = 4  # the stack level of whoever called `source.stats`, seen from a helper of `statistics`
 
 
@@ -39,19 +39,19 @@ def statistics(source: Episodes, fields: str | Iterable[str] | None, frames: int
     names = _default_fields(known) if fields is None else arguments.names(fields, known)
     shapes = {name: _shape(name, known[name]) for name in names}
     sums = {name: Accumulator(math.prod(shape)) for name, shape in shapes.items()}
-    vectors = [name for name in names if _is_vector(known[name])]
+    vectors = [name for name in names if is_vector(known[name])]
     for per_step in (True, False):
         _add_all_values(source, {name: sums[name] for name in vectors if known[name].per_step == per_step}, per_step)
     for name in shapes.keys() - vectors:
         for frame in _sampled_frames(source, name, frames, seed):
             sums[name].add(frame.reshape(-1, math.prod(shapes[name])))
     result = Statistics({name: sums[name].result(shapes[name], known[name].dtype_name) for name in names})
-    _report_values_left_out(result)
+    report_values_left_out(result)
     return result
 
 
 def _default_fields(known: Mapping[str, Field]) -> tuple[str, ...]:
-    vectors = tuple(name for name, field in known.items() if _is_vector(field))
+    vectors = tuple(name for name, field in known.items() if is_vector(field))
     floats = [name for name, field in known.items() if field.is_fixed and is_float(field.dtype) and not field.is_image]
     if large := [name for name in floats if name not in vectors]:
         message = f"Leaving out {some(large)}: too large for statistics by dimension. Name them to sample them."
@@ -59,7 +59,7 @@ def _default_fields(known: Mapping[str, Field]) -> tuple[str, ...]:
     return vectors
 
 
-def _report_values_left_out(result: Mapping[str, FieldStats]) -> None:
+def report_values_left_out(result: Mapping[str, FieldStats]) -> None:
     for name, stats in result.items():
         nans, infs = stats.nan_count.sum(), stats.inf_count.sum()
         if nans or infs:
@@ -67,18 +67,18 @@ def _report_values_left_out(result: Mapping[str, FieldStats]) -> None:
             warnings.warn(message, DataWarning, stacklevel=_CALLER)
 
 
-def _is_vector(field: Field) -> bool:
-    small = math.prod(field.known_shape) <= _LARGEST_VECTOR
+def is_vector(field: Field) -> bool:
+    small = math.prod(field.known_shape) <= LARGEST_VECTOR
     return field.is_fixed and not field.is_image and field.dtype.kind != "c" and small
 
 
 def _shape(name: str, field: Field) -> tuple[int, ...]:
-    if _is_vector(field):
+    if is_vector(field):
         return field.known_shape
     # An array too large for statistics by dimension, such as a depth map, is taken as an image.
     if field.is_image or (field.is_fixed and field.dtype.kind != "c"):
         channels = field.known_shape[-1]
-        return (channels,) if len(field.shape) > 2 and channels <= _LARGEST_VECTOR else ()
+        return (channels,) if len(field.shape) > 2 and channels <= LARGEST_VECTOR else ()
     raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")
 
 
@@ -88,14 +88,14 @@ def _add_all_values(source: Episodes, sums: Mapping[str, Accumulator], per_step:
     known = source.fields
     dimensions = {name: math.prod(known[name].known_shape) for name in sums}
     at_once = max(1, _CHUNK_VALUES // max(1, sum(dimensions.values())))
-    for episodes, steps in _everything(source.lengths, per_step, at_once):
+    for episodes, steps in covering(source.lengths, per_step, at_once):
         values, _ = source.gather(episodes, dict.fromkeys(sums, steps))
         count = len(episodes) if steps is None else steps.size
         for name, accumulator in sums.items():
             accumulator.add(values[name].reshape(count, dimensions[name]))
 
 
-def _everything(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array, Array | None]]:
+def covering(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array, Array | None]]:
     """Covers all steps once. Episodes of one length are read together, so that short ones cost little each."""
     if not per_step:
         yield from ((np.arange(at, min(at + size, len(lengths))), None) for at in range(0, len(lengths), size))

@@ -1,0 +1,69 @@
+"""Warns of episodes that give no window, and refuses a source of which none does."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.base.errors import DataWarning, UsageError
+from pipeline.base.types import Array
+from pipeline.sampling.window import Window
+from pipeline.sources.mixture import Component
+
+_CALLER = 5  # the stack level of whoever built the Loader
+
+
+def report_left_out(components: Sequence[Component], windows: Sequence[Window], served: Sequence[Array]) -> None:
+    """`served` has, for each source, the episodes with a valid start."""
+    counts_by_reason: dict[str, list[str]] = {}
+    for part, window, episodes in zip(components, windows, served, strict=True):
+        wanted = _wanted(part)
+        found = int(wanted[episodes].sum())
+        if not found:
+            raise UsageError(_why_none(part, window, wanted))
+        if missing := wanted.sum() - found:
+            count = f"{missing} of {len(wanted)} episodes{_of(part)}"
+            counts_by_reason.setdefault(_reason(part, window), []).append(count)
+    if counts_by_reason:
+        listed = "; ".join(f"{', '.join(counts)}: {reason}" for reason, counts in counts_by_reason.items())
+        warnings.warn(f"Leaving out {listed}.", DataWarning, stacklevel=_CALLER)
+
+
+def _wanted(part: Component) -> Array:
+    """Which episodes the user has not ruled out, by selecting no start or with a weight of 0."""
+    starts, weights = part.source.emphasis
+    wanted = np.full(len(part.source), starts is None)
+    if starts is not None:
+        wanted[starts.episode] = True
+    return wanted if weights is None else wanted & (weights > 0)
+
+
+def _of(part: Component) -> str:
+    return f" of {part.name!r}" if part.name else ""
+
+
+def _needed(window: Window) -> str:
+    return f"{window.length} ticks at {window.fps:g} fps" if window.fps else f"{1 if window.pad else window.span} steps"
+
+
+def _reason(part: Component, window: Window) -> str:
+    if part.source.emphasis.starts is not None:
+        return "none of their selected starts is valid for the window. Window(pad=..., starts='all') keeps them"
+    if window.pad or (window.span == 1 and not window.fps):
+        return "they are empty"
+    return f"they are shorter than {_needed(window)}. Window(pad=...) keeps them"
+
+
+def _why_none(part: Component, window: Window, wanted: Array) -> str:
+    source = part.source
+    if not len(source):
+        return f"The source{_of(part)} has no episodes ({source.path}). Check its filter or split."
+    if not wanted.any():
+        return f"No episode{_of(part)} has a selected start and a weight above 0. Check select_starts and weighted."
+    if source.emphasis.starts is not None:
+        return f"No episode{_of(part)} gives a window: {_reason(part, window)}."
+    return (
+        f"No episode{_of(part)} is long enough: the window needs {_needed(window)}, but the longest of the "
+        f"{wanted.sum():,} in {source.path} has {source.lengths[wanted].max()}. Shorten the window, or pad with "
+        "Window(..., pad='edge')."
+    )

@@ -1,0 +1,65 @@
+"""`SliceWindows`."""
+
+from collections.abc import Mapping, Sequence
+
+import grain
+import numpy as np
+
+from pipeline.base import arguments
+from pipeline.chain.combinations import check_combination, checked_goals
+from pipeline.chain.plan import Plan, Rows
+from pipeline.chain.planners import Block, Planner, Sampling, StreamPlanner, WindowPlanner
+from pipeline.sampling.goals import Goal
+from pipeline.sampling.streams import STREAM
+from pipeline.sampling.window import Window, as_window
+from pipeline.sources.mixture import Mixture, components_of
+from pipeline.sources.source import EpisodeSource
+
+
+class SliceWindows(grain.transforms.Map):
+    """Maps `Rows` to their `Plan`, without reading a step.
+
+        plans = grain.MapDataset.range(1000).map(pipeline.ShardRows(32)).map(pipeline.SliceWindows(source, 16, seed=1))
+
+    The arguments are as for a `Loader`.
+    """
+
+    def __init__(
+        self,
+        source: EpisodeSource | Mixture,
+        window: int | Window,
+        *,
+        seed: int = 0,
+        sampling: str = "episode",
+        shuffle: bool = True,
+        num_epochs: int | None = None,
+        goals: Mapping[str, Goal] | None = None,
+    ) -> None:
+        windows, goals = [part.window or as_window(window) for part in components_of(source)], checked_goals(goals)
+        check_combination(source, windows, sampling, goals, num_epochs)
+        how = Sampling(
+            sampling,
+            arguments.integer("seed", seed),
+            arguments.boolean("shuffle", shuffle),
+            None if num_epochs is None else arguments.integer("num_epochs", num_epochs, 1),
+        )
+        self.planner: Planner = (
+            StreamPlanner(source, windows[0], how) if sampling == STREAM else WindowPlanner(source, windows, goals, how)
+        )
+        self.epoch_size = None if isinstance(source, Mixture) else self.planner.epoch_size
+        self.num_samples = self.planner.num_samples
+        self._blocks: dict[tuple[int, int, Sequence[int]], Block] = {}
+
+    def map(self, element: Rows) -> Plan:
+        # NumPy's cost per call would outweigh the work for a few dozen rows, so steps are planned in blocks.
+        first, batch_size, rows = element
+        rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))
+        steps = max(1, self.planner.rows_at_once // len(rows))
+        step = first // batch_size % steps
+        key = (first - step * batch_size, batch_size, rows)
+        block = self._blocks.get(key)
+        if block is None:
+            self.planner.check(batch_size, first)
+            block = self.planner.block(key[0] + batch_size * np.arange(steps)[:, None] + np.array(rows), batch_size)
+            self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
+        return block.plan(step)

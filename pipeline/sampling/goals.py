@@ -1,0 +1,95 @@
+"""Which step is each sample's goal."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.base import arguments, hashing
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
+
+_KINDS = ("future", "last", "current", "anywhere")
+
+
+@dataclass(frozen=True, init=False)
+class Goal:
+    """One more step for each sample, of which the batch gets `fields`.
+
+        goal = pipeline.Goal(["image"], future=0.5, anywhere=0.3, current=0.2, discount=0.99)
+        batch = pipeline.Loader(source, 1, 256, goals={"goal": goal}).batch_at(0)  # "goal/image", "_distance/goal"
+
+    The four kinds take relative shares; with none given, all goals are `future`. That is a step of the episode after
+    the window's start: uniform or, with `discount`, at a geometric distance that is clipped to the last step. `last` is
+    the episode's last step, `current` the window's start, and `anywhere` any step of the row's source.
+    """
+
+    fields: tuple[str, ...]
+    future: float
+    last: float
+    current: float
+    anywhere: float
+    discount: float | None
+
+    def __init__(
+        self,
+        fields: str | Iterable[str],
+        *,
+        future: float = 0,
+        last: float = 0,
+        current: float = 0,
+        anywhere: float = 0,
+        discount: float | None = None,
+    ) -> None:
+        given = zip(_KINDS, (future, last, current, anywhere), strict=True)
+        shares = {kind: arguments.real(f"The share of {kind!r}", share, 0) for kind, share in given}
+        if not any(shares.values()):
+            shares["future"] = 1.0
+        if discount is not None and not 0 < (discount := arguments.real("discount", discount)) < 1:
+            raise UsageError(f"discount must lie above 0 and below 1, but is {discount}. None gives uniform goals.")
+        vars(self).update(fields=arguments.names(fields), **shares, discount=discount)
+        if not self.fields:
+            raise UsageError("A Goal needs at least one field, as in Goal(['image']).")
+
+
+class GoalSteps(NamedTuple):
+    """An entry per row. `distance` is the steps from the window's start, or -1 for a goal from anywhere."""
+
+    episode: Array
+    step: Array
+    distance: Array
+
+    def of_rows(self, rows: Array) -> "GoalSteps":
+        return GoalSteps(*(column[rows] for column in self))
+
+
+class GoalSampler:
+    """One goal's draws in one source."""
+
+    def __init__(self, goal: Goal, name: str, lengths: Array, seed: int) -> None:
+        self._discount, self._lengths = goal.discount, lengths
+        self._kind_key, self._step_key = (hashing.make_key(seed, "goal", use, name) for use in ("kind", "step"))
+        shares = np.cumsum([getattr(goal, kind) for kind in _KINDS])
+        self._edges = shares[:-1] / shares[-1]
+        self._ends = lengths.cumsum() if goal.anywhere else None
+
+    def draw(self, samples: Array, episodes: Array, starts: Array) -> GoalSteps:
+        chance, remaining = hashing.uniform(self._kind_key, samples), self._lengths[episodes] - 1 - starts
+        past_future, past_last, past_current = (chance >= edge for edge in self._edges)
+        distances = np.where(past_future, remaining, self._future_distances(samples, remaining)) * ~past_last
+        goals = GoalSteps(episodes.copy(), starts + distances, distances)
+        if self._ends is not None:
+            rows = past_current.nonzero()[0]
+            places = hashing.below(self._step_key, samples[rows], self._ends[-1])
+            goals.episode[rows] = others = self._ends.searchsorted(places, side="right")
+            goals.step[rows], goals.distance[rows] = places - self._ends[others] + self._lengths[others], -1
+        return goals
+
+    def _future_distances(self, samples: Array, remaining: Array) -> Array:
+        if self._discount is None:
+            beyond_next = hashing.below(self._step_key, samples, remaining.clip(1))
+        else:
+            beyond_next = np.log1p(-hashing.uniform(self._step_key, samples)) / math.log(self._discount)
+        return np.asarray(np.minimum(1 + beyond_next, remaining).astype(np.int64))

@@ -1,0 +1,124 @@
+"""Where in a source windows may start, and how often each episode is sampled. Reading takes no notice of either."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
+from pipeline.sampling import ranges
+from pipeline.sampling.ranges import Ranges
+from pipeline.sources.backing import Backing
+from pipeline.statistics.compute import Episodes, covering
+
+_STEPS_AT_ONCE = 1 << 18
+
+
+class Emphasis(NamedTuple):
+    """None stands for every start, and for equal weights."""
+
+    starts: Ranges | None = None
+    weights: Array | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.starts is None and self.weights is None
+
+    def of_episodes(self, chosen: Array) -> "Emphasis":
+        starts, weights = self
+        return Emphasis(starts and starts.of_episodes(chosen), None if weights is None else weights[chosen])
+
+    def combined(self, other: "Emphasis") -> "Emphasis":
+        """The starts that both select, and the product of the weights."""
+        both_select = self.starts and other.starts and ranges.intersection(self.starts, other.starts)
+        weights = [given for given in (self.weights, other.weights) if given is not None]
+        return Emphasis(both_select or self.starts or other.starts, np.prod(weights, axis=0) if weights else None)
+
+
+def in_turn(parts: Sequence[tuple[Emphasis, Backing]]) -> Emphasis:
+    """For the episodes of several sources, one after the other."""
+    starts, weights = None, None
+    if any(own.starts for own, _ in parts):
+        firsts = np.cumsum([0, *(len(backing) for _, backing in parts)])
+        each = [own.starts or ranges.everything(backing.lengths) for own, backing in parts]
+        starts = ranges.union(
+            own._replace(episode=own.episode + first) for own, first in zip(each, firsts, strict=False)
+        )
+    if any(own.weights is not None for own, _ in parts):
+        weights = np.concatenate([np.ones(len(part)) if own.weights is None else own.weights for own, part in parts])
+    return Emphasis(starts, weights)
+
+
+def starts_in(source: Episodes, name: str) -> Ranges:
+    """The steps at which a field is true. It is read a part at a time, so only the ranges take memory."""
+    arguments.choice("field", name, source.fields)
+    field = source.fields[name]
+    if field.dtype != bool or not field.per_step or math.prod(field.known_shape) != 1:
+        raise UsageError(
+            f"select_starts needs a field with one bool per step, but {name!r} is {field}. Store such a field, or give "
+            "ranges; source.select filters whole episodes."
+        )
+    parts = []
+    for episodes, steps in covering(source.lengths, per_step=True, size=_STEPS_AT_ONCE):
+        assert steps is not None
+        values, _ = source.gather(episodes, {name: steps})
+        parts.append(ranges.where(episodes, steps[0, 0], values[name].reshape(steps.shape)))
+    return ranges.union(parts)
+
+
+def listed_starts(lengths: Array, given: Any) -> Ranges:
+    """`given` has a list of (first, stop) for each episode."""
+    counts, pairs = _flattened(given)
+    if len(counts) != len(lengths):
+        raise UsageError(
+            f"select_starts got the ranges of {len(counts):,} episodes, but the source has {len(lengths):,}. Give [] "
+            "for an episode without starts."
+        )
+    listed = Ranges(np.repeat(np.arange(len(counts)), counts), pairs[:, 0], pairs[:, 1])
+    wrong = (listed.first < 0) | (listed.stop < listed.first) | (listed.stop > lengths[listed.episode])
+    if wrong.any():
+        episode, first, stop = (column[wrong.argmax()] for column in listed)
+        advice = " For windows that reach before step 0, give the Window negative offsets." if first < 0 else ""
+        raise UsageError(
+            f"Episode {episode} has the range ({first}, {stop}), but a range needs 0 <= first <= stop <= "
+            f"{lengths[episode]}, the episode's length.{advice}"
+        )
+    return ranges.union([listed])
+
+
+def _flattened(given: Any) -> tuple[Array, Array]:
+    """How many ranges each episode has, and all of them as (ranges, 2)."""
+    problem = UsageError(
+        "select_starts takes the name of a bool field or, for each episode, a list of integer (first, stop) ranges, as "
+        f"in [[(0, 10), (25, 40)], [], [(3, 9)]]; not this {type(given).__name__}."
+    )
+    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+        raise problem
+    try:
+        by_episode = [list(own) for own in given]
+        pairs = np.array([pair for own in by_episode for pair in own] or np.zeros((0, 2), np.int64))
+    except (TypeError, ValueError):
+        raise problem from None
+    if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
+        raise problem
+    return np.array([len(own) for own in by_episode], np.int64), pairs.astype(np.int64)
+
+
+def checked_weights(given: ArrayLike, episodes: int) -> Array:
+    try:
+        weights = np.asarray(given)
+    except ValueError:
+        weights = np.asarray(given, object)
+    if weights.shape != (episodes,) or weights.dtype.kind not in "biuf":
+        raise UsageError(
+            f"weighted takes one number for each of the {episodes:,} episodes, as from source.column(name), but found "
+            f"{weights.dtype} of shape {weights.shape}."
+        )
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        episode = wrong.argmax()
+        raise UsageError(f"Weights must be finite and at least 0, but that of episode {episode} is {weights[episode]}.")
+    return weights.astype(np.float64)
