@@ -10,6 +10,8 @@ BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard $(KERNEL)/*.[
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
+# Many tests start a Python, which would otherwise compile all that it imports each time.
+test: export PYTHONDONTWRITEBYTECODE :=
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 

@@ -2,6 +2,7 @@ import contextlib
 import hashlib
 import io
 import itertools
+import json
 import os
 import struct
 import subprocess
@@ -13,6 +14,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import xxhash
 
 import pipeline
 from converters import cli
@@ -86,6 +88,13 @@ def everything(path):
 
 def files_of(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(Path(folder).rglob("*")) if p.is_file()}
+
+
+def write_manifest(folder, document):
+    """Gives an edited manifest the checksum that docs/format.md describes."""
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    checksum = xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
+    Path(folder, "manifest.json").write_text(json.dumps({**content, "checksum": checksum}))
 
 
 def _fill(feature, values):

@@ -9,6 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 READS, WRITES = ("stat", "children", "read"), ("write", "take", "remove")
 
 
+def no_locks(file, operation):
+    """`flock` on a cluster mount that has none."""
+    raise OSError(524, "Unknown error 524")
+
+
 class Killed(BaseException):
     """Raised at every file operation of a dead host, so that no `finally` of its own can clear up."""
 

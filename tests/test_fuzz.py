@@ -22,9 +22,8 @@ import pipeline
 from converters.readers.example import tensors
 from converters.readers.jasmine import unpickle
 from converters.readers.records import tfrecord
-from pipeline.store.format import manifest
 from tests.converters import inputs
-from tests.helpers import coded, example, framed, put, video_example, write
+from tests.helpers import coded, example, framed, put, video_example, write, write_manifest
 from tests.store.test_store import png
 
 OURS = (pipeline.DataError, pipeline.UsageError)
@@ -73,6 +72,8 @@ def test_framing_yields_only_records_that_were_written(data, wrap):
     file = mangled(data, wrap(framed(*records)))
     found = list(tfrecord.records(io.BytesIO(file), "file", len(file)))
     assert all(record.problem or record.data in records for record in found)
+    if wrap is bytes:  # and nothing is passed over in silence
+        assert any(record.problem for record in found) or framed(*(record.data for record in found)) == file
 
 
 def converts_faithfully_or_is_refused(files, **options):
@@ -142,13 +143,6 @@ def tfds_files(schema=SCHEMA, info=INFO, record=TFDS_RECORD):
     }
 
 
-def test_the_seeds_themselves_convert(tmp_path):
-    for number, files in enumerate([tfds_files(), *({"data": framed(record)} for record in RECORDS)]):
-        for name, content in files.items():
-            put(tmp_path / f"in{number}" / name, content)
-        assert converters.convert(tmp_path / f"in{number}", tmp_path / str(number))[0].steps == 2
-
-
 @given(st.data())
 def test_schemas(data):
     converts_faithfully_or_is_refused(tfds_files(schema=mutated(data, SCHEMA)))
@@ -164,21 +158,38 @@ def test_tfds_records(data):
     converts_faithfully_or_is_refused(tfds_files(record=mangled(data, TFDS_RECORD)))
 
 
-@given(st.data(), st.booleans())
-def test_numpy_files(data, zipped):
+def saved(save):
     file = io.BytesIO()
-    np.savez_compressed(file, **EPISODE) if zipped else np.save(file, EPISODE["video"])
-    converts_faithfully_or_is_refused({"a.npz" if zipped else "a.npy": mangled(data, file.getvalue())})
+    save(file)
+    return file.getvalue()
 
 
 STEP_DICTS = [{"obs": {"rgb": EPISODE["video"][t]}, "action": EPISODE["action"][t], "say": "go"} for t in range(2)]
+ARRAY_FILES = {
+    "a.npz": saved(lambda file: np.savez_compressed(file, **EPISODE)),
+    "a.npy": saved(lambda file: np.save(file, EPISODE["video"])),
+}
+STEP_FILES = {"a.npy": saved(lambda file: np.save(file, STEP_DICTS)), "a.pkl": pickle.dumps(STEP_DICTS)}
+TIFF = inputs.image(EPISODE["video"][0], "TIFF")
 
 
-@given(st.data(), st.booleans())
-def test_step_dicts(data, in_npy):
-    file = io.BytesIO()
-    np.save(file, STEP_DICTS) if in_npy else pickle.dump(STEP_DICTS, file)
-    converts_faithfully_or_is_refused({"a.npy" if in_npy else "a.pkl": mangled(data, file.getvalue())})
+def test_the_seeds_themselves_convert(tmp_path):
+    """Or the tests that mangle them would meet nothing but refusals."""
+    single = [*ARRAY_FILES.items(), *STEP_FILES.items(), *(("data", framed(record)) for record in RECORDS)]
+    for number, files in enumerate([tfds_files(), {"0.tif": TIFF, "1.tif": TIFF}, *(dict([one]) for one in single)]):
+        for name, content in files.items():
+            put(tmp_path / f"in{number}" / name, content)
+        assert converters.convert(tmp_path / f"in{number}", tmp_path / str(number))[0].steps == 2
+
+
+@given(st.data(), st.sampled_from(list(ARRAY_FILES)))
+def test_numpy_files(data, name):
+    converts_faithfully_or_is_refused({name: mangled(data, ARRAY_FILES[name])})
+
+
+@given(st.data(), st.sampled_from(list(STEP_FILES)))
+def test_step_dicts(data, name):
+    converts_faithfully_or_is_refused({name: mangled(data, STEP_FILES[name])})
 
 
 @given(st.data())
@@ -191,7 +202,7 @@ def test_serialized_tensors(data):
 
 @given(st.data())
 def test_tiff_frames(data):
-    converts_faithfully_or_is_refused({"0.tif": mangled(data, inputs.image(EPISODE["video"][0], "TIFF"))})
+    converts_faithfully_or_is_refused({"0.tif": mangled(data, TIFF)})
 
 
 SHAPES = st.lists(st.integers(0, 3), max_size=3).map(tuple)
@@ -216,8 +227,9 @@ def test_hdf5_arrays_of_any_shapes(shapes, options):
 
 @given(st.data(), st.integers(2, 5))
 def test_pickles(data, protocol):
+    value = {"raw_video": b"abc", "actions": EPISODE["action"], "more": {"n": np.int8(1), "list": [1.5, "x"]}}
+    assert unpickle.load_dict(pickle.dumps(value, protocol))["raw_video"] == b"abc"
     with contextlib.suppress(pipeline.DataError):
-        value = {"raw_video": b"abc", "actions": EPISODE["action"], "more": {"n": np.int8(1), "list": [1.5, "x"]}}
         assert isinstance(unpickle.load_dict(mangled(data, pickle.dumps(value, protocol))), dict)
 
 
@@ -227,15 +239,17 @@ def dataset(tmp_path_factory):
     return Path(write(tmp_path_factory.mktemp("fuzz"), [episode] * 2, codecs={"video": "zstd"}).path)
 
 
-def reads_or_is_refused(dataset, document, index):
-    """The checksums are made to match, so that the parsers behind them are reached."""
+def reads(dataset, document, index):
+    """Or is refused. The checksums are made to match, so that the parsers behind them are reached."""
     with tempfile.TemporaryDirectory() as name, contextlib.suppress(*OURS):
         shutil.copytree(dataset, name, dirs_exist_ok=True)
         Path(name, "index.bin").write_bytes(index)
-        Path(name, "manifest.json").write_text(json.dumps({**document, "checksum": manifest._checksum(document)}))
+        write_manifest(name, document)
         source = pipeline.EpisodeSource(name)
         for episode, length in enumerate(source.lengths):
             assert source.read(episode, 0, min(length, 5)).keys() == source.fields.keys()
+        return True
+    return False
 
 
 def manifest_of(dataset):
@@ -244,17 +258,26 @@ def manifest_of(dataset):
     }
 
 
+def reads_with_index(dataset, index):
+    document = manifest_of(dataset)
+    for section in (document["index"]["table"], *document["index"]["columns"].values()):
+        section["checksum"] = xxhash.xxh3_64_hexdigest(index[section["offset"] :][: section["size"]])
+    return reads(dataset, document, index)
+
+
+def test_an_edit_gets_past_the_checksums(dataset):
+    index = (dataset / "index.bin").read_bytes()
+    assert reads_with_index(dataset, index[:8] + bytes(8) + index[16:])  # another id
+
+
 @given(st.data())
 def test_manifests(dataset, data):
-    reads_or_is_refused(dataset, mutated(data, manifest_of(dataset)), (dataset / "index.bin").read_bytes())
+    reads(dataset, mutated(data, manifest_of(dataset)), (dataset / "index.bin").read_bytes())
 
 
 @given(st.data())
 def test_indexes(dataset, data):
-    document, index = manifest_of(dataset), mangled(data, (dataset / "index.bin").read_bytes())
-    for section in (document["index"]["table"], *document["index"]["columns"].values()):
-        section["checksum"] = xxhash.xxh3_64_hexdigest(index[section["offset"] :][: section["size"]])
-    reads_or_is_refused(dataset, document, index)
+    reads_with_index(dataset, mangled(data, (dataset / "index.bin").read_bytes()))
 
 
 @given(st.data())
@@ -271,10 +294,17 @@ def test_states(long_enough, data):
         assert len(next(iterator)["code"]) == 2
 
 
+@pytest.fixture(scope="module")
+def statistics(source, tmp_path_factory):
+    file = tmp_path_factory.mktemp("statistics") / "stats.json"
+    source.stats("action").save(file)
+    return json.loads(file.read_text())
+
+
 @given(st.data())
-def test_statistics_files(source, data):
+def test_statistics_files(statistics, data):
     with tempfile.NamedTemporaryFile("w") as file, contextlib.suppress(*OURS):
-        json.dump(mutated(data, {"version": 1, "fields": {"action": source.stats("action")["action"].to_json()}}), file)
+        json.dump(mutated(data, statistics), file)
         file.flush()
         normalize = pipeline.Normalize("action", pipeline.Statistics.load(file.name))
         assert normalize(np.zeros((1, 2), np.float32)).shape == (1, 2)

@@ -1,13 +1,12 @@
 import contextlib
-import importlib
 import re
-from dataclasses import replace
 
 import pytest
 
+import converters
 import pipeline
 from converters.conversion import advice, suggestions
-from pipeline.files.paths import locate
+from converters.model.request import Request
 
 _FIRST = re.compile(r"Pass --.*?, which gives ([\d,]+) episodes? of [\d, to]+ steps?( from a sample)?")
 
@@ -15,29 +14,31 @@ _FIRST = re.compile(r"Pass --.*?, which gives ([\d,]+) episodes? of [\d, to]+ st
 @pytest.fixture(autouse=True)
 def _advice_is_followed(monkeypatch, tmp_path_factory):
     """Whenever a test meets a refusal with tried advice, a whole conversion must keep that advice's promise."""
-    module = importlib.import_module("converters.conversion.convert")
-    convert, tried, calls = module._convert, advice.tried, []
+    options_of, tried, requests = Request.options, advice.tried, []
 
-    def follow(message, request, options, found, sources, _):
+    def follow(message, request, options):
         match = _FIRST.search(message)
         if not match or request.transform or request.append or match[2]:
             return
-        out, flags = tmp_path_factory.mktemp("followed"), suggestions.within(match[0])[0].flags
-        request = replace(request, out=out, workers=1, task=None, runner=None, beam_options=(), dry_run=False)
-        reports = convert(request, suggestions.applied(options, flags), found, sources, locate(out))
+        advised = suggestions.applied(options, suggestions.within(match[0])[0].flags)
+        keywords = {**vars(advised), "schema": request.schema, "storage_options": request.storage_options}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(advice, "tried", tried)
+            reports = converters.convert(request.inputs, tmp_path_factory.mktemp("followed"), workers=1, **keywords)
         assert f"{sum(report.episodes for report in reports):,}" == match[1], message
 
     @contextlib.contextmanager
     def followed(options, run):
+        request = requests[-1]
         try:
             with tried(options, run):
                 yield
         except (pipeline.UsageError, pipeline.DataError) as error:
             try:
-                follow(str(error), *calls[-1])
+                follow(str(error), request, options)
             except ValueError as second:
                 pytest.fail(f"{error}\nFollowing that gave: {second}")
             raise
 
-    monkeypatch.setattr(module, "_convert", lambda *arguments: (calls.append(arguments), convert(*arguments))[1])
+    monkeypatch.setattr(Request, "options", lambda request: requests.append(request) or options_of(request))
     monkeypatch.setattr(advice, "tried", followed)

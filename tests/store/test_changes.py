@@ -1,6 +1,7 @@
 """Appending to and overwriting a dataset with the writer, beside readers and other writers."""
 
 import errno
+import fcntl
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from pipeline import EpisodeSource, EpisodeWriter, Field, Loader, Mixture
 from pipeline.files import local
 from pipeline.store.format import index
 from tests.helpers import assert_same, coded, everything, files_of, run_python, take, write
+from tests.interleaving import no_locks
 
 
 def numbered(numbers):
@@ -124,7 +126,7 @@ def test_hosts_without_locks_may_join_the_same_parts_at_once(old, monkeypatch):
         real(file, data)
 
     write(old, numbered([3]), append=True, part=(0, 1))
-    monkeypatch.setattr(local, "_flock", lambda file, operation: False)
+    monkeypatch.setattr(fcntl, "flock", no_locks)
     monkeypatch.setattr(local.Local, "write", overtaken)
     pipeline.join_parts(old)
     assert_same(everything(old), whole(range(4)))
@@ -156,10 +158,7 @@ def test_a_state_from_before_an_append_names_the_selection_that_continues_it(tmp
 
 
 def test_without_locks_the_later_writer_wins_and_the_earlier_says_so(old, monkeypatch):
-    def unsupported(*arguments):
-        raise OSError(524, "Unknown error 524")
-
-    monkeypatch.setattr(local.fcntl, "flock", unsupported)
+    monkeypatch.setattr(fcntl, "flock", no_locks)
     earlier = EpisodeWriter(old, append=True)
     earlier.write(*numbered([9])[0])
     write(old, numbered([3]), append=True)

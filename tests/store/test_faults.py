@@ -1,16 +1,16 @@
 """Damage to a dataset gives the right data or an error that names the file."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-import xxhash
 
 import converters
 import pipeline
-from tests.helpers import assert_same, coded, episodes, take, write
+from tests.helpers import assert_same, coded, episodes, take, write, write_manifest
 
 SHARD = "shard-00000-00001.array_record"
 
@@ -91,23 +91,45 @@ def test_damage_before_opening(copy, originals, name, damage):
     assert (result.status, name in result.out) == (1, True)
 
 
+def repair(file, original):
+    shutil.copy(original / file.name, file.with_name("repaired")).replace(file)
+
+
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("name", [SHARD, "index.bin", "manifest.json"])
-def test_damage_during_iteration_and_its_repair(copy, originals, name, damage):
+def test_damage_to_a_shard_during_iteration_and_its_repair(copy, originals, damage):
     iterator = iter(loader(copy, num_threads=1, prefetch=1))
     found = take(iterator, 1)
-    DAMAGE[damage](copy / name, originals[1])
+    DAMAGE[damage](copy / SHARD, originals[1])
     try:
         found.extend(iterator)
     except pipeline.DataError as error:
-        assert name in str(error)
+        assert SHARD in str(error)
         assert iterator.sample == 3 * len(found)
-        shutil.copy(originals[0] / name, copy / "repaired")
-        (copy / "repaired").replace(copy / name)
+        repair(copy / SHARD, originals[0])
         found.extend(iterator)
     else:
-        assert name != SHARD or damage == "deleted"  # an open file outlives its name
+        assert damage == "deleted"  # an open file outlives its name
     assert_same(found, originals[2])
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_the_index_before_a_column_is_first_read_and_its_repair(copy, originals, damage):
+    source = pipeline.EpisodeSource(copy)
+    DAMAGE[damage](copy / "index.bin", originals[1])
+    with pytest.raises(pipeline.DataError, match="index.bin"):
+        source.column("level")
+    repair(copy / "index.bin", originals[0])
+    assert source.column("level").tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_the_manifest_before_a_worker_reopens_the_source_and_its_repair(copy, originals, damage):
+    sent = pickle.dumps(loader(copy))
+    DAMAGE[damage](copy / "manifest.json", originals[1])
+    with pytest.raises(pipeline.DataError, match="was replaced" if damage == "swapped" else "manifest.json"):
+        list(pickle.loads(sent))
+    repair(copy / "manifest.json", originals[0])
+    assert_same(list(pickle.loads(sent)), originals[2])
 
 
 def test_shards_of_one_dataset_cannot_trade_places(copy, originals):
@@ -162,8 +184,6 @@ def test_an_error_through_a_view_gives_both_numbers(copy):
 @pytest.mark.parametrize(("old", "new"), [("zstd", "brotli"), ("int64", "float8"), ("xxh3-64", "blake3")])
 def test_what_only_a_newer_release_knows_says_to_upgrade(copy, old, new):
     document = json.loads((copy / "manifest.json").read_text().replace(f'"{old}"', f'"{new}"'))
-    del document["checksum"]
-    checksum = xxhash.xxh3_64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
-    (copy / "manifest.json").write_text(json.dumps({**document, "checksum": checksum}))
+    write_manifest(copy, document)
     with pytest.raises(pipeline.DataError, match=f"{new}.*Upgrade"):
         pipeline.EpisodeSource(copy)

@@ -17,7 +17,6 @@ import pipeline
 from converters import Episode
 from converters.conversion import convert as conversion
 from pipeline import EpisodeSource, Field
-from pipeline.store.read.shards import Shards
 from pipeline.store.toolkit.destination import FinishedParts
 from tests.helpers import assert_same, coded, episodes, everything, files_of, put, write
 from tests.store.test_store import all_records, png
@@ -166,23 +165,25 @@ def test_a_dataset_is_resized_recompressed_and_compared(tmp_path, dataset):
     assert "differs" in converters.verify(tmp_path / "other", dataset.path, transform=lambda e: e).problems[0]
 
 
-def test_only_kept_fields_are_read_and_one_worker_is_the_caller(tmp_path, dataset, monkeypatch):
-    sizes, callers, real, lock = [], set(), Shards.run, threading.Lock()
+def test_only_kept_fields_are_read(tmp_path, dataset):
+    (shard,) = (tmp_path / "dataset").glob("*.array_record")
+    shard.write_bytes(shard.read_bytes().replace(b"\xff\xd8\xff", b"bad"))  # the start of each frame of `video`
+    with pytest.raises(pipeline.DataError, match="checksum"):
+        convert(dataset.path, tmp_path / "all")
+    convert(dataset.path, tmp_path / "out", keep="code")
+    assert_same(everything(tmp_path / "out"), [{"code": np.arange(length)} for length in dataset.lengths])
 
-    def counted(shards, *arguments):
-        size = real(shards, *arguments)
-        sizes.append(size if shards._fetcher.files[0].directory.path == dataset.path else 0)
-        return size
+
+def test_one_worker_is_the_caller(tmp_path, dataset):
+    callers, lock = set(), threading.Lock()
 
     def unpicklable(episode):
         with lock:
             callers.add((os.getpid(), episode.file_name, *episode.steps))
         return episode
 
-    monkeypatch.setattr(Shards, "run", counted)
     convert(dataset.path, tmp_path / "out", keep="code", transform=unpicklable, shard_size=1)
     assert callers == {(os.getpid(), dataset.path, "code")}
-    assert 0 < sum(sizes) < 500
 
 
 def test_a_directory_of_datasets_keeps_its_splits_and_several_are_merged(tmp_path):

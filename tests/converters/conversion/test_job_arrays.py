@@ -17,7 +17,7 @@ import pipeline
 from converters.conversion import beam, workers
 from pipeline.files.local import Local
 from tests.helpers import assert_same, coded, everything, files_of, put, write
-from tests.interleaving import Hosts, Shuffle, Stall
+from tests.interleaving import Hosts, Shuffle, Stall, no_locks
 
 ORDERS = int(os.environ.get("FUZZ_EXAMPLES", 6))
 STRIDE = 1 if "FUZZ_EXAMPLES" in os.environ else 3
@@ -203,13 +203,10 @@ def test_a_runner_s_spare_attempt_may_outlive_the_job(array, monkeypatch):
 
 
 def test_hosts_may_join_a_writer_s_parts_in_any_order(tmp_path, monkeypatch):
-    def unsupported(file, operation):
-        raise OSError(524, "no locks")
-
     def check(changed):
         assert firsts(out) in ([0], [0, 1])
 
-    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(fcntl, "flock", no_locks)
     hosts = Hosts(monkeypatch, Local, tmp_path)
     hosts.check = check
     for seed in range(3 * ORDERS):

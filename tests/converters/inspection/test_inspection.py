@@ -8,7 +8,6 @@ from PIL import Image
 
 import converters
 import pipeline
-from converters.inspection import preview
 from tests.helpers import (
     assert_same,
     coded,
@@ -73,7 +72,9 @@ def test_previews_show_the_right_frames(tmp_path, source):
     flags = ["--step", 7, "--seed", 3, "--window", 1, "--batch-size", 5]
     assert episodes("preview", source.path, "--out", tmp_path / "b.png", *flags).status == 0
     with Image.open(tmp_path / "b.png") as sheet:
-        corners = np.asarray(sheet)[preview._LABEL :: preview._LABEL + preview._TILE_HEIGHT + preview._GAP, 0]
+        edge = np.asarray(sheet)[:, 0]
+    is_frame = (edge != 255).any(axis=1)  # labels and gaps are white
+    corners = edge[1:][is_frame[1:] & ~is_frame[:-1]]
     assert_same(corners, pipeline.Loader(source, 1, 5, seed=3).batch_at(7)["video"][:, 0, 0, 0])
     assert episodes("preview", source.path, "--out", tmp_path / "c.png", "--episode", 99).status == 2
     assert episodes("preview", write(tmp_path / "x", [{"x": [1]}]).path, "--out", tmp_path / "c.png").status == 2
