@@ -9,7 +9,7 @@ SOURCES = "pipeline/store/read/kernel"
 kernel = Extension(
     "pipeline.store.read._kernel",
     sorted(glob(f"{SOURCES}/*.c")),
-    depends=[f"{SOURCES}/kernel.h"],
+    depends=sorted(glob(f"{SOURCES}/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     # Scaled pixels must equal NumPy's to the last bit, whatever CFLAGS say.
     extra_compile_args=["-std=gnu11", "-O3", "-fno-fast-math", "-fvisibility=hidden"],

@@ -4,15 +4,19 @@ from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
 from pipeline.ops.batch import Batch
+from pipeline.ops.channels import ChannelsFirst, ChannelsLast
+from pipeline.ops.colour import ColorJitter
 from pipeline.ops.normalize import Normalize
-from pipeline.ops.pixels import ColorJitter, Cutout, Dequantize, PixelNoise
-from pipeline.ops.spatial import CenterCrop, RandomCrop, RandomFlip, Resize
+from pipeline.ops.pixels import Cutout, Dequantize, PixelNoise
+from pipeline.ops.resize import RandomResizedCrop, Resize
+from pipeline.ops.spatial import CenterCrop, RandomCrop, RandomFlip, RandomShift
 from pipeline.ops.structure import Cast, PadVector, PickOne, Rename, TimeMajor
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.per_sample import PerSample
 
 __all__ = [
-    "Batch", "BatchTransform", "Cast", "CenterCrop", "ColorJitter", "Cutout", "Dequantize", "Normalize", "PadVector",
-    "PerSample", "PickOne", "PixelNoise", "Plan", "RandomCrop", "RandomFlip", "ReadWindows", "Rename", "Resize", "Rows",
-    "ShardRows", "SliceWindows", "TimeMajor",
+    "Batch", "BatchTransform", "Cast", "CenterCrop", "ChannelsFirst", "ChannelsLast", "ColorJitter", "Cutout",
+    "Dequantize", "Normalize", "PadVector", "PerSample", "PickOne", "PixelNoise", "Plan", "RandomCrop", "RandomFlip",
+    "RandomResizedCrop", "RandomShift", "ReadWindows", "Rename", "Resize", "Rows", "ShardRows", "SliceWindows",
+    "TimeMajor",
 ]  # fmt: skip

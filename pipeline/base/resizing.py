@@ -1,5 +1,8 @@
 """Resizes frames with Pillow, for transforms and conversions alike."""
 
+import re
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
@@ -14,19 +17,34 @@ RESIZE_METHODS = {
 }
 
 
-def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear") -> Array:
-    """Resizes one (height, width, channels) image with antialiasing, and keeps its dtype."""
-    if pixels.shape[:2] == size:
+class Box(NamedTuple):
+    """A part of a frame, in pixels. Its edges need not lie between two."""
+
+    top: float
+    left: float
+    height: float
+    width: float
+
+
+def is_named_as_depth(name: str) -> bool:
+    return bool(re.search("(?i)depth|disparity", name))
+
+
+def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear", box: Box | None = None) -> Array:
+    """Resizes one (height, width, channels) image, or a part of it, with antialiasing, and keeps its dtype."""
+    top, left, height, width = box or (0, 0, *pixels.shape[:2])
+    if pixels.shape[:2] == size == (height, width):
         return pixels
     if not pixels.size:  # padding in a field whose size varies
         return np.zeros((*size, pixels.shape[2]), pixels.dtype)
+    if method == "nearest":
+        rows, columns = _nearest(pixels.shape[0], top, height, size[0]), _nearest(pixels.shape[1], left, width, size[1])
+        return pixels.take(rows, axis=0).take(columns, axis=1)
 
     def scaled(plane: Array) -> Array:
-        return np.asarray(Image.fromarray(plane).resize(size[::-1], RESIZE_METHODS[method]))
+        edges = (left, top, left + width, top + height)
+        return np.asarray(Image.fromarray(plane).resize(size[::-1], RESIZE_METHODS[method], edges))
 
-    if method == "nearest":  # resizing the pixels' numbers keeps every dtype exact
-        places = np.arange(pixels.shape[0] * pixels.shape[1], dtype=np.int32).reshape(pixels.shape[:2])
-        return pixels.reshape(-1, pixels.shape[2]).take(scaled(places), axis=0)
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return scaled(pixels)
     # One plane at a time, since Pillow would take a fourth channel for alpha.
@@ -36,3 +54,9 @@ def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear") -> Ar
         result = result.clip(np.fmin.reduce(planes, axis=None), np.fmax.reduce(planes, axis=None))
         result = np.rint(result) if pixels.dtype.kind in "biu" else result
     return result.astype(pixels.dtype, copy=False)
+
+
+def _nearest(side: int, start: float, length: float, count: int) -> Array:
+    """Which of a side's pixels Pillow takes. Resizing their numbers keeps every dtype exact."""
+    numbers = Image.fromarray(np.arange(side, dtype=np.int32)[None])
+    return np.asarray(numbers.resize((count, 1), Image.Resampling.NEAREST, (start, 0, start + length, 1)))[0]

@@ -9,6 +9,10 @@ import numpy as np
 from pipeline.base import buffers
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.frames.field import Frames
+from pipeline.ops.frames.grouping import FramePass, grouped
+from pipeline.ops.frames.program import Program
+from pipeline.ops.frames.transform import FrameTransform, deliver, programs
 from pipeline.ops.normalize import Normalize
 from pipeline.ops.transform import BatchTransform
 from pipeline.sources.mixture import Component
@@ -22,9 +26,31 @@ class Fusion:
         self._component, self._fields = component, fields
         self.scalings: dict[str, Array] = {}  # by stored name, for the `Request`
         self._normalized: dict[str, Normalize] = {}
+        self._on_frames: Sequence[FrameTransform] = ()
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
-        """Takes over each leading `Normalize` that the executor can apply as it reads. Returns the other transforms."""
+        """Takes over what it can of the first transforms, and returns the others."""
+        return grouped(transforms) if self._on_frames else self._absorb_frames(self._absorb_scalings(transforms))
+
+    def _absorb_frames(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
+        """Takes over the first image transforms, if nothing but a `Normalize` of other fields comes before them."""
+        rest = grouped(transforms)
+        before = list(itertools.takewhile(lambda transform: type(transform) is Normalize, rest))
+        first = rest[len(before)] if len(before) < len(rest) else None
+        changed = set(self._normalized).union(*(normalize.fields for normalize in before))
+        if isinstance(first, FramePass) and all(self._can_sink(name) and name not in changed for name in first.fields):
+            self._on_frames = first.transforms
+            rest.remove(first)
+        return rest
+
+    def _can_sink(self, name: str) -> bool:
+        field = self._fields.get(name)
+        if field is None or not field.per_step or not field.is_numeric or 0 in field.shape:
+            return False
+        return len(field.shape) == 3 or (len(field.shape) == 2 and field.is_fixed)
+
+    def _absorb_scalings(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
+        """Takes over each leading `Normalize` that the executor can apply as it reads."""
         leading: list[Any] = list(itertools.takewhile(lambda transform: type(transform) is Normalize, transforms))
         left, touched = [], set(self._normalized)
         for normalize in leading:
@@ -48,14 +74,21 @@ class Fusion:
         The batch has its masks, and `steps` has each field's time axis, as `(length,)` or `()`.
         """
         rows = batch.samples.shape
-        return {
-            name: buffers.empty(rows + steps[name] + self._fields[name].known_shape, np.float32)
-            for name in self._normalized
-        }
+        names = {name for transform in self._on_frames for name in transform.fields}
+        unread = {name: Frames.of_type(batch, name, rows + steps[name], self._fields[name]) for name in names}
+        outputs: dict[str, Any] = {**programs(self._on_frames, batch, unread)}
+        for name in self._normalized:
+            outputs[name] = buffers.empty(rows + steps[name] + self._fields[name].known_shape, np.float32)
+        return outputs
 
     def finish(self, batch: Batch, outputs: Mapping[str, Any], filler: Array | None) -> None:
         """Puts those fields into the batch. `filler` marks the rows that were not read."""
-        for name, normalize in self._normalized.items():
+        for name, output in outputs.items():
+            if isinstance(output, Program):
+                if filler is not None:
+                    output.put_blank(np.flatnonzero(filler.repeat(output.given.per_clip)).tolist())
+                deliver(output, batch)
+                continue
             if filler is not None:
-                outputs[name][filler] = normalize.scaled(name, self._fields[name].blank((1,)))
-            batch[name] = outputs[name].astype(normalize.dtype, copy=False)
+                output[filler] = self._normalized[name].scaled(name, self._fields[name].blank((1,)))
+            batch[name] = output.astype(self._normalized[name].dtype, copy=False)

@@ -1,5 +1,6 @@
 """`Normalize`."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -85,6 +86,16 @@ class Normalize(BatchTransform):
         if len(self.fields) > 1:
             raise UsageError(f"{self!r} has several fields, so it needs a dict, not a bare array.")
         return self.fields[0]
+
+    def only(self, names: Sequence[str]) -> "Normalize":
+        """The same scaling, of some of its fields."""
+        part = copy.copy(self)
+        part.fields = arguments.names(names, self.fields)
+        return part
+
+    def is_per_channel(self, name: str) -> bool:
+        """Whether a value's scaling depends on nothing but its place on the last axis."""
+        return self._scalings[name].centre.ndim <= 1
 
     def as_scaling_table(self, name: str, kind: ValueType) -> Array | None:
         """This scaling of a field for the executor, which gives `scaled` to the last bit; None if it cannot."""

@@ -1,123 +1,99 @@
-"""Transforms that change pixel values. They take uint8, or floats within `range`."""
+"""Transforms that hide or disturb pixel values."""
 
 import functools
 from collections.abc import Iterable
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
-from pipeline.base import arguments, buffers, hashing
-from pipeline.base.dtypes import is_float
+from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
+from pipeline.ops.frames.field import Frames
+from pipeline.ops.frames.levels import Levels
+from pipeline.ops.frames.stage import ClipStage, Stage
+from pipeline.ops.frames.transform import FrameTransform
 from pipeline.ops.spatial import Size, rectangle, room
-from pipeline.ops.spec import MASK, mask_of
-from pipeline.ops.transform import BatchTransform
-
-_SLACK = 0.01  # of the range: what rounding to 16 bits can add
 
 
-class _Ranged(BatchTransform):
-    def __init__(self, fields: str | Iterable[str], range: tuple[float, float]) -> None:
-        super().__init__(fields)
-        self.range = arguments.interval("range", range)
+class Cutout(FrameTransform):
+    """Covers a rectangle at a random place inside the frame, the same in all frames of a clip.
 
-    def ends(self, name: str, frames: Array) -> tuple[float, float]:
-        if frames.dtype == np.uint8:
-            return 0, 255
-        if not is_float(frames.dtype):
-            raise UsageError(f"{type(self).__name__} takes uint8 or float images, but {name!r} is {frames.dtype}.")
-        low, high = self.range
-        slack = _SLACK * (high - low)
-        if frames.size and (frames.min() < low - slack or frames.max() > high + slack):
-            raise UsageError(
-                f"{type(self).__name__} would clip {name!r} to {self.range}, but its values run from {frames.min()} to "
-                f"{frames.max()}. Pass its `range`, or put it before Normalize."
-            )
-        return low, high
+        Cutout("image", 32, probability=0.5)
 
-
-def _finish(values: Array, ends: tuple[float, float], dtype: np.dtype[Any]) -> Array:
-    clipped = values.clip(*ends, out=values)
-    return (np.rint(clipped, out=clipped) if dtype == np.uint8 else clipped).astype(dtype, copy=False)
-
-
-class ColorJitter(_Ranged):
-    """Scales a clip's contrast about its mean by 1 ± `contrast`, then adds ± `brightness` of the range."""
-
-    def __init__(
-        self,
-        fields: str | Iterable[str],
-        brightness: float = 0.0,
-        contrast: float = 0.0,
-        *,
-        range: tuple[float, float] = (0, 1),
-    ) -> None:
-        super().__init__(fields, range)
-        self.brightness = arguments.real("brightness", brightness, 0, 1)
-        self.contrast = arguments.real("contrast", contrast, 0, 1)
-
-    def apply(self, batch: dict[str, Any]) -> None:
-        draws = (hashing.uniform(self.keys(batch)[:, None], [0, 1]) * 2 - 1) * [self.brightness, self.contrast]
-        for name in self.fields:
-            frames = self.frames(batch, name)
-            ends = self.ends(name, frames)
-            batch[name] = out = buffers.empty(frames.shape, frames.dtype)
-            mask = batch.get(mask_of(name), batch.get(MASK))  # padding must not count towards the mean
-            mask = mask if mask is not None and frames.ndim > 4 and mask.shape == frames.shape[:2] else None
-            for row, (brightness, contrast) in enumerate(draws.tolist()):
-                real = frames[row] if mask is None or mask[row].all() or not mask[row].any() else frames[row][mask[row]]
-                shift = brightness * (ends[1] - ends[0]) - contrast * float(real.mean(dtype=np.float64))
-                if frames.dtype == np.uint8:
-                    out[row] = _finish(np.arange(256) * (1 + contrast) + shift, ends, frames.dtype)[frames[row]]
-                else:
-                    out[row] = _finish(frames[row].astype(np.float32) * (1 + contrast) + shift, ends, frames.dtype)
-
-
-class Cutout(BatchTransform):
-    """Sets a rectangle of `size` = (height, width), at a random place inside the frame, to `value`."""
+    Args:
+        fields: The name of an image field, or several that get the same draw.
+        size: The rectangle's (height, width), or one number for a square.
+        value: What to fill it with.
+        probability: The share of clips that get one.
+    """
 
     def __init__(self, fields: str | Iterable[str], size: Size, value: float = 0, probability: float = 1.0) -> None:
         super().__init__(fields)
         self.size, self.value = arguments.frame_size("The cutout's size", size), arguments.real("value", value)
         self.probability = arguments.real("probability", probability, 0, 1)
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        draws = hashing.uniform(self.keys(batch)[:, None], [0, 1, 2])
-        for name in self.fields:
-            batch[name] = frames = self.frames(batch, name).copy()
-            places = (draws[:, :2] * np.add(room(name, frames, self.size), 1)).astype(int)
-            if frames.dtype.kind in "iu":
-                arguments.real(
-                    f"Cutout's value for {name!r}", self.value, np.iinfo(frames.dtype).min, np.iinfo(frames.dtype).max
-                )
-            for row in (draws[:, 2] < self.probability).nonzero()[0]:
-                rectangle(frames[row], places[row, 0], places[row, 1], self.size)[...] = self.value
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        if given.dtype.kind in "iu":
+            ends = np.iinfo(given.dtype)
+            arguments.real(f"Cutout's value for {given.name!r}", self.value, ends.min, ends.max)
+        draws = hashing.uniform(keys[:, None], [0, 1, 2])
+        corners = (draws[:, :2] * np.add(room(given.name, given.size, self.size), 1)).astype(int).tolist()
+        covered = (draws[:, 2] < self.probability).tolist()
+
+        def cover(row: int, clip: Array, out: Array) -> None:
+            out[...] = clip
+            if covered[row]:
+                rectangle(out, corners[row][0], corners[row][1], self.size)[...] = self.value
+
+        return ClipStage(given, given, cover)
 
 
-class PixelNoise(_Ranged):
-    """Adds normal noise, cut off at `truncate` deviations, to every pixel. `std` is a share of the range."""
+class PixelNoise(FrameTransform):
+    """Adds normal noise to every value, and clips the result.
+
+        PixelNoise("video", 0.02)
+
+    Args:
+        fields: The name of an image field, or several. They hold uint8 or floats, and each gets noise of its own.
+        std: The noise's standard deviation, as a share of the range.
+        truncate: The most deviations that a draw can be.
+        range: The values of black and white, if the frames are floats.
+    """
+
+    needs_channels_last = False  # it treats every value alike
 
     def __init__(
         self, fields: str | Iterable[str], std: float, truncate: float = 2.0, *, range: tuple[float, float] = (0, 1)
     ) -> None:
-        super().__init__(fields, range)
+        super().__init__(fields)
         self.std, self.truncate = arguments.real("std", std, 0, 1), arguments.positive("truncate", truncate)
+        self.range = arguments.interval("range", range)
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        keys = self.keys(batch)
-        for name in self.fields:
-            frames = self.frames(batch, name)
-            ends = self.ends(name, frames)
-            levels = _truncated_normal(self.truncate) * np.float32(self.std * (ends[1] - ends[0]))
-            batch[name] = out = buffers.empty(frames.shape, frames.dtype)
-            for row, key in enumerate(keys):
-                out[row] = _finish(levels[_bits(key, name, frames.shape[1:])] + frames[row], ends, frames.dtype)
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        levels = Levels.of(given, self.range, self.title)
+        noise = _truncated_normal(self.truncate) * np.float32(self.std * levels.span)
+
+        def disturb(row: int, clip: Array, out: Array) -> None:
+            levels.check(clip)
+            out[...] = levels.clip(noise[_bits(keys[row], given.name, clip.shape)] + clip)
+
+        return ClipStage(given, given, disturb, black=levels.low)
 
 
-class Dequantize(BatchTransform):
-    """Keeps the top `bits` of uint8 pixels and spreads each level evenly over its bin. Gives float32 in `range`."""
+class Dequantize(FrameTransform):
+    """Keeps the top bits of uint8 pixels and spreads each level evenly over its bin, as PlaNet does. Gives float32.
+
+        Dequantize("video", bits=5)
+
+    Args:
+        fields: The name of a uint8 image field, or several.
+        bits: How many bits to keep, from 1 to 8.
+        noise: Whether to spread the levels. Without it, each is the low end of its bin.
+        range: The interval that the bins fill.
+    """
+
+    needs_channels_last = False  # it treats every value alike
 
     def __init__(
         self,
@@ -131,20 +107,20 @@ class Dequantize(BatchTransform):
         arguments.real("bits", bits, 1, 8)
         self.bits, self.noise, self.range = arguments.integer("bits", bits), noise, arguments.interval("range", range)
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        keys, (low, high) = self.keys(batch), self.range
-        for name in self.fields:
-            frames = self.frames(batch, name)
-            if frames.dtype != np.uint8:
-                raise UsageError(
-                    f"Dequantize takes uint8, but {name!r} is {frames.dtype}. Use it in place of Normalize."
-                )
-            batch[name] = out = buffers.empty(frames.shape, np.float32)
-            for row, key in enumerate(keys):
-                fine = (frames[row] >> (8 - self.bits)).astype(np.int32) << 16
-                if self.noise:
-                    fine |= _bits(key, name, frames.shape[1:])
-                out[row] = fine.astype(np.float32) * ((high - low) / (1 << self.bits + 16)) + low
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        if given.dtype != np.uint8:
+            raise UsageError(
+                f"Dequantize takes uint8, but {given.name!r} is {given.dtype}. Use it in place of Normalize."
+            )
+        low, high = self.range
+
+        def spread(row: int, clip: Array, out: Array) -> None:
+            fine = (clip >> (8 - self.bits)).astype(np.int32) << 16
+            if self.noise:
+                fine |= _bits(keys[row], given.name, clip.shape)
+            out[...] = fine.astype(np.float32) * ((high - low) / (1 << self.bits + 16)) + low
+
+        return ClipStage(given, given._replace(dtype=np.dtype(np.float32)), spread, blank_becomes=low)
 
 
 def _bits(key: np.uint64, name: str, shape: tuple[int, ...]) -> Array:

@@ -1,108 +1,137 @@
-"""Transforms that move pixels. Fields given together get the same crop or flip, and so does every step of a clip."""
+"""Transforms that move whole pixels. Fields given together get the same draw, and so does every step of a clip."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from pipeline.base import arguments, buffers, hashing
+from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
-from pipeline.base.resizing import RESIZE_METHODS, resize
 from pipeline.base.types import Array
-from pipeline.ops.batch import spec_of
-from pipeline.ops.transform import BatchTransform
+from pipeline.ops.frames.field import Frames
+from pipeline.ops.frames.stage import Stage, View
+from pipeline.ops.frames.transform import FrameTransform
 
 Size = int | tuple[int, int]
 
 
-def room(name: str, frames: Array, size: tuple[int, int]) -> tuple[int, int]:
-    """How far a rectangle can move down and across the frames."""
-    height, width = frames.shape[-3:-1]
-    if height < size[0] or width < size[1]:
+def room(name: str, frame: tuple[int, ...], size: tuple[int, int]) -> tuple[int, int]:
+    """How far a rectangle can move down and across a frame of this height and width."""
+    if frame[0] < size[0] or frame[1] < size[1]:
         raise UsageError(
-            f"A crop or cutout of {size[0]}x{size[1]} is larger than the {height}x{width} frames of {name!r}. Make it "
-            "smaller, or Resize first."
+            f"A crop or cutout of {size[0]}x{size[1]} is larger than the {frame[0]}x{frame[1]} frames of {name!r}. "
+            "Make it smaller, or Resize first."
         )
-    return height - size[0], width - size[1]
+    return frame[0] - size[0], frame[1] - size[1]
 
 
 def rectangle(frames: Array, top: int, left: int, size: tuple[int, int]) -> Array:
     return frames[..., top : top + size[0], left : left + size[1], :]
 
 
-class _Crop(BatchTransform):
+class _Crop(FrameTransform):
+    takes_varying_sizes = True
+
     def __init__(self, fields: str | Iterable[str], size: Size) -> None:
         super().__init__(fields)
         self.size = arguments.frame_size("The crop's size", size)
 
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        if not given.varies:
+            room(given.name, given.size, self.size)
+        draws = hashing.uniform(keys[:, None], [0, 1]).tolist()
+
+        def crop(row: int, frames: Array) -> Array:
+            if given.varies and not frames.size:  # padding
+                return np.zeros((len(frames), *self.size, given.channels), given.dtype)
+            down, across = room(given.name, frames.shape[1:], self.size)
+            if not self.is_random:
+                return rectangle(frames, down // 2, across // 2, self.size)
+            return rectangle(frames, int(draws[row][0] * (down + 1)), int(draws[row][1] * (across + 1)), self.size)
+
+        return View(given, given.sized(self.size), crop)
+
 
 class CenterCrop(_Crop):
-    """Keeps the middle `size` = (height, width) of every frame."""
+    """Keeps the middle of every frame.
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        for name in self.fields:
-            frames = self.frames(batch, name)
-            down, across = room(name, frames, self.size)
-            batch[name] = rectangle(frames, down // 2, across // 2, self.size).copy()
+        CenterCrop("image", 224)
+
+    Args:
+        fields: The name of an image field, or several. Their frames may vary in size.
+        size: The (height, width) to keep, or one number for a square.
+    """
+
+    is_random = False
 
 
 class RandomCrop(_Crop):
-    """Keeps `size` = (height, width) at a uniformly random place."""
+    """Keeps a rectangle at a uniformly random place, the same in all frames of a clip.
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        keys = self.keys(batch)
-        for name in self.fields:
-            frames = self.frames(batch, name)
-            down, across = room(name, frames, self.size)
-            places = (hashing.uniform(keys[:, None], [0, 1]) * [down + 1, across + 1]).astype(int)
-            batch[name] = out = buffers.empty(rectangle(frames, 0, 0, self.size).shape, frames.dtype)
-            for row, (top, left) in enumerate(places.tolist()):
-                out[row] = rectangle(frames[row], top, left, self.size)
+        RandomCrop(["image", "depth"], (216, 288))
+
+    Args:
+        fields: The name of an image field, or several that get the same crop. Their frames may vary in size.
+        size: The (height, width) to keep, or one number for a square.
+    """
 
 
-class RandomFlip(BatchTransform):
-    """Mirrors a clip left to right, or top to bottom if `vertical`, with the given probability."""
+class RandomFlip(FrameTransform):
+    """Mirrors some clips.
+
+        RandomFlip("video", 0.5)
+
+    Args:
+        fields: The name of an image field, or several that are mirrored together.
+        probability: The share of clips to mirror.
+        vertical: Mirror top to bottom, in place of left to right.
+    """
 
     def __init__(self, fields: str | Iterable[str], probability: float = 0.5, *, vertical: bool = False) -> None:
         super().__init__(fields)
         self.probability, self.vertical = arguments.real("probability", probability, 0, 1), vertical
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        flips = hashing.uniform(self.keys(batch), 0) < self.probability
-        for name in self.fields:
-            frames = self.frames(batch, name)
-            batch[name] = out = buffers.empty(frames.shape, frames.dtype)
-            for row, flip in enumerate(flips):
-                if not flip:
-                    out[row] = frames[row]
-                    continue
-                for channel in range(frames.shape[-1]):  # NumPy is slow over a short last axis
-                    out[row, ..., channel] = np.flip(frames[row, ..., channel], -2 if self.vertical else -1)
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        flips = (hashing.uniform(keys, 0) < self.probability).tolist()
+        mirrored = np.s_[:, ::-1] if self.vertical else np.s_[:, :, ::-1]
+        return View(given, given, lambda row, frames: frames[mirrored] if flips[row] else frames)
 
 
-class Resize(BatchTransform):
-    """Resizes to `size` = (height, width) with Pillow, antialiased. Use method="nearest" for depth and labels."""
+class RandomShift(FrameTransform):
+    """Moves a clip by whole pixels and repeats its edge to fill the gap, as DrQ does by padding and cropping back.
 
-    def __init__(self, fields: str | Iterable[str], size: Size, method: str = "bilinear") -> None:
+        RandomShift("pixels", 4)
+
+    Args:
+        fields: The name of an image field, or several that get the same shift.
+        pixels: The largest shift. Each of -pixels to pixels is equally likely, down and across.
+    """
+
+    def __init__(self, fields: str | Iterable[str], pixels: int) -> None:
         super().__init__(fields)
-        arguments.choice("resize method", method, RESIZE_METHODS)
-        self.size, self.method = arguments.frame_size("size", size), method
+        self.pixels = arguments.integer("pixels", pixels, 0)
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        for name in self.fields:
-            frames = np.asarray(batch[name])
-            if frames.dtype == object:
-                leading, like = frames.shape, self._one_of_varying(batch, name)
-            else:
-                leading, like = self.frames(batch, name).shape[:-3], frames
-                if frames.shape[-3:-1] == self.size:
-                    continue
-            batch[name] = out = buffers.empty((*leading, *self.size, like.shape[-1]), like.dtype)
-            for place in np.ndindex(leading):
-                out[place] = resize(frames[place], self.size, self.method)
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        shifts = (hashing.uniform(keys[:, None], [0, 1]) * (2 * self.pixels + 1)).astype(int) - self.pixels
+        reach = np.maximum(np.subtract(given.size, 1), 0)  # a longer shift also leaves nothing but the edge
+        return _Shift(given, shifts.clip(-reach, reach).tolist())
 
-    def _one_of_varying(self, batch: dict[str, Any], name: str) -> Array:
-        like = batch[name].flat[0] if batch[name].size else spec_of(batch, name).blank
-        if not isinstance(like, np.ndarray) or like.ndim != 3 or like.dtype == object:
-            raise UsageError(f"Resize needs images (height, width, channels), but {name!r} holds none.")
-        return like
+
+class _Shift(Stage):
+    def __init__(self, given: Frames, shifts: list[list[int]]) -> None:
+        super().__init__(given, given)
+        self._shifts = shifts
+
+    def write(self, row: int, frames: Array, out: Array) -> None:
+        (down, across), (height, width) = self._shifts[row], self.given.size
+        top, left, size = max(down, 0), max(across, 0), (height - abs(down), width - abs(across))
+        self._copy(rectangle(frames, top - down, left - across, size), rectangle(out, top, left, size))
+        _repeat_edge(out[:, top : top + size[0]].swapaxes(1, 2), across)
+        _repeat_edge(out, down)
+
+
+def _repeat_edge(frames: Array, shift: int) -> None:
+    """Fills the gap that a shift along the second axis has left."""
+    if shift > 0:
+        frames[:, :shift] = frames[:, shift, None]
+    elif shift < 0:
+        frames[:, shift:] = frames[:, shift - 1, None]

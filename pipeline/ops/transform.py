@@ -30,7 +30,8 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
     def apply(self, batch: dict[str, Any]) -> None:
         """Replaces entries of the dict. It must not write to the arrays that it finds there."""
 
-    def map(self, element: Mapping[str, Any]) -> Any:
+    def _check_batch(self, element: Mapping[str, Any]) -> None:
+        """Refuses a batch that lacks one of its fields, or has its axes the wrong way round."""
         for name in self.fields:
             if name not in element:
                 advice = element.spec.advice_for(name) if isinstance(element, Batch) else None
@@ -39,12 +40,12 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
                     if advice
                     else unknown(f"field for {type(self).__name__}", name, element)
                 )
-        if not isinstance(element, Batch):
-            batch = dict(element)
-        elif self.needs_rows_first and element.spec.has_time_major:
+        if isinstance(element, Batch) and self.needs_rows_first and element.spec.has_time_major:
             raise UsageError(f"{type(self).__name__} needs the rows on the first axis. Put TimeMajor after it.")
-        else:
-            batch = element.with_values(element)
+
+    def map(self, element: Mapping[str, Any]) -> Any:
+        self._check_batch(element)
+        batch = element.with_values(element) if isinstance(element, Batch) else dict(element)
         self.apply(batch)
         return batch
 

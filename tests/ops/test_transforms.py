@@ -3,7 +3,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from PIL import Image
 from scipy import stats as distributions
 
 import pipeline
@@ -175,20 +174,6 @@ def test_dequantization_fills_each_bin_evenly():
         pipeline.Dequantize("video", 1, noise=False, range=(0, 1)).map(clips(rows=1))["video"][0, 0],
         (LEVELS // 128 / 2).astype(np.float32),
     )
-
-
-def test_resizing_matches_pillow_and_keeps_dtypes(tmp_path):
-    expected = np.asarray(Image.fromarray(LEVELS).resize((5, 7), Image.Resampling.BILINEAR))
-    assert_same(pipeline.Resize("video", (7, 5)).map(clips(rows=2))["video"][1, 2], expected)
-    depth = LEVELS[..., :1].astype(np.uint16) * 200
-    assert_same(pipeline.Resize("x", 8, "nearest").map({"x": depth})["x"], depth[1::2, 1::2])
-    np.testing.assert_allclose(pipeline.Resize("x", (7, 5)).map({"x": depth})["x"] / 200, expected[..., :1], atol=1)
-    source = write(tmp_path, [{"video": [LEVELS, LEVELS[:9]]}], codecs={"video": "png"})
-    batch = Loader(
-        source, Window(3, pad="zero"), 1, fields="video", transforms=[pipeline.Resize("video", (7, 5))]
-    ).batch_at(0)
-    assert_same(batch["video"][0, 0], expected)
-    assert not batch["video"][0, 2].any()
 
 
 def test_casts_refuse_to_wrap():

@@ -12,6 +12,7 @@ from PIL import Image
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array, Bytes
+from pipeline.store.codecs import jpeg
 
 _DECODER_ERRORS = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, struct.error, Image.DecompressionBombError)
 
@@ -62,11 +63,7 @@ def _has_no_plain_end(kind: str, data: bytes) -> bool:
 
 def _header(kind: str, data: bytes) -> Header:
     if kind == "jpeg":
-        try:
-            height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-        except KeyError as error:
-            raise ValueError("its header names no known colour space or sampling") from error
-        return Header(kind, height, width, 1 if space == "Gray" else 3, "uint8")
+        return Header(kind, *jpeg.header(data), "uint8")
     if kind == "png":
         width, height, depth, colour = struct.unpack(">IIBB", data[16:26])
         if (at := data.find(b"acTL", 0, max(data.find(b"IDAT"), 0))) > 0 and data[at - 4 : at] == b"\0\0\0\x08":
@@ -93,7 +90,7 @@ def decode(data: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None =
     kind = sniff(data)
     try:
         if kind == "jpeg" and dtype == np.uint8 and channels in (1, 3):
-            pixels = _decode_jpeg(data, "RGB" if channels == 3 else "GRAY", out)
+            pixels = jpeg.decode(data, channels, out)
             if out is not None and pixels.shape == out.shape:
                 return out
         elif dtype == np.float32:
@@ -111,21 +108,9 @@ def decode(data: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None =
     return out
 
 
-def _decode_jpeg(data: Bytes, space: str, out: Array | None) -> Array:
-    pixels: Array
-    try:
-        pixels = simplejpeg.decode_jpeg(data, space, buffer=out)
-    except ValueError as error:
-        # Many cameras leave stray bytes between markers; no pixel is affected.
-        if "extraneous bytes" not in str(error):
-            raise
-        pixels = simplejpeg.decode_jpeg(data, space, buffer=out, strict=False)
-    return pixels
-
-
 def _decode_any(kind: str | None, data: Bytes) -> Array:
     if kind == "jpeg":
-        return _decode_jpeg(data, "RGB", None)
+        return jpeg.decode(data, 3)
     if kind == "png":
         return np.atleast_3d(imagecodecs.png_decode(data))
     with Image.open(io.BytesIO(data), formats=["gif", "bmp", "webp"]) as image:

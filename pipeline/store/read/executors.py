@@ -39,11 +39,14 @@ def available() -> dict[str, Executor]:
     return {variant: native(variant) for variant in _kernel.variants()} | fallback
 
 
+def chosen_variant() -> str:
+    name = os.environ.get(SWITCH) or next(iter(available()))
+    arguments.choice(f"executor in {SWITCH}", name, available())
+    return name
+
+
 def chosen() -> Executor:
-    executors = available()
-    name = os.environ.get(SWITCH) or next(iter(executors))
-    arguments.choice(f"executor in {SWITCH}", name, executors)
-    return executors[name]
+    return available()[chosen_variant()]
 
 
 @functools.cache

@@ -43,11 +43,24 @@ typedef struct {
     const Extent *extents;  // sorted by shard and start
 } Plan;
 
+// level * gain + shift, then a factor of saturation, then a turn of hue in 65,536ths of the circle.
+enum { SAME_SATURATION = 1 << 13 };
+typedef struct { double gain, shift; int16_t saturation; uint16_t turn; } Recolouring;
+
+// Bytes along frames, height, width and channels.
+typedef struct { uint8_t *pixels; int64_t strides[4]; } Frames;
+
+void copy_frames(const Frames *to, const Frames *from, const int64_t shape[4]);
+uint64_t sum_bytes(const uint8_t *from, size_t count);
+typedef void Recolour(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size);
+Recolour recolour_portable, recolour_avx2;
+
 // The inner loops for one instruction set. With `stream`, they may write past the caches.
 typedef struct {
     const char *name;
     uint32_t (*copy_and_sum)(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size, bool stream);
     void (*scale)(const Scaling *scaling, float *to, const uint8_t *from, size_t count, bool stream);
+    Recolour *recolour;
 } Variant;
 
 // Lists the variants that this CPU can run, fastest first, up to a NULL. Call it once, before all else.

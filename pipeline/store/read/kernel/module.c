@@ -1,8 +1,5 @@
 // The Python side of the kernel. It checks that the arrays fit the plan, then executes it without the GIL.
-#include <Python.h>
-#include <string.h>
-
-#include "kernel.h"
+#include "module.h"
 
 #define LARGEST_RECORD ((int64_t)1 << 31)
 
@@ -129,22 +126,25 @@ static PyObject *run(Call *call, const Variant *variant) {
     if (!statuses) return NULL;
     claim_bus_errors();  // while the GIL keeps faulthandler and our other threads from doing the same
     int64_t bytes_read;
-    Py_BEGIN_ALLOW_THREADS
-    bytes_read = execute(&call->plan, variant, statuses);
-    Py_END_ALLOW_THREADS
+    WITHOUT_GIL(bytes_read = execute(&call->plan, variant, statuses));
     if (bytes_read < 0) return PyErr_NoMemory();
     return Py_BuildValue("LN", (long long)bytes_read, list_failures(statuses, call->plan.rows));
 }
 
+int as_variant(PyObject *name, void *found) {
+    const Variant *const *variant = variants;
+    while (*variant && (!PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, (*variant)->name))) variant++;
+    *(const Variant **)found = *variant;
+    return require(*variant, "the variant's name");
+}
+
 static PyObject *execute_plan(PyObject *module, PyObject *arguments) {
-    const char *name;
+    const Variant *variant;
     PyObject *plan, *extents;
     Call call = {0};
-    if (!PyArg_ParseTuple(arguments, "sOOO!", &name, &plan, &extents, &PyDict_Type, &call.out)) return NULL;
-    const Variant *const *variant = variants;
-    while (*variant && strcmp((*variant)->name, name)) variant++;
-    bool valid = require(*variant, "the variant's name") && parse_plan(&call, plan, extents);
-    PyObject *result = valid ? run(&call, *variant) : NULL;
+    if (!PyArg_ParseTuple(arguments, "O&OOO!", as_variant, &variant, &plan, &extents, &PyDict_Type, &call.out))
+        return NULL;
+    PyObject *result = parse_plan(&call, plan, extents) ? run(&call, variant) : NULL;
     give_back(&call);
     return result;
 }
@@ -162,6 +162,10 @@ static PyObject *list_variants(PyObject *module, PyObject *nothing) {
 static PyMethodDef methods[] = {
     {"execute", execute_plan, METH_VARARGS, "execute(variant, plan, extents, out) -> (bytes read, failures)"},
     {"variants", list_variants, METH_NOARGS, "The instruction sets that this CPU can run, fastest first."},
+    {"copy", call_copy, METH_VARARGS, "copy(frames, out), for bytes along four axes with any strides"},
+    {"total", call_total, METH_O, "total(bytes) -> their sum"},
+    {"recolour", call_recolour, METH_VARARGS, "recolour(variant, recolouring, pixels, out)"},
+    {"scale", call_scale, METH_VARARGS, "scale(variant, table, bytes, floats)"},
     {0},
 };
 

@@ -1,0 +1,33 @@
+"""Chooses the loops over uint8 frames: the kernel's or the reference's, as for reading."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pipeline.base.types import Array
+from pipeline.ops.frames import reference
+from pipeline.ops.frames.reference import Recolouring
+from pipeline.store.read import executors
+
+
+class Loops(NamedTuple):
+    """`copy` takes arrays of four axes with any strides. The others take contiguous ones."""
+
+    copy: Callable[[Array, Array], None]
+    total: Callable[[Array], int]
+    recolour: Callable[[Recolouring, Array, Array], None]
+    scale: Callable[[Array, Array, Array], None] | None  # by a `scaling_table`; the reference is Normalize itself
+
+
+@functools.cache
+def of_variant(variant: str) -> Loops:
+    if variant == executors.REFERENCE:
+        return Loops(reference.copy, reference.total, reference.recolour, None)
+    from pipeline.store.read import _kernel
+
+    recolour, scale = functools.partial(_kernel.recolour, variant), functools.partial(_kernel.scale, variant)
+    return Loops(_kernel.copy, _kernel.total, recolour, scale)
+
+
+def chosen() -> Loops:
+    return of_variant(executors.chosen_variant())

@@ -1,0 +1,53 @@
+"""The image transforms' loops in plain NumPy. The kernel's pixels.c gives the same bytes, faster."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.base.types import Array
+
+SAME_SATURATION, FULL_TURN = 1 << 13, 1 << 16
+LUMA = np.array([77, 150, 29])  # BT.601's weights, in 256ths
+
+
+class Recolouring(NamedTuple):
+    """`level * gain + shift`, then a change of saturation, then a turn of hue. The last two are fixed-point."""
+
+    gain: float
+    shift: float
+    saturation: int = SAME_SATURATION
+    turn: int = 0
+
+
+def copy(frames: Array, out: Array) -> None:
+    out[...] = frames
+
+
+def total(frames: Array) -> int:
+    return int(frames.sum(dtype=np.uint64))
+
+
+def recolour(by: Recolouring, frames: Array, out: Array) -> None:
+    tones = np.rint((np.arange(256) * by.gain + by.shift).clip(0, 255)).astype(np.uint8)
+    if by.saturation == SAME_SATURATION and not by.turn:
+        out[...] = tones[frames]
+        return
+    pixels = tones[frames].astype(np.int32)
+    grey = (pixels @ LUMA + 128 >> 8)[..., None]
+    eighths = (pixels - grey) * 64 * by.saturation >> 16
+    pixels = (grey + (eighths + 4 >> 3)).clip(0, 255)
+    circle = 6 * np.ptp(pixels, axis=-1)
+    out[...] = with_hue_moved(pixels, (circle * 32 * by.turn >> 16) + 16 >> 5)
+
+
+def with_hue_moved(pixels: Array, distance: Array) -> Array:
+    """Moves RGB pixels forward on HSV's circle of hues, whose length is taken as 6 times each pixel's chroma."""
+    red, green, blue = np.moveaxis(pixels, -1, 0)
+    high, low = pixels.max(axis=-1), pixels.min(axis=-1)
+    chroma = high - low
+    circle = 6 * chroma
+    hue = np.select([high == red, high == green], [green - blue, 2 * chroma + blue - red], 4 * chroma + red - green)
+    hue = (hue + distance) % np.where(chroma > 0, circle, 1)
+    apart = [abs(hue - own * chroma) for own in (0, 2, 4)]
+    shares = [(2 * chroma - np.minimum(way, circle - way)).clip(0, chroma) for way in apart]
+    return np.stack(shares, axis=-1) + low[..., None]

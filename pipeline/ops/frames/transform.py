@@ -1,0 +1,77 @@
+"""The base class of image transforms, and how one or several of them are applied."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
+from pipeline.ops.batch import Batch
+from pipeline.ops.frames.field import Frames
+from pipeline.ops.frames.program import Program
+from pipeline.ops.frames.stage import Stage
+from pipeline.ops.transform import BatchTransform
+
+_NO_KEYS = np.zeros(0, np.uint64)
+
+
+class FrameTransform(BatchTransform):
+    """Describes its work as a `Stage`, so that it gives the same result alone, among others and during a read."""
+
+    is_random = True
+    takes_varying_sizes = False
+    needs_channels_last = True
+
+    @abc.abstractmethod
+    def stage(self, given: Frames, keys: Array) -> Stage:
+        """Its work on one field. If it is random, `keys` has one for each row, the same for all of its fields."""
+
+    def apply(self, batch: dict[str, Any]) -> None:
+        run([self], batch)
+
+    @property
+    def title(self) -> str:
+        return type(self).__name__
+
+
+def programs(
+    transforms: Sequence[FrameTransform], batch: dict[str, Any], unread: Mapping[str, Frames]
+) -> dict[str, Program]:
+    """Makes the transforms' draws, and a program for each field. `unread` describes fields that the batch lacks yet."""
+    stages: dict[str, list[Stage]] = {}
+    for transform in transforms:
+        keys = transform.keys(batch) if transform.is_random else _NO_KEYS
+        for name in transform.fields:
+            own = stages.setdefault(name, [])
+            given = own[-1].result if own else unread.get(name)
+            own.append(transform.stage(_checked(transform, batch, name, given), keys))
+    for name, own in stages.items():
+        if own[-1].result.varies:
+            raise UsageError(f"The frames of {name!r} vary in size. Follow ChannelsLast with a Resize or a crop.")
+    return {name: Program(own) for name, own in stages.items()}
+
+
+def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given: Frames | None) -> Frames:
+    given = given or Frames.of_values(batch, name, transform.title, transform.needs_channels_last)
+    if transform.needs_channels_last:
+        given.check_channels_last(transform.title)
+        given = given._replace(channels_first=False)  # so that no crop of it can look otherwise
+    if not transform.takes_varying_sizes:
+        given.check_one_size(transform.title)
+    return given
+
+
+def run(transforms: Sequence[FrameTransform], batch: dict[str, Any]) -> None:
+    for name, program in programs(transforms, batch, {}).items():
+        program.put_all(np.asarray(batch[name]))
+        deliver(program, batch)
+
+
+def deliver(program: Program, batch: dict[str, Any]) -> None:
+    """Puts a finished program's values into the batch."""
+    result = program.result
+    batch[result.name] = program.finish()
+    if isinstance(batch, Batch):
+        batch.declare(result.name, channels_first=result.channels_first)

@@ -1,0 +1,72 @@
+// The Python side of the image transforms' loops. Each call checks its arrays, then works without the GIL.
+#include "module.h"
+
+// A call's input and output. Views that were never filled may be released too.
+typedef struct { Py_buffer from, to; } Arrays;
+
+static bool fits(bool condition) {
+    if (!condition) PyErr_SetString(PyExc_ValueError, "The arrays do not fit each other.");
+    return condition;
+}
+
+static PyObject *finish(Arrays *arrays, bool done) {
+    PyBuffer_Release(&arrays->from);
+    PyBuffer_Release(&arrays->to);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static bool borrow_frames(PyObject *array, int flags, Py_buffer *view, Frames *frames) {
+    if (PyObject_GetBuffer(array, view, PyBUF_STRIDES | flags) || !fits(view->ndim == 4 && view->itemsize == 1))
+        return false;
+    frames->pixels = view->buf;
+    for (int axis = 0; axis < 4; axis++) frames->strides[axis] = view->strides[axis];
+    return true;
+}
+
+PyObject *call_copy(PyObject *module, PyObject *arguments) {
+    PyObject *source, *target;
+    Arrays arrays = {0};
+    Frames from, to;
+    int64_t shape[4];
+    bool valid = PyArg_ParseTuple(arguments, "OO", &source, &target) && borrow_frames(source, 0, &arrays.from, &from)
+        && borrow_frames(target, PyBUF_WRITABLE, &arrays.to, &to);
+    for (int axis = 0; valid && axis < 4; axis++)
+        valid = fits((shape[axis] = arrays.from.shape[axis]) == arrays.to.shape[axis]);
+    if (valid) WITHOUT_GIL(copy_frames(&to, &from, shape));
+    return finish(&arrays, valid);
+}
+
+PyObject *call_total(PyObject *module, PyObject *array) {
+    Py_buffer view;
+    uint64_t total;
+    if (PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)) return NULL;
+    WITHOUT_GIL(total = sum_bytes(view.buf, view.len));
+    PyBuffer_Release(&view);
+    return PyLong_FromUnsignedLongLong(total);
+}
+
+PyObject *call_recolour(PyObject *module, PyObject *arguments) {
+    const Variant *variant;
+    Arrays arrays = {0};
+    Recolouring by;
+    if (!PyArg_ParseTuple(arguments, "O&(ddhH)y*w*", as_variant, &variant, &by.gain, &by.shift, &by.saturation,
+                          &by.turn, &arrays.from, &arrays.to))
+        return NULL;
+    bool by_pixel = by.saturation != SAME_SATURATION || by.turn;
+    bool valid = fits(arrays.from.len == arrays.to.len && !(by_pixel && arrays.from.len % 3));
+    if (valid) WITHOUT_GIL(variant->recolour(&by, arrays.to.buf, arrays.from.buf, arrays.from.len));
+    return finish(&arrays, valid);
+}
+
+PyObject *call_scale(PyObject *module, PyObject *arguments) {
+    const Variant *variant;
+    Arrays arrays = {0};
+    Py_buffer table;
+    if (!PyArg_ParseTuple(arguments, "O&y*y*w*", as_variant, &variant, &table, &arrays.from, &arrays.to)) return NULL;
+    bool aligned = ((uintptr_t)table.buf | (uintptr_t)arrays.to.buf) % sizeof(float) == 0;
+    bool valid = fits(aligned && table.len == sizeof(Scaling) && arrays.to.len == arrays.from.len * 4);
+    if (valid) WITHOUT_GIL(variant->scale(table.buf, arrays.to.buf, arrays.from.buf, arrays.from.len, true));
+    finish_streaming();
+    PyBuffer_Release(&table);
+    return finish(&arrays, valid);
+}

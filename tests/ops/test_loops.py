@@ -1,0 +1,73 @@
+"""The kernel's loops over pixels give the reference's bytes."""
+
+import numpy as np
+import pytest
+
+from pipeline import Normalize
+from pipeline.base.dtypes import ValueType
+from pipeline.ops.frames import loops, reference
+from pipeline.ops.frames.reference import FULL_TURN, SAME_SATURATION, Recolouring
+from pipeline.store.read import executors
+from tests.helpers import assert_same
+
+
+@pytest.fixture(params=[name for name in executors.available() if name != executors.REFERENCE])
+def native(request):
+    return loops.of_variant(request.param)
+
+
+def test_recolouring(native):
+    rng = np.random.default_rng(0)
+    for turn in range(300):
+        levels = [0, 1, 127, 128, 254, 255] if turn % 2 else np.arange(256)  # ties and extremes, or anything
+        pixels = rng.choice(levels, (1, 1, rng.integers(0, 900), 3)).astype(np.uint8)
+        tone = (1, 0) if turn % 3 else (rng.uniform(0, 2), rng.uniform(-300, 300))
+        saturation = rng.choice([0, SAME_SATURATION, 2 * SAME_SATURATION, rng.integers(2 * SAME_SATURATION)])
+        by = Recolouring(*tone, int(saturation), int(rng.choice([0, 1, FULL_TURN - 1, rng.integers(FULL_TURN)])))
+        found, expected = np.empty_like(pixels), np.empty_like(pixels)
+        native.recolour(by, pixels, found)
+        reference.recolour(by, pixels, expected)
+        assert_same(found, expected)
+
+
+def test_copying_between_any_strides(native):
+    rng = np.random.default_rng(0)
+
+    def view(shape):
+        order = rng.permutation(4) if rng.random() < 0.3 else np.arange(4)
+        whole = rng.integers(0, 256, (shape + rng.integers(0, 2, 4))[order], np.uint8)
+        part = whole.transpose(order.argsort())[tuple(slice(side) for side in shape)]
+        return whole, np.flip(part, tuple(np.flatnonzero(rng.random(4) < 0.2)))
+
+    for _ in range(500):
+        shape = rng.integers([0, 1, 1, 1], [3, 4, 9, 6])
+        (_, frames), (whole, out) = view(shape), view(shape)
+        before = out.copy(), whole.copy()
+        native.copy(frames, out)
+        assert_same(out, frames)
+        out[...] = before[0]
+        assert_same(whole, before[1])  # nothing around it was touched
+
+
+@pytest.mark.parametrize("count", [0, 1, 255, 256, 257, 100_003])
+def test_sums_and_scaling(native, count):
+    white, pixels = np.full(count, 255, np.uint8), np.random.default_rng(0).integers(0, 256, (count, 3), np.uint8)
+    assert (native.total(white), native.total(pixels)) == (255 * count, reference.total(pixels))
+    normalize, out = Normalize("x", mean=[0.5, 0.4, 0.3], std=0.2), np.empty(3 * count + 1, np.float32)[1:]
+    native.scale(normalize.as_scaling_table("x", ValueType(pixels.dtype, (3,))), pixels, out)
+    assert_same(out, normalize(pixels).ravel())
+
+
+def test_arrays_that_do_not_fit_are_refused(native):
+    frames, table = np.zeros((1, 2, 2, 3), np.uint8), np.zeros((6, 32), np.float32)
+    for call in (
+        lambda: native.copy(frames, frames[:, :1].copy()),
+        lambda: native.copy(frames, frames.astype(np.int16)),
+        lambda: native.copy(frames[0], frames[0].copy()),
+        lambda: native.recolour(Recolouring(1, 0), frames, frames[:, :1].copy()),
+        lambda: native.recolour(Recolouring(1, 0, turn=1), frames[..., :1].copy(), frames[..., :1].copy()),
+        lambda: native.scale(table, frames, frames.copy()),
+        lambda: native.scale(table[1:], frames, frames.astype(np.float32)),
+    ):
+        with pytest.raises(ValueError, match="do not fit"):
+            call()
