@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import combining, conversion, lerobot, packets, remote, report, robots, scale, video
+from benchmarks import augmenting, combining, conversion, lerobot, packets, remote, report, robots, scale, video
 from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
@@ -15,6 +15,7 @@ CASES = {
     "combined": combining.combined,
     "cold": video.cold,
     "rlds": robots.rlds,
+    "augmented": augmenting.augmented,
     "small": robots.small,
     "long": scale.long_episodes,
     "steady": scale.steady,

@@ -11,7 +11,7 @@ import simplejpeg
 from benchmarks import data, loaders
 from benchmarks.harness import BATCH, CORES, LENGTH, apart, race
 
-SIZE, HISTORY, CHUNK = 256, 2, 8
+SIZE, HISTORY, CHUNK = (256, 256), 2, 8
 WIDTHS = {f"field{i}": width for i, width in enumerate((7, 7, 7, 14, 3, 4, 6, 2, 1, 1, 1, 1))}
 SMALL_BATCH, SMALL_WINDOW = 1024, 8
 
@@ -23,19 +23,19 @@ def _tfds():
     return tfds
 
 
-def _prepare_rlds(folder, settings):
+def prepare_rlds(folder, settings, size=SIZE):
     import tensorflow as tf
 
     import converters
 
     tfds, rng = _tfds(), np.random.default_rng(0)
-    image = tfds.features.Image(shape=(SIZE, SIZE, 3), encoding_format="jpeg")
+    image = tfds.features.Image(shape=(*size, 3), encoding_format="jpeg")
     action = tfds.features.Tensor(shape=(7,), dtype=np.float32)
     features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset({"image": image, "action": action})})
     directory = folder / "robot" / "1.0.0"
     directory.mkdir(parents=True)
     with tf.io.TFRecordWriter(str(directory / "robot-train.tfrecord-00000-of-00001")) as writer:
-        for video in data.episodes(settings.videos, SIZE, SIZE, max(4, round(64 * settings.scale))):
+        for video in data.episodes(settings.videos, *size, max(4, round(64 * settings.scale))):
             files = [simplejpeg.encode_jpeg(np.ascontiguousarray(frame), 95, colorsubsampling="420") for frame in video]
             steps = [{"image": io.BytesIO(file), "action": rng.random(7, np.float32)} for file in files]
             writer.write(features.serialize_example({"steps": steps}))
@@ -45,13 +45,21 @@ def _prepare_rlds(folder, settings):
     converters.convert(directory, folder / "ours", workers=1)
 
 
-def ours_rlds(path):
+def ours_rlds(path, **settings):
     from pipeline import Window
 
-    return loaders.ours(path, Window(1, offsets={"image": [-1, 0], "action": range(CHUNK)}), sampling="window")
+    window = Window(1, offsets={"image": [-1, 0], "action": range(CHUNK)})
+    return loaders.ours(path, window, sampling="window", **settings)
 
 
-def tfds_rlds(directory):
+def tf_clip(files):
+    """With TensorFlow's default decoding, which is faster and less exact than ours."""
+    import tensorflow as tf
+
+    return tf.stack([tf.io.decode_jpeg(files[i], 3) for i in range(HISTORY)])
+
+
+def tfds_rlds(directory, make_clip=tf_clip):
     """Shuffles windows while their frames are still encoded, and decodes only the two that it uses."""
     import tensorflow as tf
 
@@ -66,21 +74,20 @@ def tfds_rlds(directory):
         return images, tf.gather(steps["action"], starts + tf.range(CHUNK))
 
     def decode(files, actions):
-        # TensorFlow's default, which is faster and less exact than the decoding that ours does.
-        return tf.stack([tf.io.decode_jpeg(files[i], 3) for i in range(HISTORY)]), actions
+        return make_clip(files), actions
 
     shuffled = episodes.repeat().map(windows, tf.data.AUTOTUNE).unbatch().shuffle(64 * LENGTH)
     return shuffled.map(decode, tf.data.AUTOTUNE).batch(BATCH).prefetch(2).as_numpy_iterator()
 
 
-def bare_jpeg(directory):
+def bare_jpeg(directory, size=SIZE):
     from converters.readers import protos, tfrecord
 
     (path,) = directory.glob("*.tfrecord*")
     with path.open("rb") as stream:
         records = tfrecord.records(stream, path.name, path.stat().st_size)
         files = [file for record in records for file in protos.parse(record.take()).features["steps/image"]]
-    outputs = np.zeros((2 * CORES + 1, BATCH * HISTORY, SIZE, SIZE, 3), np.uint8)
+    outputs = np.zeros((2 * CORES + 1, BATCH * HISTORY, *size, 3), np.uint8)
 
     def decode(step):
         out = outputs[step % len(outputs)]
@@ -93,7 +100,7 @@ def bare_jpeg(directory):
 
 def rlds(settings):
     with data.scratch(settings.warm) as folder:
-        apart(_prepare_rlds, folder, settings)
+        apart(prepare_rlds, folder, settings)
         contenders = {
             "ours": partial(ours_rlds, folder / "ours" / "train"),
             "TFDS with tf.data": partial(tfds_rlds, folder / "robot" / "1.0.0"),

@@ -159,9 +159,9 @@ def many_episodes(settings):
 
 
 _PROFILED = """
-import sys
-from benchmarks import loaders
-iterator = iter(loaders.ours(sys.argv[1], num_threads=1))
+import importlib, sys
+module, function, path = sys.argv[1:]
+iterator = iter(getattr(importlib.import_module(module), function)(path, num_threads=1))
 next(iterator)
 print(flush=True)
 for _ in iterator:
@@ -169,10 +169,12 @@ for _ in iterator:
 """
 
 
-def _gil_share(path, folder, seconds):
+def gil_share(make_loader, path, folder, settings):
     """py-spy's samples that hold the GIL, over all its samples of a loader that keeps one thread busy."""
     spy, rate = shutil.which("py-spy", path=Path(sys.executable).parent), 250
-    with subprocess.Popen([sys.executable, "-c", _PROFILED, str(path)], stdout=subprocess.PIPE) as loader:
+    seconds = max(1, round(4 * settings.seconds))
+    program = [sys.executable, "-c", _PROFILED, make_loader.__module__, make_loader.__name__, str(path)]
+    with subprocess.Popen(program, stdout=subprocess.PIPE) as loader:
         try:
             loader.stdout.readline()
             flags = ["--gil", "--nonblocking", "--format", "raw", "--rate", rate, "--duration", seconds]
@@ -190,6 +192,6 @@ def gil(settings):
     for shape, codec in itertools.product(SHAPES, ("raw", "zstd", "jpeg")):
         with data.scratch(settings.warm) as folder:
             write(folder / "data", shape, settings, codec=codec)
-            share = _gil_share(folder / "data", folder, max(1, round(4 * settings.seconds)))
+            share = gil_share(loaders.ours, folder / "data", folder, settings)
         result.check(f"{'x'.join(map(str, shape))}, {codec}", share, at_most=_GIL_TARGETS.get((shape, codec)))
     yield result

@@ -2,7 +2,8 @@
 
 from converters.conversion.convert import convert
 from converters.conversion.report import Converted
+from converters.inspection.batch_preview import preview
 from converters.inspection.verify import Verdict, verify
 from converters.model.episode import Episode
 
-__all__ = ["Converted", "Episode", "Verdict", "convert", "verify"]
+__all__ = ["Converted", "Episode", "Verdict", "convert", "preview", "verify"]

@@ -133,7 +133,9 @@ def test_golden_draws():
     ]
     noise = (np.arange(20 * 30 * 3) ** 2 % 251).astype(np.uint8).reshape(20, 30, 3)
     assert [digest(transform.map(batch_of(8, x=noise))["x"]) for transform in transforms] == [
-        "1b61279acf6...00b70f924600"
+        "1b61279acf6c2393",
+        "5a379f7a49688e54",
+        "05d900b70f924600",
     ]
 
 

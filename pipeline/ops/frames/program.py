@@ -82,7 +82,7 @@ class Program(FrameSink):
     def _clip(self, row: int) -> Array:
         """Where the early stages' results go."""
         if not self._late:
-            return self._out[row]
+            return np.asarray(self._out[row])
         if row not in self._open_clips:
             spare = self._spare_clips
             self._open_clips[row] = spare.pop() if spare else self._late[0].given.empty(self._per_clip)

@@ -50,4 +50,4 @@ def with_hue_moved(pixels: Array, distance: Array) -> Array:
     hue = (hue + distance) % np.where(chroma > 0, circle, 1)
     apart = [abs(hue - own * chroma) for own in (0, 2, 4)]
     shares = [(2 * chroma - np.minimum(way, circle - way)).clip(0, chroma) for way in apart]
-    return np.stack(shares, axis=-1) + low[..., None]
+    return np.stack([low + share for share in shares], axis=-1)

@@ -1,0 +1,54 @@
+"""A robot policy's whole image path: JPEG decoding, a crop, a resize and four colour changes."""
+
+from functools import partial
+
+from benchmarks import data, robots, scale
+from benchmarks.harness import BATCH, apart, race
+
+RESULT, SCALE, RATIO = 224, (0.8, 1.0), (0.9, 1.1)
+BRIGHTNESS, CONTRAST, SATURATION, HUE = 0.1, 0.1, 0.1, 0.05
+
+
+def ours(path, **settings):
+    import pipeline
+
+    transforms = [
+        pipeline.RandomResizedCrop("image", RESULT, SCALE, RATIO),
+        pipeline.ColorJitter("image", BRIGHTNESS, CONTRAST, saturation=SATURATION, hue=HUE),
+    ]
+    return robots.ours_rlds(path, transforms=transforms, **settings)
+
+
+def tf_clip(size, files):
+    """Decodes only the crop, and resizes without antialiasing: both are faster than what ours does."""
+    import tensorflow as tf
+
+    area, ratio = tf.random.uniform((), *SCALE), tf.exp(tf.random.uniform((), *tf.unstack(tf.math.log(RATIO))))
+    sides = tf.cast(tf.minimum(tf.sqrt([area / ratio, area * ratio]), 1) * size, tf.int32)
+    corner = tf.cast(tf.random.uniform([2]) * tf.cast(size - sides, tf.float32), tf.int32)
+    box = tf.concat([corner, sides], 0)
+    crops = tf.stack([tf.io.decode_and_crop_jpeg(files[i], box, 3) for i in range(robots.HISTORY)])
+    clip = tf.image.resize(crops, (RESULT, RESULT))
+    clip = tf.image.random_contrast(clip, 1 - CONTRAST, 1 + CONTRAST)
+    clip = tf.image.random_brightness(clip, 255 * BRIGHTNESS)
+    clip = tf.image.random_saturation(clip, 1 - SATURATION, 1 + SATURATION)
+    return tf.saturate_cast(tf.image.random_hue(clip, HUE), tf.uint8)
+
+
+def augmented(settings):
+    for size in ((256, 256), (480, 640)):
+        title = f"RLDS, {size[0]}x{size[1]} JPEG, 2 frames and 8 actions, augmented, cached"
+        with data.scratch(settings.warm) as folder:
+            apart(robots.prepare_rlds, folder, settings, size)
+            converted, original = folder / "ours" / "train", folder / "robot" / "1.0.0"
+            contenders = {
+                "ours": partial(ours, converted),
+                "TFDS with tf.data": partial(robots.tfds_rlds, original, partial(tf_clip, size)),
+                "limit: bare JPEG decoding": partial(robots.bare_jpeg, original, size),
+            }
+            result = race(title, "windows", BATCH, contenders, settings)
+            share = scale.gil_share(ours, converted, folder, settings)
+        result.compare("ours", "TFDS with tf.data", 2)
+        result.compare("ours", "limit: bare JPEG decoding", 0.5 if size == (256, 256) else None)
+        result.check("Share of one thread's time that holds the GIL", share, at_most=0.05)
+        yield result
