@@ -59,4 +59,4 @@ def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear", box: 
 def _nearest(side: int, start: float, length: float, count: int) -> Array:
     """Which of a side's pixels Pillow takes. Resizing their numbers keeps every dtype exact."""
     numbers = Image.fromarray(np.arange(side, dtype=np.int32)[None])
-    return np.ravel(numbers.resize((count, 1), Image.Resampling.NEAREST, (start, 0, start + length, 1)))
+    return np.asarray(numbers.resize((count, 1), Image.Resampling.NEAREST, (start, 0, start + length, 1))).ravel()

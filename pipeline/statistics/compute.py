@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pipeline.base import arguments, hashing
+from pipeline.base import arguments, axes, hashing
 from pipeline.base.dtypes import is_float
 from pipeline.base.errors import DataWarning, UsageError, some
 from pipeline.base.types import Array
@@ -77,6 +77,11 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
         return field.known_shape
     # An array too large for statistics by dimension, such as a depth map, is taken as an image.
     if field.is_image or (field.is_fixed and field.dtype.kind != "c"):
+        if not field.is_image and len(field.shape) > 2 and axes.looks_channels_first(field.shape[-3:]):
+            raise UsageError(
+                f"Statistics of images are per channel, but {name!r} is {field.type_name}, with the channels first. "
+                f"Give a Loader transforms=[ChannelsLast({name!r})], and use loader.stats."
+            )
         channels = field.known_shape[-1]
         return (channels,) if len(field.shape) > 2 and channels <= LARGEST_VECTOR else ()
     raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")

@@ -238,3 +238,9 @@ def test_edge_padding_is_jittered_with_its_clip(tmp_path):
 def test_bad_settings_are_explained(make, message):
     with pytest.raises(pipeline.UsageError, match=message):
         make()
+
+
+def test_statistics_do_not_take_columns_for_channels(tmp_path):
+    source = write(tmp_path, [{"x": np.zeros((2, 3, 80, 80), np.uint8)}])
+    with pytest.raises(pipeline.UsageError, match="ChannelsLast"):
+        source.stats(["x"])
