@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import augmenting, combining, conversion, lerobot, packets, remote, report, robots, scale, video
+from benchmarks import augmenting, combining, conversion, lerobot, packets, remote, report, robots, sampling, scale, video
 from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
@@ -13,6 +13,7 @@ CASES = {
     "encoded": packets.encoded,
     "hour": packets.long_video,
     "combined": combining.combined,
+    "sampling": sampling.ways,
     "cold": video.cold,
     "rlds": robots.rlds,
     "augmented": augmenting.augmented,

@@ -11,7 +11,7 @@ from pipeline.base import arguments, limits
 from pipeline.base.errors import RangeError, UsageError, some
 from pipeline.base.types import Array
 from pipeline.sampling.goals import GoalSteps
-from pipeline.sampling.streams import Pieces
+from pipeline.sampling.passage import StreamSteps
 
 
 class Rows(NamedTuple):
@@ -30,7 +30,7 @@ class Plan:
         plan.episode[0], plan.start[0]  # of the first row of training step 7
 
     `stride` is there if a window draws it. `goals` has each goal's `episode`, `step` and `distance`. In a stream,
-    `episode` and `start` are those of a row's first step, and `pieces` has the rest.
+    `episode` and `start` are those of a row's first step, and `stream` has `episodes` and `steps` for all.
     """
 
     sample: Array
@@ -41,7 +41,7 @@ class Plan:
     finite: bool
     stride: Array | None = None
     goals: Mapping[str, GoalSteps] = field(default_factory=dict)
-    pieces: Pieces | None = None
+    stream: StreamSteps | None = None
 
     @property
     def valid(self) -> Array:

@@ -13,14 +13,15 @@ from pipeline.chain.plan import Plan
 from pipeline.chain.settings import OrderSettings
 from pipeline.sampling.goals import Goal, GoalSampler, GoalSteps
 from pipeline.sampling.order import Order
+from pipeline.sampling.passage import Passage, StreamSteps
 from pipeline.sampling.schedule import Schedule
-from pipeline.sampling.streams import Pieces, Streams
+from pipeline.sampling.streams import Streams
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Component, Mixture, components_of, phases_in
 from pipeline.sources.source import EpisodeSource
 
 _ROWS_AT_ONCE = 4096
-_STREAMED_AT_ONCE = 1 << 18  # steps
+_STREAMED_AT_ONCE = 1 << 17  # steps
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -146,18 +147,16 @@ class _Part:
 
 
 class _StreamBlock(NamedTuple):
-    """`table` has the columns of `Pieces`. Training step `s` has the pieces from `edges[s]` on, and `heads[s]`."""
+    """`table` is (training steps, columns, rows): sample, source, and the episode and step that a row begins with."""
 
-    heads: Array
     table: Array
-    edges: list[int]
+    passage: Passage
     sampling: Sampling
 
     def plan(self, step: int) -> Plan:
-        sample, source, episode, start = self.heads[step].copy()
-        pieces = Pieces(*self.table[:, self.edges[step] : self.edges[step + 1]].copy())
-        finite = self.sampling.num_epochs is not None
-        return Plan(sample, source, episode, start, self.sampling.seed, finite, pieces=pieces)
+        sample, source, episode, start = self.table[step].copy()
+        seed, finite = self.sampling.seed, self.sampling.num_epochs is not None
+        return Plan(sample, source, episode, start, seed, finite, stream=StreamSteps(self.passage, step))
 
 
 class StreamPlanner(Planner):
@@ -179,14 +178,10 @@ class StreamPlanner(Planner):
         return self.num_samples and self.num_samples + -self.num_samples % batch_size
 
     def block(self, samples: Array, batch_size: int) -> Block:
-        pieces, per_step = self._streams.pieces(samples.ravel(), batch_size), samples.shape[1] * self._length
-        is_head = pieces.position % self._length == 0
-        episodes, starts = (column[is_head].reshape(samples.shape) for column in (pieces.episode, pieces.start))
-        heads = np.stack([samples, np.zeros_like(samples), episodes, starts], axis=1)
-        edges = pieces.position.searchsorted(np.arange(len(samples) + 1) * per_step).tolist()
-        return _StreamBlock(
-            heads, np.array(pieces._replace(position=pieces.position % per_step)), edges, self._sampling
-        )
+        pieces = self._streams.pieces(samples.ravel(), batch_size)
+        heads = (pieces.position % self._length == 0).nonzero()[0].reshape(samples.shape)
+        table = np.stack([samples, np.zeros_like(samples), pieces.episode[heads], pieces.start[heads]], axis=1)
+        return _StreamBlock(table, Passage(pieces, (len(samples), samples.shape[1], self._length)), self._sampling)
 
     def settings(self, batch_size: int) -> OrderSettings:
         own, epochs = {"fingerprint": self._source.fingerprint, "starts": "in turn"}, self._sampling.num_epochs

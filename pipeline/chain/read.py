@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import grain
 
@@ -52,9 +53,16 @@ class ReadWindows(grain.transforms.Map):
             _check_offsets(own, known)
         check_goal_fields(goals, known)
         names = None if fields is None else arguments.names(fields, None if mixed else known)
+        self.goals, self.is_stream = goals, sampling == STREAM
+        self._arguments: dict[str, Any] = {
+            "window": window,
+            "fields": names,
+            "provenance": provenance,
+            "sampling": sampling,
+        }
         self._readers: Sequence[SourceReader | StreamReader]
         self._joiner: Joiner | None = None
-        if sampling == STREAM:
+        if self.is_stream:
             self._readers = [StreamReader(components[0], windows[0].length, names, provenance)]
         else:
             self._readers = readers = [
@@ -85,6 +93,10 @@ class ReadWindows(grain.transforms.Map):
             if name not in template and not any(name in reader.fields for reader in self._readers):
                 raise UsageError(f"No source gives {name!r}: Mixture's `fields` or `absent` leave it out everywhere.")
 
+    def over(self, source: EpisodeSource | Mixture) -> "ReadWindows":
+        """The same reads, from another source with the same episodes."""
+        return ReadWindows(source, goals=self.goals, **self._arguments)
+
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
         """Takes over what it can do of the transforms that follow it, and returns the rest."""
         return grouped(transforms) if self._joiner else self._readers[0].absorb(transforms)
@@ -92,7 +104,7 @@ class ReadWindows(grain.transforms.Map):
     def map(self, element: Plan) -> Batch:
         if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self._readers):
             raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
-        if (element.pieces is not None) != isinstance(self._readers[0], StreamReader):
+        if (element.stream is not None) != self.is_stream:
             raise UsageError("Only one of SliceWindows and ReadWindows has sampling='stream'. Give it to both.")
         for number, reader in enumerate(self._readers):
             reader.check_fit(element.of_rows(element.source == number) if self._joiner else element)

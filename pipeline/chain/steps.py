@@ -31,7 +31,8 @@ class Chain:
         read: ReadWindows,
         transforms: Sequence[BatchTransform],
     ) -> None:
-        self.shard, self.slice, self._read, self._transforms = shard, slice, read, read.absorb(transforms)
+        self.shard, self.slice, self.read, self._transforms = shard, slice, read, read.absorb(transforms)
+        self.source, self.listed = source, list(transforms)  # as they were given
         self.sources = {part.name: part.source for part in components_of(source)}
         self.batch_size = shard.batch_size
         slice.planner.check(shard.batch_size, shard.start_sample)
@@ -40,23 +41,31 @@ class Chain:
     def then(self, transform: BatchTransform) -> "Chain":
         longer = copy.copy(self)
         longer._transforms = [*self._transforms, transform]
+        longer.listed = [*self.listed, transform]
         return longer
 
     def prepare(self, sample: int) -> PreparedRead:
         """The steps that need no data, for this host's batch that starts at a sample."""
-        return self._read.prepare(self.slice.map(Rows(sample, self.batch_size, self.shard.rows)))
+        return self.read.prepare(self.slice.map(Rows(sample, self.batch_size, self.shard.rows)))
 
     def finish(self, sample: int, read: PreparedRead) -> Batch:
+        return self._finish(Rows(sample, self.batch_size, self.shard.rows), read)
+
+    def _finish(self, rows: Rows, read: PreparedRead) -> Batch:
         try:
             batch = read()
             for transform in self._transforms:
                 batch = transform.map(batch)
         except OverlapError:  # it comes at most once from each transform
-            return self.batch(sample)
+            return self.batch_of(rows)
         return batch
 
     def batch(self, sample: int) -> Batch:
         return self.finish(sample, self.prepare(sample))
+
+    def batch_of(self, rows: Rows) -> Batch:
+        """Of any rows, not only this host's."""
+        return self._finish(rows, self.read.prepare(self.slice.map(rows)))
 
     def batch_at(self, step: int) -> Batch:
         return self.batch(self.shard.map(step).first)
@@ -73,7 +82,7 @@ class Chain:
     def try_out(self) -> tuple[Batch | None, int]:
         """Refuses transforms that cannot work. Returns their result, if all were tried, and a row's most bytes."""
         rows, tried = rows_to_try(self._transforms)
-        batches = [self._read.prepare(self._read.sample_plan(rows, self.slice.num_samples is not None))()]
+        batches = [self.read.prepare(self.read.sample_plan(rows, self.slice.num_samples is not None))()]
         for transform in tried:
             batches.append(transform.map(batches[-1]))
         self.close_files()
@@ -90,7 +99,7 @@ class Chain:
 
     @property
     def runs_users_code(self) -> bool:
-        return self._read.runs_users_code or any(isinstance(step, UserTransform) for step in self._transforms)
+        return self.read.runs_users_code or any(isinstance(step, UserTransform) for step in self._transforms)
 
     @property
     def is_remote(self) -> bool:

@@ -16,6 +16,7 @@ from pipeline.chain.steps import Chain
 from pipeline.loading.dataset import BatchDataset, element_spec
 from pipeline.loading.devices import Placement
 from pipeline.loading.iterator import LoaderIterator
+from pipeline.loading.measuring import measure
 from pipeline.loading.prefetch import defaults
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
@@ -23,6 +24,7 @@ from pipeline.sampling.goals import Goal
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Mixture
 from pipeline.sources.source import EpisodeSource
+from pipeline.statistics.results import Statistics
 
 
 class Loader(grain.IterDataset):
@@ -149,6 +151,19 @@ class Loader(grain.IterDataset):
     def plan(self, step: int) -> Plan:
         """The source, episode and start of every row of the global batch. Nothing is read."""
         return self.chain.global_plan(self._first_sample(step))
+
+    def stats(self, fields: str | Iterable[str], *, samples: int = 100_000, frames: int = 1000) -> Statistics:
+        """Statistics of these keys as they come out of the transforms, without padding. All hosts get the same.
+
+            stats = pipeline.Loader(source, 50, 32, transforms=[to_deltas]).stats(["action"])
+
+        They are of the first `samples` samples; those of images are per channel, and of one frame from each of the
+        first `frames`. An image is read only if one of the keys depends on it.
+        """
+        if not (names := arguments.names(fields)):
+            raise UsageError("loader.stats needs the name of at least one key, as in loader.stats(['action']).")
+        samples, frames = arguments.integer("samples", samples, 1), arguments.integer("frames", frames, 1)
+        return measure(self.chain, names, samples, frames)
 
     @property
     def _steps(self) -> int:

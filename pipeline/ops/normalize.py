@@ -16,6 +16,7 @@ from pipeline.base.types import Array
 from pipeline.ops import scaling_in_jax
 from pipeline.ops.batch import leading_axes
 from pipeline.ops.scaling import METHODS, Scaling, scaling_for
+from pipeline.ops.spec import dimensions_of
 from pipeline.ops.transform import BatchTransform
 from pipeline.statistics.results import FieldStats
 from pipeline.store.read.plan import SCALING_PERIOD, scaling_table
@@ -29,7 +30,11 @@ class Normalize(BatchTransform):
     Without `stats`, fields are uint8 pixels. They go to `range`, (0, 1) by default, or are standardized by a `mean`
     and `std` given for pixels in [0, 1]. With `stats`, `method` is "mean_std", or "min_max" or "percentile", which map
     those two values to `range`, (-1, 1) by default. `clip` is True to clip to the range, or a bound on the magnitude.
-    The dimensions in `skip`, along the last axis, pass unchanged.
+    The dimensions in `skip`, along the last axis, pass unchanged. `dtype` is that of the result.
+
+        pipeline.Normalize("action", source.stats("action"), "percentile", clip=True, skip=[-1])
+
+    `stats` may also be plain dicts, in which `q01` and `q99` stand for `p01` and `p99`.
     """
 
     needs_rows_first = False
@@ -70,13 +75,18 @@ class Normalize(BatchTransform):
     def apply(self, batch: dict[str, Any]) -> None:
         for name in self.fields:
             batch[name] = self._forward(name, batch[name], leading_axes(batch, name))
+            if dimensions_of(name) in batch:
+                batch[name] = _with_zero_padding(batch[name], batch[dimensions_of(name)])
 
     def __call__(self, values: Any) -> Any:
         """Normalizes a dict's fields, or one field's array."""
         return self.map(values) if isinstance(values, Mapping) else self._forward(self._only_field(), values, 0)
 
     def inverse(self, values: Any) -> Any:
-        """Undoes the scaling, for a dict's fields or one field's array. Integers are rounded and clipped."""
+        """Undoes the scaling, for a dict's fields or one field's array. Integers are rounded and clipped.
+
+        A vector may be longer than its statistics, as after `PadVector`. The further dimensions pass unchanged.
+        """
         if not isinstance(values, Mapping):
             return self._backward(self._only_field(), values)
         arguments.names(self.fields, values)
@@ -107,8 +117,10 @@ class Normalize(BatchTransform):
             return None
         return scaling_table(terms)
 
-    def _checked(self, name: str, x: Any, leading: int) -> tuple[Any, Scaling]:
+    def _checked(self, name: str, x: Any, leading: int, may_be_padded: bool = False) -> tuple[Any, Scaling]:
         x, scaling = x if isinstance(x, jax.Array) else np.asarray(x), self._scalings[name]
+        if may_be_padded and not self._pixels and scaling.centre.ndim and x.shape[-1:] > scaling.centre.shape[-1:]:
+            scaling = scaling.widened(x.shape[-1])
         shape = scaling.centre.shape
         if x.dtype.kind not in "biu" and not is_float(x.dtype):
             raise UsageError(f"Normalize needs real numbers of one shape, but {name!r} holds {x.dtype}.")
@@ -131,8 +143,14 @@ class Normalize(BatchTransform):
         return y.astype(self.dtype) if y.dtype != self.dtype else y
 
     def _backward(self, name: str, y: Any) -> Any:
-        y, scaling = self._checked(name, y, 0)
+        y, scaling = self._checked(name, y, 0, may_be_padded=True)
         return scaling_in_jax.backward(name, scaling, y) if isinstance(y, jax.Array) else scaling.backward(y)
+
+
+def _with_zero_padding(y: Any, real: Any) -> Any:
+    """`real` lacks the axes between the rows and the last one."""
+    spread = real.reshape(*real.shape[:-1], *[1] * (y.ndim - real.ndim), real.shape[-1])
+    return (jax.numpy if isinstance(y, jax.Array) else np).where(spread, y, np.zeros((), y.dtype))
 
 
 def _pixel_stats(method: str | None, mean: ArrayLike | None, std: ArrayLike | None) -> tuple[dict[str, Any], str]:

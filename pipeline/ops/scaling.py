@@ -13,6 +13,7 @@ from pipeline.base.types import Array
 from pipeline.statistics.results import FieldStats
 
 METHODS = {"mean_std": ("mean", "std"), "min_max": ("min", "max"), "percentile": ("p01", "p99")}
+_OTHER_NAMES = {"q01": "p01", "q99": "p99"}  # as in the files of openpi, LeRobot and OpenVLA
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,15 @@ class Scaling:
 
     def within(self, bound: float) -> "Scaling":
         return replace(self, low=self.low.clip(-bound, bound), high=self.high.clip(-bound, bound))
+
+    def widened(self, size: int) -> "Scaling":
+        """For vectors that were padded to this size. The further dimensions pass unchanged."""
+        widths = [(0, 0)] * (self.centre.ndim - 1) + [(0, size - self.centre.shape[-1])]
+        neutral = {"centre": 0, "scale": 1, "shift": 0, "low": -np.inf, "high": np.inf}
+        terms: dict[str, Any] = {
+            term: np.pad(getattr(self, term), widths, constant_values=value) for term, value in neutral.items()
+        }
+        return replace(self, **terms)
 
     def terms(self, dtype: Any) -> list[Array]:
         """Coarse, fine, scale, shift, low and high. In two parts, a centre may dwarf the scale even in float32."""
@@ -93,6 +103,8 @@ def _stats_of(name: str, stats: Any, method: str) -> Mapping[str, Any]:
         arguments.choice("field in stats", name, stats)
         stats = stats[name]
     stats = vars(stats) if isinstance(stats, FieldStats) else stats
+    if isinstance(stats, Mapping):
+        stats = {_OTHER_NAMES.get(key, key): value for key, value in stats.items() if value is not None}
     if not isinstance(stats, Mapping) or not set(METHODS[method]) <= stats.keys():
         raise UsageError(f"method={method!r} needs {METHODS[method]} of {name!r}. Pass stats=source.stats(...).")
     return stats

@@ -11,7 +11,7 @@ from pipeline.base.dtypes import as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch, leading_axes
-from pipeline.ops.spec import MASK, mask_of
+from pipeline.ops.spec import MASK, dimensions_of, mask_of
 from pipeline.ops.transform import BatchTransform
 
 
@@ -35,11 +35,11 @@ class Cast(BatchTransform):
 
 
 class Rename(BatchTransform):
-    """Renames fields, with their masks."""
+    """Renames fields, with their masks. `names` has the new name of each, as in `Rename({"rgb": "video"})`."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__(arguments.mapping("Rename's argument", names))
-        self.names = {**names, **{mask_of(old): mask_of(new) for old, new in names.items()}}
+        self.names = {**names, **{of(old): of(new) for old, new in names.items() for of in (mask_of, dimensions_of)}}
 
     def apply(self, batch: dict[str, Any]) -> None:
         if len(set(map(self._new, batch))) < len(batch):
@@ -57,11 +57,16 @@ class Rename(BatchTransform):
 
 
 class PadVector(BatchTransform):
-    """Lengthens the last axis to `size` with zeros, as for the actions of robots with fewer joints."""
+    """Lengthens the last axis to `size` with zeros, as for the actions of robots with fewer joints.
 
-    def __init__(self, fields: str | Iterable[str], size: int) -> None:
+        pipeline.PadVector(["action", "state"], 32, mask=True)
+
+    With `mask`, the batch gets `_dims/<field>` for each of `fields`: (rows, size), and true for the real dimensions.
+    """
+
+    def __init__(self, fields: str | Iterable[str], size: int, *, mask: bool = False) -> None:
         super().__init__(fields)
-        self.size = arguments.integer("size", size, 1)
+        self.size, self.mask = arguments.integer("size", size, 1), arguments.boolean("mask", mask)
 
     def apply(self, batch: dict[str, Any]) -> None:
         for name in self.fields:
@@ -70,8 +75,17 @@ class PadVector(BatchTransform):
             if value.dtype == object or value.ndim <= leading or value.shape[-1] > self.size:
                 found = f"{value.dtype} of shape {value.shape[leading:]}"
                 raise UsageError(f"PadVector needs vectors of at most {self.size} numbers, but {name!r} holds {found}.")
-            batch[name] = np.zeros((*value.shape[:-1], self.size), value.dtype)
-            batch[name][..., : value.shape[-1]] = value
+            batch[name] = self._padded(value)
+            if (marks := dimensions_of(name)) in batch or self.mask:
+                rows = value.shape[:1] if value.ndim > 1 else ()
+                batch[marks] = self._padded(batch.get(marks, np.ones((*rows, value.shape[-1]), bool)))
+                if isinstance(batch, Batch):
+                    batch.declare(marks, per_step=False)
+
+    def _padded(self, value: Array) -> Array:
+        result = np.zeros((*value.shape[:-1], self.size), value.dtype)
+        result[..., : value.shape[-1]] = value
+        return result
 
 
 class TimeMajor(BatchTransform):
@@ -122,6 +136,7 @@ class PickOne(BatchTransform):
         for other in self.fields[1:]:
             del batch[other]
             batch.pop(mask_of(other), None)
+            batch.pop(dimensions_of(other), None)
 
     def _pick_along(self, batch: Batch, value: Array, axis: int, draws: Array) -> None:
         name, options, per_step = self.fields[0], np.moveaxis(value, axis, 1), axis == 2
@@ -129,6 +144,11 @@ class PickOne(BatchTransform):
         rows, real = np.arange(len(options)), np.asarray(masks.any(axis=2) if per_step else masks)
         picks = np.array([_pick(*row) for row in zip(options, draws, real, strict=True)], np.int64)
         batch[name] = options[rows, picks]
+        if len(self.fields) > 1 and any(dimensions_of(other) in batch for other in self.fields):
+            whole = np.ones((len(rows), value.shape[-1]), bool)
+            marks = np.stack([batch.get(dimensions_of(other), whole) for other in self.fields], 1)
+            batch[dimensions_of(name)] = marks[rows, picks]
+            batch.declare(dimensions_of(name), per_step=False)
         if any(mask_of(other) in batch for other in self.fields):
             batch[mask_of(name)] = masks[rows, picks]
             batch.declare(mask_of(name), per_step=per_step)

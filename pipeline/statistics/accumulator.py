@@ -21,18 +21,23 @@ class Accumulator:
         self._count, self._nans, self._infs = np.zeros((3, dimensions), np.int64)
         self._mean, self._squares = np.zeros((2, dimensions))
         self._min, self._max = np.full((2, dimensions), np.nan)
+        self._has_padding = np.zeros(dimensions, bool)
         self._levels: list[list[Array]] = []
         self._sizes: list[int] = []
         self._halvings: list[int] = []
 
-    def add(self, rows: Array) -> None:
-        """Takes (rows, dimensions)."""
+    def add(self, rows: Array, real: Array | None = None) -> None:
+        """Takes (rows, dimensions). Where `real`, of that shape, is false, a value is padding and does not count."""
         if not rows.size:
             return
         values = np.array(rows.T, np.float64, order="C")
+        padding = np.zeros_like(self._count)
+        if real is not None:
+            values[~real.T], padding = np.nan, len(rows) - real.sum(axis=0)
+            self._has_padding |= padding > 0
         finite = np.isfinite(values)
         count, nans = finite.sum(axis=1), np.isnan(values).sum(axis=1)
-        self._nans += nans
+        self._nans += nans - padding
         self._infs += len(rows) - count - nans
         values[~finite] = np.nan
         self._min = np.fmin(self._min, np.fmin.reduce(values, axis=1))
@@ -81,6 +86,9 @@ class Accumulator:
         low, high = np.array([self._percentiles(d) for d in range(len(count))]).reshape(-1, 2).T
         moved = sum(halvings << level for level, halvings in enumerate(self._halvings))
         rank_error = (moved + 1) / count[count > 0].min() if moved and count.any() else 0
-        arrays = (count, mean, std, self._min, self._max, low, high, self._nans, self._infs)
+        # A dimension that is never anything but padding is 0, which normalization can take.
+        unused = self._has_padding & (count + self._nans + self._infs == 0)
+        figures = np.where(unused, 0, [mean, std, self._min, self._max, low, high])
+        arrays = (count, *figures, self._nans, self._infs)
         count, mean, std, least, most, low, high, nans, infs = (array.reshape(shape) for array in arrays)
         return FieldStats(count, mean, std, least, most, low, high, nans, infs, float(min(rank_error, 1)), dtype)

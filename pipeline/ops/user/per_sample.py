@@ -10,7 +10,7 @@ from pipeline.base import buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import BatchSpec, KeySpec, mask_of
+from pipeline.ops.spec import BatchSpec, KeySpec, dimensions_of, mask_of
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, passed_on, sliced_from
 from pipeline.ops.user.turns import memory_of, new_memory
@@ -38,10 +38,14 @@ class PerSample(UserTransform):
         }
         origins = {name: origin for name, origin in found.items() if origin}
         # The loader's own keys say which rows and steps are real, so they outlive a transform that forgets them.
-        gone = {mask_of(name) for name in before if name not in values}
+        gone = {of(name) for name in before if name not in values for of in (mask_of, dimensions_of)}
         for name in before:
             if str(name).startswith("_") and name not in values and name not in gone:
                 values[name], origins[name] = before[name], Origin(name)
+        for name, origin in list(origins.items()):
+            marks, earlier = dimensions_of(name), dimensions_of(origin.key)
+            if marks not in values and earlier in before and before[earlier].shape[-1:] == np.shape(values[name])[-1:]:
+                values[marks], origins[marks] = before[earlier], Origin(earlier)
         after.clear()
         after.update(values)
         declared = {name: _spec(before, name, value, origins.get(name)) for name, value in values.items()}

@@ -1,0 +1,113 @@
+"""Statistics of what comes out of a loader's transforms."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from pipeline.base import hashing
+from pipeline.base.errors import UsageError
+from pipeline.chain.plan import Rows
+from pipeline.chain.sparing import large_fields, sparing
+from pipeline.chain.steps import Chain
+from pipeline.ops.batch import Batch
+from pipeline.ops.real_values import Values, values_of
+from pipeline.ops.stand_ins import FieldNeeded
+from pipeline.statistics.accumulator import Accumulator
+from pipeline.statistics.compute import LARGEST_VECTOR, report_values_left_out
+from pipeline.statistics.results import FieldStats, Statistics
+
+T = TypeVar("T")
+
+# The same on every host, so that they all round alike.
+_ROWS_AT_ONCE, _ROWS_WITH_IMAGES = 1024, 16
+_FRAME_KEY = hashing.make_key("statistics", "frame")
+
+
+def measure(chain: Chain, names: Sequence[str], samples: int, frames: int) -> Statistics:
+    if chain.shard.start_sample >= chain.end:
+        raise UsageError("The loader has no samples: its start_sample is past its last epoch.")
+    try:
+        images = _reading_little(chain, names, 1, lambda batches: _images_among(names, next(batches)))
+        results: dict[str, FieldStats] = {}
+        # Apart, since images are needed of far fewer samples.
+        for keys, count in ((images, min(samples, frames)), ([n for n in names if n not in images], samples)):
+            if keys:
+                results |= _reading_little(chain, keys, count, functools.partial(_summed, keys))
+    finally:
+        chain.close_files()
+    report_values_left_out(results)
+    return Statistics({name: results[name] for name in names})
+
+
+def _reading_little(chain: Chain, names: Sequence[str], samples: int, use: Callable[[Iterator[Batch]], T]) -> T:
+    """Hands `use` the first samples without images, and starts again with each that turns out to be needed."""
+    large = large_fields(chain)
+    unread = large.difference(names)
+    while unread:
+        try:
+            return use(_batches(sparing(chain, unread), samples, unread != large))
+        except FieldNeeded as needed:
+            unread.remove(needed.field)
+        except Exception:  # a transform may not take a stand-in at all; a true error comes again below
+            break
+    return use(_batches(chain, samples, bool(large)))
+
+
+def _batches(chain: Chain, samples: int, has_images: bool) -> Iterator[Batch]:
+    """Of all hosts' rows."""
+    at_once, start = _ROWS_WITH_IMAGES if has_images else _ROWS_AT_ONCE, chain.shard.start_sample
+    stop = min(start + samples, chain.end)
+    size = chain.batch_size if chain.read.is_stream else at_once
+    for first in range(start, stop, size):
+        rows = range(min(size, stop - first))
+        for low in rows[::at_once]:
+            yield chain.batch_of(Rows(first, size, rows[low : low + at_once]))
+
+
+def _images_among(names: Sequence[str], batch: Batch) -> list[str]:
+    return [name for name in names if _is_image(values_of(batch, name))]
+
+
+def _is_image(found: Values) -> bool:
+    """Arrays too large for statistics by dimension count too."""
+    shape = found.values.shape[2:]
+    return (len(shape) == 3 and shape[2] <= 4 < min(shape[:2])) or math.prod(shape) > LARGEST_VECTOR
+
+
+def _summed(names: Sequence[str], batches: Iterator[Batch]) -> dict[str, FieldStats]:
+    sums: dict[str, _Sum] = {}
+    for batch in batches:
+        for name in names:
+            found = values_of(batch, name)
+            if name not in sums:
+                sums[name] = _Sum(found)
+            sums[name].add(found, batch)
+    return {name: total.result() for name, total in sums.items()}
+
+
+class _Sum:
+    """Of one key. An image counts by channel, and with one random frame of each sample."""
+
+    def __init__(self, first: Values) -> None:
+        self._is_image, self._dtype, self._shape = _is_image(first), first.values.dtype, first.values.shape[2:]
+        if self._is_image:
+            self._shape = self._shape[-1:] if len(self._shape) > 2 and self._shape[-1] <= LARGEST_VECTOR else ()
+        self._accumulator = Accumulator(math.prod(self._shape))
+
+    def add(self, found: Values, batch: Batch) -> None:
+        values, real, dimensions = found
+        if self._is_image:
+            picks = hashing.below(_FRAME_KEY, batch.samples, real.sum(axis=1).clip(1))
+            real = real & (real.cumsum(axis=1) == picks[:, None] + 1)
+        chosen, size = values[real], math.prod(self._shape)
+        if dimensions is not None:
+            own = np.expand_dims(dimensions[real.nonzero()[0]], tuple(range(1, chosen.ndim - 1)))
+            dimensions = np.broadcast_to(own, chosen.shape).reshape(-1, size)
+        if chosen.size:
+            self._accumulator.add(chosen.reshape(-1, size), dimensions)
+
+    def result(self) -> FieldStats:
+        return self._accumulator.result(self._shape, self._dtype.name)
