@@ -99,13 +99,18 @@ def write_lerobot(root, version="v3.0", lengths=LENGTHS, spare_frames=0, codec="
     return [own[:length] for own, length in zip(shown, lengths, strict=True)]
 
 
-def write_zarr(root, zarr_format=2, **settings):
-    """Returns the arrays under `data`. Chunks cut through episodes, and through frames."""
+def write_zarr(root, zarr_format=2, shards=None, **settings):
+    """Returns the arrays under `data`. Chunks cut through episodes, and through frames.
+
+    `shards` says where the index of two chunks to a file lies, at its "start" or "end".
+    """
     action = np.concatenate([actions(episode, length) for episode, length in enumerate(LENGTHS)])
     arrays = {"action": action, "img": moving(len(action), (12, 10))}
     group = zarr.open_group(root, mode="w", zarr_format=zarr_format)
     for name, values in arrays.items():
         chunks = (5, 8, 10, 3) if name == "img" else (5, 2)
+        if shards:
+            settings["shards"] = {"shape": (10, *chunks[1:]), "index_location": shards}
         group.create_array(f"data/{name}", shape=values.shape, dtype=values.dtype, chunks=chunks, **settings)[:] = (
             values
         )

@@ -205,6 +205,17 @@ def test_tiff_frames(data):
     converts_faithfully_or_is_refused({"0.tif": mangled(data, TIFF)})
 
 
+@settings(max_examples=settings.default.max_examples // 3 + 1)
+@given(st.data())
+def test_hdf5_files(data):
+    file = io.BytesIO()
+    with h5py.File(file, "w") as written:
+        written.create_dataset("data/demo_0/video", data=EPISODE["video"], compression="gzip")
+        written["data/demo_0/action"], written["mask/train"] = EPISODE["action"], np.array([b"demo_0"])
+        written["data"].attrs["total"] = 2
+    converts_faithfully_or_is_refused({"a.h5": mangled(data, file.getvalue())}, merge_splits=True)
+
+
 SHAPES = st.lists(st.integers(0, 3), max_size=3).map(tuple)
 TABLE_OPTIONS = st.fixed_dictionaries(
     {},

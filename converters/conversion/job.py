@@ -10,6 +10,7 @@ from typing import Any
 from converters.conversion import appending
 from converters.conversion.rewrite import Rewriter
 from converters.conversion.settle import asked_codecs, settle
+from converters.conversion.trimming import Trimming, add_shapes
 from converters.model.episode import PIECE_BYTES, Episode, Transform
 from converters.model.inputs import Members
 from converters.model.options import Options
@@ -67,10 +68,27 @@ def plan(split: str, members: Members, destination: Destination, options: Option
     size = max(1, min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size) // reader.expansion)
     units = reader.units(size)
     appended_to = destination.directory if destination.change.mode == APPEND else None
+    rewriter.trimming = Trimming() if transform and not appended_to else None
     estimator, growth = _sample(reader, rewriter, units, appended_to)
     attributes = _new_attributes(reader, appended_to) if appended_to else reader.attributes
-    fields, together, tasks = estimator.fields, estimator.compress_together, list(_tasks(units, size))
+    fields, together, tasks = (
+        _trimmed(rewriter, estimator.fields),
+        estimator.compress_together,
+        list(_tasks(units, size)),
+    )
     return Job(split, destination, reader, rewriter, fields, together, attributes, units, tasks, growth)
+
+
+def _trimmed(rewriter: Rewriter, fields: dict[str, Field]) -> dict[str, Field]:
+    """The fields with the shapes that a transform gives them, unless --field has stated one."""
+    trimming, rewriter.trimming = rewriter.trimming, None
+    if trimming:
+        stated = rewriter.reader.options.fields
+        rewriter.settled = fields = {
+            name: field if rewriter.setting(stated, name) else trimming.narrowed(name, field)
+            for name, field in fields.items()
+        }
+    return fields
 
 
 def _new_attributes(reader: Reader, appended_to: Location) -> dict[str, Any]:
@@ -113,6 +131,8 @@ def _sample(
                 first_problem = first_problem or ": ".join(rewriter.explain(entry, error))
                 continue
             estimator, kept = trial, kept + 1  # only an episode that could be encoded settles the fields
+            if rewriter.trimming:
+                add_shapes(rewriter.trimming.after, *pieces)
             steps += sum(map(len, pieces)) * any(field.coder.holds_video for field in trial.fields.values())
             if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4 or steps >= _SAMPLED_VIDEO_STEPS:
                 break

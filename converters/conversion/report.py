@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from converters.conversion import keyframes
 from converters.conversion.job import Job
-from converters.conversion.terminal import field_table, size_text
+from converters.conversion.terminal import counted, field_table, size_text
 from converters.model.findings import Findings
 from converters.model.options import flag
 from converters.readers.base import Reader
@@ -39,10 +39,11 @@ class Converted:
     appended: int = 0
 
     def lines(self) -> Iterator[str]:
-        yield f"{self.path}: {self.layout}, from {self.input_files:,} files of {size_text(self.input_size)}"
+        inputs = f"{self.input_files:,} files of " if self.input_files > 1 else ""  # one may be a whole directory
+        yield f"{self.path}: {self.layout}, from {inputs}{size_text(self.input_size)}"
         yield from field_table(self.fields)
         if self.finished:
-            yield f"  {self.episodes:,} episodes, {self.steps:,} steps, {size_text(self.size)}"
+            yield f"  {counted(self.episodes, 'episode')}, {counted(self.steps, 'step')}, {size_text(self.size)}"
         else:
             yield f"  Estimated size: {size_text(self.size)}"
         if self.appended:

@@ -10,6 +10,7 @@ import numpy as np
 
 from converters.conversion import frame_sizes, ids, watch
 from converters.conversion.frame_sizes import Frames
+from converters.conversion.trimming import Trimming, add_shapes
 from converters.conversion.unchanged import Originals
 from converters.model.episode import PIECE_BYTES, SKIP_ADVICE, Entry, Episode, Lineage, LocatedError, Transform, joined
 from converters.model.parsing import ALL_IMAGES
@@ -33,6 +34,7 @@ class Rewriter:
         self.reader, self._options, self.transform = reader, reader.options, transform
         self.settled: dict[str, Field] = {}  # the dataset's fields, once they are known
         self.resized: set[str] = set()  # the fields that have been so far
+        self.trimming: Trimming | None = None  # while episodes are sampled
         self.steps_at_hand = 0  # in the reader's latest piece
         # Each field's name in the input, by its name in the dataset.
         self.original = {
@@ -52,6 +54,8 @@ class Rewriter:
         whole.steps = {name: _writable(value) for name, value in whole.steps.items()}
         whole.file_name, whole.lineage = entry.file, Lineage(range(len(whole)), whole.fps)
         originals = Originals(whole)
+        if self.trimming:
+            add_shapes(self.trimming.before, whole)
         parent = ids.content_id(whole) if entry.id is None else entry.id  # now, since a transform may edit in place
         result = _transformed(self.transform, whole, entry.where)
         if isinstance(result, Episode):

@@ -37,11 +37,20 @@ def settle(rewriter: Rewriter, first: Episode) -> dict[str, Field]:
     try:
         check_names(fields)
     except DataError as error:
-        raise UsageError(f"{error} Pass --rename OLD=NEW.") from error
+        raise UsageError(f"{error} {_rename_advice(rewriter, fields)}".strip()) from error
     _check_options(rewriter, fields)
     _check_resize(rewriter, fields)
     _check_labels(rewriter, fields, first)
     return fields
+
+
+def _rename_advice(rewriter: Rewriter, fields: dict[str, Field]) -> str:
+    """For the input's names that begin like the loader's own keys."""
+    flags = []
+    for name in (name for name in rewriter.original if name in fields and name.startswith("_")):
+        free = f"input{name}" if name.lstrip("_") in ("", *fields) else name.lstrip("_")
+        flags.append(f"--rename {shlex.quote(f'{rewriter.original[name]}={free}')}")
+    return f"Pass {' '.join(flags)}." if flags else ""
 
 
 def _field(rewriter: Rewriter, name: str, value: Any, per_step: bool) -> Field:
@@ -165,7 +174,8 @@ def _check_options(rewriter: Rewriter, fields: dict[str, Field]) -> None:
         if is_declared and name in fields and fields[name].per_step and not rewriter.transform:
             raise UsageError(f"{old!r} is declared per episode, but has a value per step. Move it with a transform.")
     if ALL_IMAGES in options.codecs and not asked_codecs(rewriter, fields):
-        raise UsageError("--codec finds no image field that it fits. Name the field: --codec NAME=CODEC.")
+        codec = options.codecs[ALL_IMAGES]
+        raise UsageError(f"--codec finds no image field that it fits. Leave it out, or name one: --codec NAME={codec}.")
 
 
 def _check_resize(rewriter: Rewriter, fields: dict[str, Field]) -> None:

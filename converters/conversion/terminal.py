@@ -19,6 +19,10 @@ def say(lines: Iterable[str], file: TextIO | None = None) -> None:
         print(plain(line).encode(encoding, "backslashreplace").decode(encoding), file=file)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def size_text(size: float) -> str:
     unit = next((power for power in range(4) if size < 1000 ** (power + 1)), 4)
     return f"{size / 1000**unit:,.{min(unit, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"

@@ -1,7 +1,8 @@
 """Input files, and the sets of them that become a dataset."""
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,3 +80,9 @@ class Members:
 def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
     return [[int(text) if i % 2 else text for i, text in enumerate(part)] for part in parts], path
+
+
+def has_gaps(numbers: Sequence[Any]) -> bool:
+    """Whether some are missing from files' numbers that count, or mostly rise evenly. Times that jitter do neither."""
+    rises = [after - before for before, after in itertools.pairwise(numbers)]
+    return len(set(rises)) > 1 and (min(rises) == 1 or 2 * rises.count(min(rises)) > len(rises))

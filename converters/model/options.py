@@ -86,6 +86,11 @@ class Options:
         lambda how: parsing.one_of("--align", how, ("pad", "trim")),
     )
     group: Key = Option(None, Flag("PATTERN", "The HDF5 groups that are episodes, as in 'data/*'."))
+    absent_chunks: Key = Option(
+        None,
+        Flag("fill|fail", "Whether Zarr chunks without a file hold the fill value. By default all but images do."),
+        lambda how: parsing.one_of("--absent-chunks", how, ("fill", "fail")),
+    )
     # A call gives the file's path, and `Request.options` puts its content in that place.
     schema: Option[PathLike | None, Any] = Option(None, Flag("FILE", "The TFDS features.json for bare shards."))
     fps: Option[float | None, float | None] = Option(

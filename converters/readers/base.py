@@ -3,14 +3,14 @@
 import abc
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from converters.model.episode import SKIP_ADVICE, Entry, failed
 from converters.model.findings import Findings
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
-from pipeline.base.errors import DataError
+from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import Field
 
 
@@ -89,6 +89,15 @@ class Reader(abc.ABC):
     def bind(self, names: Sequence[str]) -> None:
         """Must be called with the input's field names before the options are consulted."""
         self.names, self.options = list(names), self.options.bound(names)
+
+    def adopt_attributes(self, each: Sequence[Mapping[str, Any]]) -> None:
+        """Takes the inputs' attributes for the dataset's, but for those on which they differ."""
+        pairs = [pair for own in each for pair in own.items()]
+        last = dict(pairs)
+        disputed = sorted({key for key, value in pairs if value is not last[key] and value != last[key]})
+        self.attributes = {key: value for key, value in last.items() if key not in disputed}
+        if disputed:
+            self.losses.append(f"The inputs disagree on the attribute {some(map(repr, disputed))}, so it is left out.")
 
     @property
     def dropped_names(self) -> list[str]:

@@ -29,6 +29,7 @@ class _Watched:
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._name = file, name
+        self.seek, self.tell = file.seek, file.tell
         self.failure: ReadError | None = None
 
     def __getattr__(self, name: str) -> Any:

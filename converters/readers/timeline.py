@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from pipeline.base.errors import some
@@ -78,8 +78,8 @@ def may_be_vector(name: str, steps: int) -> bool:
     return not is_named_like_steps(name) and steps > 1 and (steps <= _LONGEST_VECTOR or "goal" in name)
 
 
-def chance_note(names: Iterable[str], steps: int | None) -> str:
+def chance_note(names: Collection[str], steps: int | None) -> str:
     return (
         f"All sampled episodes have {steps} steps, so {some(map(repr, names), 20)} are taken to be per step only "
-        "because their sizes divide by that. Pass --per-episode NAME for one that is not."
+        f"because their sizes divide by that. Correct that as with {flags_for('--per-episode', [*names][:1])}."
     )

@@ -117,7 +117,7 @@ def ask_for_steps(samples: Sequence[Example], inference: Inference) -> NoReturn:
     varying = {key: own for key, own in sizes.items() if len(set(own)) > 1}
     advice = _advice_for_episodes(varying)
     if not varying:
-        advice = f"{_advice_for_steps(sizes)} {advice}"
+        advice = f"{advice_for_steps(sizes)} {advice}"
     inference.questions.append(f"Nothing shows a time axis (values per record: {seen}). {advice}")
     inference.ask()
 
@@ -142,7 +142,7 @@ def _advice_for_episodes(varying: dict[str, list[int]]) -> str:
     )
 
 
-def _advice_for_steps(keys: Collection[str]) -> str:
+def advice_for_steps(keys: Collection[str]) -> str:
     hint = next((f"Pass {flag} if a record is one step. " for key, flag in _CUT_HINTS.items() if key in keys), "")
     return (
         f"{hint}If a record is one step, say where episodes end with --episode-start KEY[=VALUE], "

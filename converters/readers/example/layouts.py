@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from converters.model.options import Options
 from converters.readers.example import lists
 from converters.readers.example.inference import Inference
 from converters.readers.example.protos import Example, Flat
+from converters.readers.media import embedded
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import Field, sniff_image
@@ -86,7 +88,13 @@ class Single(ExampleLayout):
 
 
 class Sequences(ExampleLayout):
+    """A whole video file in the context has steps like a list."""
+
     description = "SequenceExample"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._videos: set[str] = set()
 
     def split(self, example: Example) -> Example:
         """The per-episode features and the per-step lists, by field name."""
@@ -105,6 +113,10 @@ class Sequences(ExampleLayout):
     def fit(self, samples: Sequence[Example], inference: Inference) -> None:
         parts = [self._parts(sample) for sample in samples]
         for name in filter(self.options.reads, self.names(samples[0])):
+            if lists.is_video(parts[0].features.get(name, [])) and self.options.fields.get(name) != "bytes":
+                self._videos.add(name)
+                self.fields[name] = self._video_field(name, [part.features[name] for part in parts], inference)
+                continue
             if name in parts[0].features:
                 self.fields[name] = inference.single(name, [part.features[name] for part in parts], per_step=False)
                 continue
@@ -117,12 +129,33 @@ class Sequences(ExampleLayout):
                 )
             self.fields[name] = field
 
+    def _video_field(self, name: str, files: list[Flat], inference: Inference) -> Field:
+        per_step, problems = not self.options.is_per_episode(name), []
+        for flat in files:
+            try:
+                frames: Any = _video(name, flat).frames
+            except DataError as error:  # reported with its record when that is read
+                problems.append(error)
+            else:
+                return inference.of_tensors(name, [frames.shape[per_step:]], frames.dtype, per_step)
+        raise DataError(f"{inference.where}: {problems[0]}")
+
+    def _add_video(self, episode: Episode, name: str, flat: Flat) -> None:
+        frames, fps, losses = _video(name, flat)
+        self.remarks += [f"in {name!r}, {loss}" for loss in losses]
+        if self.fields[name].per_step:
+            episode.steps[name], episode.fps = np.asarray(frames) if self.options.recodes(name) else frames, fps
+        else:
+            episode.metadata[name] = np.asarray(frames)
+
     def decode(self, example: Example) -> Episode:
         features, steps = self._parts(example)
         self.check_names(features.keys() | steps.keys())
         episode = Episode({})
         for name, field in self.fields.items():
-            if name in features:
+            if name in self._videos:
+                self._add_video(episode, name, features.get(name, []))
+            elif name in features:
                 episode.metadata[name] = lists.one(name, features[name], field)
             elif field.per_step:
                 episode.steps[name] = lists.stacked(name, steps[name], field)
@@ -130,6 +163,12 @@ class Sequences(ExampleLayout):
                 values = lists.stacked(name, steps[name], replace(field, shape=field.shape[1:]))
                 episode.metadata[name] = values if field.is_numeric else np.array(values, object)
         return episode
+
+
+def _video(name: str, flat: Flat) -> embedded.Embedded:
+    if not lists.is_video(flat):
+        raise DataError(f"{name!r} holds a video file in other records, but not here.")
+    return embedded.load(flat[0])
 
 
 class Numbered(Sequences):

@@ -7,10 +7,15 @@ import numpy as np
 
 from converters.readers.example import tensors
 from converters.readers.example.protos import Flat
+from converters.readers.media import embedded
 from pipeline.base.dtypes import TEXT, exact_cast, is_float
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import EncodedImages, Field, MismatchError
+
+
+def is_video(flat: Flat) -> bool:
+    return isinstance(flat, list) and len(flat) == 1 and embedded.is_video(flat[0][: embedded.MAGIC_BYTES])
 
 
 def one(name: str, flat: Flat, field: Field) -> Any:

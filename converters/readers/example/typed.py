@@ -8,7 +8,7 @@ import numpy as np
 
 from converters.model.episode import Episode
 from converters.readers import timeline
-from converters.readers.example import clock, tensors
+from converters.readers.example import clock, lists, tensors
 from converters.readers.example.clock import Clock
 from converters.readers.example.flat import FlatLists
 from converters.readers.example.inference import Inference
@@ -22,12 +22,8 @@ from pipeline.store.toolkit import Field, sniff_image
 _BY_LENGTH = Field(bytes)  # makes a clock count a list's items, whatever they are
 
 
-def _is_video(flat: Flat) -> bool:
-    return isinstance(flat, list) and len(flat) == 1 and embedded.is_video(flat[0][: embedded.MAGIC_BYTES])
-
-
 def _is_typed(flat: Flat) -> bool:
-    return _is_video(flat) or (isinstance(flat, list) and bool(flat) and tensors.parse(flat[0]) is not None)
+    return lists.is_video(flat) or (isinstance(flat, list) and bool(flat) and tensors.parse(flat[0]) is not None)
 
 
 class Typed(FlatLists):
@@ -77,7 +73,7 @@ class Typed(FlatLists):
         rates = set()
         for name, key in self._typed.items():
             flat = features.get(key, [])
-            if _is_video(flat):
+            if lists.is_video(flat):
                 features[key], rate, losses = embedded.load(flat[0])
                 rates.add(rate)
                 self.remarks += [f"in {name!r}, {loss}" for loss in losses]

@@ -7,6 +7,7 @@ from typing import Any
 
 from converters.model.options import Options
 from converters.readers.lerobot import columns, depth, matching, meta
+from converters.readers.lerobot.camera import Footage
 from converters.readers.lerobot.info import Info
 from converters.readers.lerobot.meta import Listed
 from converters.readers.lerobot.rows import Whereabouts, rows_in
@@ -35,6 +36,7 @@ class Dataset:
         self.names = list(dict.fromkeys([*info.features, *self.columns, *self.text_names]))
         self.texts: dict[str, dict[int, str]] = {}
         self.places = {camera: self._places(camera) for camera in info.cameras}
+        self.footage: dict[str, Footage] = {}  # each camera's last video, which the next task may need too
         depths = [name for name in info.cameras if info.features[name].is_depth]
         self.depth_scales = {name: depth.scale_of(name, info.features[name]) for name in depths}
 

@@ -11,7 +11,7 @@ from converters.model.episode import PIECE_BYTES, Episode
 from converters.model.findings import Findings
 from converters.model.options import Options
 from converters.readers.lerobot import columns, depth, matching
-from converters.readers.lerobot.camera import Camera, Footage, survey
+from converters.readers.lerobot.camera import Camera, survey
 from converters.readers.lerobot.dataset import Dataset
 from converters.readers.lerobot.meta import Listed
 from converters.readers.lerobot.rows import Rows, Run, numbers_of, rows_in
@@ -33,7 +33,7 @@ class Steps:
         self._dataset, self._options, self._findings = dataset, options, findings
         self._rows = Rows(dataset.folder)
         self.close = self._rows.close
-        self._footage: dict[str, Footage] = {}
+        self._footage = dataset.footage
         self._cameras = list(filter(options.keeps, dataset.info.cameras))
         self._kept = list(filter(options.keeps, dataset.columns))
 

@@ -1,7 +1,8 @@
-"""Animated GIF, PNG and WebP files, through Pillow."""
+"""Animated GIF, PNG and WebP files, and TIFFs of several pages, through Pillow."""
 
 import contextlib
 import struct
+import warnings
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from converters.readers import damage
+from converters.readers.media import stills
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -17,7 +19,18 @@ from pipeline.files.location import Location
 
 TIME_BASE = Fraction(1, 1000)
 _SHORTEST, _USUAL = 10, 100  # in ms; players show a GIF's frame that claims less than the first for the second
-_ERRORS = (OSError, ValueError, EOFError, SyntaxError, IndexError, struct.error, Image.DecompressionBombError)
+_ERRORS = (
+    OSError,
+    ValueError,
+    EOFError,
+    SyntaxError,
+    LookupError,
+    TypeError,
+    UserWarning,
+    struct.error,
+    Image.DecompressionBombError,
+)
+_BITS = 258  # a TIFF's tag
 
 
 class Still(NamedTuple):
@@ -33,7 +46,7 @@ def _opened(location: Location) -> Iterator[Any]:
     with (
         damage.watched(location) as source,
         damage.as_damage(_ERRORS, "it is damaged or truncated ({reason}). Copy it again."),
-        Image.open(source, formats=["gif", "png", "webp"]) as image,
+        Image.open(source, formats=["gif", "png", "webp", "tiff"]) as image,
     ):
         limits.check("The number of pixels in a frame", image.width * image.height, limits.IMAGE_PIXELS)
         yield image
@@ -41,7 +54,9 @@ def _opened(location: Location) -> Iterator[Any]:
 
 def is_animation(location: Location) -> bool:
     try:
-        with _opened(location) as image:
+        with warnings.catch_warnings(action="ignore"), _opened(location) as image:
+            if image.format == "TIFF":
+                return len(stills.pages(image, most=2)) > 1
             return bool(getattr(image, "is_animated", False))
     except DataError:
         return False
@@ -76,3 +91,29 @@ class Animation:
         pixels = np.asarray(frame.convert("RGBA"))
         self.has_transparency |= bool((pixels[..., 3] < 255).any())
         return pixels[..., :3]
+
+
+def tiff_pages(location: Location) -> Iterator[Array]:
+    """In their own dtype and channels."""
+    with _opened(location) as image:
+        with _strictly():
+            numbers = stills.pages(image)
+        for number in numbers:
+            with _strictly():
+                image.seek(number)
+                pixels = _page(image)
+            yield pixels
+
+
+def _strictly() -> contextlib.AbstractContextManager[None]:
+    """Pillow only warns of a truncated TIFF, and gives the pages that are left."""
+    return warnings.catch_warnings(action="error", category=UserWarning)
+
+
+def _page(image: Any) -> Array:
+    limits.check("The number of pixels in a frame", image.width * image.height, limits.IMAGE_PIXELS)
+    if len(image.getbands()) > 1 and max(image.tag_v2.get(_BITS, (8,))) > 8:
+        raise DataError("its pages have colour of over 8 bits, which only single TIFFs keep. Save each page as a file.")
+    plain_mode = {"1": "L", "P": "RGB", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
+    pixels = np.atleast_3d(np.array(image.convert(plain_mode) if plain_mode else image))
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from converters.model.episode import PIECE_BYTES, Entry, Episode, LocatedError, concatenated
-from converters.model.inputs import FileKind, InputFile, Members, natural_key
+from converters.model.inputs import FileKind, InputFile, Members, has_gaps, natural_key
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.media import folders, stills
@@ -156,8 +156,7 @@ def _has_gaps(files: list[InputFile]) -> bool:
         numbers = [number for number, _ in next(iter(_series(files).values()))]
     except DataError:  # reported when the folder is read
         return False
-    rises = [after - before for before, after in itertools.pairwise(numbers)]
-    return len(set(rises)) > 1 and 2 * rises.count(min(rises)) > len(rises)
+    return has_gaps(numbers)
 
 
 def _image(file: InputFile, remark: Callable[[str], None]) -> EncodedImages | Array:

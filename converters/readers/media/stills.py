@@ -1,13 +1,15 @@
 """One file of a folder of frames. TIFFs and rotated photos become PNGs, which lose nothing and read as they are."""
 
 import io
+import itertools
 import struct
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import imagecodecs
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from pipeline.base import limits
 from pipeline.base.errors import DataError
@@ -15,7 +17,8 @@ from pipeline.base.types import Array
 from pipeline.store.toolkit import EncodedImages, encode_png
 
 _FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
-_ORIENTATION, _SAMPLES, _PLANES = 274, 277, 284  # tags
+_SUBFILE, _ORIENTATION, _SAMPLES, _PLANES = 254, 274, 277, 284  # tags
+_REDUCED = 1
 # By EXIF orientation: whether to transpose, then to flip the rows, and the columns.
 _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
 
@@ -52,13 +55,21 @@ def _orientation(data: bytes) -> int:
         return 1
 
 
+def pages(image: Any, most: int | None = None) -> list[int]:
+    """The numbers of an open TIFF's pages, without its thumbnails."""
+    full = (image.tell() for _ in ImageSequence.Iterator(image) if not image.tag_v2.get(_SUBFILE, 0) & _REDUCED)
+    numbers = list(itertools.islice(full, most))
+    image.seek(0)
+    return numbers
+
+
 def tiff(data: bytes) -> tuple[Array, int]:
     """The pixels and their orientation. Pillow reads the tags, but would cut 16-bit colour to 8 bits."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=["tiff"]) as image:
             limits.check("The number of pixels in a TIFF image", image.width * image.height, limits.IMAGE_PIXELS)
-            if getattr(image, "is_animated", False):
-                raise DataError("it is a TIFF of several pages, not one frame. Save each page as a file.")
+            if len(pages(image, most=2)) > 1:
+                raise DataError("it is a TIFF of several pages among single frames. Convert it apart from them.")
             tags = image.getexif()
             orientation = int(tags.get(_ORIENTATION, 1))
             if image.mode in ("P", "1", "CMYK", "YCbCr"):  # Pillow turns these itself

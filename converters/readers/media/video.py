@@ -14,7 +14,7 @@ from converters.model.episode import PIECE_BYTES, Entry, Episode
 from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
-from converters.readers.media import animations, embedded, timing, video_file
+from converters.readers.media import animations, embedded, stills, timing, video_file
 from converters.readers.media.keeping import CannotKeepError, Keeper
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -66,9 +66,10 @@ class VideoReader(Reader):
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         file = self.files[unit.file]
-        if _is_animation(file):
+        start = file.location.read(0, 16)
+        if stills.is_tiff(start) or sniff_image(start):
             self.consumed += unit.size
-            yield Entry(str(file), functools.partial(self._animation, file))
+            yield Entry(str(file), functools.partial(self._pages if stills.is_tiff(start) else self._animation, file))
             return
         with video_file.opened(file.location) as opened:
             steps = round(opened.seconds * (self.options.fps or opened.rate or 30))
@@ -97,6 +98,11 @@ class VideoReader(Reader):
             self.findings.add(
                 "the frame rate varies, and source.fps is its mean. --fps evens it out", file, is_loss=True
             )
+
+    def _pages(self, file: InputFile) -> Iterator[Episode]:
+        self.options.refuse("TIFFs, which have no frame rate", "fps")
+        self.findings.add("the pages of the TIFF are taken for steps", file, is_loss=False)
+        yield from self._episodes(file, _stacked(animations.tiff_pages(file.location)), None)
 
     def _animation(self, file: InputFile) -> Iterator[Episode]:
         animation = animations.Animation(file.location)
@@ -147,10 +153,6 @@ def _spread(files: Sequence[InputFile]) -> Sequence[InputFile]:
 
 def _suffix(file: InputFile) -> str:
     return file.location.name.rpartition(".")[2].lower()
-
-
-def _is_animation(file: InputFile) -> bool:
-    return sniff_image(file.location.read(0, 16)) is not None
 
 
 def _has_keepable_codec(file: InputFile) -> bool:

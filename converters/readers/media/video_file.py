@@ -18,6 +18,7 @@ from pipeline.store.toolkit import video
 
 # Playlists and the like would make FFmpeg open other files or addresses.
 _FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe,ivf,h264,hevc"
+_READ_BYTES = 1 << 18
 _ADVICE = "Copy or encode the file again."
 
 
@@ -35,7 +36,9 @@ def opened(location: Location | bytes) -> Iterator["VideoFile"]:
     try:
         with (
             io.BytesIO(location) if isinstance(location, bytes) else damage.watched(location) as source,
-            av.open(source, "r", container_options={"format_whitelist": _FORMATS}) as container,
+            av.open(
+                source, "r", buffer_size=_READ_BYTES, container_options={"format_whitelist": _FORMATS}
+            ) as container,
         ):
             yield VideoFile(av, container)
     except av.FFmpegError as error:
@@ -107,7 +110,7 @@ class VideoFile:
             if stream is None or (stream.height, stream.width) != (frame.height, frame.width):
                 stream = self._describe(frame, depth)
             keyframe = packet if is_keyframe else keyframe
-            yield Frame(packet, keyframe, time, stream, functools.partial(stream.array_of, frame, reformatter))
+            yield Frame(packet, keyframe, time, stream, functools.partial(_array_of, stream, frame, reformatter))
 
     def _describe(self, frame: Any, depth: str) -> video.Stream:
         if depth and _pixels(frame.format.name) != video.DEPTH_PIXELS:
@@ -186,6 +189,11 @@ class VideoFile:
             return packets < len(track.index_entries)
         promised = track.frames * track.time_base if kind == "avi" else self.seconds
         return bool(end < promised - max(0.25, 2 / (track.average_rate or 1)))
+
+
+def _array_of(stream: video.Stream, frame: Any, reformatter: Any) -> Array:
+    """On two threads, since the decoder's own have nothing to do meanwhile."""
+    return stream.array_of(reformatter.reformat(frame, format=stream.pixels, threads=2), reformatter)
 
 
 def _is_cover_art(track: Any) -> bool:

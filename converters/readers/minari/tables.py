@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError
 
 Shapes = Mapping[str, tuple[int, ...]]
+_Leaves = dict[str, tuple[Any, Any]]  # Arrow's field and values, by the name in the dataset
 
 
 class TableStorage:
@@ -24,9 +25,10 @@ class TableStorage:
 
     def __init__(self, folder: Folder, suffix: str, shapes: Shapes) -> None:
         self._folder, self._suffix, self._shapes, self._pa = folder, suffix, shapes, arrow.import_arrow()
+        self._resources = contextlib.ExitStack()  # the files of the last episode
 
     def close(self) -> None:
-        """No file stays open."""
+        self._resources.close()
 
     def numbers(self) -> list[int]:
         return sorted(int(name) for name in self._folder.root.children() if name.isascii() and name.isdigit())
@@ -38,44 +40,80 @@ class TableStorage:
         names = [name for name in (self._folder.root / str(number)).children() if name.endswith(f".{self._suffix}")]
         names = sorted((name for name in names if not name.startswith(".")), key=natural_key)
         paths = [f"{number}/{name}" for name in names or [f"part-0.{self._suffix}"]]
-        found: dict[str, Column | None] = {}
-        tables = list(map(self._table, paths))
-        with arrow.as_data_errors(paths[0]):
-            table = self._pa.concat_tables(tables)
-            for field, column in zip(table.schema, table.columns, strict=True):
-                for name, leaf, values in self._leaves(field.name, field, arrow.plain(column)):
-                    found[name] = self._column(name, leaf, values) if wanted(name) else None
-        return found
+        self.close()
+        rows = _Rows(paths[0], [self._part(path) for path in paths])
+        return {
+            name: self._column(name, field, rows) if wanted(name) else None for name, (field, _) in rows.held.items()
+        }
 
-    def _table(self, path: str) -> Any:
+    def _part(self, path: str) -> "_Part":
         location = self._folder.file(path)
         if self._suffix == "parquet":
-            with contextlib.closing(arrow.Parquet(location, path)) as file:
-                limits.check(f"{path}: the size in bytes", file.rows * file.row_bytes, limits.RECORD_BYTES)
-                return file.read(file.columns, 0, file.rows)
+            file = self._resources.enter_context(contextlib.closing(arrow.Parquet(location, path)))
+            return _Part(file.rows, file.row_bytes, functools.partial(file.read, file.columns))
+        # Minari writes an episode as one record batch, and Arrow reads no less than that.
         with damage.watched(location) as source, arrow.as_data_errors(path):
             table = self._pa.ipc.open_file(source, options=self._pa.ipc.IpcReadOptions(use_threads=False)).read_all()
             table.validate(full=True)
-        return table
+        row_bytes = table.nbytes // max(len(table), 1)
+        limits.check(f"{path}: the size in bytes of a row", row_bytes, limits.VALUE_BYTES)
+        return _Part(len(table), row_bytes, lambda start, stop: table[start:stop])
 
-    def _leaves(self, name: str, field: Any, values: Any) -> Iterator[tuple[str, Any, Any]]:
-        limits.check("The nesting of fields", name.count("/"), limits.NESTING)
-        if not self._pa.types.is_struct(field.type):
-            yield name, field, values
-            return
-        for inner, own in zip(field.type, values.flatten(), strict=True):
-            yield from self._leaves(f"{name}/{inner.name}", inner, own)
-
-    def _column(self, name: str, field: Any, values: Any) -> Column:
+    def _column(self, name: str, field: Any, rows: "_Rows") -> Column:
         shape = self._shapes.get(name)
         if (stated := (field.metadata or {}).get(b"shape")) is not None:
             shape = tuple(int(side) for side in stated.split(b",") if side.strip().isdigit())
-        length = max(len(values) - is_transition(name), 0)  # the last row is filler
-        return Column(length, values.nbytes // max(len(values), 1), functools.partial(_read, name, values, shape))
+        length = max(rows.count - is_transition(name), 0)  # the last row is filler
+        return Column(length, rows.bytes_per_column, functools.partial(_read, name, rows, shape))
 
 
-def _read(name: str, values: Any, shape: tuple[int, ...] | None, start: int, stop: int) -> Any:
-    found = arrow.to_numpy(name, values[start:stop])
+class _Part(NamedTuple):
+    rows: int
+    row_bytes: int
+    read: Callable[[int, int], Any]  # a table of the rows from one to before another
+
+
+class _Rows:
+    """An episode's files as one table. It keeps the last stretch, for which every column asks in turn."""
+
+    def __init__(self, name: str, parts: list[_Part]) -> None:
+        self._name, self._parts = name, parts
+        self.count = sum(part.rows for part in parts)
+        self._stretch, self.held = range(0), self._read(range(0))
+        self.bytes_per_column = max(part.row_bytes for part in parts) // max(len(self.held), 1)
+
+    def values(self, name: str, start: int, stop: int) -> Any:
+        if start < self._stretch.start or stop > self._stretch.stop:
+            self._stretch = range(start, min(stop + 1, self.count))  # observations go a row further than actions
+            self.held = self._read(self._stretch)
+        return self.held[name][1][start - self._stretch.start : stop - self._stretch.start]
+
+    def _read(self, stretch: range) -> _Leaves:
+        tables, first = [], 0
+        for part in self._parts:
+            start, stop = (min(max(row - first, 0), part.rows) for row in (stretch.start, stretch.stop))
+            tables.append(part.read(start, stop))
+            first += part.rows
+        found: _Leaves = {}
+        with arrow.as_data_errors(self._name):
+            table = arrow.import_arrow().concat_tables(tables)
+            for field, column in zip(table.schema, table.columns, strict=True):
+                found |= _leaves(field.name, field, arrow.plain(column))
+        return found
+
+
+def _leaves(name: str, field: Any, values: Any) -> _Leaves:
+    limits.check("The nesting of fields", name.count("/"), limits.NESTING)
+    if not arrow.import_arrow().types.is_struct(field.type):
+        return {name: (field, values)}
+    found: _Leaves = {}
+    for inner, own in zip(field.type, values.flatten(), strict=True):
+        found |= _leaves(f"{name}/{inner.name}", inner, own)
+    return found
+
+
+def _read(name: str, rows: _Rows, shape: tuple[int, ...] | None, start: int, stop: int) -> Any:
+    found = arrow.to_numpy(name, rows.values(name, start, stop))
     if shape is None or not isinstance(found, np.ndarray) or found.dtype.hasobject:
         return found
     if found.size != len(found) * math.prod(shape):

@@ -1,7 +1,6 @@
 """Datasets of our own format. Episodes keep their ids, and encoded values their bytes."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,9 +10,8 @@ from converters.model.episode import Entry, Episode, stretches
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
-from converters.readers.whole.reader import shares
-from pipeline.base.errors import UsageError, some
-from pipeline.base.types import Array
+from converters.readers.whole.reader import shares, units_of
+from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
 from pipeline.store.toolkit import CODECS, PNG, VIDEO, Contents, Field, StoredEpisodes
 
@@ -45,7 +43,7 @@ class DatasetReader(Reader):
         self.bind(list(dict.fromkeys(name for dataset in self._datasets for name in dataset.fields)))
         self.fields = {name: self._as_declared(name, field) for name, field in self._shared_fields().items()}
         self._recoded = [name for name in self.fields if self._needs_decoding(name)]
-        self._merge_attributes()
+        self.adopt_attributes([dataset.attributes for dataset in self._datasets])
 
     @classmethod
     def catalogue(cls, files: Sequence[InputFile]) -> Catalogue | None:
@@ -77,34 +75,21 @@ class DatasetReader(Reader):
         codec = None if options.is_labels(name) else options.asked_for(options.codecs, name)
         return codec is not None and CODECS[codec].is_lossy and options.jpeg_quality != Options().jpeg_quality
 
-    def _merge_attributes(self) -> None:
-        pairs = [pair for dataset in self._datasets for pair in dataset.attributes.items()]
-        last = dict(pairs)
-        disputed = sorted({key for key, value in pairs if value is not last[key] and value != last[key]})
-        self.attributes = {key: value for key, value in last.items() if key not in disputed}
-        if disputed:
-            self.losses.append(f"The inputs disagree on the attribute {some(map(repr, disputed))}, so it is left out.")
-
     def has_changed(self, file: InputFile) -> bool:
         return False  # an append does no harm, and reading refuses a dataset that was replaced
 
     def units(self, size: int) -> list[Unit]:
-        units = []
-        for number in range(len(self.files)):
-            sizes = self._sizes(number)
-            starts = np.unique((sizes.cumsum() - sizes) // size, return_index=True)[1].tolist()
-            for start, stop in itertools.pairwise([*starts, len(sizes)]):
-                units.append(Unit(number, int(sizes[start:stop].sum()), start, stop))
-        return units
+        units = units_of(map(self._sizes, range(len(self.files))), size)
+        return [unit for unit in units if unit.stop]  # a dataset may be empty
 
-    def _sizes(self, number: int) -> Array:
-        return np.array(shares(self.files[number].size, self._datasets[number].lengths.tolist()), np.int64)
+    def _sizes(self, number: int) -> list[int]:
+        return shares(self.files[number].size, self._datasets[number].lengths.tolist())
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         dataset, sizes = self._datasets[unit.file], self._sizes(unit.file)
         try:
             for episode in range(len(sizes))[unit.start : unit.stop]:
-                self.consumed += int(sizes[episode])
+                self.consumed += sizes[episode]
                 where = f"{self.files[unit.file]}, episode {episode}"
                 load = functools.partial(self._pieces, dataset, episode)
                 yield Entry(where, load, int(dataset.lengths[episode]), id=int(dataset.ids[episode]))

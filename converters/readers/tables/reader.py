@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from converters.model.episode import Entry, failed
-from converters.model.inputs import natural_key
+from converters.model.inputs import has_gaps, natural_key
 from converters.model.options import BOUNDARIES
 from converters.readers import timeline
 from converters.readers.base import Reader, Unit
@@ -107,7 +107,7 @@ class TableReader(Reader):
 
     def _folder(self, unit: Unit) -> Table:
         files = self.files[unit.start : unit.stop]
-        if step_files.has_gaps(files):
+        if has_gaps(step_files.numbers(files)):
             text = "numbers are missing among the files; the steps around each gap are joined"
             self.findings.add(text, files[0].location.parent, is_loss=True)
         return step_files.table(files, lambda step: self._step(unit.start + step))

@@ -1,6 +1,5 @@
 """`--axes none`: the files of a folder, a step each, seen as one table."""
 
-import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -70,7 +69,6 @@ def table(files: Sequence[InputFile], load: Load) -> Table:
     return Table(where, where, {name: _Stacked(folder, name) for name in folder.first})
 
 
-def has_gaps(files: Sequence[InputFile]) -> bool:
+def numbers(files: Sequence[InputFile]) -> list[int]:
     found = (re.findall("[0-9]+", file.location.name.rpartition(".")[0]) for file in files)
-    numbers = [int(own[-1]) for own in found if own]
-    return len({after - before for before, after in itertools.pairwise(numbers)}) > 1
+    return [int(own[-1]) for own in found if own]

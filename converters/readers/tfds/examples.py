@@ -1,12 +1,16 @@
 """Records that TFDS wrote, read by their schema."""
 
+import contextlib
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from converters.model.episode import Episode
 from converters.readers import timeline
+from converters.readers.example import clock
 from converters.readers.example.inference import Inference, commonest, is_utf8
 from converters.readers.example.layouts import ExampleLayout, step_names, without_lists
 from converters.readers.example.protos import Example
@@ -23,7 +27,7 @@ from converters.readers.tfds.leaves import (
 from converters.readers.tfds.schema import Leaf
 from pipeline.base.dtypes import BYTES, TEXT, Shape
 from pipeline.base.errors import DataError, UsageError, some
-from pipeline.store.toolkit import RAW, ZSTD, Field, for_image_files, sniff_image
+from pipeline.store.toolkit import RAW, ZSTD, Field, for_image_files, probe_image, sniff_image
 
 
 class Tfds(ExampleLayout):
@@ -56,6 +60,8 @@ class Tfds(ExampleLayout):
             element = replace(element, dtype=BYTES)
         if leaf.encoding == "image" and stored:
             element = replace(element, codec=for_image_files(commonest(map(sniff_image, stored))).name)
+        if leaf.has_open_channels and (channels := _most_channels(stored)) and element.dtype != np.float32:
+            element = replace(element, shape=(*element.shape[:2], channels))
         if declared and not declared.is_numeric and leaf.encoding == "image":
             return replace(leaf, element=declared, encoding="none")
         if declared:
@@ -78,8 +84,8 @@ class Tfds(ExampleLayout):
         }
         if not lengths:
             raise UsageError(
-                "The TFDS schema has no sequence or video, so its records hold no episodes. If each record is "
-                "one step, say where episodes end, as with --episode-start KEY or --episode-id KEY."
+                "The TFDS schema has no sequence or video, so its records hold no episodes. "
+                + clock.advice_for_steps(self._leaves)
             )
         return lengths
 
@@ -119,6 +125,14 @@ class Tfds(ExampleLayout):
             return {name: values if self.fields[name].per_step else as_one(name, values, leaf)}
         values = elements(name, leaf, example, 1)
         return {name: values if leaf.encoding == "image" else values[0]}
+
+
+def _most_channels(files: list[bytes]) -> int:
+    most = 0
+    for file in files:
+        with contextlib.suppress(DataError):  # reported with its record when that is read
+            most = max(most, probe_image(file).channels)
+    return most
 
 
 def _within(lengths: dict[str, list[int | None]], pace: list[int | None], slack: int) -> set[str]:

@@ -34,6 +34,7 @@ class Leaf:
     lengths: tuple[int | None, ...]  # of the sequences around it, outermost first
     encoding: str  # none, bytes, zlib or image
     optional: bool = False
+    has_open_channels: bool = False  # whether the image files decide them
 
 
 def leaves(schema: dict[str, Any], where: str) -> list[Leaf]:
@@ -55,8 +56,8 @@ def _node(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         for kind in _KINDS:
             if kind in node:
                 return kind, node[kind]
-        if "translation" in node and not node["translation"].get("variableLanguagesPerExample"):
-            return "featuresDict", {"features": {name: {"text": {}} for name in node["translation"]["languages"]}}
+        if "translation" in node:
+            return _translation(node["translation"])
         return "unknown", {"class": node.get("pythonClassName", list(node))}
     content = json.loads(node["content"]) if isinstance(node["content"], str) else node["content"]
     kind = _KIND_OF_CLASS.get(node["type"].rpartition(".")[2], "unknown")
@@ -65,6 +66,13 @@ def _node(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     elif kind == "sequence" and "proto_cls" in node:
         content = {"length": 0, **content}
     return kind, content if kind != "unknown" else {"class": node["type"]}
+
+
+def _translation(content: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if content.get("variableLanguagesPerExample"):
+        texts: dict[str, Any] = {"sequence": {"feature": {"text": {}}}}
+        return "featuresDict", {"features": {"language": texts, "translation": texts}}
+    return "featuresDict", {"features": {name: {"text": {}} for name in content["languages"]}}
 
 
 def _walk(node: dict[str, Any], path: tuple[str, ...], lengths: Shape, depth: int) -> Iterator[Leaf]:
@@ -102,7 +110,7 @@ def _image_leaf(key: str, content: dict[str, Any], lengths: Shape, is_video: boo
         lengths, shape = (*lengths, *shape[:1]), shape[1:]
     codec = for_image_files(content.get("encodingFormat") or content.get("encoding_format"))
     element = Field(content.get("dtype", "uint8"), (*shape[:2], shape[2] or 3), codec=codec.name)
-    return Leaf(key, element, lengths, "image")
+    return Leaf(key, element, lengths, "image", has_open_channels=not shape[2])
 
 
 def _tensor_leaf(key: str, content: dict[str, Any], lengths: Shape, default_dtype: str | None) -> Leaf:

@@ -9,6 +9,7 @@ import numpy as np
 
 from converters.model.episode import PIECE_BYTES
 from converters.readers import damage
+from converters.readers.whole import footer
 from converters.readers.whole.reader import EXTRA, drop_flags
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
@@ -21,9 +22,14 @@ def import_arrow(module: str = "pyarrow") -> Any:
     return import_extra(module, EXTRA, "Reading Parquet and Arrow")
 
 
-def as_data_errors(name: str) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def as_data_errors(name: str) -> Iterator[None]:
     errors = (import_arrow().ArrowException, OSError, UnicodeError)
-    return damage.as_damage(errors, f"{name} is damaged, or was never finished ({{reason}}).")
+    with damage.as_damage(errors, f"{name} is damaged, or was never finished ({{reason}})."):
+        try:
+            yield
+        except MemoryError:
+            raise DataError(f"a value in {name} does not fit in memory.") from None
 
 
 class Parquet:
@@ -41,7 +47,9 @@ class Parquet:
                 self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
                 stored = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
                 limits.check(f"{name}: the size in bytes of a row", stored, limits.VALUE_BYTES)
-                self.row_bytes: int = max(stored, self._first_row_bytes(), 1)
+                widest = footer.most_step_bytes(source)
+                limits.check(f"{name}: the size in bytes of one step of a column", widest, limits.VALUE_BYTES)
+                self.row_bytes: int = max(stored, widest, self._first_row_bytes(), 1)
             if len(set(self.columns)) < len(self.columns):
                 raise DataError(f"{name} has two columns of one name.")
             self.close = resources.pop_all().close
@@ -49,10 +57,7 @@ class Parquet:
         self._cursors: dict[tuple[str, ...], tuple[int, Any, Iterator[Any]]] = {}
 
     def _first_row_bytes(self) -> int:
-        """What repeats, such as a black image, takes next to no room in the file.
-
-        The columns' own counts of values will not do: PyArrow aborts the process when asked for damaged ones.
-        """
+        """What repeats, such as a black image, takes next to no room in the file."""
         first = next(self._file.iter_batches(1, use_threads=False), None)
         return 0 if first is None else int(first.get_total_buffer_size())
 

@@ -14,7 +14,7 @@ from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.whole.folder import Children, Folder
 from pipeline.base import jsonfile, limits
-from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.errors import DataError, UsageError
 from pipeline.files.location import Location
 
 EXTRA = "inputs"
@@ -62,11 +62,9 @@ class WholeReader(Reader):
             )
 
     def share_attributes(self, each: Sequence[Mapping[str, Any]]) -> None:
+        """An input that lacks an attribute disagrees, too: one robot's type must not be claimed for all."""
         keys = dict.fromkeys(itertools.chain.from_iterable(each))
-        disputed = [key for key in keys if any(key not in own or own[key] != each[0].get(key) for own in each[1:])]
-        self.attributes = {key: each[0][key] for key in keys if key not in disputed}
-        if disputed:
-            self.losses.append(f"The inputs disagree on the attribute {some(map(repr, disputed))}, so it is left out.")
+        self.adopt_attributes([{key: own.get(key) for key in keys} for own in each])
 
 
 def drop_flags(names: Iterable[str]) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from converters.model.episode import SKIP_ADVICE
 from converters.readers.zarr import chunks
 from converters.readers.zarr.description import Description
+from converters.readers.zarr.shards import Shards
 from converters.readers.zarr.store import Store
 from pipeline.base import jsonfile
 from pipeline.base.errors import DataError
@@ -20,6 +22,7 @@ class Chunked:
 
     def __init__(self, store: Store, about: Description, on_absent: Callable[[str], None] | None = None) -> None:
         self._store, self._about, self._on_absent = store, about, on_absent
+        self._shards = about.sharding and Shards(store, about.sharding)
         self._held: dict[tuple[int, ...], Array] = {}  # chunks ignore episodes, so the next one needs them again
 
     def rows(self, start: int, stop: int) -> Array:
@@ -43,7 +46,7 @@ class Chunked:
         if self._held and next(iter(self._held))[0] != position[0]:
             self._held.clear()
         about, key = self._about, self._about.key(position)
-        data = self._store.read(key, chunks.most_bytes(about.codecs, about.chunk_shape, about.dtype))
+        data = self._stored(key, position)
         if data is None:
             return self._filled(key)
         if data.startswith(jsonfile.LFS_POINTER):
@@ -56,10 +59,19 @@ class Chunked:
             self._held[position] = chunk
         return chunk
 
+    def _stored(self, key: str, position: tuple[int, ...]) -> bytes | None:
+        about = self._about
+        most = chunks.most_bytes(about.codecs, about.chunk_shape, about.dtype)
+        if self._shards and about.sharding:
+            return self._shards.chunk(key, about.sharding.place_of(position)[1], most)
+        return self._store.read(key, most)
+
     def _filled(self, key: str) -> Array:
         about = self._about
         if self._on_absent is None or about.fill is None:
-            raise DataError(f"the chunk {key} is absent, as after an unfinished copy.")
+            may_fill = about.holds_images and about.fill is not None
+            advice = f" {SKIP_ADVICE} Pass --absent-chunks fill if those frames really are blank." * may_fill
+            raise DataError(f"the chunk {key} is absent, as after an unfinished copy.{advice}")
         try:
             fill = np.array(about.fill or ("" if about.dtype.kind in "OSU" else 0), about.dtype).reshape(())
         except jsonfile.MALFORMED as error:

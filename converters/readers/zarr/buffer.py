@@ -92,20 +92,20 @@ class Buffer:
             path = self._paths[name]
             try:
                 with described(path):
-                    (self.steps if path.startswith("data/") else self.metadata)[name] = self._described(path)
+                    (self.steps if path.startswith("data/") else self.metadata)[name] = self._described(path, options)
             except DataError as error:
                 problems[name] = str(error)
         problems |= self._odd_lengths()
         if problems:
             raise DataError(f"{next(iter(problems.values()))} Pass {drop_flags(problems)} to convert the other arrays.")
 
-    def _described(self, path: str) -> Description:
+    def _described(self, path: str, options: Options) -> Description:
         if path in self._undescribed:
             raise DataError("it has chunks, but its .zarray is missing.")
         about = describe(path, self._documents[path])
         if not about.shape:
             raise DataError("it has no time axis.")
-        if about.holds_images and path not in self._filled:
+        if about.holds_images and path not in self._filled and options.absent_chunks != "fill":
             raise DataError("all of its chunks are absent, as after an unfinished copy.")
         limits.check("The number of chunks in one step", math.prod(about.grid[1:]), limits.FIELDS * 16)
         return about

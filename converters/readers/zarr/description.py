@@ -8,6 +8,7 @@ import numpy as np
 
 from converters.readers.whole.reader import count
 from converters.readers.zarr import chunks
+from converters.readers.zarr.shards import ENTRY_BYTES, Sharding
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 
@@ -22,6 +23,7 @@ class Description(NamedTuple):
     codecs: Sequence[chunks.Config]  # in the order of decoding
     prefix: tuple[str, ...]  # of a chunk's name
     separator: str
+    sharding: Sharding | None = None
 
     @property
     def grid(self) -> list[int]:
@@ -36,6 +38,8 @@ class Description(NamedTuple):
         return len(self.shape) > 3 or any(codec["id"] in chunks.IMAGES for codec in self.codecs)
 
     def key(self, position: Sequence[int]) -> str:
+        """Of the file that holds a chunk."""
+        position = self.sharding.place_of(position)[0] if self.sharding else position
         return f"{self.path}/{self.separator.join([*self.prefix, *map(str, position)])}"
 
 
@@ -67,18 +71,41 @@ def _format_2(path: str, given: dict[str, Any]) -> Description:
 
 
 def _format_3(path: str, given: dict[str, Any]) -> Description:
-    dtype, codecs = _dtype("O" if given["data_type"] == "string" else given["data_type"]), []
-    for codec in reversed(given["codecs"]):
+    naming = given["chunk_key_encoding"]
+    prefix, usual = (("c",), "/") if naming["name"] == "default" else ((), ".")
+    separator = (naming.get("configuration") or {}).get("separator", usual)
+    shape, chunk_shape = _sides(given["shape"]), _sides(given["chunk_grid"]["configuration"]["chunk_shape"])
+    listed, sharding = given["codecs"], None
+    if [codec["name"] for codec in listed] == ["sharding_indexed"]:
+        inner = listed[0]["configuration"]
+        sharding, chunk_shape, listed = _sharding(chunk_shape, inner), _sides(inner["chunk_shape"]), inner["codecs"]
+    dtype, codecs = _decoding(_dtype("O" if given["data_type"] == "string" else given["data_type"]), listed)
+    return Description(path, shape, chunk_shape, dtype, "C", given["fill_value"], codecs, prefix, separator, sharding)
+
+
+def _decoding(dtype: np.dtype[Any], listed: Sequence[Any]) -> tuple[np.dtype[Any], list[chunks.Config]]:
+    """The dtype as it is stored, and the codecs in the order of decoding."""
+    codecs: list[chunks.Config] = []
+    for codec in reversed(listed):
         name, settings = codec["name"].removeprefix("numcodecs."), codec.get("configuration") or {}
         if name != "bytes":
             codecs.append({**settings, "id": name})
         elif settings.get("endian") == "big":
             dtype = dtype.newbyteorder(">")
-    naming = given["chunk_key_encoding"]
-    prefix, usual = (("c",), "/") if naming["name"] == "default" else ((), ".")
-    separator = (naming.get("configuration") or {}).get("separator", usual)
-    shape, chunk_shape = _sides(given["shape"]), _sides(given["chunk_grid"]["configuration"]["chunk_shape"])
-    return Description(path, shape, chunk_shape, dtype, "C", given["fill_value"], codecs, prefix, separator)
+    return dtype, codecs
+
+
+def _sharding(shard_shape: tuple[int, ...], inner: dict[str, Any]) -> Sharding:
+    chunk_shape = _sides(inner["chunk_shape"])
+    pairs = list(zip(shard_shape, chunk_shape, strict=True))
+    if not all(0 < chunk <= shard and shard % chunk == 0 for shard, chunk in pairs):
+        raise DataError(f"its chunks {chunk_shape} do not fit its shards {shard_shape}.")
+    counts = tuple(shard // chunk for shard, chunk in pairs)
+    limits.check("The size in bytes of a shard's index", math.prod(counts) * ENTRY_BYTES, limits.JSON_BYTES)
+    dtype, codecs = _decoding(np.dtype("<u8"), inner["index_codecs"])
+    if unknown := [codec["id"] for codec in codecs if codec["id"] != "crc32c"]:
+        raise DataError(f"the codec {unknown[0]!r} of its shards' index is not supported.")
+    return Sharding(counts, dtype, codecs, inner.get("index_location", "end") == "end")
 
 
 def _dtype(name: Any) -> np.dtype[Any]:

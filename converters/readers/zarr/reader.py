@@ -29,6 +29,7 @@ def _has_ends(directory: Location) -> bool:
 class ZarrReader(WholeReader):
     kinds = (KIND,)
     subject = "Zarr replay buffers"
+    accepts = ("absent_chunks",)
     layout = "a Zarr replay buffer"
     compressed = True
 
@@ -93,7 +94,8 @@ class ZarrReader(WholeReader):
         file, buffer = self.files[unit.file], self._buffers[unit.file]
         absent: dict[str, Description] = {}
         with store.opened(file.location) as opened:
-            arrays = {name: _chunked(opened, about, absent) for name, about in (buffer.steps | buffer.metadata).items()}
+            kept = buffer.steps | buffer.metadata
+            arrays = {name: self._chunked(opened, about, absent) for name, about in kept.items()}
             for episode in range(len(buffer.ends))[unit.start : unit.stop]:
                 self.consumed += self._sizes[unit.file][episode]
                 steps = range(buffer.ends[episode - 1] if episode else 0, buffer.ends[episode])
@@ -102,6 +104,11 @@ class ZarrReader(WholeReader):
                 yield Entry(where, functools.partial(_pieces, buffer, arrays, episode, steps), len(steps))
                 self._report(where, absent)
 
+    def _chunked(self, opened: store.Store, about: Description, absent: dict[str, Description]) -> Chunked:
+        """A reward may well be zero for a whole chunk, but a camera is seldom black."""
+        policy = self.options.absent_chunks or ("fail" if about.holds_images else "fill")
+        return Chunked(opened, about, (lambda key: absent.update({key: about})) if policy == "fill" else None)
+
     def _report(self, where: str, absent: dict[str, Description]) -> None:
         for about, key in {about.path: (about, key) for key, about in absent.items()}.values():
             text = (
@@ -109,11 +116,6 @@ class ZarrReader(WholeReader):
                 "only that value, but so does an unfinished copy"
             )
             self.findings.add(text, f"{where} ({key})", is_loss=True)
-
-
-def _chunked(opened: store.Store, about: Description, absent: dict[str, Description]) -> Chunked:
-    """A reward may well be zero for a whole chunk, but a camera is not black."""
-    return Chunked(opened, about, None if about.holds_images else lambda key: absent.update({key: about}))
 
 
 def _pieces(buffer: Buffer, arrays: dict[str, Chunked], episode: int, steps: range) -> Iterator[Episode]:

@@ -5,7 +5,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import Protocol
+from typing import IO, Protocol
 
 from converters.readers import damage
 from converters.readers.whole.folder import listing
@@ -14,6 +14,7 @@ from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
 from pipeline.files.location import Location
 
 GROUP_FILES = (".zgroup", "zarr.json")
+_OPEN_MEMBERS = 64
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -29,7 +30,9 @@ _ZIP_ERRORS = (
 class Store(Protocol):
     def names(self) -> list[str]: ...
 
-    def read(self, key: str, size: int) -> bytes | None:
+    def size(self, key: str) -> int | None: ...
+
+    def read(self, key: str, size: int, start: int = 0) -> bytes | None:
         """At most `size` bytes, or None if the key is absent."""
 
 
@@ -40,9 +43,13 @@ class _Directory:
     def names(self) -> list[str]:
         return list(listing(self._root, [""]))
 
-    def read(self, key: str, size: int) -> bytes | None:
+    def size(self, key: str) -> int | None:
+        stat = (self._root / key).stat()
+        return stat.size if stat and not stat.is_dir else None
+
+    def read(self, key: str, size: int, start: int = 0) -> bytes | None:
         try:
-            return (self._root / key).read(0, size)
+            return (self._root / key).read(start, size)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
@@ -52,6 +59,7 @@ class _Zip:
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
+        self._open: dict[str, IO[bytes]] = {}
         names = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
         groups = {name.removesuffix(file) for name in names for file in GROUP_FILES if f"/{name}".endswith(f"/{file}")}
         self.top = min(groups, key=len, default=None)
@@ -64,12 +72,25 @@ class _Zip:
             name.removeprefix(top) for name in self._archive.namelist() if name.startswith(top) and name[-1:] != "/"
         ]
 
-    def read(self, key: str, size: int) -> bytes | None:
+    def size(self, key: str) -> int | None:
         try:
-            with _as_data_errors(), self._archive.open((self.top or "") + key) as member:
-                return member.read(size)
+            return self._archive.getinfo((self.top or "") + key).file_size
         except KeyError:
             return None
+
+    def read(self, key: str, size: int, start: int = 0) -> bytes | None:
+        """A member that is read in parts stays open, since a seek in a zip reads all that it passes over."""
+        if (total := self.size(key)) is None:
+            return None
+        with _as_data_errors():
+            member = self._open.pop(key, None) or self._archive.open((self.top or "") + key)
+            member.seek(start)
+            data = member.read(size)
+        if start + size < total:
+            self._open[key] = member
+        if len(self._open) > _OPEN_MEMBERS:
+            del self._open[next(iter(self._open))]
+        return data
 
 
 def _as_data_errors() -> contextlib.AbstractContextManager[None]:

@@ -67,4 +67,5 @@ class SizeEstimator:
 
 
 def _first(steps: _Values, count: int) -> _Values:
-    return {name: values[:count] for name, values in steps.items()}
+    """A video that is not cut keeps its known hash, and so is not decoded again."""
+    return {name: values[:count] if len(values) > count else values for name, values in steps.items()}

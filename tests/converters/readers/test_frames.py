@@ -84,3 +84,16 @@ def test_resizing_decodes_a_bounded_stretch_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(Frames, "resized", lambda *args: (sizes.append(len(args[2])), resize(*args))[1])
     assert_same(converted(tmp_path, resize="8x6")[0][0]["video"], video)
     assert max(sizes) == 4
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_the_pages_of_a_tiff_are_steps(tmp_path, dtype):
+    stack = (np.arange(4 * 6 * 8).reshape(4, 6, 8) * 1.25).astype(dtype)
+    first, *rest = map(Image.fromarray, stack)
+    first.save(file := put(tmp_path / "in" / "cells1.tif", b""), save_all=True, append_images=rest)
+    source, notes = converted(tmp_path)
+    assert_same(source[0]["video"], stack[..., None])
+    assert "pages of the TIFF are taken for steps" in str(notes)
+    file.write_bytes(file.read_bytes()[: -stack[0].nbytes - 60])
+    with pytest.raises(pipeline.DataError, match="damaged"):
+        converters.convert(file, tmp_path / "cut", workers=1)

@@ -20,7 +20,7 @@ from pipeline.files.local import Local
 from pipeline.files.paths import locate
 from tests import robots
 from tests.converters import inputs
-from tests.helpers import put
+from tests.helpers import put, write_videos
 from tests.videos import moving
 
 
@@ -33,7 +33,7 @@ def two_files(suffix, write):
     return make
 
 
-def gif(path, frames):
+def animation(path, frames):
     first, *rest = map(Image.fromarray, frames)
     first.save(path, save_all=True, append_images=rest)
 
@@ -48,8 +48,15 @@ MAKERS = {
     "npz": two_files("npz", lambda path, frames: np.savez_compressed(path, video=frames)),
     "npy": two_files("npy", np.save),
     "mp4": two_files("mp4", lambda path, frames: put(path, inputs.movie(len(frames))[0])),
-    "gif": two_files("gif", gif),
-    "zarr": zipped_zarr,
+    "gif": two_files("gif", animation),
+    "tiff": two_files("tif", animation),
+    "pickle": two_files("pkl", lambda path, frames: inputs.pickled(path, {"video": frames})),
+    "tfrecord": lambda root: write_videos(root, files=2, per_file=2),
+    "images": lambda root: [
+        put(root / f"{n}/{t}.png", inputs.image(moving(1)[0] + n + t)) for n, t in np.ndindex(2, 2)
+    ],
+    "zarr": robots.write_zarr,
+    "zarr zip": zipped_zarr,
     "lerobot v2.1": lambda root: robots.write_lerobot(root, "v2.1", lengths=(3, 2)),
     "lerobot v3.0": lambda root: robots.write_lerobot(root, lengths=(3, 2, 2)),
     **{f"minari {f}": lambda root, f=f: robots.write_minari(root, f, (2, 3)) for f in ("hdf5", "arrow", "parquet")},

@@ -30,6 +30,7 @@ WRITERS = {
     "lerobot v3": lambda root: write_lerobot(root, lengths=[3, 2, 2]),
     "zarr 2": write_zarr,
     "zarr 3": lambda root: write_zarr(root, 3),
+    "zarr shards": lambda root: write_zarr(root, 3, shards="end"),
     "zarr zip": write_zip,
     **{kind: lambda root, kind=kind: write_minari(root, kind, [3, 2]) for kind in ("hdf5", "arrow", "parquet")},
 }

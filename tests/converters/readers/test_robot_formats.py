@@ -21,7 +21,9 @@ import converters
 from converters.readers.lerobot import steps
 from converters.readers.media import keeping, video_file
 from converters.readers.minari import reader as minari
+from converters.readers.whole import arrow
 from pipeline import DataError, EpisodeSource, UsageError
+from pipeline.base import limits
 from tests.helpers import assert_same, episodes, files_of, write
 from tests.robots import (
     CAMERA,
@@ -288,6 +290,8 @@ def test_depth_images_and_odd_columns(root):
         {"compressors": numcodecs.GZip(), "filters": [numcodecs.Shuffle(2)]},
         {"compressors": numcodecs.LZ4()},
         {"zarr_format": 3},
+        {"zarr_format": 3, "shards": "end"},
+        {"zarr_format": 3, "shards": "start"},
     ],
 )
 def test_zarr_as_a_folder_and_as_a_zip(root, tmp_path, settings):
@@ -300,6 +304,19 @@ def test_zarr_as_a_folder_and_as_a_zip(root, tmp_path, settings):
         _, source = convert(given, tmp_path / "out")
         assert source.lengths.tolist() == list(LENGTHS)
         assert_same({name: np.concatenate([source[n][name] for n in range(4)]) for name in source.fields}, arrays)
+
+
+def test_absent_chunks_follow_the_flag_in_shards_too(root, tmp_path):
+    arrays = write_zarr(root, 3, shards="end")
+    zarr.open_group(root)["data/img"][:5] = arrays["img"][:5] = 0
+    (root / "data/action/c/2/0").unlink()
+    refusal = episodes("convert", root, "--out", tmp_path / "out", "--workers", 1).err
+    assert re.search(r"Pass --on-error skip, .* --absent-chunks fill, which gives 4 episodes", refusal)
+    notes, source = convert(root, absent_chunks="fill")
+    assert_same(source[0]["img"], arrays["img"][:7])
+    assert "chunks of data/img are absent" in notes and "data/action/c/2/0" in notes
+    with pytest.raises(DataError, match="data/action/c/2/0 is absent"):
+        convert(root, absent_chunks="fail", drop="img")
 
 
 def test_absent_chunks_are_never_silent(root, tmp_path):
@@ -356,6 +373,28 @@ def test_minari_has_a_step_per_observation(root, monkeypatch, data_format, piece
         assert episode["is_last"].tolist() == [False] * length + [True]
         pixels = np.array([Image.open(io.BytesIO(file)) for file in seen["pixels"]], int)
         assert abs(episode["observations/pixels"] - pixels).mean() < 1
+
+
+def test_minari_in_parquet_streams_through_several_files(root, monkeypatch):
+    write_minari(root, "parquet", [40])
+    expected = convert(root)[1].ids.tolist()
+    table = pq.read_table(root / "data/0/part-0.parquet")
+    for number, part in enumerate((table[:17], table[17:])):
+        put_table(root / f"data/0/part-{number}.parquet", part)
+    asked, read = [], arrow.Parquet.read
+    monkeypatch.setattr(minari, "PIECE_BYTES", 1)
+    monkeypatch.setattr(arrow.Parquet, "read", lambda *given: asked.append(given[3] - given[2]) or read(*given))
+    assert convert(root)[1].ids.tolist() == expected
+    assert max(asked) == 3
+
+
+def test_a_parquet_step_is_measured_before_it_is_decoded(root, monkeypatch):
+    write_lerobot(root, "v2.1", lengths=[2])
+    edit_column(root / "data/chunk-000/episode_000000.parquet", "action", lambda _: [np.zeros(50_000)] * 2)
+    monkeypatch.setattr(limits, "VALUE_BYTES", 399_999)
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    with pytest.raises(DataError, match="one step of a column is 400,000, above the limit"):
+        convert(root)
 
 
 def test_minari_with_a_missing_episode_or_seed(root, tmp_path):

@@ -6,9 +6,11 @@ from array_record.python.array_record_module import ArrayRecordWriter
 
 import converters
 import pipeline
+from converters.readers.media import embedded
 from tests.converters import inputs
-from tests.converters.inputs import records
+from tests.converters.inputs import follow, movie, records
 from tests.helpers import assert_same, coded, everything, video_example
+from tests.videos import moving, write_video
 
 EPISODES = [coded(i, length) for i, length in enumerate([5, 1, 7])]
 
@@ -65,3 +67,23 @@ def test_examples_in_an_array_record(tmp_path):
         writer.write(video_example(**episode))
     writer.close()
     assert_same(converted(tmp_path), EPISODES)
+
+
+def test_a_video_in_the_context_of_a_sequence_has_steps(tmp_path):
+    file, frames = movie(5)
+    records(tmp_path / "a.tfrecord", [{"clip": file}], [{"action": np.ones((4, 2), np.float32)}])
+    assert follow(tmp_path / "a.tfrecord", tmp_path / "out") == ("--align trim", "1 episode of 4 steps")
+    source = pipeline.EpisodeSource(tmp_path / "out")
+    assert_same(source[0]["clip"], frames[:4])
+    assert (source.fields["clip"].codec, source.fps.tolist()) == ("video", [10])
+
+
+def test_an_embedded_video_of_uneven_rate_has_its_mean(tmp_path):
+    file = write_video(tmp_path / "a.mkv", moving(5), rate=10, times=[0, 1, 2, 3, 8])
+    found = embedded.load(file.read_bytes())
+    assert (found.fps, found.losses) == (5, ["the frame rate varies, and source.fps is its mean"])
+
+
+def test_a_name_that_the_loader_reserves_is_renamed_by_advice(tmp_path):
+    records(tmp_path / "a.tfrecord", [{"_id": 7}], [{"action": np.ones((4, 2), np.float32)}])
+    assert follow(tmp_path / "a.tfrecord", tmp_path / "out")[0] == "--rename _id=id"
