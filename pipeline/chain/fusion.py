@@ -27,21 +27,22 @@ class Fusion:
         self.scalings: dict[str, Array] = {}  # by stored name, for the `Request`
         self._normalized: dict[str, Normalize] = {}
         self._on_frames: Sequence[FrameTransform] = ()
+        self._sunk: list[str] = []  # the fields that go through those while they are read
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
-        """Takes over what it can of the first transforms, and returns the others."""
-        return grouped(transforms) if self._on_frames else self._absorb_frames(self._absorb_scalings(transforms))
+        """Takes over what it can of the first transforms, and returns those that finish the work."""
+        return grouped(transforms) if self._sunk else self._absorb_frames(grouped(self._absorb_scalings(transforms)))
 
-    def _absorb_frames(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
-        """Takes over the first image transforms, if nothing but a `Normalize` of other fields comes before them."""
-        rest = grouped(transforms)
-        before = list(itertools.takewhile(lambda transform: type(transform) is Normalize, rest))
-        first = rest[len(before)] if len(before) < len(rest) else None
+    def _absorb_frames(self, transforms: list[BatchTransform]) -> list[BatchTransform]:
+        """Takes over the first pass of image transforms, for each field that nothing has changed before it."""
+        before = list(itertools.takewhile(lambda transform: type(transform) is Normalize, transforms))
+        first = transforms[len(before)] if len(before) < len(transforms) else None
+        if not isinstance(first, FramePass):
+            return transforms
         changed = set(self._normalized).union(*(normalize.fields for normalize in before))
-        if isinstance(first, FramePass) and all(self._can_sink(name) and name not in changed for name in first.fields):
-            self._on_frames = first.transforms
-            rest.remove(first)
-        return rest
+        self._sunk = [name for name in first.fields if name not in changed and self._can_sink(name)]
+        self._on_frames = first.transforms if self._sunk else ()
+        return [*before, FramePass(first.transforms, done=self._sunk), *transforms[len(before) + 1 :]]
 
     def _can_sink(self, name: str) -> bool:
         field = self._fields.get(name)
@@ -74,9 +75,11 @@ class Fusion:
         The batch has its masks, and `steps` has each field's time axis, as `(length,)` or `()`.
         """
         rows = batch.samples.shape
-        names = {name for transform in self._on_frames for name in transform.fields}
-        unread = {name: Frames.of_type(batch, name, rows + steps[name], self._fields[name]) for name in names}
-        outputs: dict[str, Any] = {**programs(self._on_frames, batch, unread)}
+        outputs: dict[str, Any] = {}
+        if self._sunk:
+            kinds = {name: Frames.of_type(batch, name, rows + steps[name], self._fields[name]) for name in self._sunk}
+            # With a copy of the batch, since what is left of the pass must make the same draws again.
+            outputs |= programs(self._on_frames, batch.with_values(batch), kinds)
         for name in self._normalized:
             outputs[name] = buffers.empty(rows + steps[name] + self._fields[name].known_shape, np.float32)
         return outputs

@@ -56,14 +56,14 @@ def sources(tmp_path_factory):
     return {codec: write(tmp_path_factory.mktemp(codec), episodes(), codecs={"x": codec}) for codec in CODECS}
 
 
-def assert_fusing_changes_nothing(source, window, transforms):
-    settings = {"fields": ["x", "action"], "num_epochs": 1, "sampling": "window"}
+def assert_fusing_changes_nothing(source, window, transforms, **more):
+    settings = {"fields": ["x", "action"], "num_epochs": 1, "sampling": "window"} | more
     fused, plain = Loader(source, window, 7, transforms=transforms, **settings), Loader(source, window, 7, **settings)
     one_by_one = plain.dataset
     for transform in transforms:
         one_by_one = one_by_one.map(transform)
     batches = list(fused)
-    assert not batches[-1]["_valid"].all()
+    assert not batches[-1].get("_mask", batches[-1]["_valid"]).all()
     assert_same(batches, list(one_by_one))
 
 
@@ -153,3 +153,11 @@ def test_a_damaged_image_is_named(tmp_path):
     for transforms in ([Resize("x", 8)], [pipeline.RandomFlip("x")]):
         with pytest.raises(pipeline.DataError, match="episode 0: field 'x': An image cannot be decoded"):
             Loader(source, 1, 1, transforms=transforms).batch_at(0)
+
+
+@pytest.mark.parametrize("codec", ["raw", "jpeg", "h264"])
+def test_with_goals_and_streams(sources, codec):
+    both = ["x", "goal/x"]
+    paired = [RandomResizedCrop(both, 16), ColorJitter(both, 0.2), RandomResizedCrop(both, 16), Normalize(both)]
+    assert_fusing_changes_nothing(sources[codec], WINDOWS[0], paired, goals={"goal": pipeline.Goal(["x"])})
+    assert_fusing_changes_nothing(sources[codec], 2, LISTS["octo"], sampling="stream")

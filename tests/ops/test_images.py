@@ -122,7 +122,7 @@ def test_saturation_and_hue_leave_the_other_draws_and_grey_alone():
         both = [
             ColorJitter("x", 0.2, 0.3, **more).map(batch_of(x=grey)) for more in ({}, {"saturation": 1, "hue": 0.5})
         ]
-        assert_same(*both)
+        assert difference(both[0]["x"], both[1]["x"]).max() <= 1
 
 
 def test_golden_draws():

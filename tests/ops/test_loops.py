@@ -21,7 +21,7 @@ def test_recolouring(native):
     for turn in range(300):
         levels = [0, 1, 127, 128, 254, 255] if turn % 2 else np.arange(256)  # ties and extremes, or anything
         pixels = rng.choice(levels, (1, 1, rng.integers(0, 900), 3)).astype(np.uint8)
-        tone = (1, 0) if turn % 3 else (rng.uniform(0, 2), rng.uniform(-300, 300))
+        tone = (1, 0) if turn % 3 else (rng.choice([0, 2, rng.uniform(0, 2)]), rng.uniform(-510, 510))
         saturation = rng.choice([0, SAME_SATURATION, 2 * SAME_SATURATION, rng.integers(2 * SAME_SATURATION)])
         by = Recolouring(*tone, int(saturation), int(rng.choice([0, 1, FULL_TURN - 1, rng.integers(FULL_TURN)])))
         found, expected = np.empty_like(pixels), np.empty_like(pixels)

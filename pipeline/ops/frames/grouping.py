@@ -1,6 +1,6 @@
 """Joins consecutive image transforms, so that no batch is made between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,18 @@ from pipeline.ops.transform import BatchTransform
 
 
 class FramePass(BatchTransform):
-    """Several image transforms as one."""
+    """Several image transforms as one. With `done`, it makes their draws, but leaves those fields alone."""
 
-    def __init__(self, transforms: Sequence[FrameTransform]) -> None:
-        self.transforms = transforms
+    def __init__(self, transforms: Sequence[FrameTransform], done: Collection[str] = ()) -> None:
         super().__init__(dict.fromkeys(name for transform in transforms for name in transform.fields))
+        self.transforms, self._left = transforms, [name for name in self.fields if name not in done]
 
     def _check_batch(self, element: Mapping[str, Any]) -> None:
         for transform in self.transforms:
             transform._check_batch(element)
 
     def apply(self, batch: dict[str, Any]) -> None:
-        run(self.transforms, batch)
+        run(self.transforms, batch, self._left)
 
 
 def grouped(transforms: Sequence[BatchTransform]) -> list[BatchTransform]:

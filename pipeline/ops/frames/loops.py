@@ -25,8 +25,12 @@ def of_variant(variant: str) -> Loops:
         return Loops(reference.copy, reference.total, reference.recolour, None)
     from pipeline.store.read import _kernel
 
-    recolour, scale = functools.partial(_kernel.recolour, variant), functools.partial(_kernel.scale, variant)
-    return Loops(_kernel.copy, _kernel.total, recolour, scale)
+    return Loops(
+        functools.partial(_kernel.copy, variant),
+        _kernel.total,
+        functools.partial(_kernel.recolour, variant),
+        functools.partial(_kernel.scale, variant),
+    )
 
 
 def chosen() -> Loops:

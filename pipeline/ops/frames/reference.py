@@ -28,11 +28,11 @@ def total(frames: Array) -> int:
 
 
 def recolour(by: Recolouring, frames: Array, out: Array) -> None:
-    tones = np.rint((np.arange(256) * by.gain + by.shift).clip(0, 255)).astype(np.uint8)
     if by.saturation == SAME_SATURATION and not by.turn:
-        out[...] = tones[frames]
+        out[...] = np.rint((np.arange(256) * by.gain + by.shift).clip(0, 255)).astype(np.uint8)[frames]
         return
-    pixels = tones[frames].astype(np.int32)
+    thirty_seconds = (np.arange(256, dtype=np.int32) * round(by.gain * (1 << 13)) >> 8) + round(by.shift * 32)
+    pixels = (thirty_seconds + 16 >> 5).clip(0, 255)[frames]
     grey = (pixels @ LUMA + 128 >> 8)[..., None]
     eighths = (pixels - grey) * 64 * by.saturation >> 16
     pixels = (grey + (eighths + 4 >> 3)).clip(0, 255)

@@ -1,7 +1,7 @@
 """The base class of image transforms, and how one or several of them are applied."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class FrameTransform(BatchTransform):
         """Its work on one field. If it is random, `keys` has one for each row, the same for all of its fields."""
 
     def apply(self, batch: dict[str, Any]) -> None:
-        run([self], batch)
+        run([self], batch, self.fields)
 
     @property
     def title(self) -> str:
@@ -37,16 +37,15 @@ class FrameTransform(BatchTransform):
 
 
 def programs(
-    transforms: Sequence[FrameTransform], batch: dict[str, Any], unread: Mapping[str, Frames]
+    transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Mapping[str, Frames | None]
 ) -> dict[str, Program]:
-    """Makes the transforms' draws, and a program for each field. `unread` describes fields that the batch lacks yet."""
-    stages: dict[str, list[Stage]] = {}
+    """Makes the transforms' draws, and a program for each of these fields. One that the batch has may be None."""
+    stages: dict[str, list[Stage]] = {name: [] for name in fields}
     for transform in transforms:
         keys = transform.keys(batch) if transform.is_random else _NO_KEYS
-        for name in transform.fields:
-            own = stages.setdefault(name, [])
-            given = own[-1].result if own else unread.get(name)
-            own.append(transform.stage(_checked(transform, batch, name, given), keys))
+        for name in (name for name in transform.fields if name in fields):
+            given = stages[name][-1].result if stages[name] else fields[name]
+            stages[name].append(transform.stage(_checked(transform, batch, name, given), keys))
     for name, own in stages.items():
         if own[-1].result.varies:
             raise UsageError(f"The frames of {name!r} vary in size. Follow ChannelsLast with a Resize or a crop.")
@@ -63,8 +62,8 @@ def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given:
     return given
 
 
-def run(transforms: Sequence[FrameTransform], batch: dict[str, Any]) -> None:
-    for name, program in programs(transforms, batch, {}).items():
+def run(transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Iterable[str]) -> None:
+    for name, program in programs(transforms, batch, dict.fromkeys(fields)).items():
         program.put_all(np.asarray(batch[name]))
         deliver(program, batch)
 

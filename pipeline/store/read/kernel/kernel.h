@@ -50,17 +50,20 @@ typedef struct { double gain, shift; int16_t saturation; uint16_t turn; } Recolo
 // Bytes along frames, height, width and channels.
 typedef struct { uint8_t *pixels; int64_t strides[4]; } Frames;
 
-void copy_frames(const Frames *to, const Frames *from, const int64_t shape[4]);
+typedef struct {
+    void (*copy)(const Frames *to, const Frames *from, const int64_t shape[4]);
+    void (*recolour)(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size);
+} PixelLoops;
+
+extern const PixelLoops PORTABLE_PIXELS, AVX2_PIXELS;
 uint64_t sum_bytes(const uint8_t *from, size_t count);
-typedef void Recolour(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size);
-Recolour recolour_portable, recolour_avx2;
 
 // The inner loops for one instruction set. With `stream`, they may write past the caches.
 typedef struct {
     const char *name;
     uint32_t (*copy_and_sum)(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size, bool stream);
     void (*scale)(const Scaling *scaling, float *to, const uint8_t *from, size_t count, bool stream);
-    Recolour *recolour;
+    const PixelLoops *pixels;
 } Variant;
 
 // Lists the variants that this CPU can run, fastest first, up to a NULL. Call it once, before all else.

@@ -162,7 +162,7 @@ static PyObject *list_variants(PyObject *module, PyObject *nothing) {
 static PyMethodDef methods[] = {
     {"execute", execute_plan, METH_VARARGS, "execute(variant, plan, extents, out) -> (bytes read, failures)"},
     {"variants", list_variants, METH_NOARGS, "The instruction sets that this CPU can run, fastest first."},
-    {"copy", call_copy, METH_VARARGS, "copy(frames, out), for bytes along four axes with any strides"},
+    {"copy", call_copy, METH_VARARGS, "copy(variant, frames, out), for bytes along four axes with any strides"},
     {"total", call_total, METH_O, "total(bytes) -> their sum"},
     {"recolour", call_recolour, METH_VARARGS, "recolour(variant, recolouring, pixels, out)"},
     {"scale", call_scale, METH_VARARGS, "scale(variant, table, bytes, floats)"},

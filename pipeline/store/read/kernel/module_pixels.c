@@ -24,15 +24,16 @@ static bool borrow_frames(PyObject *array, int flags, Py_buffer *view, Frames *f
 }
 
 PyObject *call_copy(PyObject *module, PyObject *arguments) {
+    const Variant *variant;
     PyObject *source, *target;
     Arrays arrays = {0};
     Frames from, to;
     int64_t shape[4];
-    bool valid = PyArg_ParseTuple(arguments, "OO", &source, &target) && borrow_frames(source, 0, &arrays.from, &from)
-        && borrow_frames(target, PyBUF_WRITABLE, &arrays.to, &to);
+    bool valid = PyArg_ParseTuple(arguments, "O&OO", as_variant, &variant, &source, &target)
+        && borrow_frames(source, 0, &arrays.from, &from) && borrow_frames(target, PyBUF_WRITABLE, &arrays.to, &to);
     for (int axis = 0; valid && axis < 4; axis++)
         valid = fits((shape[axis] = arrays.from.shape[axis]) == arrays.to.shape[axis]);
-    if (valid) WITHOUT_GIL(copy_frames(&to, &from, shape));
+    if (valid) WITHOUT_GIL(variant->pixels->copy(&to, &from, shape));
     return finish(&arrays, valid);
 }
 
@@ -54,7 +55,7 @@ PyObject *call_recolour(PyObject *module, PyObject *arguments) {
         return NULL;
     bool by_pixel = by.saturation != SAME_SATURATION || by.turn;
     bool valid = fits(arrays.from.len == arrays.to.len && !(by_pixel && arrays.from.len % 3));
-    if (valid) WITHOUT_GIL(variant->recolour(&by, arrays.to.buf, arrays.from.buf, arrays.from.len));
+    if (valid) WITHOUT_GIL(variant->pixels->recolour(&by, arrays.to.buf, arrays.from.buf, arrays.from.len));
     return finish(&arrays, valid);
 }
 

@@ -7,23 +7,30 @@
 #define INLINE static inline __attribute__((always_inline))
 #define BLOCK 256  // pixels that are recoloured at a time
 
-INLINE void copy_items(uint8_t *to, int64_t to_stride, const uint8_t *from, int64_t from_stride, int64_t count,
-                       size_t size) {
-    for (int64_t i = 0; i < count; i++) memcpy(to + i * to_stride, from + i * from_stride, size);
+INLINE void copy_items(uint8_t *restrict to, int64_t to_stride, const uint8_t *restrict from, int64_t from_stride,
+                       int64_t count, int64_t size) {
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t byte = 0; byte < size; byte++) to[i * to_stride + byte] = from[i * from_stride + byte];
 }
 
-static void copy_line(uint8_t *to, const int64_t *to_strides, const uint8_t *from, const int64_t *from_strides,
+// The usual strides are spelled out, since a compiler makes vector code only of those that it knows.
+INLINE void copy_line(uint8_t *to, const int64_t *to_strides, const uint8_t *from, const int64_t *from_strides,
                       int64_t width, int64_t channels) {
+    int64_t to_step = to_strides[0], from_step = from_strides[0];
     bool packed = to_strides[1] == 1 && from_strides[1] == 1;
-    if (packed && to_strides[0] == channels && from_strides[0] == channels) memcpy(to, from, width * channels);
-    else if (packed && channels == 3) copy_items(to, to_strides[0], from, from_strides[0], width, 3);
-    else if (packed && channels > 3) copy_items(to, to_strides[0], from, from_strides[0], width, channels);
+    if (packed && to_step == channels && from_step == channels) memcpy(to, from, width * channels);
+    else if (packed && channels == 3 && to_step == 3 && from_step == 4) copy_items(to, 3, from, 4, width, 3);
+    else if (packed && channels == 3)
+        for (int64_t x = 0; x < width; x++) memcpy(to + x * to_step, from + x * from_step, 3);
     else
-        for (int64_t c = 0; c < channels; c++)
-            copy_items(to + c * to_strides[1], to_strides[0], from + c * from_strides[1], from_strides[0], width, 1);
+        for (int64_t c = 0; c < channels; c++) {
+            uint8_t *plane = to + c * to_strides[1];
+            if (to_step == 1 && from_step == 3) copy_items(plane, 1, from + c * from_strides[1], 3, width, 1);
+            else copy_items(plane, to_step, from + c * from_strides[1], from_step, width, 1);
+        }
 }
 
-void copy_frames(const Frames *to, const Frames *from, const int64_t shape[4]) {
+INLINE void copy_frames(const Frames *to, const Frames *from, const int64_t shape[4]) {
     for (int64_t frame = 0; frame < shape[0]; frame++)
         for (int64_t y = 0; y < shape[1]; y++)
             copy_line(to->pixels + frame * to->strides[0] + y * to->strides[1], to->strides + 2,
@@ -42,16 +49,24 @@ uint64_t sum_bytes(const uint8_t *from, size_t count) {
     return total;
 }
 
-static void tabulate_tones(const Recolouring *by, uint8_t tones[256]) {
+static void change_tones(const Recolouring *by, uint8_t *restrict to, const uint8_t *restrict from, size_t size) {
+    uint8_t tones[256];
     for (int level = 0; level < 256; level++) {
         volatile double stretched = level * by->gain;  // so that it is rounded before the sum, as in NumPy
         double tone = stretched + by->shift;
         tones[level] = (uint8_t)lrint(tone > 0 ? tone < 255 ? tone : 255 : 0);
     }
+    for (size_t i = 0; i < size; i++) to[i] = tones[from[i]];
 }
 
 INLINE int16_t least(int16_t a, int16_t b) { return a < b ? a : b; }
 INLINE int16_t most(int16_t a, int16_t b) { return a > b ? a : b; }
+
+// As `change_tones`, to within a level, but in vectors. `gain` has 13 bits after the point, and `shift` 5.
+INLINE int16_t toned(uint8_t level, uint16_t gain, int16_t shift) {
+    int16_t thirty_seconds = (uint32_t)(uint16_t)(level << 8) * gain >> 16;
+    return least(most((int16_t)(thirty_seconds + shift + 16) >> 5, 0), 255);
+}
 
 // Moves a channel away from the pixel's grey, by a factor with 13 bits after the point.
 INLINE int16_t saturated(int16_t level, int16_t grey, int16_t factor) {
@@ -90,30 +105,33 @@ INLINE void turn_hue(int16_t *restrict r, int16_t *restrict g, int16_t *restrict
 }
 
 INLINE void recolour(const Recolouring *by, uint8_t *restrict to, const uint8_t *restrict from, size_t size) {
-    uint8_t tones[256];
-    tabulate_tones(by, tones);
-    if (by->saturation == SAME_SATURATION && !by->turn) {
-        for (size_t i = 0; i < size; i++) to[i] = tones[from[i]];
-        return;
-    }
-    int16_t r[BLOCK] = {0}, g[BLOCK] = {0}, b[BLOCK] = {0};
+    if (by->saturation == SAME_SATURATION && !by->turn) return change_tones(by, to, from, size);
+    uint16_t gain = (uint16_t)lrint(by->gain * (1 << 13));
+    int16_t shift = (int16_t)lrint(by->shift * 32), r[BLOCK] = {0}, g[BLOCK] = {0}, b[BLOCK] = {0};
     for (size_t left = size / 3, count; left; left -= count, from += 3 * count, to += 3 * count) {
         count = left < BLOCK ? left : BLOCK;
-        for (size_t i = 0; i < count; i++)
-            r[i] = tones[from[3 * i]], g[i] = tones[from[3 * i + 1]], b[i] = tones[from[3 * i + 2]];
+        for (size_t i = 0; i < count; i++) {
+            r[i] = toned(from[3 * i], gain, shift);
+            g[i] = toned(from[3 * i + 1], gain, shift);
+            b[i] = toned(from[3 * i + 2], gain, shift);
+        }
         saturate(r, g, b, by->saturation);
         turn_hue(r, g, b, by->turn);
         for (size_t i = 0; i < count; i++) to[3 * i] = r[i], to[3 * i + 1] = g[i], to[3 * i + 2] = b[i];
     }
 }
 
-void recolour_portable(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size) {
-    recolour(by, to, from, size);
-}
+// The same source, compiled for each instruction set.
+#define DEFINE_LOOPS(NAME, ATTRIBUTES)                                                                        \
+    ATTRIBUTES static void copy_##NAME(const Frames *to, const Frames *from, const int64_t shape[4]) {        \
+        copy_frames(to, from, shape);                                                                         \
+    }                                                                                                         \
+    ATTRIBUTES static void recolour_##NAME(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size) { \
+        recolour(by, to, from, size);                                                                         \
+    }                                                                                                         \
+    const PixelLoops NAME = {copy_##NAME, recolour_##NAME}
 
+DEFINE_LOOPS(PORTABLE_PIXELS, );
 #if defined(__x86_64__)
-__attribute__((target("avx2")))
-void recolour_avx2(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size) {
-    recolour(by, to, from, size);
-}
+DEFINE_LOOPS(AVX2_PIXELS, __attribute__((target("avx2"))));
 #endif

@@ -52,7 +52,7 @@ static void scale_portable(const Scaling *by, float *to, const uint8_t *from, si
     scale_some(by, 0, to + i, from + i, count - i);
 }
 
-static const Variant PORTABLE = {"portable", copy_portable, scale_portable, recolour_portable};
+static const Variant PORTABLE = {"portable", copy_portable, scale_portable, &PORTABLE_PIXELS};
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -121,9 +121,9 @@ static void scale_avx2(const Scaling *by, float *to, const uint8_t *from, size_t
     scale_some(by, k, to + i, from + i, count - i);
 }
 
-static const Variant VPCLMUL = {"vpclmul", copy_vpclmul, scale_avx2, recolour_avx2};
-static const Variant PCLMUL = {"pclmul", copy_pclmul, scale_avx2, recolour_avx2};
-static const Variant SSE42 = {"sse4.2", copy_sse42, scale_portable, recolour_portable};
+static const Variant VPCLMUL = {"vpclmul", copy_vpclmul, scale_avx2, &AVX2_PIXELS};
+static const Variant PCLMUL = {"pclmul", copy_pclmul, scale_avx2, &AVX2_PIXELS};
+static const Variant SSE42 = {"sse4.2", copy_sse42, scale_portable, &PORTABLE_PIXELS};
 
 static const Variant **add_native_variants(const Variant **list) {
     fold_low = times_x(1u << 31, 8 * STRIDE + 31);
@@ -160,7 +160,7 @@ WITH_CRC static uint32_t copy_armv8(uint32_t crc, uint8_t *to, const uint8_t *fr
     COPY_BY_WORDS(ARM_WORD, ARM_BYTE);
 }
 
-static const Variant ARMV8 = {"armv8", copy_armv8, scale_portable, recolour_portable};
+static const Variant ARMV8 = {"armv8", copy_armv8, scale_portable, &PORTABLE_PIXELS};
 
 static const Variant **add_native_variants(const Variant **list) {
     if (HAS_CRC) *list++ = &ARMV8;
