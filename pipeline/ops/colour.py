@@ -10,8 +10,8 @@ from pipeline.base.types import Array
 from pipeline.ops.frames import loops
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.levels import Levels
-from pipeline.ops.frames.reference import FULL_TURN, LUMA, SAME_SATURATION, Recolouring, with_hue_moved
-from pipeline.ops.frames.stage import ClipStage, Stage
+from pipeline.ops.frames.reference import FULL_TURN, LUMA, SAME_SATURATION, with_hue_moved
+from pipeline.ops.frames.stage import Change, ClipStage, Stage
 from pipeline.ops.frames.transform import FrameTransform
 
 
@@ -56,31 +56,39 @@ class ColorJitter(FrameTransform):
         colour = [self.saturation, self.hue] if given.channels == 3 else [0, 0]  # grey has neither
         draws = (hashing.uniform(keys[:, None], [0, 1, 2, 3]) * 2 - 1) * [self.brightness, self.contrast, *colour]
         levels = Levels.of(given, self.range, self.title)
-        return ClipStage(given, given, _Jitter(levels, draws.tolist()).change, black=levels.low)
+        jitter = _of_bytes(levels, draws) if given.dtype == np.uint8 else _of_floats(levels, draws)
+        return ClipStage(given, given, jitter, black=levels.low)
 
 
-class _Jitter:
-    def __init__(self, levels: Levels, draws: list[list[float]]) -> None:
-        self._levels, self._draws, self._loops = levels, draws, loops.chosen()
-        self._is_uint8 = levels.field.dtype == np.uint8
+def _of_bytes(levels: Levels, draws: Array) -> Change:
+    run, masked = loops.chosen(), levels.field.masked
+    brightnesses, contrasts = (draws[:, 0] * levels.span).tolist(), draws[:, 1].tolist()
+    saturations = np.rint((1 + draws[:, 2]) * SAME_SATURATION).astype(int).tolist()
+    turns = (np.rint(draws[:, 3] * FULL_TURN).astype(int) % FULL_TURN).tolist()
 
-    def change(self, row: int, clip: Array, out: Array) -> None:
-        brightness, contrast, saturation, hue = self._draws[row]
-        shift = brightness * self._levels.span - (contrast and contrast * self._mean(row, clip))
-        if self._is_uint8:
-            fixed_point = round((1 + saturation) * SAME_SATURATION), round(hue * FULL_TURN) % FULL_TURN
-            self._loops.recolour(Recolouring(1 + contrast, shift, *fixed_point), clip, out)
-            return
-        self._levels.check(clip)
-        pixels = self._levels.clip(clip.astype(np.float32) * (1 + contrast) + shift)
+    def jitter(row: int, clip: Array, out: Array) -> None:
+        contrast, real = contrasts[row], _real(clip, masked[row]) if row in masked else clip
+        mean = run.total(real) / (real.size or 1)
+        run.recolour((1 + contrast, brightnesses[row] - contrast * mean, saturations[row], turns[row]), clip, out)
+
+    return jitter
+
+
+def _of_floats(levels: Levels, draws: Array) -> Change:
+    def jitter(row: int, clip: Array, out: Array) -> None:
+        levels.check(clip)
+        brightness, contrast, saturation, hue = draws[row].tolist()
+        real = _real(clip, levels.field.masked.get(row, []))
+        mean = float(real.sum(dtype=np.float64)) / (real.size or 1)
+        pixels = levels.clip(clip.astype(np.float32) * (1 + contrast) + (brightness * levels.span - contrast * mean))
         if saturation:
             grey = (pixels * (LUMA / 256).astype(np.float32)).sum(axis=-1, keepdims=True)
-            pixels = self._levels.clip(grey + (pixels - grey) * (1 + saturation))
+            pixels = levels.clip(grey + (pixels - grey) * (1 + saturation))
         out[...] = with_hue_moved(pixels, 6 * hue * np.ptp(pixels, axis=-1)) if hue else pixels
 
-    def _mean(self, row: int, clip: Array) -> float:
-        """Padding does not count towards it."""
-        real = self._levels.field.real
-        if real is not None and real[row].any() and not real[row].all():
-            clip = clip[real[row]]
-        return (self._loops.total(clip) if self._is_uint8 else float(clip.sum(dtype=np.float64))) / max(clip.size, 1)
+    return jitter
+
+
+def _real(clip: Array, masked: list[int]) -> Array:
+    """The frames that count towards a clip's mean. Padding does not, unless there is nothing else."""
+    return np.delete(clip, masked, axis=0) if 0 < len(masked) < len(clip) else clip

@@ -6,7 +6,7 @@ import pytest
 from pipeline import Normalize
 from pipeline.base.dtypes import ValueType
 from pipeline.ops.frames import loops, reference
-from pipeline.ops.frames.reference import FULL_TURN, SAME_SATURATION, Recolouring
+from pipeline.ops.frames.reference import FULL_TURN, SAME_SATURATION
 from pipeline.store.read import executors
 from tests.helpers import assert_same
 
@@ -23,7 +23,7 @@ def test_recolouring(native):
         pixels = rng.choice(levels, (1, 1, rng.integers(0, 900), 3)).astype(np.uint8)
         tone = (1, 0) if turn % 3 else (rng.choice([0, 2, rng.uniform(0, 2)]), rng.uniform(-510, 510))
         saturation = rng.choice([0, SAME_SATURATION, 2 * SAME_SATURATION, rng.integers(2 * SAME_SATURATION)])
-        by = Recolouring(*tone, int(saturation), int(rng.choice([0, 1, FULL_TURN - 1, rng.integers(FULL_TURN)])))
+        by = (*tone, int(saturation), int(rng.choice([0, 1, FULL_TURN - 1, rng.integers(FULL_TURN)])))
         found, expected = np.empty_like(pixels), np.empty_like(pixels)
         native.recolour(by, pixels, found)
         reference.recolour(by, pixels, expected)
@@ -64,8 +64,8 @@ def test_arrays_that_do_not_fit_are_refused(native):
         lambda: native.copy(frames, frames[:, :1].copy()),
         lambda: native.copy(frames, frames.astype(np.int16)),
         lambda: native.copy(frames[0], frames[0].copy()),
-        lambda: native.recolour(Recolouring(1, 0), frames, frames[:, :1].copy()),
-        lambda: native.recolour(Recolouring(1, 0, turn=1), frames[..., :1].copy(), frames[..., :1].copy()),
+        lambda: native.recolour((1, 0, SAME_SATURATION, 0), frames, frames[:, :1].copy()),
+        lambda: native.recolour((1, 0, SAME_SATURATION, 1), frames[..., :1].copy(), frames[..., :1].copy()),
         lambda: native.scale(table, frames, frames.copy()),
         lambda: native.scale(table[1:], frames, frames.astype(np.float32)),
     ):

@@ -22,15 +22,15 @@ class Frames(NamedTuple):
     shape: tuple[Any, Any, Any]
     dtype: np.dtype[Any]
     channels_first: bool | None
-    real: Array | None  # (rows, frames of a clip): false for padding and for an absent camera
+    masked: Mapping[int, list[int]]  # by row, the frames of its clip that are padding, or of an absent camera
     is_bare: bool = False  # stored as height x width, and given an axis of one channel only while it is changed
 
     @classmethod
     def of_type(cls, batch: Mapping[str, Any], name: str, leading: tuple[int, ...], kind: ValueType) -> "Frames":
         first, middle, last = (*kind.shape, 1)[:3]
         layout = False if len(kind.shape) == 2 else spec_of(batch, name).channels_first
-        real = _real_frames(batch, name, leading)
-        return cls(name, leading, (first, middle, last), kind.dtype, layout, real, len(kind.shape) == 2)
+        masked = _masked_frames(batch, name, leading)
+        return cls(name, leading, (first, middle, last), kind.dtype, layout, masked, len(kind.shape) == 2)
 
     @classmethod
     def of_values(cls, batch: Mapping[str, Any], name: str, user: str, channels_last: bool) -> "Frames":
@@ -106,10 +106,14 @@ def _varying_type(like: Array, blank: Any) -> ValueType:
     return ValueType(like.dtype, tuple(side or None for side in sides))
 
 
-def _real_frames(batch: Mapping[str, Any], name: str, leading: tuple[int, ...]) -> Array | None:
+def _masked_frames(batch: Mapping[str, Any], name: str, leading: tuple[int, ...]) -> dict[int, list[int]]:
     own = spec_of(batch, name).mask
     key = next((key for key in (mask_of(name), own, MASK) if key in batch), None)
     mask = np.asarray(batch[key]) if key else None
     if mask is None or not mask.ndim or mask.shape != leading[: mask.ndim] or mask.all():
-        return None
-    return mask.astype(bool).reshape(len(mask), -1).repeat(math.prod(leading[mask.ndim :]), axis=1)
+        return {}
+    real = mask.astype(bool).reshape(len(mask), -1).repeat(math.prod(leading[mask.ndim :]), axis=1)
+    masked: dict[int, list[int]] = {}
+    for row, place in np.argwhere(~real).tolist():
+        masked.setdefault(row, []).append(place)
+    return masked

@@ -53,17 +53,24 @@ class Program(FrameSink):
         self._put_in_row(row, first, frames)
 
     def put_file(self, slots: list[int], file: Bytes) -> None:
-        row = slots[0] // self._per_clip
-        frame = self._early[0].decode(row, file)
-        for slot in slots:
-            self._put_in_row(row, slot - row * self._per_clip, frame)
+        row, first = divmod(slots[0], self._per_clip)
+        clip = self._clip(row)
+        if len(self._early) == 1:
+            self._early[0].write_file(row, file, clip[first : first + 1])
+        else:
+            _run(self._early[1:], row, self._early[0].apply_file(row, file), clip[first : first + 1])
+        for slot in slots[1:]:
+            clip[slot % self._per_clip] = clip[first]
+        self._count(row, len(slots), clip)
 
     def put_blank(self, slots: list[int]) -> None:
         # They are only noted, or every padded row would hold a clip's memory until its other frames came.
         for slot in slots:
             row, place = divmod(slot, self._per_clip)
             self._blanks.setdefault(row, []).append(place)
-            self._count(row, 1)
+            self._awaited[row] -= 1
+            if not self._awaited[row]:
+                self._complete(row, self._clip(row))
 
     def finish(self) -> Array:
         """The field's values."""
@@ -76,8 +83,9 @@ class Program(FrameSink):
             _run(self._stages, row, frames, self._out[row])
             self._awaited[row] -= count
         else:
-            _run(self._early, row, frames, self._clip(row)[first : first + count])
-            self._count(row, count)
+            clip = self._clip(row)
+            _run(self._early, row, frames, clip[first : first + count])
+            self._count(row, count, clip)
 
     def _clip(self, row: int) -> Array:
         """Where the early stages' results go."""
@@ -88,11 +96,12 @@ class Program(FrameSink):
             self._open_clips[row] = spare.pop() if spare else self._late[0].given.empty(self._per_clip)
         return self._open_clips[row]
 
-    def _count(self, row: int, frames: int) -> None:
+    def _count(self, row: int, frames: int, clip: Array) -> None:
         self._awaited[row] -= frames
-        if self._awaited[row]:
-            return
-        clip = self._clip(row)
+        if not self._awaited[row]:
+            self._complete(row, clip)
+
+    def _complete(self, row: int, clip: Array) -> None:
         if blanks := self._blanks.pop(row, None):
             _run(self._early, row, self.blank[None], clip[blanks[0], None])
             clip[blanks[1:]] = clip[blanks[0]]

@@ -1,6 +1,5 @@
 """The image transforms' loops in plain NumPy. The kernel's pixels.c gives the same bytes, faster."""
 
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +8,8 @@ from pipeline.base.types import Array
 SAME_SATURATION, FULL_TURN = 1 << 13, 1 << 16
 LUMA = np.array([77, 150, 29])  # BT.601's weights, in 256ths
 
-
-class Recolouring(NamedTuple):
-    """`level * gain + shift`, then a change of saturation, then a turn of hue. The last two are fixed-point."""
-
-    gain: float
-    shift: float
-    saturation: int = SAME_SATURATION
-    turn: int = 0
+# `level * gain + shift`, then a factor of saturation, then a turn of hue. The last two are fixed-point.
+Recolouring = tuple[float, float, int, int]
 
 
 def copy(frames: Array, out: Array) -> None:
@@ -28,16 +21,17 @@ def total(frames: Array) -> int:
 
 
 def recolour(by: Recolouring, frames: Array, out: Array) -> None:
-    if by.saturation == SAME_SATURATION and not by.turn:
-        out[...] = np.rint((np.arange(256) * by.gain + by.shift).clip(0, 255)).astype(np.uint8)[frames]
+    gain, shift, saturation, turn = by
+    if saturation == SAME_SATURATION and not turn:
+        out[...] = np.rint((np.arange(256) * gain + shift).clip(0, 255)).astype(np.uint8)[frames]
         return
-    thirty_seconds = (np.arange(256, dtype=np.int32) * round(by.gain * (1 << 13)) >> 8) + round(by.shift * 32)
+    thirty_seconds = (np.arange(256, dtype=np.int32) * round(gain * (1 << 13)) >> 8) + round(shift * 32)
     pixels = (thirty_seconds + 16 >> 5).clip(0, 255)[frames]
     grey = (pixels @ LUMA + 128 >> 8)[..., None]
-    eighths = (pixels - grey) * 64 * by.saturation >> 16
+    eighths = (pixels - grey) * 64 * saturation >> 16
     pixels = (grey + (eighths + 4 >> 3)).clip(0, 255)
     circle = 6 * np.ptp(pixels, axis=-1)
-    out[...] = with_hue_moved(pixels, (circle * 32 * by.turn >> 16) + 16 >> 5)
+    out[...] = with_hue_moved(pixels, (circle * 32 * turn >> 16) + 16 >> 5)
 
 
 def with_hue_moved(pixels: Array, distance: Array) -> Array:

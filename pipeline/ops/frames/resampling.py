@@ -1,21 +1,18 @@
 """The stage that resizes a part of each frame. Bilinear uint8 goes through cykooz.resizer, all else through Pillow."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import cykooz_resizer
 import numpy as np
-from cykooz_resizer import rust_lib
-from PIL import Image
 
 from pipeline.base import resizing
 from pipeline.base.resizing import Box
 from pipeline.base.types import Array, Bytes
+from pipeline.ops.frames.bilinear import Bilinear, bilinear
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.stage import Stage
-from pipeline.store.codecs import imagefiles, jpeg
+from pipeline.store.codecs import jpeg
 
 _REDUCTIONS = (8, 4, 2)  # those that libjpeg does quickly
 
@@ -40,95 +37,65 @@ def resampling(given: Frames, size: tuple[int, int], place: Place, method: str, 
 class _Resample(Stage):
     def __init__(self, given: Frames, size: tuple[int, int], place: Place, method: str) -> None:
         super().__init__(given, given.sized(size))
-        self._place, self._method = place, method
+        self._size, self._place, self._method = size, place, method
 
     def write(self, row: int, frames: Array, out: Array) -> None:
         if not frames.size:  # padding, in a field whose size varies
             out[...] = 0
             return
-        box, size = self._placement(row, frames)
-        if size != out.shape[1:3]:
-            top, left = (out.shape[1] - size[0]) // 2, (out.shape[2] - size[1]) // 2
-            out[...] = 0
-            out = out[:, top : top + size[0], left : left + size[1]]
-        self._resize(frames, box, out)
-
-    def _placement(self, row: int, frames: Array) -> Placement:
-        return self._place(row, frames.shape[1], frames.shape[2])
+        box, size = self._place(row, frames.shape[1], frames.shape[2])
+        self._resize(frames, box, out if size == self._size else _letterboxed(out, size))
 
     def _resize(self, frames: Array, box: Box, out: Array) -> None:
         for frame, target in zip(frames, out, strict=True):
             target[...] = resizing.resize(frame, (out.shape[1], out.shape[2]), self._method, box)
 
 
-class _Canvas:
-    """Memory that NumPy, libjpeg and the resizer all work on. The resizer takes one channel or four."""
-
-    def __init__(self, height: int, width: int, channels: int) -> None:
-        self.size, mode = (height, width), "L" if channels == 1 else "RGBA"
-        self.memory = np.zeros((height, width, len(mode)), np.uint8)
-        self.frame = self.memory[None, :, :, :channels]
-        image = Image.frombuffer(mode, (width, height), self.memory, "raw", mode, 0, 1)
-        image.readonly = 0  # or Pillow would copy it before it is written to
-        self.image = rust_lib.PilImageWrapper(image)
-
-
 class _FastResample(_Resample):
     def __init__(self, given: Frames, size: tuple[int, int], place: Place, reduces_jpeg: bool) -> None:
         super().__init__(given, size, place, "bilinear")
         self._reduces_jpeg, self._channels = reduces_jpeg, given.channels
-        self._resizer = rust_lib.RustResizer()
-        self._canvases: dict[str, _Canvas] = {}
-        self._decoded: tuple[Array, Placement] | None = None  # a frame that is on its canvas already
+        self._file_size = None if given.varies else given.size
+        self._planned: tuple[int, tuple[int, int]] | None = None
 
-    def decode(self, row: int, file: Bytes) -> Array:
-        if self._channels not in (1, 3) or imagefiles.sniff(file) != "jpeg":
-            return super().decode(row, file)
-        height, width = jpeg.size(file) if self.given.varies else self.given.size
-        placement = self._place(row, height, width)
-        reduction = _reduction(placement) if self._reduces_jpeg else 1
-        canvas = self._canvas("source", math.ceil(height / reduction), math.ceil(width / reduction))
-        jpeg.decode_into(file, canvas.memory, reduction)
+    def write_file(self, row: int, file: Bytes, out: Array) -> None:
+        """Decodes a JPEG right where the resizer reads."""
+        if file[0] != jpeg.FIRST_BYTE or self._channels not in (1, 3):
+            return super().write_file(row, file, out)
+        wanted = row, self._file_size or jpeg.size(file)
+        if wanted != self._planned:  # it is the same for all frames of a clip, as a rule
+            self._planned, self._plan = wanted, self._plan_for(row, *wanted[1])
+        (source, target, run), size, reduction = self._plan
+        jpeg.decode_into(file, source.memory, reduction)
+        run()
+        return self._loops.copy(target.frame, out if size == self._size else _letterboxed(out, size))
+
+    def _plan_for(self, row: int, height: int, width: int) -> tuple[Bilinear, tuple[int, int], int]:
+        box, size = self._place(row, height, width)
+        reduction = _reduction(box, size) if self._reduces_jpeg else 1
         if reduction > 1:
-            placement = Placement(Box(*(edge / reduction for edge in placement.box)), placement.size)
-        self._decoded = canvas.frame, placement
-        return canvas.frame
-
-    def _placement(self, row: int, frames: Array) -> Placement:
-        if self._decoded and frames is self._decoded[0]:
-            return self._decoded[1]
-        return self._place(row, frames.shape[1], frames.shape[2])
+            height, width = math.ceil(height / reduction), math.ceil(width / reduction)
+            box = Box(*(edge / reduction for edge in box))
+        return bilinear((height, width), box, size, self._channels), size, reduction
 
     def _resize(self, frames: Array, box: Box, out: Array) -> None:
-        source = self._canvas("source", frames.shape[1], frames.shape[2])
-        target = self._canvas("target", out.shape[1], out.shape[2])
-        options = _bilinear().set_crop_box(box.left, box.top, box.width, box.height)
-        if frames is source.frame:
-            self._resizer.resize_pil(source.image, target.image, options)
-            self._loops.copy(target.frame, out)
-            return
-        for place in range(len(frames)):
-            for first in range(0, self._channels, 4):
-                part = frames[place, None, :, :, first : first + 4]
-                self._loops.copy(part, source.frame[..., : part.shape[3]])
-                self._resizer.resize_pil(source.image, target.image, options)
-                self._loops.copy(target.frame[..., : part.shape[3]], out[place, None, :, :, first : first + 4])
-
-    def _canvas(self, purpose: str, height: int, width: int) -> _Canvas:
-        canvas = self._canvases.get(purpose)
-        if canvas is None or canvas.size != (height, width):
-            canvas = self._canvases[purpose] = _Canvas(height, width, self._channels)
-        return canvas
+        for first in range(0, self._channels, 4):
+            given, wanted = frames[:, None, :, :, first : first + 4], out[:, None, :, :, first : first + 4]
+            source, target, run = bilinear(frames.shape[1:3], box, out.shape[1:3], given.shape[-1])
+            for frame, result in zip(given, wanted, strict=True):
+                self._loops.copy(frame, source.frame)
+                run()
+                self._loops.copy(target.frame, result)
 
 
-def _reduction(placement: Placement) -> int:
+def _letterboxed(out: Array, size: tuple[int, int]) -> Array:
+    """Blackens the frames, and returns their middle."""
+    top, left = (out.shape[1] - size[0]) // 2, (out.shape[2] - size[1]) // 2
+    out[...] = 0
+    return out[:, top : top + size[0], left : left + size[1]]
+
+
+def _reduction(box: Box, size: tuple[int, int]) -> int:
     """The most that a JPEG can shrink while it is decoded, and still have a pixel for each of the result's."""
-    most = min(placement.box.height / placement.size[0], placement.box.width / placement.size[1])
+    most = min(box.height / size[0], box.width / size[1])
     return next((reduction for reduction in _REDUCTIONS if reduction <= most), 1)
-
-
-@functools.cache
-def _bilinear() -> rust_lib.RustResizeOptions:
-    filtering = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
-    options: rust_lib.RustResizeOptions = cykooz_resizer.ResizeOptions(filtering, use_alpha=False).rust_options
-    return options

@@ -10,6 +10,8 @@ from pipeline.ops.frames import loops
 from pipeline.ops.frames.field import Frames
 from pipeline.store.codecs import imagefiles
 
+Change = Callable[[int, Array, Array], None]  # of a row, its clip, and where the result goes
+
 
 class Stage(abc.ABC):
     """Takes some of a row's frames, as (n, height, width, channels) with any strides. One thread uses it."""
@@ -31,8 +33,16 @@ class Stage(abc.ABC):
         self.write(row, frames, out)
         return out
 
-    def decode(self, row: int, file: Bytes) -> Array:
-        """An image file as one frame, in the form that this stage takes fastest."""
+    def write_file(self, row: int, file: Bytes, out: Array) -> None:
+        """As `write`, for one frame that is still an image file."""
+        self.write(row, self._decoded(file), out)
+
+    def apply_file(self, row: int, file: Bytes) -> Array:
+        out = self._spare("result", self.result, 1)
+        self.write_file(row, file, out)
+        return out
+
+    def _decoded(self, file: Bytes) -> Array:
         out = None if self.given.varies else self._spare("decoded", self.given, 1)[0]
         return imagefiles.decode(file, self.given.dtype, self.given.channels, out)[None]
 
@@ -70,6 +80,9 @@ class View(Stage):
     def apply(self, row: int, frames: Array) -> Array:
         return self._view(row, frames)
 
+    def apply_file(self, row: int, file: Bytes) -> Array:
+        return self._view(row, self._decoded(file))
+
     def write(self, row: int, frames: Array, out: Array) -> None:
         self._copy(self._view(row, frames), out)
 
@@ -87,7 +100,7 @@ class ClipStage(Stage):
         self,
         given: Frames,
         result: Frames,
-        change: Callable[[int, Array, Array], None],
+        change: Change,
         black: float = 0,
         blank_becomes: float | None = None,
     ) -> None:
@@ -97,8 +110,6 @@ class ClipStage(Stage):
     def write(self, row: int, frames: Array, out: Array) -> None:
         clip = self._contiguous(frames)
         self._change(row, clip, out)
-        if self.given.real is None:
-            return
-        for place in np.flatnonzero(~self.given.real[row]).tolist():
+        for place in self.given.masked.get(row, ()):
             if not clip[place].any() or (self._black and (clip[place] == self._black).all()):
                 out[place] = clip[place] if self._blank_becomes is None else self._blank_becomes

@@ -10,8 +10,10 @@ from pipeline.base.types import Array, Bytes
 
 T = TypeVar("T")
 
+FIRST_BYTE = 0xFF  # of no other image format
 _JFIF, _ADOBE, _START_OF_SCAN, _COMMENT = 0xE0, 0xEE, 0xDA, 0xFE
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC9)
+_EXACT = (False, False)  # no fast DCT, and no fast upsampling
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 
 
@@ -33,37 +35,35 @@ def size(file: Bytes) -> tuple[int, int]:
 
 def decode(file: Bytes, channels: int, out: Array | None = None) -> Array:
     """To 1 or 3 channels, in the memory of `out` if that is given. Raises ValueError."""
-    pixels: Array = _tolerantly(simplejpeg.decode_jpeg, file, colorspace="RGB" if channels == 3 else "GRAY", buffer=out)
+    pixels: Array = _tolerantly(simplejpeg.decode_jpeg, file, "RGB" if channels == 3 else "GRAY", *_EXACT, 0, 0, 1, out)
     return pixels
 
 
 def decode_into(file: Bytes, out: Array, reduction: int) -> None:
     """Fills `out`, which has one channel or four, with the image at 1, 1/2, 1/4 or 1/8 of its size."""
     height, width, channels = out.shape
-    least = {"min_height": height, "min_width": width, "min_factor": reduction} if reduction > 1 else {}
+    least = (height, width, reduction) if reduction > 1 else (0, 0, 1)
     try:
-        pixels = _tolerantly(
-            simplejpeg.decode_jpeg, file, colorspace="RGBX" if channels == 4 else "GRAY", buffer=out, **least
-        )
+        pixels = _tolerantly(simplejpeg.decode_jpeg, file, "RGBX" if channels == 4 else "GRAY", *_EXACT, *least, out)
     except ValueError as error:
         raise DataError(f"An image cannot be decoded: {error}.") from error
     if pixels.shape != out.shape:
         raise DataError(f"An image is {pixels.shape[0]}x{pixels.shape[1]}, but its field is {height}x{width}.")
 
 
-def _tolerantly(read: Callable[..., T], file: Bytes, **options: Any) -> T:
+def _tolerantly(read: Callable[..., T], file: Bytes, *arguments: Any) -> T:
     try:
-        return read(file, **options)
+        return read(file, *arguments)
     except ValueError:
         # libjpeg reports only its first complaint, so ignoring a harmless one could hide damage further on.
         tidy = _tidied(bytes(file))
     try:
-        return read(tidy, **options)
+        return read(tidy, *arguments)
     except ValueError as error:
         # Many cameras leave stray bytes after a scan.
         if "extraneous bytes" not in str(error):
             raise
-    return read(tidy, strict=False, **options)
+    return read(tidy, *arguments, strict=False)
 
 
 def _tidied(file: bytes) -> bytes:
