@@ -15,6 +15,7 @@ CASES = {
     "combined": combining.combined,
     "sampling": sampling.ways,
     "cold": video.cold,
+    "disk": video.disk,
     "rlds": robots.rlds,
     "augmented": augmenting.augmented,
     "small": robots.small,

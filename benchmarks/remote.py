@@ -1,77 +1,178 @@
-"""Reading through the S3 client from a loopback server that answers every request 30 ms late."""
+"""Reading from a loopback server that answers S3's range requests 30 ms late, with and without a cache."""
 
-import os
-import threading
-import time
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import asyncio
+import contextlib
+import itertools
+import mmap
+import random
+import re
+from functools import cache, partial
 
-from benchmarks import data
-from benchmarks.harness import BATCH, WINDOW, race
+from benchmarks import data, loaders
+from benchmarks.harness import BATCH, SPAWN, WINDOW, apart, race
 from benchmarks.scale import write
-from benchmarks.video import SHAPES
+from benchmarks.video import SHAPES, size_name
 
-LATENCY = 0.030
-
-
-class SlowStore(ThreadingHTTPServer):
-    """Serves ranges of a folder's files. A full S3 server would take the cores that are being measured."""
-
-    request_queue_size = 1024
-
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.lock, self.in_flight, self.seen = folder, threading.Lock(), 0, []
-
-    def handle_error(self, request, client_address):
-        pass  # a contender that ends drops its connections
+LATENCY, LATE, LATE_SHARE = 0.030, 2.0, 0.01
+_IN_FLIGHT = 256
+_REQUEST = re.compile(rb"(\w+) /(\w+)/(\S+) .*?(?:range: bytes=(\d+)-(\d+).*?)?\r\n\r\n", re.DOTALL | re.IGNORECASE)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class _Connection(asyncio.Protocol):
+    """Serves ranges of a folder's files. A full S3 server would take the cores that are being measured.
 
-    def do_HEAD(self):
-        self._answer(200, (self.server.folder / self.path.lstrip("/")).stat().st_size)
+    Every bucket has the same files. In the one named "uneven", some answers are very late.
+    """
 
-    def do_GET(self):
-        with self.server.lock:
-            self.server.in_flight += 1
-            self.server.seen.append(self.server.in_flight)
-        time.sleep(LATENCY)
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        with open(self.server.folder / self.path.lstrip("/"), "rb") as file:
-            size = min(last + 1, os.fstat(file.fileno()).st_size) - first
-            self._answer(206, size)
-            self.connection.sendfile(file, first, size)
-        with self.server.lock:
-            self.server.in_flight -= 1
+    def __init__(self, content, counts):
+        self._content, self._counts, self._received = content, counts, b""
 
-    def _answer(self, status, size):
-        self.send_response(status)
-        self.send_header("Content-Length", str(size))
-        self.end_headers()
+    def connection_made(self, transport):
+        self._transport = transport
 
-    def log_message(self, *arguments):
-        pass
+    def data_received(self, received):
+        self._received += received
+        if self._received.endswith(b"\r\n\r\n"):
+            method, bucket, name, first, last = _REQUEST.match(self._received).groups()
+            self._received = b""
+            self._counts.value += bucket == b"cached" and name.endswith(b".array_record")
+            delay = LATE if bucket == b"uneven" and random.random() < LATE_SHARE else LATENCY
+            asyncio.get_running_loop().call_later(delay, self._answer, method, self._content(name), first, last)
+
+    def _answer(self, method, whole, first, last):
+        part = whole[int(first) : int(last) + 1] if first else whole
+        status = "200 OK"
+        if first:
+            status = (
+                f"206 Partial Content\r\nContent-Range: bytes {int(first)}-{int(first) + len(part) - 1}/{len(whole)}"
+            )
+        if not self._transport.is_closing():
+            self._transport.write(f"HTTP/1.1 {status}\r\nContent-Length: {len(part)}\r\n\r\n".encode())
+            self._transport.write(b"" if method == b"HEAD" else part)
 
 
-def ours(port):
+def _serve(folder, pipe, counts):
+    @cache
+    def content(name):
+        with open(folder / name.decode(), "rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    async def serve():
+        connect = partial(_Connection, content, counts)
+        server = await asyncio.get_running_loop().create_server(connect, "127.0.0.1", 0, backlog=4096)
+        pipe.send(server.sockets[0].getsockname()[1])
+        await server.serve_forever()
+
+    asyncio.run(serve())
+
+
+@contextlib.contextmanager
+def slow_store(folder):
+    """Gives the port, and the number of requests for shards in the bucket named "cached"."""
+    (ours, theirs), counts = SPAWN.Pipe(), SPAWN.RawValue("q")
+    process = SPAWN.Process(target=_serve, args=(folder, theirs, counts))
+    process.start()
+    try:
+        yield ours.recv(), counts
+    finally:
+        process.kill()
+        process.join()
+
+
+def ours(port, url="s3://even/raw", cache=None, **settings):
     import pipeline
 
     options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "bench", "secret": "bench"}
-    return pipeline.Loader(pipeline.EpisodeSource("s3://bucket/raw", storage_options=options), WINDOW, BATCH)
+    source = pipeline.EpisodeSource(url, storage_options=options, cache=cache, cache_size=cache and "4GiB")
+    return pipeline.Loader(source, WINDOW, BATCH, **settings)
+
+
+def byte_ranges(path, batches):
+    """The (file's name, start, stop) of each window that the loader would read."""
+    import numpy as np
+
+    from pipeline.store.read.planner import Planner
+    from pipeline.store.read.request import Request
+    from pipeline.store.read.spans import spans
+
+    loader = loaders.ours(path)
+    store = loader.source.backing.store
+    shards = store.manifest.shards
+    planner = Planner(store.layout, store.table, [shard.episodes for shard in shards])
+    ranges = []
+    for plan in map(loader.plan, range(batches)):
+        planned = planner.plan(Request(plan.episode, {"video": plan.start[:, None] + np.arange(WINDOW)}))
+        found = spans(planned.plan, np.array([shard.size for shard in shards]), mmap.PAGESIZE)
+        ranges += [(shards[shard].name, start, stop) for _, shard, start, stop in found]
+    return ranges
+
+
+def bare_obstore(port, ranges):
+    """The same requests in any order, with nothing checked or kept. It yields once per batch's worth."""
+    import obstore
+
+    keys = {"access_key_id": "bench", "secret_access_key": "bench", "region": "us-east-1"}
+    store = obstore.store.S3Store(
+        "even", endpoint=f"http://127.0.0.1:{port}", client_options={"allow_http": True}, **keys
+    )
+    loop, answers, coming = asyncio.new_event_loop(), asyncio.Semaphore(0), itertools.cycle(ranges)
+
+    async def request():
+        for name, start, stop in coming:
+            await obstore.get_range_async(store, f"raw/{name}", start=start, end=stop)
+            answers.release()
+
+    async def one_batch():
+        for _ in range(BATCH):
+            await answers.acquire()
+
+    requests = [loop.create_task(request()) for _ in range(_IN_FLIGHT)]
+    try:
+        while True:
+            yield loop.run_until_complete(one_batch())
+    finally:
+        for task in requests:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(requests))
 
 
 def latency(settings):
     for shape in SHAPES:
-        with data.scratch(settings.warm) as folder, SlowStore(folder) as server:
-            write(folder / "bucket" / "raw", shape, settings)
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            title = f"S3 on loopback with 30 ms of latency, {'x'.join(map(str, shape))}"
-            result = race(title, "frames", BATCH * WINDOW, {"ours": partial(ours, server.server_port)}, settings)
-            server.shutdown()
-        result.check("speed / that of one request at a time", result.median("ours") / (WINDOW / LATENCY))
-        result.check("requests in flight, most", max(server.seen), at_least=32)
-        result.check("requests in flight, median", sorted(server.seen)[len(server.seen) // 2], at_least=32)
+        with data.scratch(settings.warm) as folder, slow_store(folder) as (port, _):
+            write(folder / "raw", shape, settings)
+            contenders = {
+                "ours": partial(ours, port),
+                "ours, 1% of answers after 2 s": partial(ours, port, "s3://uneven/raw"),
+                "limit: bare obstore": partial(bare_obstore, port, apart(byte_ranges, folder / "raw", 100)),
+            }
+            title = f"S3 on loopback with 30 ms of latency, {size_name(shape)}"
+            result = race(title, "frames", BATCH * WINDOW, contenders, settings)
+        has_targets = shape == SHAPES[1] or None
+        result.check(
+            "speed / that of one request at a time", result.median("ours") / (WINDOW / LATENCY), has_targets and 60
+        )
+        result.compare("ours", "limit: bare obstore", has_targets and 0.6)
+        result.check("CPU per request, ms", result.rows["ours"]["cpu_ms"] / BATCH, at_most=has_targets and 0.5)
+        result.compare("ours, 1% of answers after 2 s", "ours", has_targets and 0.75)
         yield result
+    yield cached(settings)
+
+
+def _first_epoch(port, cache):
+    for _ in ours(port, "s3://cached/raw", cache, num_epochs=1):
+        pass
+
+
+def cached(settings):
+    with data.scratch(settings.warm) as folder, slow_store(folder) as (port, requests):
+        write(folder / "raw", SHAPES[1], settings)
+        apart(_first_epoch, port, folder / "cache")
+        requests.value = 0
+        contenders = {
+            "ours, through the cache": partial(ours, port, "s3://cached/raw", folder / "cache"),
+            "ours, local": partial(loaders.ours, folder / "raw"),
+        }
+        result = race("Later epochs through a cache, 64x64x3", "frames", BATCH * WINDOW, contenders, settings)
+    result.compare("ours, through the cache", "ours, local", 0.8)
+    result.check("requests for shards", requests.value, at_most=0.5)
+    return result

@@ -1,10 +1,14 @@
 """Windows of video, cached and cold."""
 
+import itertools
 import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import psutil
 
 from benchmarks import data, loaders
 from benchmarks.harness import BATCH, CORES, LENGTH, WINDOW, Result, apart, race, summary
@@ -98,16 +102,51 @@ def _prepare_cold(folder, count, settings):
     data.write_array_record(folder / "raw.array_record", (v.tobytes() for v in videos()), "group_size:1,uncompressed")
 
 
-def _first_epoch(make, folder, batches):
-    loader = make()
+def _drop_from_the_page_cache(folder):
     for file in filter(os.path.isfile, folder.rglob("*")):
         with open(file) as stream:
             os.fsync(stream.fileno())
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    began, iterator = time.perf_counter(), iter(loader)
+
+
+def _first_epoch(make, folder, batches):
+    """The frames a second, and the bytes that came from the disk for each byte of them."""
+    loader = make()
+    _drop_from_the_page_cache(folder)
+    before, began = psutil.Process().io_counters().read_bytes, time.perf_counter()
+    iterator = iter(loader)
     for _ in range(batches):
         next(iterator)
-    return batches * BATCH * WINDOW / (time.perf_counter() - began)
+    frames, seconds = batches * BATCH * WINDOW, time.perf_counter() - began
+    return frames / seconds, (psutil.Process().io_counters().read_bytes - before) / (frames * np.prod(SHAPES[0]))
+
+
+class _BarePread:
+    """The loader's ranges with 32 reads in flight, and nothing checked or kept."""
+
+    def __init__(self, path, ranges):
+        self._ranges, self._own = ranges, threading.local()
+        self._files = {name: os.open(path / name, os.O_RDONLY) for name in {name for name, _, _ in ranges}}
+        for descriptor in self._files.values():
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+
+    def _read(self, name, start, stop):
+        if not hasattr(self._own, "buffer"):
+            self._own.buffer = memoryview(bytearray(1 << 20))
+        os.preadv(self._files[name], [self._own.buffer[: stop - start]], start)
+
+    def __iter__(self):
+        with ThreadPoolExecutor(32) as pool:
+            yield from itertools.islice(pool.map(self._read, *zip(*self._ranges, strict=True)), BATCH - 1, None, BATCH)
+
+
+def _race_cold(title, contenders, folder, batches, settings):
+    rounds = [
+        {name: apart(_first_epoch, make, folder, batches) for name, make in contenders.items()}
+        for _ in range(settings.rounds)
+    ]
+    result = Result(title, "frames/s", {name: summary([each[name][0] for each in rounds]) for name in contenders})
+    return result, max(each["ours, raw"][1] for each in rounds)
 
 
 def cold(settings):
@@ -117,18 +156,37 @@ def cold(settings):
         apart(_prepare_cold, folder, count, settings)
         contenders = {
             "ours, raw": partial(loaders.ours, folder / "raw"),
-            "ours, raw, not mapped": partial(loaders.ours_with, folder / "raw", EPISODE_PIPELINE_MMAP="0"),
-            "ours, raw, 8 threads": partial(loaders.ours, folder / "raw", num_threads=8),
             "tf.data, uint8": partial(loaders.tf_data, folder / "tfrecords", SHAPES[0], False),
             "Grain, episode records": partial(loaders.grain_raw, folder / "raw.array_record", SHAPES[0]),
         }
-        rounds = [
-            {name: apart(_first_epoch, make, folder, max(1, count // BATCH)) for name, make in contenders.items()}
-            for _ in range(settings.rounds)
-        ]
-    result = Result("Video, 90x160x3, cold", "frames/s", {n: summary([r[n] for r in rounds]) for n in contenders})
+        result, _ = _race_cold("Video, 90x160x3, cold", contenders, folder, max(1, count // BATCH), settings)
     result.compare("ours, raw", result.best("tf.data", "Grain"), None)
     yield result
+
+
+def disk(settings):
+    """As `cold`, against the disk's own speed. The epoch takes half of each episode."""
+    from benchmarks.remote import byte_ranges
+
+    batches = max(1, count_for(1330e6, SHAPES[0], settings) * LENGTH // WINDOW // BATCH)
+    with data.scratch(settings.disk) as folder:
+        data.write_ours(folder / "raw", data.episodes(settings.videos, *SHAPES[0][:2], batches * BATCH, 2 * WINDOW))
+        contenders = {
+            "ours, raw": partial(loaders.ours, folder / "raw", num_epochs=1),
+            "ours, raw, not mapped": partial(_not_mapped, folder / "raw"),
+            "limit: pread": partial(_BarePread, folder / "raw", apart(byte_ranges, folder / "raw", batches)),
+        }
+        result, overhead = _race_cold("Video, 90x160x3, from the disk", contenders, folder, batches, settings)
+    result.compare("ours, raw", "limit: pread", 0.85)
+    result.compare("ours, raw, not mapped", "limit: pread", 0.85)
+    result.check("bytes from the disk / bytes delivered", overhead, at_most=1.05)
+    yield result
+
+
+def _not_mapped(path):
+    """As a dataset larger than memory is read."""
+    os.environ["EPISODE_PIPELINE_MMAP"] = "0"
+    return loaders.ours(path, num_epochs=1)
 
 
 def own_dataset(settings):

@@ -6,6 +6,7 @@ import pytest
 
 # Before any library is imported, so that none of them looks for a cloud.
 os.environ.update(JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 
 from tests.helpers import LENGTHS, ROOT, write_coded
 

@@ -1,12 +1,27 @@
-"""Prepares the reads of several training steps at a time."""
+"""Prepares the reads of coming training steps, and has their bytes fetched before a thread needs them."""
 
 import threading
+from collections import deque
+from typing import NamedTuple
 
+from pipeline.base.cores import available_memory
+from pipeline.base.threads import Pool
 from pipeline.chain.source_reader import PreparedRead
 from pipeline.chain.steps import Chain
 from pipeline.ops.batch import Batch
+from pipeline.store.read import coming
+from pipeline.store.read.coming import ComingRead
 
+MOST_BYTES = 256 << 20  # fetched for the steps that no thread has begun; at most a sixteenth of the memory
 _ROWS_AT_ONCE = 2048
+_FIRST_ROWS, _MOST_ROWS = 256, 4096  # it starts small, for those who only want a batch or two
+_HELPERS = 2
+_STEPS_REMEMBERED = 64
+
+
+class _Step(NamedTuple):
+    prepared: PreparedRead
+    reads: list[ComingRead]
 
 
 class Lookahead:
@@ -17,19 +32,78 @@ class Lookahead:
     """
 
     def __init__(self, chain: Chain, first: int) -> None:
-        self._chain, self._next = chain, first
-        self._at_once = max(1, _ROWS_AT_ONCE // len(chain.shard.rows))
-        self._prepared: dict[int, PreparedRead] = {}
-        self._turns = threading.Lock()
+        self._chain, self._first, self._rows = chain, first, len(chain.shard.rows)
+        self._count = chain.steps_from(first)
+        self._steps: dict[int, _Step | Exception] = {}  # by number, from 0 at `first`
+        self._prepared = self._begun = 0
+        self._most_bytes = min(MOST_BYTES, available_memory() // 16)
+        self._sizes: deque[int] = deque(maxlen=_STEPS_REMEMBERED)
+        self._guess: int | None = None
+        self._turns, self._is_cancelled = threading.Lock(), False
+        self.helpers = Pool(_HELPERS, "episodes-ahead")
 
     def batch(self, sample: int) -> Batch:
-        while (prepared := self._prepared.pop(sample, None)) is None:
-            with self._turns:
-                if sample >= self._next:
-                    self._prepare_more()
-        return self._chain.finish(sample, prepared)
+        number = (sample - self._first) // self._chain.batch_size
+        # A thread whose own step has begun need not wait for another that is looking ahead.
+        if self._turns.acquire(blocking=number >= self._begun):
+            try:
+                self._begin_up_to(number)
+                self._begin_up_to(number + self._reach(number))
+            finally:
+                self._turns.release()
+        try:
+            batch = self._finish(sample, self._steps[number])
+        finally:
+            self._end(self._steps.pop(number))
+        self._sizes.append(batch.bytes_read)
+        return batch
+
+    def _finish(self, sample: int, step: _Step | Exception) -> Batch:
+        if isinstance(step, Exception):
+            raise step
+        return self._chain.finish(sample, step.prepared)
+
+    def _reach(self, number: int) -> int:
+        """How many steps to fetch beyond this one, going by the largest of late."""
+        if self._guess is None:
+            self._guess = sum(read.guess() for read in self._reads(self._steps[number]))
+        fitting = self._most_bytes // max(max(self._sizes.copy(), default=self._guess), 1)
+        rows = min(_FIRST_ROWS + 3 * number * self._rows, _MOST_ROWS)
+        return min(fitting, max(2, rows // self._rows))
+
+    def _begin_up_to(self, last: int) -> None:
+        while self._begun <= min(last, self._count - 1):
+            if self._begun == self._prepared:
+                self._prepare_more()
+            for read in self._reads(self._steps[self._begun]):
+                if not self._is_cancelled:
+                    read.begin(self.helpers)
+                if self._is_cancelled:  # meanwhile
+                    read.end()
+            self._begun += 1
 
     def _prepare_more(self) -> None:
-        for _ in range(min(self._at_once, self._chain.steps_from(self._next))):
-            self._prepared[self._next] = self._chain.prepare(self._next)
-            self._next += self._chain.batch_size
+        for number in range(self._prepared, min(self._prepared + max(1, _ROWS_AT_ONCE // self._rows), self._count)):
+            try:
+                with coming.collecting() as reads:
+                    self._steps[number] = _Step(
+                        self._chain.prepare(self._first + number * self._chain.batch_size), reads
+                    )
+            except Exception as error:  # it is raised in its turn, after the batches before it
+                self._steps[number] = error
+            self._prepared += 1
+
+    def cancel(self) -> None:
+        """Calls off all fetching. Threads that are waiting for it get an error."""
+        self._is_cancelled = True
+        self.helpers.cancel()
+        for step in self._steps.copy().values():
+            self._end(step)
+
+    @staticmethod
+    def _reads(step: _Step | Exception) -> list[ComingRead]:
+        return [] if isinstance(step, Exception) else step.reads
+
+    def _end(self, step: _Step | Exception) -> None:
+        for read in self._reads(step):
+            read.end()

@@ -101,10 +101,6 @@ class Chain:
     def runs_users_code(self) -> bool:
         return self.read.runs_users_code or any(isinstance(step, UserTransform) for step in self._transforms)
 
-    @property
-    def is_remote(self) -> bool:
-        return any("://" in source.path for source in self.sources.values())
-
     def close_files(self) -> None:
         for source in self.sources.values():
             source.close()

@@ -64,10 +64,19 @@ def mapping_allowance(directory: str, size: int) -> int:
     arguments.choice(f"value of {SWITCH}", switch, ("0", "1"))
     memory = available_memory()
     # Data that cannot stay cached would come from the disk a page fault at a time.
-    if switch == "0" or size > memory or _file_system(directory) not in _LOCAL_FILE_SYSTEMS:
+    if switch == "0" or size > memory or not is_a_disk(directory):
         return 0
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min(memory, MOST_MAPPED, sys.maxsize if address_space < 0 else address_space // 8)
+
+
+def is_a_disk(directory: str) -> bool:
+    """Whether it lies on a local file system, where the kernel reads ahead when it is advised to."""
+    return _file_system(directory) in _LOCAL_FILE_SYSTEMS
+
+
+def is_in_memory(directory: str) -> bool:
+    return _file_system(directory) in ("ramfs", "tmpfs")
 
 
 def _file_system(directory: str) -> str | None:

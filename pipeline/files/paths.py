@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pipeline.base.errors import UsageError
+from pipeline.files import redaction
 from pipeline.files.local import Local
 from pipeline.files.location import Location
 from pipeline.files.remote import Remote
@@ -21,7 +22,8 @@ def locate(path: PathLike | Location, storage_options: Mapping[str, Any] | None 
         raise UsageError(f"Expected a path or a URL, but found {path!r}.")
     text = os.fspath(path).removeprefix("file://")
     if "://" in text:
-        return Remote(text.rstrip("/"), dict(storage_options or {}))
+        shown, hidden = redaction.split(text.rstrip("/"))
+        return Remote(shown, dict(storage_options or {}), hidden)
     text = os.path.expanduser(text)
     # After a symbolic link, ".." is not the parent that the text shows.
     return Local(os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text))

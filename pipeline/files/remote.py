@@ -1,95 +1,119 @@
-"""Object stores through fsspec, with retries."""
+"""Files behind a URL."""
 
 import contextlib
-import errno
 import io
 import os
-import random
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, BinaryIO, TypeVar
 
-from pipeline.base.errors import UsageError, import_extra
+from pipeline.base.errors import MissingExtraError, UsageError
+from pipeline.base.types import Bytes
+from pipeline.files import background, redaction, retry
+from pipeline.files.clients import failures, registry
+from pipeline.files.clients.base import Client, UnsupportedError
 from pipeline.files.location import Location, Stat
 
 T = TypeVar("T")
+Action = Callable[[Client], Awaitable[T]]
 
-ATTEMPTS = 7
-FIRST_DELAY = 0.1
-_CONNECTIONS = 256
 _READ_AHEAD = 4 << 20
-_EXTRAS = {"s3": ("s3fs", "s3"), "s3a": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
-_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError, TypeError)
-_jitter = random.SystemRandom()  # leaves the user's seeded generator alone
 
 
+@dataclass(frozen=True)
 class Remote(Location):
-    def _filesystem(self) -> tuple[Any, str]:
-        # Kept on the instance, since looking it up costs a good part of a request. A fork needs its own.
-        if vars(self).get("_process") != os.getpid():
-            vars(self).update(_found=self._connect(), _process=os.getpid())
-        filesystem, path = vars(self)["_found"]
-        return filesystem, path
+    """`path` may be shown and stored. The password or token that the URL came with is in `hidden`."""
+
+    hidden: redaction.Hidden = field(default=(), compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Remote, (self.path, self.options)
+        return Remote, (self.path, self.options, self.hidden)
 
-    def _connect(self) -> Any:
-        protocol = self.path.partition("://")[0]
-        module, extra = _EXTRAS.get(protocol, ("fsspec", "remote"))
-        import_extra(module, extra, f"Opening {self.path}")
-        import fsspec
+    @cached_property
+    def _url(self) -> str:
+        return redaction.restore(self.path, self.hidden)
 
-        options = dict(self.options)
-        if extra == "s3":  # botocore would hold the requests in flight to 10
-            given = options.get("config_kwargs") or fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-            options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
+    @cached_property
+    def _clients(self) -> dict[int, Client]:
+        """By process. Looking one up costs a good part of a request."""
+        return {}
+
+    async def _client(self) -> Client:
+        if (client := self._clients.get(os.getpid())) is None:
+            client = await registry.client_for(self._url, self.options, retry.Policy.from_environment())
+            self._clients[os.getpid()] = client
+        return client
+
+    async def _attempt(self, action: Action[T]) -> T:
+        client = await self._client()
         try:
-            return fsspec.core.url_to_fs(self.path, **options)
-        except (ValueError, ImportError) as error:
-            raise UsageError(f"Cannot open {self.path}: {error}") from error
+            result = await action(client)
+        except UnsupportedError as error:
+            policy = retry.Policy.from_environment()
+            return await action(await registry.client_for(self._url, self.options, policy, instead_of=str(error)))
+        except Exception as error:  # each store has error classes of its own
+            if failures.lacks_credentials(error) and not client.has_answered:
+                raise PermissionError("no credentials were found") from None
+            if not await client.adapt(error):
+                raise
+            return await action(client)
+        client.has_answered = True
+        return result
 
-    def _retry(self, action: Callable[[Any, str], T]) -> T:
-        filesystem, path = self._filesystem()
-        attempt = 1
-        while True:
-            try:
-                return action(filesystem, path)
-            except Exception as error:  # each store has error classes of its own
-                if attempt == ATTEMPTS or _is_permanent(error):
-                    kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
-                    tries = f" after {attempt} attempts" if attempt > 1 else ""
-                    raise kind(f"{self.path}: {type(error).__name__}{tries}: {error}") from error
-            time.sleep(FIRST_DELAY * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1.5))
-            attempt += 1
+    async def _request(self, action: Action[T], size: int = 0, turn: int = background.URGENT) -> T:
+        """It keeps its slots between attempts, so that an outage does not draw all waiting requests into failing."""
+        slots, attempts = background.slots(), None
+        taken = await slots.take(turn, size)
+        try:
+            while True:
+                try:
+                    return await self._attempt(action)
+                except UsageError as error:
+                    final: Exception = type(error)(f"Cannot open {self}: {self._scrub(str(error))}")
+                    break
+                except Exception as error:
+                    failure = failures.judge(error)
+                problem = f"{self}: {self._scrub(failure.text)}"
+                attempts = attempts or retry.Attempts(retry.Policy.from_environment())
+                if not failure.may_pass or not await attempts.pause(problem):
+                    final = failure.kind(f"{problem}{attempts.summary() if failure.may_pass else '.'}")
+                    break
+        finally:
+            slots.give_back(taken)
+        raise final  # outside the handler, since a traceback would show the client's own words too
+
+    def _scrub(self, text: str) -> str:
+        return redaction.scrub(text, self.hidden, self.options)
+
+    def _run(self, action: Action[T]) -> T:
+        return background.run(lambda: self._request(action))
 
     def stat(self) -> Stat | None:
         try:
-            return _stat(self._retry(lambda filesystem, path: _fresh(filesystem).info(path)))
+            return self._run(lambda client: client.stat(self._url))
         except FileNotFoundError:
             return None
 
     def children(self) -> dict[str, Stat | None]:
         try:
-            own, listing = self._retry(lambda filesystem, path: (path, _fresh(filesystem).ls(path, detail=True)))
+            return self._run(lambda client: client.children(self._url))
         except FileNotFoundError:
             return {}
-        entries = {entry["name"].rstrip("/"): entry for entry in listing}
-        return {name.rpartition("/")[2]: _stat(entry) for name, entry in entries.items() if name != own.rstrip("/")}
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
-        if size == 0:
-            return b""
+        return b"" if size == 0 else bytes(self._run(lambda client: self._read(client, start, size, hedged=False)))
 
-        def fetch(filesystem: Any, path: str) -> bytes:
-            if size is None:
-                return bytes(filesystem.cat_file(path, start=start or None))
-            data = bytes(filesystem.cat_file(path, start=start, end=start + size))
-            if len(data) < size and start + len(data) < _fresh(filesystem).size(path):
-                raise ConnectionError(f"the answer ended after {len(data):,} of {size:,} bytes")
-            return data
+    async def fetch(self, start: int, size: int, turn: int) -> Bytes:
+        """`read`, for use on the loop. Requests with a lower `turn` go first."""
+        hedged = turn != background.URGENT
+        return await self._request(lambda client: self._read(client, start, size, hedged), size, turn)
 
-        return self._retry(fetch)
+    async def _read(self, client: Client, start: int, size: int | None, hedged: bool) -> Bytes:
+        data = await client.read(self._url, start, size, hedged=hedged)
+        if size is not None and len(data) < size and start + len(data) < await client.size(self._url):
+            raise ConnectionError(f"the answer ended after {len(data):,} of {size:,} bytes")
+        return data
 
     def open(self) -> BinaryIO:
         if (stat := self.stat()) is None:
@@ -97,23 +121,19 @@ class Remote(Location):
         return io.BufferedReader(_Ranges(self, stat.size), _READ_AHEAD)
 
     def write(self, data: bytes) -> None:
-        self._retry(lambda filesystem, path: self._with_parent(filesystem, path).pipe_file(path, data))
+        self._run(lambda client: client.write(self._url, data))
 
     def take(self, local_file: str) -> None:
-        self._retry(lambda filesystem, path: self._with_parent(filesystem, path).put_file(local_file, path))
+        self._run(lambda client: client.upload(self._url, local_file))
         os.remove(local_file)
-
-    def _with_parent(self, filesystem: Any, path: str) -> Any:
-        if self.path.partition("://")[0] not in _EXTRAS:  # there, making a directory can make a bucket
-            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-        return filesystem
 
     def remove(self) -> None:
         for name in self.children():
             (self / name).remove()
         if (stat := self.stat()) is not None:
-            with contextlib.suppress(FileNotFoundError):
-                self._retry(lambda filesystem, path: (filesystem.rmdir if stat.is_dir else filesystem.rm_file)(path))
+            # Without fsspec, a folder's placeholder stays. It holds nothing.
+            with contextlib.suppress(FileNotFoundError, *[MissingExtraError] * stat.is_dir):
+                self._run(lambda client: client.delete(self._url, is_dir=stat.is_dir))
 
 
 class _Ranges(io.RawIOBase):
@@ -137,23 +157,3 @@ class _Ranges(io.RawIOBase):
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
-
-
-def _is_permanent(error: Exception) -> bool:
-    status = getattr(error, "status", None) or getattr(error, "code", None)
-    refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
-    cause = getattr(error.__cause__, "response", None)
-    if isinstance(cause, dict) and cause.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500:
-        return False
-    invalid = getattr(error, "errno", None) == errno.EINVAL or "Credential" in type(error).__name__
-    return isinstance(error, _PERMANENT) or refused or invalid
-
-
-def _fresh(filesystem: Any) -> Any:
-    filesystem.invalidate_cache()
-    return filesystem
-
-
-def _stat(info: dict[str, Any]) -> Stat:
-    stamp = next((info[key] for key in ("ETag", "etag", "generation", "mtime", "created") if info.get(key)), "")
-    return Stat(info["type"] == "directory", info.get("size") or 0, str(stamp))

@@ -120,7 +120,7 @@ class LoaderIterator(grain.DatasetIterator):
         samples = itertools.islice(itertools.count(self._sample, chain.batch_size), chain.steps_from(self._sample))
         finish, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
         self._prefetcher = Prefetcher(
-            Lookahead(chain, self._sample).batch, finish, samples, loader.num_threads, max(loader.prefetch, 1), setting
+            Lookahead(chain, self._sample), finish, samples, loader.num_threads, max(loader.prefetch, 1), setting
         )
         self._prefetching_x64 = x64
         self._prefetcher.fill()

@@ -91,7 +91,6 @@ class Loader(grain.IterDataset):
             None if prefetch is None else arguments.integer("prefetch", prefetch, 0),
             len(self.rows),
             self._try_out(),
-            self.chain.is_remote,
         )
 
     def _try_out(self) -> int:

@@ -11,28 +11,26 @@ from typing import Any
 from pipeline.base import buffers, threads
 from pipeline.base.cores import available_cores
 from pipeline.base.threads import Pool, Setting, Task
+from pipeline.chain.ahead import Lookahead
 
 _MOST_THREADS = 16
-_REMOTE_THREADS = 8
 _TINY_ROW, _TINY_BATCH, _TINY_ROW_THREADS = 16 << 10, 256 << 10, 4
 _PREFETCH_BYTES = 1 << 30
 _TRANSFERS_AHEAD = 2  # device memory is scarcer than the host's
 
 
-def defaults(count: int | None, depth: int | None, rows: int, row_bytes: int, remote: bool) -> tuple[int, int]:
+def defaults(count: int | None, depth: int | None, rows: int, row_bytes: int) -> tuple[int, int]:
     """Fills in the number of threads and of batches made ahead. Either at 0 means no threads."""
     fitting = max(2, _PREFETCH_BYTES // max(rows * row_bytes, 1))
     if count is None:
-        count = min(_useful_threads(rows, row_bytes, remote), _MOST_THREADS, depth or fitting)
+        count = min(_useful_threads(rows, row_bytes), _MOST_THREADS, depth or fitting)
     if depth is None:
         depth = max(count, min(2 * count, fitting))
     return (min(count, depth), depth) if count and depth else (0, 0)
 
 
-def _useful_threads(rows: int, row_bytes: int, remote: bool) -> int:
+def _useful_threads(rows: int, row_bytes: int) -> int:
     cores = available_cores()
-    if remote:  # waiting takes no core
-        return max(cores, _REMOTE_THREADS)
     if row_bytes >= _TINY_ROW:
         return cores
     # The smaller the rows, the more of their time is Python, for which threads only compete.
@@ -40,14 +38,14 @@ def _useful_threads(rows: int, row_bytes: int, remote: bool) -> int:
 
 
 class Prefetcher:
-    """Gives `finish(make(sample))` for each sample, in order. `finish` runs only a little ahead, in one thread.
+    """Gives `finish(maker.batch(sample))` for each sample, in order. `finish` runs only a little ahead, in one thread.
 
     Grain's prefetching would drop an element that fails, and leave the state behind.
     """
 
     def __init__(
         self,
-        make: Callable[[int], Any],
+        maker: Lookahead,
         finish: Callable[[Any], Any] | None,
         samples: Iterator[int],
         count: int,
@@ -60,7 +58,7 @@ class Prefetcher:
             with setting():
                 yield
 
-        self._make, self._finish, self._samples, self._depth = make, finish, samples, depth
+        self._maker, self._finish, self._samples, self._depth = maker, finish, samples, depth
         self.pid = os.getpid()
         self._readers, self._finisher = Pool(count, "episodes-read", recycling), Pool(1, "episodes-transfer", setting)
         self._ahead: deque[Task] = deque()
@@ -68,7 +66,7 @@ class Prefetcher:
 
     def fill(self) -> None:
         for sample in itertools.islice(self._samples, self._depth - len(self._ahead)):
-            self._ahead.append(self._readers.submit(self._make, sample))
+            self._ahead.append(self._readers.submit(self._maker.batch, sample))
         while self._finish and self._finishing < min(_TRANSFERS_AHEAD, len(self._ahead)):
             self._ahead[self._finishing] = self._finisher.submit(_then, self._ahead[self._finishing], self._finish)
             self._finishing += 1
@@ -85,8 +83,9 @@ class Prefetcher:
             return
         self._readers.cancel()
         self._finisher.cancel()
+        self._maker.cancel()
         self._ahead.clear()
-        own = self._readers.threads + self._finisher.threads
+        own = self._readers.threads + self._finisher.threads + self._maker.helpers.threads
         if threading.current_thread() not in own:  # the garbage collector can run in any thread
             threads.join(own, patience)
 

@@ -90,7 +90,7 @@ def _shared_readers(parts: Sequence[Backing]) -> tuple[list[Backing | Reader], A
     for number, part in enumerate(parts):
         if found := part.in_store():
             store = found[0]
-            kind = type(store.directory), store.layout.groups, frozenset(store.layout.fields.items())
+            kind = type(store.directory), store.cache, store.layout.groups, frozenset(store.layout.fields.items())
             alike.setdefault(kind, []).append((number, *found))
         else:
             places[number] = len(readers), np.arange(len(part))

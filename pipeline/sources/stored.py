@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipeline.base.types import Array
+from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike
 from pipeline.sources.backing import Backing
@@ -13,8 +14,8 @@ from pipeline.store.read.store import Store
 
 
 class Stored(Backing):
-    def __init__(self, directory: Location, edition: Edition | None = None) -> None:
-        self.store = Store(directory, edition)
+    def __init__(self, directory: Location, edition: Edition | None = None, cache: Cache | None = None) -> None:
+        self.store = Store(directory, edition, cache)
         self._reader = Reader([self.store])
         self.path, self.fields = directory.path, self.store.layout.fields
         self.attributes, self.executor = self.store.manifest.attributes, self._reader.executor
@@ -50,11 +51,9 @@ class Stored(Backing):
     def close(self) -> None:
         self._reader.close()
 
-    def __reduce__(self) -> tuple[type["Stored"], tuple[Location, Edition]]:
-        return Stored, (self.store.directory, self.store.edition)
+    def __reduce__(self) -> tuple[type["Stored"], tuple[Location, Edition, Cache | None]]:
+        return Stored, (self.store.directory, self.store.edition, self.store.cache)
 
 
 def open_stored(directory: Location, cache: PathLike | None, cache_size: int | str | None) -> Stored:
-    if cache is not None or cache_size is not None:
-        raise NotImplementedError("This version has no local cache.")
-    return Stored(directory)
+    return Stored(directory, cache=Cache.from_arguments(cache, cache_size))

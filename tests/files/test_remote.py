@@ -1,102 +1,233 @@
 """Object stores, against moto's S3 server on loopback."""
 
-import logging
+import json
+import math
+import os
 import pickle
-import threading
+import traceback
 
 import fsspec
 import numpy as np
 import pytest
 import s3fs
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
 
 import converters
 import pipeline
 from pipeline import Loader, Window
-from pipeline.files import remote
-from tests.helpers import LENGTHS, assert_same, coded, everything, take, write_videos
+from pipeline.files import retry
+from pipeline.files.clients import gcs, objects, registry
+from pipeline.files.paths import locate
+from tests.files import servers
+from tests.helpers import LENGTHS, assert_same, coded, everything, run_python, write_videos
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
-
-class Server:
-    """`hook` sees each request for a range of a shard, and may answer it with a status."""
-
-    def __init__(self):
-        self.application, self.hook, self.requests = DomainDispatcherApplication(create_backend_app), None, 0
-
-    def __call__(self, environment, respond):
-        if environment["PATH_INFO"].endswith(".array_record") and "HTTP_RANGE" in environment:
-            self.requests += 1
-            if self.hook and (status := self.hook()):
-                respond(status, [])
-                return [f"<Error><Code>{status.partition(' ')[2]}</Code><Message>no</Message></Error>".encode()]
-        return self.application(environment, respond)
+URL = "s3://bucket/é [1]"
+WINDOW = Window(4, stride=40, offsets={"action": [-1, 30]}, pad="edge")
+ONLY_FSSPEC_HAS = {"s3_additional_kwargs": {"ACL": "private"}}
+both_clients = pytest.mark.parametrize("more", [{}, ONLY_FSSPEC_HAS], ids=["obstore", "fsspec"])
 
 
 @pytest.fixture(scope="module")
 def running():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = Server()
-    http = make_server("127.0.0.1", 0, server, threaded=True)
-    threading.Thread(target=http.serve_forever, daemon=True).start()
-    server.options = {"endpoint_url": f"http://127.0.0.1:{http.server_port}", "key": "test", "secret": "test"}
-    server.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
-    s3fs.S3FileSystem(**server.options).mkdir("bucket")
-    with pipeline.EpisodeWriter(
-        "s3://bucket/é [1]", codecs={"video": "zstd"}, shard_size=20_000, storage_options=server.options
-    ) as writer:
-        for episode, length in enumerate(LENGTHS):
-            writer.write(coded(episode, length), {"level": episode, "title": f"film {episode // 2}"})
-    yield server
-    http.shutdown()
-    http.server_close()
+    with servers.s3() as server:
+        server.files = s3fs.S3FileSystem(**server.options, use_listings_cache=False)
+        server.files.mkdir("bucket", acl="public-read-write")
+        settings = {"codecs": {"video": "zstd"}, "shard_size": 20_000, "storage_options": server.options}
+        with pipeline.EpisodeWriter(URL, **settings) as writer:
+            for episode, length in enumerate(LENGTHS):
+                writer.write(coded(episode, length), {"level": episode, "title": f"film {episode // 2}"})
+        server.files.pipe("bucket/digits", b"0123456789")
+        yield server
 
 
 @pytest.fixture
-def server(running, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_DELAY", 0.001)
-    running.hook, running.requests = None, 0
-    running.source = pipeline.EpisodeSource("s3://bucket/é [1]", storage_options=running.options)
+def server(running):
+    running.reset()
+    running.open = lambda **more: pipeline.EpisodeSource(URL, storage_options={**running.options, **more})
     return running
 
 
-WINDOW = Window(4, stride=40, offsets={"action": [-1, 30]}, pad="edge")
+def agents(server):
+    return {"obstore" if "object_store" in str(request.user_agent) else "fsspec" for request in server.requests}
 
 
-def test_batches_equal_local_ones_at_a_request_per_group_and_one_for_offsets(server, source):
-    assert_same(Loader(server.source, WINDOW, 13).batch_at(1), Loader(source, WINDOW, 13).batch_at(1))
-    assert server.requests == 13 * 3
-    assert_same(pickle.loads(pickle.dumps(server.source))[5], source[5])
+@both_clients
+def test_batches_equal_local_ones_at_a_request_per_group_and_one_for_offsets(server, source, more):
+    stored = server.open(**more)
+    assert_same(Loader(stored, WINDOW, 13).batch_at(1), Loader(source, WINDOW, 13).batch_at(1))
+    assert len(server.ranges) == 13 * 3
+    assert_same(pickle.loads(pickle.dumps(stored))[5], source[5])
+    assert agents(server) == {"fsspec" if more else "obstore"}
 
 
-def test_32_requests_are_in_flight(server):
-    together = threading.Barrier(32, timeout=30)
-    server.hook = lambda: together.wait() and None
-    assert Loader(server.source, WINDOW, 32, fields="code").batch_at(0)["code"].shape == (32, 4)
-    assert (server.requests, together.broken) == (32, False)
+def test_all_shards_and_sources_share_one_client(server):
+    server.open().read(0)
+    before = len(registry._clients)
+    list(server.open())
+    assert len(registry._clients) == before
 
 
-def test_transient_errors_change_nothing(server, source):
-    answers = iter(["503 SlowDown", "500 InternalError", None, None, "502 BadGateway", None] * 4)
-    server.hook = lambda: next(answers, None)
-    with iter(Loader(server.source, WINDOW, 4, num_threads=2)) as iterator:
-        assert_same(take(iterator, 4), take(Loader(source, WINDOW, 4), 4))
-    assert next(answers, "used up") == "used up"
+@both_clients
+def test_passing_faults_change_nothing(server, source, more):
+    faults = iter(["503 SlowDown", "500 InternalError", None, "drop", "cut", None, "short", "429 TooMany", "502 Bad"])
+    server.on_shards(lambda: next(faults, None))
+    with iter(Loader(server.open(**more), WINDOW, 4, num_epochs=1)) as iterator:
+        assert_same(list(iterator), list(Loader(source, WINDOW, 4, num_epochs=1)))
+    assert next(faults, "used up") == "used up"
 
 
+@both_clients
 @pytest.mark.parametrize(
-    ("status", "requests"), [("403 AccessDenied", 1), ("404 NoSuchKey", 1), ("502 BadGateway", remote.ATTEMPTS)]
+    ("status", "kind", "words"),
+    [
+        ("403 AccessDenied", PermissionError, "access is refused"),
+        ("404 NoSuchKey", pipeline.DataError, "is missing"),
+        ("400 InvalidArgument", OSError, "cannot read"),
+    ],
 )
-def test_lasting_errors_name_the_object_and_keep_the_state(server, source, status, requests):
-    iterator = iter(Loader(server.source, WINDOW, 1, fields="code", num_threads=0))
-    server.hook = lambda: status
-    with pytest.raises((OSError, pipeline.DataError), match=r"s3://bucket/é \[1\]/shard-.*episode"):
+def test_lasting_errors_are_not_retried_name_the_object_and_keep_the_state(server, source, status, kind, words, more):
+    iterator = iter(Loader(server.open(**more), WINDOW, 1, fields="code", num_threads=0))
+    server.on_shards(lambda: status)
+    with pytest.raises(kind, match=rf"s3://bucket/é \[1\]/shard-.*episode.*{words}"):
         next(iterator)
-    assert server.requests == requests
-    server.hook = None
+    assert len(server.ranges) == 1
+    server.reset()
     assert_same(next(iterator), Loader(source, WINDOW, 1, fields="code").batch_at(0))
+
+
+@both_clients
+def test_an_outage_is_announced_and_given_up_after_the_attempts_that_it_reports(server, monkeypatch, more):
+    file = locate("s3://bucket/digits", {**server.options, **more})
+    monkeypatch.setenv(retry.SWITCH, "0.5")
+    monkeypatch.setattr(retry, "WARN_AFTER", 0)
+    monkeypatch.setattr(retry, "_last_warning", -math.inf)
+    server.hook = lambda request: "503 SlowDown"
+    with pytest.warns(RuntimeWarning, match="Trying again") as seen, pytest.raises(OSError, match="Gave up") as caught:
+        file.read(0, 4)
+    assert f"after {len(server.requests)} attempts" in str(caught.value)
+    assert len([warning for warning in seen if "Trying again" in str(warning.message)]) == 1
+
+
+def test_by_default_a_minutes_outage_is_ridden_out(server, monkeypatch):
+    monkeypatch.delenv(retry.SWITCH)
+    monkeypatch.setattr(retry.Attempts, "seconds", property(lambda attempts: 15.0 * attempts.count))
+    faults = iter(["503 SlowDown"] * 5)
+    server.hook = lambda request: next(faults, None)
+    assert locate("s3://bucket/digits", server.options).read(2, 3) == b"234"
+
+
+@both_clients
+def test_a_stalled_request_is_made_again(server, monkeypatch, gate, more):
+    monkeypatch.setattr(retry, "LONGEST_STALL", 0.5)
+    monkeypatch.setenv(retry.SWITCH, "59")  # a policy of its own gets a client of its own
+    stalls = iter([gate.wait])
+    server.hook = lambda request: next(stalls, bool)() and None
+    assert locate("s3://bucket/digits", {**server.options, **more}).read(2, 3) == b"234"
+    assert len(server.requests) >= 2
+
+
+def test_a_bad_patience_is_refused(server, monkeypatch):
+    monkeypatch.setenv(retry.SWITCH, "long")
+    with pytest.raises(pipeline.UsageError, match=f"{retry.SWITCH} must be a number"):
+        server.open()
+
+
+@both_clients
+def test_files_and_folders_behave_as_local_ones(server, more):
+    top = locate("s3://bucket/tree", {**server.options, **more})
+    for name, content in {"a": b"abc", "empty": b"", "sub/b%20 #?": b"b"}.items():
+        (top / name).write(content)
+    server.files.call_s3("put_object", Bucket="bucket", Key="tree/sub/", Body=b"")  # as a web console leaves
+    assert {name: stat[:2] for name, stat in top.children().items()} == {"a": (0, 3), "empty": (0, 0), "sub": (1, 0)}
+    assert list((top / "sub").children()) == ["b%20 #?"]
+    assert [(top / "a").read(*part) for part in [(), (1,), (1, 9), (3, 2), (7, 2)]] == [b"abc", b"bc", b"bc", b"", b""]
+    assert ((top / "empty").read(0, 5), (top / "su").stat(), (top / "a").children()) == (b"", None, {})
+    top.remove()
+    assert (top.stat(), server.files.find("bucket/tree")) == (None, [])
+
+
+def test_a_large_upload_outlasts_a_failed_part(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(objects, "_PART_BYTES", 5 << 20)
+    content, faults = os.urandom(6 << 20), iter(["503 SlowDown"])
+    (tmp_path / "large").write_bytes(content)
+    server.hook = lambda request: next(faults, None) if request.args.get("partNumber") == "2" else None
+    locate("s3://bucket/large", server.options).take(str(tmp_path / "large"))
+    assert sorted(request.args["partNumber"] for request in server.requests if request.method == "PUT") == list("122")
+    assert server.files.cat("bucket/large") == content
+
+
+@pytest.mark.parametrize("way", ["options", "client_kwargs", "environment", "profile", "process", "fsspec's config"])
+def test_each_way_of_giving_credentials_reaches_the_server(server, tmp_path, monkeypatch, way):
+    keys = {"Version": 1, "AccessKeyId": "WHO", "SecretAccessKey": "x"}
+    (tmp_path / "keys.json").write_text(json.dumps(keys))
+    (tmp_path / "config").write_text(
+        f"[profile profile]\naws_access_key_id=WHO\naws_secret_access_key=x\n"
+        f"[profile process]\ncredential_process=cat {tmp_path / 'keys.json'}\n"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    options = {
+        "options": {"key": "WHO", "secret": "x"},
+        "client_kwargs": {"client_kwargs": {"aws_access_key_id": "WHO", "aws_secret_access_key": "x"}},
+        "process": {"profile": "process"},
+    }
+    if way == "environment":
+        for name, value in {"ACCESS_KEY_ID": "WHO", "SECRET_ACCESS_KEY": "x"}.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+    elif way == "profile":
+        monkeypatch.setenv("AWS_PROFILE", "profile")
+    elif way == "fsspec's config":
+        monkeypatch.setitem(fsspec.config.conf, "s3", options["options"])
+    assert locate("s3://bucket/digits", {"endpoint_url": server.url, **options.get(way, {})}).read(0, 2) == b"01"
+    assert "Credential=WHO/" in server.requests[0].headers["Authorization"]
+    assert agents(server) == {"obstore"}
+
+
+def test_a_bucket_is_followed_to_its_region(server):
+    def redirect(request):
+        if "/eu-west-3/" not in request.headers.get("Authorization", ""):
+            return Response(status=301, headers={"x-amz-bucket-region": "eu-west-3"})
+
+    server.hook = redirect
+    assert locate("s3://bucket/digits", {**server.options, "key": "traveller"}).read(0, 2) == b"01"
+
+
+def test_a_refusal_does_not_echo_credentials(server):
+    echo = "<Error><Code>InvalidToken</Code><Message>bad test-secret</Message><Token-0>hush</Token-0></Error>"
+    server.hook = lambda request: Response(echo, 403)
+    with pytest.raises(PermissionError, match="InvalidToken") as caught:
+        server.open()
+    shown = "".join(traceback.format_exception(caught.value))
+    assert "test-secret" not in shown and "hush" not in shown
+
+
+def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server):
+    code = f"""
+        import os, signal, pipeline
+        from pipeline.files import background
+        source = pipeline.EpisodeSource({URL!r}, storage_options={server.options!r})
+        source.read(0)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(int(source.read(4)["code"][0] != 5000))
+        print(os.waitpid(child, 0)[1])
+        file = source.backing.store.directory / "index.bin"
+        jobs = [background.Job(lambda: file.fetch(0, 8, 1)) for _ in range(8)]
+    """
+    assert vars(run_python(code)) == {"out": "0\n", "err": ""}
+
+
+def test_gcs_is_spoken_to_in_its_xml_protocol(server, source, monkeypatch):
+    """That protocol is S3's, with other signatures."""
+    monkeypatch.setattr(gcs, "has_gcsfs", lambda: False)
+    signature = "AWS4-HMAC-SHA256 Credential=x/20200101/us-east-1/s3/aws4_request, SignedHeaders=host, Signature=x"
+    server.hook = lambda request: request.environ.update(HTTP_AUTHORIZATION=signature)  # moto routes by it
+    options = {"storage_options": {"endpoint_url": server.url, "token": "anon"}}
+    with pipeline.EpisodeWriter("gs://bucket/google", **options) as writer:
+        writer.write(coded(0, 3))
+    assert_same(list(pipeline.EpisodeSource("gs://bucket/google", **options)), [coded(0, 3)])
+    assert agents(server) == {"obstore"}
 
 
 def test_conversion_reads_from_and_writes_to_the_store(tmp_path, server):
@@ -111,19 +242,6 @@ def test_conversion_reads_from_and_writes_to_the_store(tmp_path, server):
     files.get("bucket/out", str(tmp_path / "out"), recursive=True)
     assert_same(everything(tmp_path / "out"), [{"video": video} for video in videos])
     assert not list((tmp_path / "out").glob(".*"))
-
-
-def test_any_fsspec_url_works(tmp_path):
-    np.savez(tmp_path / "a.npz", **coded(0, 5))
-    memory = fsspec.filesystem("memory")
-    memory.put(str(tmp_path / "a.npz"), "/remote-test/in/a.npz")
-    converters.convert("memory://remote-test/in", "memory://remote-test/out")
-    assert_same(everything("memory://remote-test/out"), [coded(0, 5)])
-    shard = "/remote-test/out/shard-00000-00000.array_record"
-    memory.pipe(shard, memory.cat(shard)[:500])
-    with pytest.raises(pipeline.DataError, match="cut short"):
-        everything("memory://remote-test/out")
-    memory.rm("/remote-test", recursive=True)
 
 
 def test_a_dataset_in_the_store_grows_and_is_rewritten_in_place(tmp_path, server):

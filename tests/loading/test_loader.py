@@ -237,12 +237,11 @@ def test_defaults_follow_cores_and_batch_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
     assert (cores.available_cores(), cores.available_memory()) == (3, 123456789)
     monkeypatch.setattr(prefetch, "available_cores", lambda: 6)
-    assert prefetch.defaults(None, None, 32, 10**6, remote=False) == (6, 12)
-    assert prefetch.defaults(None, None, 32, 10**7, remote=False) == (3, 3)
-    assert prefetch.defaults(None, None, 1024, 2000, remote=False) == (4, 8)
-    assert prefetch.defaults(None, None, 32, 2000, remote=False) == (1, 2)
-    assert prefetch.defaults(None, None, 1024, 2000, remote=True) == (8, 16)
-    assert prefetch.defaults(None, 0, 32, 10**6, remote=False) == (0, 0)
+    assert prefetch.defaults(None, None, 32, 10**6) == (6, 12)
+    assert prefetch.defaults(None, None, 32, 10**7) == (3, 3)
+    assert prefetch.defaults(None, None, 1024, 2000) == (4, 8)
+    assert prefetch.defaults(None, None, 32, 2000) == (1, 2)
+    assert prefetch.defaults(None, 0, 32, 10**6) == (0, 0)
 
 
 @pytest.mark.parametrize("threads", [0, 2])

@@ -15,11 +15,13 @@ from pipeline.store.codecs.video.clip import Clip
 from pipeline.store.codecs.video.stream import Stream
 from pipeline.store.format.layout import Layout
 from pipeline.store.read import listed, packets
+from pipeline.store.read.fetching import RowError
 from pipeline.store.read.listed import Listing
 from pipeline.store.read.plan import ReadPlan, RecordRead
-from pipeline.store.read.shards import RowError, Shards
+from pipeline.store.read.shards import Shards
 
 _Decode = Callable[[Payloads, Wanted], None]
+_Run = tuple[int, list[tuple[int, int]], Wanted]  # a row, and one of its `ClipRead.runs`
 
 
 class ListedRead:
@@ -31,6 +33,7 @@ class ListedRead:
         self._shards, self._name, self._plan, self._steps, self._zero_pad = shards, name, plan, steps, zero_pad
         self._field, self._active = layout.fields[name], plan.shards >= 0
         self._listings = listed.listings(layout.group_of[name], plan, steps, places, zero_pad)
+        self._listed: list[Listing] = []
         self.bytes_read = 0
 
     def decode(self, out: Array | FrameSink) -> None:
@@ -60,14 +63,27 @@ class ListedRead:
         outside = (self._steps < 0) | (self._steps >= self._plan.entries["length"][:, None])
         return np.asarray(self._active[:, None] & outside)
 
+    def _runs(self, directories: Listing) -> list[_Run]:
+        return [(read.row, *run) for read in self._clip_reads(directories) for run in read.runs()]
+
     def _decode_packets(self, directories: Listing, decode: _Decode) -> None:
-        runs = [(read.row, *run) for read in self._clip_reads(directories) for run in read.runs()]
-        records = np.array([(row, *place) for row, places, _ in runs for place in places])
-        (data, edges, _), first = self._fetch(*records.T), 0
+        runs = self._runs(directories)
+        (data, edges, _), first = self._fetch(*_places(runs)), 0
         for row, places, wanted in runs:
             own = edges[first : (first := first + len(places)) + 1]
             with self._blaming(np.array([row])):
                 decode(Payloads(data, own, np.ones(len(places), int)), wanted)
+
+    def first_stage(self) -> list[RecordRead]:
+        """For fetching ahead: the records that `decode` would read first."""
+        self._listed = list(self._listings)
+        return [self._records(*listing[:3]) for listing in self._listed]
+
+    def second_stage(self) -> list[RecordRead]:
+        """Once those have been fetched: a video's packets."""
+        if not self._field.coder.holds_video:
+            return []
+        return [self._records(*_places(self._runs(directories))) for directories in self._listed]
 
     def records(self) -> list[bytes]:
         """The payloads that hold the steps, checked but not decoded."""
@@ -93,13 +109,15 @@ class ListedRead:
     def _fetch_listed(self, listing: Listing) -> Payloads:
         return self._fetch(listing.rows, listing.starts, listing.sizes)._replace(steps=listing.steps)
 
-    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> Payloads:
+    def _records(self, rows: Array, starts: Array, sizes: Array) -> RecordRead:
         room = self._shards.sizes[self._plan.shards[rows]] - starts
         if (outside := (sizes <= 0) | (starts <= 0) | (sizes > room)).any():
             raise self._badly_stored(rows[outside.argmax()], "A record lies outside its shard.")
-        edges = np.append(0, sizes.cumsum())
+        return RecordRead(self._name, np.array([rows, starts, sizes, sizes.cumsum() - sizes]).T.copy())
+
+    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> Payloads:
+        read, edges = self._records(rows, starts, sizes), np.append(0, sizes.cumsum())
         data = buffers.scratch((1, int(edges[-1])))[0]
-        read = RecordRead(self._name, np.array([rows, starts, sizes, edges[:-1]]).T.copy())
         self.bytes_read += self._shards.run(self._plan._replace(reads=(read,)), {read.key: data})
         return Payloads(data.data, edges, np.ones_like(sizes))
 
@@ -116,6 +134,11 @@ class ListedRead:
     def _badly_stored(self, row: int, problem: str) -> RowError:
         advice = "It was stored that way; leave the episode out with source.select."
         return RowError(row, DataError, f"field {self._name!r}: {problem} {advice}")
+
+
+def _places(runs: list[_Run]) -> Array:
+    """The rows, starts and sizes of their packets."""
+    return np.array([(row, *place) for row, places, _ in runs for place in places]).T
 
 
 def _split(payloads: Payloads) -> list[bytes]:

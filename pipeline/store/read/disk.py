@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from pipeline.base.threads import Pool
 from pipeline.files import handles
+from pipeline.store.read.advice import Advice, DiskActivity
 from pipeline.store.read.extents import Extent, Extents
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, ShardFile
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, ShardFile, Stages
+from pipeline.store.read.mounts import MountReads
 from pipeline.store.read.plan import ReadPlan
 
 _OPENED_IN_PASSING = 4  # at a time and per thread, once no more can be kept
@@ -21,8 +25,28 @@ class OpenShards(Fetcher):
         self._may_map = may_map
         self._allowances: dict[str, int] = {}
         self._kept = Extents(())
+        self._mount, self._activity = MountReads(files), DiskActivity()
+
+    @cached_property
+    def _medium(self) -> str:
+        """The slowest that a shard lies on, going by each dataset's first, which may be a link."""
+        firsts = {file.directory: file.name for file in reversed(self.files)}
+        folders = {os.path.dirname(os.path.realpath(f"{folder.path}/{name}")) for folder, name in firsts.items()}
+        if not all(map(handles.is_a_disk, folders)):
+            return "mount"
+        return "memory" if all(map(handles.is_in_memory, folders)) else "disk"
+
+    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
+        if self._medium == "mount" and self._mount.is_slow(plan):
+            return self._mount.begin(plan, stages, helpers)
+        return self.advise(stages, helpers)
+
+    def advise(self, stages: Stages, helpers: Pool) -> HeadStart | None:
+        return Advice(self, stages, helpers) if self._medium == "disk" and self._activity.is_recent() else None
 
     def release(self) -> None:
+        self._mount.release()
+        self._activity = DiskActivity()
         self._kept = Extents(())  # a read in flight holds on to the old ones
 
     def fetch(self, plan: ReadPlan) -> Iterable[Fetched]:
@@ -42,7 +66,7 @@ class OpenShards(Fetcher):
             yield _only(plan, some), Extents(self._open(shard, keep=False) for shard in some), None
 
     def _open(self, shard: int, keep: bool) -> Extent:
-        path = f"{self.files[shard].directory.path}/{self.files[shard].name}"
+        path = self.files[shard].path
         try:
             handle = handles.Handle(path, self._allowance(path) if keep and self._may_map else 0)
         except OSError as error:

@@ -17,6 +17,11 @@ class Planned(NamedTuple):
     plan: ReadPlan
     listed: dict[str, Array]
 
+    def offsets_only(self) -> "Planned":
+        keys = {(OFFSETS, name) for name in self.listed}
+        reads = [read for read in self.plan.reads if isinstance(read, StepRead) and read.targets[0].key in keys]
+        return self._replace(plan=self.plan._replace(reads=tuple(reads)))
+
 
 class Planner:
     def __init__(self, layout: Layout, table: Array, episodes_by_shard: Sequence[int]) -> None:

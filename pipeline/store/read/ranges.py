@@ -1,54 +1,113 @@
-"""Fetches a plan's bytes from an object store, with many range requests at once."""
+"""Fetches a plan's bytes into memory, with many requests at once."""
 
-from collections.abc import Iterator
+import abc
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipeline.base import threads
-from pipeline.store.format import container
-from pipeline.store.format.container import CHECK
+from pipeline.base.errors import DataError
+from pipeline.base.threads import Pool
+from pipeline.base.types import Bytes
+from pipeline.files import background
+from pipeline.files.remote import Remote
 from pipeline.store.read.extents import Extent, Extents
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError
-from pipeline.store.read.plan import ReadPlan, StepRead, records_of
-
-REQUESTS_PER_READ = 32
-_MAX_HOLE = 8 << 20  # a stride's skipped steps cost less than a request each
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, RowError, ShardFile, Stages
+from pipeline.store.read.plan import ReadPlan
 
 
-class RangeRequests(Fetcher):
-    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
-        pool = threads.Pool(REQUESTS_PER_READ, "episodes-fetch")
+class RangeFetcher(Fetcher):
+    @abc.abstractmethod
+    async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
+        """Gives fewer bytes if the file ends early."""
+
+    async def extent(self, shard: int, start: int, stop: int, turn: int) -> Extent:
         try:
-            requests = [pool.submit(self._request, *byte_range) for byte_range in byte_ranges(plan)]
-            extents = [request.result() for request in requests]
-        finally:
-            pool.cancel()
-            threads.join(pool.threads, None)
-        yield plan, Extents(extents), sum(extent.stop - extent.start for extent in extents)
-
-    def _request(self, shard: int, start: int, stop: int) -> Extent:
-        size = min(stop, self.files[shard].size) - start
-        try:
-            data = self.files[shard].location.read(start, size) if start >= 0 and size > 0 else b""
+            return Extent(shard, start, np.frombuffer(await self.request(shard, start, stop, turn), np.uint8))
         except OSError as error:
             raise FetchError(shard) from error
-        return Extent(shard, start, np.frombuffer(data, np.uint8))
+
+    async def gather(self, plan: ReadPlan, turn: int) -> list[Extent]:
+        needed = self.spans(plan)
+        return await background.together([self.extent(shard, start, stop, turn) for _, shard, start, stop in needed])
+
+    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
+        extents = background.run(lambda: self.gather(plan, background.URGENT))
+        yield plan, Extents(extents), sum(extent.stop - extent.start for extent in extents)
+
+    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
+        return _Gathering(self, stages)
 
 
-def byte_ranges(plan: ReadPlan) -> list[list[int]]:
-    """The [shard, start, stop] of each request: one per window and group, unless its holes are too large."""
-    records = []
-    for number, read in enumerate(plan.reads):
-        group = read.group if isinstance(read, StepRead) else len(plan.groups) + number
-        rows, starts, sizes = records_of(plan, read)
-        first, last = container.position(starts - CHECK), container.position(starts + sizes + CHECK - 1)
-        records += np.stack([np.full_like(rows, group), rows, first, last + 1], axis=1).tolist()
-    ranges: list[list[int]] = []
-    window = None
-    for group, row, start, stop in sorted(records):
-        if window == (group, row) and start - ranges[-1][2] <= _MAX_HOLE:
-            ranges[-1][2] = stop
-        else:
-            window = group, row
-            ranges.append([int(plan.shards[row]), start, stop])
-    return ranges
+class RangeRequests(RangeFetcher):
+    """From an object store, or any other URL."""
+
+    largest_hole = 8 << 20  # a stride's skipped steps cost less than a request each
+
+    def __init__(self, files: Sequence[ShardFile]) -> None:
+        super().__init__(files)
+        self._locations: dict[int, Remote] = {}
+
+    def _location(self, shard: int) -> Remote:
+        if shard not in self._locations:
+            location = self.files[shard].location
+            assert isinstance(location, Remote)
+            self._locations[shard] = location
+        return self._locations[shard]
+
+    async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
+        return await self._location(shard).fetch(start, stop - start, turn)
+
+
+class _InMemory(Fetcher):
+    """The bytes that have been gathered for one read."""
+
+    def __init__(self, origin: Fetcher) -> None:
+        super().__init__(origin.files)
+        self._origin, self._extents = origin, Extents(())
+        self._uncounted, self._is_complete = 0, False
+
+    def add(self, extents: list[Extent]) -> None:
+        self._extents = self._extents.plus(extents)
+
+    def complete(self) -> None:
+        self._uncounted = sum(extent.stop - extent.start for extent in self._extents.ordered)
+        self._is_complete = True
+
+    def fetch(self, plan: ReadPlan) -> list[Fetched]:
+        cost, self._uncounted = self._uncounted, 0
+        return [(plan, self._extents, cost)]
+
+    def second_source(self) -> Fetcher | None:
+        return self._origin.second_source() if self._is_complete else None  # the loop cannot wait for a request
+
+    def release(self) -> None:
+        self._origin.release()
+
+
+class _Gathering:
+    def __init__(self, origin: RangeFetcher, stages: Stages) -> None:
+        self._job = background.Job(functools.partial(_gather_all, origin, stages, background.next_turn()))
+
+    def wait(self) -> Fetcher | None:
+        is_old_news = self._job.has_ended
+        try:
+            return self._job.result()
+        except FetchError:
+            if is_old_news:  # the outage may be over
+                return None
+            raise
+
+    def cancel(self) -> None:
+        self._job.cancel()
+
+
+async def _gather_all(origin: RangeFetcher, stages: Stages, turn: int) -> Fetcher | None:
+    held = _InMemory(origin)
+    try:
+        for plan in stages(held):
+            held.add(await origin.gather(plan, turn))
+    except (RowError, DataError):
+        return None  # the read itself will meet the damage, and mend or explain it
+    held.complete()
+    return held

@@ -2,22 +2,25 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from pipeline.base.errors import DataError
+from pipeline.base.threads import Pool
 from pipeline.base.types import Array
 from pipeline.store.format.layout import OFFSETS
-from pipeline.store.read import executors
+from pipeline.store.read import coming, executors
+from pipeline.store.read.coming import ComingRead
 from pipeline.store.read.decoding import ListedRead
-from pipeline.store.read.fetching import ShardFile
+from pipeline.store.read.fetching import Fetcher, HeadStart, RowError, ShardFile
 from pipeline.store.read.plan import Outputs, ReadPlan
 from pipeline.store.read.planner import Planned, Planner
 from pipeline.store.read.request import Reading, Request
-from pipeline.store.read.shards import RowError, Shards
+from pipeline.store.read.shards import Shards
 from pipeline.store.read.store import Store
+from pipeline.store.read.stretches import Stretches
 
 T = TypeVar("T")
 
@@ -28,10 +31,13 @@ class Reader:
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores, self._layout = stores, stores[0].layout
         self._firsts = np.cumsum([0, *(len(store.table) for store in stores)])
-        listed = [(store.directory, shard) for store in stores for shard in store.manifest.shards]
-        self._shards = Shards([ShardFile(directory, shard.name, shard.size) for directory, shard in listed])
         table = np.concatenate([store.table for store in stores]) if len(stores) > 1 else stores[0].table
-        self._planner = Planner(self._layout, table, [shard.episodes for _, shard in listed])
+        counts = [shard.episodes for store in stores for shard in store.manifest.shards]
+        files, cache = [file for store in stores for file in _files(store)], stores[0].cache
+        has_listed = any(group.is_listed for group in self._layout.groups)
+        stretches = Stretches([file.size for file in files], table["offset"], counts, has_listed) if cache else None
+        self._shards = Shards(files, cache=cache, stretches=stretches)
+        self._planner = Planner(self._layout, table, counts)
         self._columns = set(self._layout.columns)
         self.executor = self._shards.executor.name
 
@@ -45,41 +51,69 @@ class Reader:
         if not self._firsts[-1]:
             return lambda out: 0
         columns = [name for name in request.steps if name in self._columns]
-        return functools.partial(self._read, request, self._planner.plan(request), columns)
+        planned = self._planner.plan(request)
+        early = ComingRead(functools.partial(self._begin, request, planned), functools.partial(self._guess, planned))
+        coming.announce(early)
+        return functools.partial(self._read, request, planned, columns, early)
 
-    def _read(self, request: Request, planned: Planned, columns: list[str], out: Outputs) -> int:
+    def _begin(self, request: Request, planned: Planned, helpers: Pool) -> HeadStart | None:
+        stages = functools.partial(self._stages, planned, request.zero_pad)
+        return self._shards.begin(planned.plan, stages, helpers) if planned.plan.reads else None
+
+    def _stages(self, planned: Planned, zero_pad: bool, fetcher: Fetcher) -> Iterator[ReadPlan]:
+        yield planned.plan
+        if planned.listed:
+            _, reads = self._run(self._shards.through(fetcher), planned.offsets_only(), {}, zero_pad)
+            for stage in (ListedRead.first_stage, ListedRead.second_stage):
+                if records := tuple(record for read in reads.values() for record in stage(read)):
+                    yield planned.plan._replace(reads=records)
+
+    def _guess(self, planned: Planned) -> int:
+        """The bytes that a read will fetch, if its listed fields are of average size."""
+        size = self._shards.bytes_to_fetch(planned.plan)
+        for name, steps in planned.listed.items():
+            group, store = self._layout.group_of[name], max(self._stores, key=lambda store: len(store.table))
+            stored_steps = store.table["length"].sum() if group.per_step else len(store.table)
+            spanned = (np.ptp(steps, axis=1) + group.steps_per_record).sum()
+            size += int(spanned * (store.manifest.stored_bytes.get(name, 0) / max(stored_steps, 1)))
+        return size
+
+    def _read(self, request: Request, planned: Planned, columns: list[str], early: ComingRead, out: Outputs) -> int:
         try:
+            shards = self._shards.after(begun, planned.plan) if (begun := early.head_start) else self._shards
             if planned.listed:
-                bytes_read = self._read_and_decode(planned, out, request.zero_pad)
+                bytes_read = self._read_and_decode(shards, planned, out, request.zero_pad)
             else:
-                bytes_read = self._shards.run(planned.plan, out) if planned.plan.reads else 0
+                bytes_read = shards.run(planned.plan, out) if planned.plan.reads else 0
         except RowError as error:
             raise self._explained(error, planned.plan, request) from error.__cause__
+        finally:
+            early.end()
         for name in columns:
             self._copy_column(name, request.episodes, out[name])
         return bytes_read
 
-    def _read_and_decode(self, planned: Planned, out: Outputs, zero_pad: bool) -> int:
-        bytes_read, reads = self._run(planned, out, zero_pad)
+    def _read_and_decode(self, shards: Shards, planned: Planned, out: Outputs, zero_pad: bool) -> int:
+        bytes_read, reads = self._run(shards, planned, out, zero_pad)
         for name, read in reads.items():
             read.decode(out[name])
             bytes_read += read.bytes_read
         return bytes_read
 
-    def _run(self, planned: Planned, out: Outputs, zero_pad: bool) -> tuple[int, dict[str, ListedRead]]:
+    def _run(self, shards: Shards, planned: Planned, out: Outputs, zero_pad: bool) -> tuple[int, dict[str, ListedRead]]:
         """Reads the unlisted fields, and the offsets of the others."""
         outputs, reads = dict(out), {}
         for name, steps in planned.listed.items():
             places = outputs[OFFSETS, name] = np.empty((*steps.shape, 2), np.int64)
-            reads[name] = ListedRead(self._shards, self._layout, name, planned.plan, steps, places, zero_pad)
-        return self._shards.run(planned.plan, outputs) if planned.plan.reads else 0, reads
+            reads[name] = ListedRead(shards, self._layout, name, planned.plan, steps, places, zero_pad)
+        return shards.run(planned.plan, outputs) if planned.plan.reads else 0, reads
 
     def undecoded(self, episode: int, name: str, steps: Array, form: Callable[[ListedRead], list[T]]) -> list[T]:
         """Steps of a listed field as `ListedRead.records` or `ListedRead.clips`."""
         request = Request(np.array([episode]), {name: steps[None]})
         planned = self._planner.plan(request)
         try:
-            _, reads = self._run(planned, {}, zero_pad=False)
+            _, reads = self._run(self._shards, planned, {}, zero_pad=False)
             return form(reads[name]) if reads else []
         except RowError as error:
             raise self._explained(error, planned.plan, request) from error.__cause__
@@ -111,3 +145,8 @@ class Reader:
 
     def close(self) -> None:
         self._shards.release()
+
+
+def _files(store: Store) -> list[ShardFile]:
+    shards = store.manifest.shards
+    return [ShardFile(store.directory, shard.name, shard.size, shard.checksum, shards[0].checksum) for shard in shards]

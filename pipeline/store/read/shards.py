@@ -1,38 +1,62 @@
 """Runs read plans against a dataset's shards, and says what went wrong."""
 
+import copy
 import os
 from collections.abc import Sequence
 
-import numpy as np
-
 from pipeline.base.errors import DataError
+from pipeline.base.threads import Pool
+from pipeline.files.cache import Cache
 from pipeline.files.local import Local
 from pipeline.store.read import executors, piecewise
+from pipeline.store.read.caching import Cached
 from pipeline.store.read.disk import OpenShards
-from pipeline.store.read.fetching import Fetcher, FetchError, ShardFile
+from pipeline.store.read.fetching import Fetcher, FetchError, HeadStart, RowError, ShardFile, Stages
+from pipeline.store.read.mounts import MountReads
 from pipeline.store.read.plan import BUS_ERROR, FAILS_CHECKSUM, Outputs, ReadPlan
 from pipeline.store.read.ranges import RangeRequests
+from pipeline.store.read.stretches import Stretches
 
 _RESTORE = "Restore the file from a copy, or convert again; `episodes verify` lists all damage."
 
 
-class RowError(Exception):
-    """One row cannot be read. Whoever knows the row's episode raises `kind`, with that before `problem`."""
-
-    def __init__(self, row: int, kind: type[Exception], problem: str) -> None:
-        super().__init__(row, kind, problem)
-        self.row, self.kind, self.problem = row, kind, problem
-
-
 class Shards:
-    """All of them local, or none."""
+    """All of them local, or none. A `cache` needs `stretches`. Threads may share it."""
 
-    def __init__(self, files: Sequence[ShardFile], may_map: bool = True) -> None:
-        self.files, self.sizes = files, np.array([file.size for file in files], np.int64)
-        self.executor = executors.chosen()
-        self._fetcher: Fetcher = RangeRequests(files)
-        if files and isinstance(files[0].directory, Local):
-            self._fetcher = OpenShards(files, may_map and self.executor.survives_bus_errors)
+    def __init__(
+        self,
+        files: Sequence[ShardFile],
+        may_map: bool = True,
+        cache: Cache | None = None,
+        stretches: Stretches | None = None,
+    ) -> None:
+        self.files, self.executor = files, executors.chosen()
+        is_local = bool(files) and isinstance(files[0].directory, Local)
+        may_map = may_map and self.executor.survives_bus_errors
+        self._fetcher: Fetcher
+        if cache and stretches:
+            self._fetcher = Cached(MountReads(files) if is_local else RangeRequests(files), cache, stretches, may_map)
+        else:
+            self._fetcher = OpenShards(files, may_map) if is_local else RangeRequests(files)
+        self.sizes = self._fetcher.sizes
+
+    def through(self, fetcher: Fetcher) -> "Shards":
+        shards = copy.copy(self)
+        shards._fetcher = fetcher
+        return shards
+
+    def bytes_to_fetch(self, plan: ReadPlan) -> int:
+        return sum(stop - start for _, _, start, stop in self._fetcher.spans(plan))
+
+    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
+        return self._fetcher.begin(plan, stages, helpers)
+
+    def after(self, head_start: HeadStart, plan: ReadPlan) -> "Shards":
+        """These shards, with what was fetched ahead for the read that begins with `plan`."""
+        try:
+            return self.through(head_start.wait() or self._fetcher)
+        except FetchError as error:
+            raise self._unfetched(plan, error) from error.__cause__
 
     def release(self) -> None:
         """Closes the files. A later read opens them again."""
@@ -44,14 +68,19 @@ class Shards:
         try:
             for part, extents, cost in self._fetcher.fetch(plan):
                 bytes_read, failures = piecewise.execute(self.executor, part, extents, out)
-                if failures:
+                if failures and (second := self._fetcher.second_source()):
+                    bytes_read = self.through(second).run(part, out)
+                elif failures:
                     raise self._failure(part, out, *failures[0])
                 total += bytes_read if cost is None else cost
         except FetchError as error:
-            self.release()
-            assert isinstance(error.__cause__, OSError)
-            raise _unreadable(int((plan.shards == error.shard).argmax()), error.__cause__) from error.__cause__
+            raise self._unfetched(plan, error) from error.__cause__
         return total
+
+    def _unfetched(self, plan: ReadPlan, error: FetchError) -> RowError:
+        self.release()
+        assert isinstance(error.__cause__, OSError)
+        return _unreadable(int((plan.shards == error.shard).argmax()), error.__cause__)
 
     def _failure(self, plan: ReadPlan, out: Outputs, row: int, code: int, position: int) -> RowError:
         self.release()  # the file may be put right before the next attempt, which must see the new one

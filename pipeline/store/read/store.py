@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
+from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.store.format import index, manifest
 from pipeline.store.format.edition import Edition
@@ -23,7 +24,8 @@ class Store:
     With `edition`, it has the episodes of an earlier store, whatever was appended since.
     """
 
-    def __init__(self, directory: Location, edition: Edition | None = None) -> None:
+    def __init__(self, directory: Location, edition: Edition | None = None, cache: Cache | None = None) -> None:
+        self.cache = cache
         self.directory, self._index = directory, directory / manifest.INDEX
         self.manifest, self.table = self._read_index(
             self._locate(edition), edition, lambda found: index.read_table(self._index, found)

@@ -15,9 +15,9 @@ from pipeline.files.local import Local
 from pipeline.files.location import Location
 from pipeline.store.format import container, index
 from pipeline.store.format.manifest import Shard
-from pipeline.store.read.fetching import ShardFile
+from pipeline.store.read.fetching import RowError, ShardFile
 from pipeline.store.read.plan import ReadPlan, RecordRead
-from pipeline.store.read.shards import RowError, Shards
+from pipeline.store.read.shards import Shards
 from pipeline.store.write.encoder import Encoded
 
 

@@ -22,7 +22,7 @@ from pipeline.store.format.index import ROW
 from pipeline.store.read import executors, reference
 from pipeline.store.read.extents import Extent, Extents
 from pipeline.store.read.plan import CUT_SHORT, FAILS_CHECKSUM, ReadPlan, RecordRead, StepRead, Target, scaling_table
-from pipeline.store.read.ranges import byte_ranges
+from pipeline.store.read.spans import spans
 from tests.store.kernel import emulated
 
 NATIVE = {name: executor.execute for name, executor in executors.available().items() if name != "reference"}
@@ -126,8 +126,10 @@ def extents_of(case):
             file.flush()
             yield Extents([*others, Extent(1, 0, None, file.fileno())])
         else:
-            ranges = byte_ranges(case.plan) if case.way == "ranges" else [(1, 0, len(data))]
-            yield Extents([*others, *(Extent(1, start, data[start:stop].copy()) for _, start, stop in ranges)])
+            ranges = (
+                spans(case.plan, np.full(3, len(data)), 1 << 20) if case.way == "ranges" else [(0, 1, 0, len(data))]
+            )
+            yield Extents([*others, *(Extent(1, start, data[start:stop].copy()) for *_, start, stop in ranges)])
 
 
 def run(execute, case, extents):

@@ -1,0 +1,177 @@
+"""A directory of partial copies of slow files, which the processes of a host share.
+
+    DIRECTORY/episodes.lock             held while entries are made or removed
+    DIRECTORY/KEY.dataset/readers.lock  shared by the processes that are reading that dataset
+    DIRECTORY/KEY.dataset/KEY.shard     an entry
+
+An entry has its full length from the start, so the lengths add up to the most that the cache can come to hold, and
+there is no count that a kill could leave wrong.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import xxhash
+
+from pipeline.base import arguments
+from pipeline.base.errors import UsageError
+from pipeline.files import copies
+from pipeline.files.copies import Copy
+from pipeline.files.local import Local
+from pipeline.files.paths import PathLike, locate
+
+_KEY = "[0-9a-f]" * 16
+_IDLE_WITHOUT_LOCKS = 3600.0  # on a mount without locks, a dataset counts as in use for so many seconds
+
+_warned: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Where, and how large. Without a `size` it may take half of the room that its disk has for it."""
+
+    directory: str
+    size: int | None
+
+    @classmethod
+    def from_arguments(cls, directory: PathLike | None, size: int | str | None) -> Self | None:
+        if directory is None:
+            if size is not None:
+                raise UsageError("cache_size needs a cache. Pass cache=DIRECTORY too.")
+            return None
+        location = locate(directory)
+        if not isinstance(location, Local) or os.path.isfile(location.path):
+            raise UsageError(f"cache must be a directory on this machine, but is {location}.")
+        return cls(location.path, None if size is None else _byte_count(size))
+
+    def folder(self, dataset: str) -> Path:
+        return Path(self.directory, f"{_key(dataset)}.dataset")
+
+    def entry(self, dataset: str, identity: str) -> Path:
+        return self.folder(dataset) / f"{_key(identity)}.shard"
+
+    @contextlib.contextmanager
+    def only_slower(self) -> Iterator[None]:
+        """Turns a failure of the cache's disk into one warning."""
+        try:
+            yield
+        except OSError as error:
+            if self.directory not in _warned:
+                _warned.add(self.directory)
+                message = f"The cache in {self.directory} failed ({error}). What it lacks is read from the source."
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _byte_count(size: float | str) -> int:
+    if not isinstance(size, str):
+        return arguments.integer("cache_size", int(size) if isinstance(size, float) and size.is_integer() else size, 1)
+    if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgtp])(i?))?b?", size.strip().lower()):
+        number, prefix, binary = match.groups()
+        if count := int(float(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " ")):
+            return count
+    raise UsageError(f"cache_size must be a number of bytes or a size such as '200GiB', but is {size!r}.")
+
+
+class Shelf:
+    """The entries of one dataset. Other datasets cannot take their room until this is collected.
+
+    A dataset never evicts its own entries: shuffled reads would find any other choice no more often.
+    """
+
+    def __init__(self, cache: Cache, dataset: str) -> None:
+        self._cache, self._root = cache, Path(cache.directory)
+        self._dataset, self._folder = dataset, cache.folder(dataset)
+        self._reading = contextlib.ExitStack()
+        with self._alone():
+            self._reading.enter_context(_readers_lock(self._folder).lock(shared=True, wait=True))
+            os.utime(self._folder)
+            self._shrink()
+
+    def __del__(self) -> None:
+        self._reading.close()
+
+    def _alone(self) -> contextlib.AbstractContextManager[bool]:
+        return Local(str(self._root / "episodes.lock")).lock(wait=True)
+
+    def admit(self, sizes: Mapping[str, int]) -> dict[str, Copy]:
+        """Copies of the files that have these identities and sizes, as far as there is room."""
+        paths = {identity: self._cache.entry(self._dataset, identity) for identity in sizes}
+        with self._alone():
+            self._folder.mkdir(exist_ok=True)
+            os.utime(self._folder)
+            has = {identity: path.stat().st_size if path.exists() else 0 for identity, path in paths.items()}
+            lacks = {identity: max(copies.length_for(size) - has[identity], 0) for identity, size in sizes.items()}
+            room = self._make_room(sum(lacks.values())) if any(lacks.values()) else 0
+            for identity, path in paths.items():
+                # The last to be let in gets what is left. It starts anew once there is room for all of it.
+                length = copies.length_within(has[identity] + min(lacks[identity], max(room, 0)))
+                if length > has[identity] and (not has[identity] or lacks[identity] <= room):
+                    copies.create(path, length)
+                    room -= length - has[identity]
+            return {identity: Copy(path) for identity, path in paths.items() if path.exists()}
+
+    def _entries(self) -> dict[Path, os.stat_result]:
+        return {path: path.stat() for path in self._root.glob(f"{_KEY}.dataset/{_KEY}.shard")}
+
+    def _room(self, entries: Mapping[Path, os.stat_result]) -> int:
+        size = self._cache.size
+        if size is None:
+            size = (shutil.disk_usage(self._root).free + 512 * sum(stat.st_blocks for stat in entries.values())) // 2
+        return size - sum(stat.st_size for stat in entries.values())
+
+    def _make_room(self, wanted: int) -> int:
+        """Evicts entries of the datasets that have gone unread for longest. Returns the room that there is then."""
+        entries = self._entries()
+        room = self._room(entries)
+        others = set(self._root.glob(f"{_KEY}.dataset")) - {self._folder}
+        for folder in sorted(others, key=os.path.getmtime):
+            if room < wanted and _is_idle(folder):
+                room += _evict(folder, {p: stat for p, stat in entries.items() if p.parent == folder}, wanted - room)
+        return room
+
+    def _shrink(self) -> None:
+        """The cache may have been filled under a larger size."""
+        if self._cache.size is not None and (room := self._make_room(0)) < 0:
+            own = {path: stat for path, stat in self._entries().items() if path.parent == self._folder}
+            for path, stat in own.items():
+                if room < 0:
+                    path.unlink()
+                    room += stat.st_size
+
+
+def _key(identity: str) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(identity).encode())
+
+
+def _readers_lock(folder: Path) -> Local:
+    return Local(str(folder / "readers.lock"))
+
+
+def _is_idle(folder: Path) -> bool:
+    unread_for = time.time() - folder.stat().st_mtime
+    try:
+        with _readers_lock(folder).lock() as is_locked:
+            return is_locked or unread_for > _IDLE_WITHOUT_LOCKS
+    except BlockingIOError:
+        return False
+
+
+def _evict(folder: Path, entries: Mapping[Path, os.stat_result], wanted: int) -> int:
+    """Returns the bytes freed."""
+    freed, left, before = 0, list(entries), folder.stat()
+    while left and freed < wanted:
+        path = left.pop()
+        path.unlink()
+        freed += entries[path].st_size
+    os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))  # it has not been read
+    if not left:
+        shutil.rmtree(folder, ignore_errors=True)
+    return freed

@@ -1,0 +1,76 @@
+"""What `Remote` needs of a client."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.base.types import Bytes
+from pipeline.files.location import Stat
+
+Options = Mapping[str, Any]
+
+LARGEST_WITHOUT_RANGES = 16 << 20
+
+
+class UnsupportedError(Exception):
+    """obstore cannot do this, but fsspec may."""
+
+
+class LastingError(OSError):
+    """Another attempt would fail in the same way."""
+
+
+class NoSizeError(LastingError):
+    def __str__(self) -> str:
+        return "the server gives no size for it (no Content-Length). Download it first"
+
+
+class Client(abc.ABC):
+    """Serves the URLs of one bucket or server, on the loop. A missing file raises FileNotFoundError."""
+
+    has_answered = False
+
+    @abc.abstractmethod
+    async def read(self, url: str, start: int, size: int | None, *, hedged: bool) -> Bytes:
+        """May give fewer bytes than `size`. With `hedged`, it may send a slow request twice."""
+
+    @abc.abstractmethod
+    async def stat(self, url: str) -> Stat: ...
+
+    @abc.abstractmethod
+    async def children(self, url: str) -> dict[str, Stat | None]: ...
+
+    @abc.abstractmethod
+    async def write(self, url: str, data: bytes) -> None: ...
+
+    @abc.abstractmethod
+    async def upload(self, url: str, local_file: str) -> None: ...
+
+    @abc.abstractmethod
+    async def delete(self, url: str, *, is_dir: bool) -> None:
+        """Removes a file, or a directory that is empty."""
+
+    async def size(self, url: str) -> int:
+        """0 if the server does not say."""
+        try:
+            return (await self.stat(url)).size
+        except NoSizeError:
+            return 0
+
+    async def adapt(self, error: Exception) -> bool:
+        """Whether it has learnt something from an error that makes one more attempt worth while."""
+        return False
+
+
+def ranges_ignored() -> LastingError:
+    return LastingError(
+        "the server ignores Range requests, so every read would download the whole file. Serve it with one that "
+        "honours them, such as nginx, or download it first"
+    )
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """The scheme, the bucket or host, and the rest."""
+    scheme, _, rest = url.partition("://")
+    host, _, key = rest.partition("/")
+    return scheme, host, key

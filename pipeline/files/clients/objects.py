@@ -1,0 +1,145 @@
+"""Buckets through obstore."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import obstore
+
+from pipeline.base.types import Bytes
+from pipeline.files.clients import failures
+from pipeline.files.clients.base import LARGEST_WITHOUT_RANGES, Client, UnsupportedError, ranges_ignored, split_url
+from pipeline.files.location import Stat
+from pipeline.files.retry import Policy
+from pipeline.files.stragglers import Stragglers
+
+# Takes `client_options` and `retry_config`, and gives one of obstore's stores.
+MakeStore = Callable[..., Any]
+
+_PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 8 << 20, 10_000, 8
+_PART_RETRIES = 4
+_DIRECTORY = Stat(True, 0, "")
+
+
+class Bucket(Client):
+    def __init__(self, make: MakeStore, policy: Policy, client_options: dict[str, Any] | None = None) -> None:
+        self._make, self._policy, self._client_options = make, policy, client_options or {}
+        self._stragglers: Stragglers[Bytes] = Stragglers()
+        self._reconnect()
+
+    def _reconnect(self) -> None:
+        self._store = self._new_store(self._make, self._policy.stall)
+        self._uploaders: dict[bool, Any] = {}
+
+    def _new_store(self, make: MakeStore, stall: float, retries: int = 0) -> Any:
+        timeouts = {"connect_timeout": self._policy.stall, "read_timeout": stall, "timeout": 86_400}
+        options = {name: timedelta(seconds=seconds) for name, seconds in timeouts.items()}
+        return make(
+            client_options={"allow_http": True, **options, **self._client_options},
+            retry_config={"max_retries": retries},
+        )
+
+    def _uploader(self, in_parts: bool) -> Any:
+        """It waits longer, since a server is silent while it is being sent something.
+
+        Here alone obstore tries again, or one part's bad luck would start a whole shard anew.
+        """
+        if in_parts not in self._uploaders:
+            stall, retries = (self._policy.time_for(_PART_BYTES), _PART_RETRIES if in_parts else 0)
+            self._uploaders[in_parts] = self._new_store(self._make, stall, retries)
+        return self._uploaders[in_parts]
+
+    def _place(self, url: str) -> tuple[Any, str]:
+        """The store and the key."""
+        key = split_url(url)[2]
+        if key and (not key.isprintable() or {"", ".", ".."} & set(key.split("/"))):
+            raise UnsupportedError("obstore takes no key with an empty part, '.', '..' or a control character")
+        return self._store, key
+
+    async def read(self, url: str, start: int, size: int | None, *, hedged: bool) -> Bytes:
+        store, key = self._place(url)
+
+        def send() -> Awaitable[Any]:
+            return obstore.get_range_async(store, key, start=start, length=size)
+
+        try:
+            if size is None:
+                whole = await obstore.get_async(store, key, options={"range": {"offset": start}} if start else {})
+                return memoryview(await whole.bytes_async())
+            return memoryview(await (self._stragglers.race(send, size) if hedged else send()))
+        except obstore.exceptions.BaseError as error:
+            if failures.is_past_the_end(error):
+                return b""
+            if "NotPartial" in str(error) or "RangeNotSupported" in str(error):
+                return await _cut_from_whole(store, key, start, size)
+            raise
+
+    async def stat(self, url: str) -> Stat:
+        store, key = self._place(url)
+        try:
+            if key:
+                return stat_of(await obstore.head_async(store, key))
+        except FileNotFoundError:
+            pass
+        async for _ in obstore.list(store, key, chunk_size=1):
+            return _DIRECTORY
+        if key:
+            raise FileNotFoundError(key)
+        return _DIRECTORY
+
+    async def children(self, url: str) -> dict[str, Stat | None]:
+        store, key = self._place(url)
+        try:
+            listing = await obstore.list_with_delimiter_async(store, key)
+        except (obstore.exceptions.InvalidPathError, ValueError) as error:
+            raise UnsupportedError("obstore cannot list keys with an empty part, '.' or '..'") from error
+        # A folder's placeholder, "key/", comes without its slash.
+        files = {found["path"]: stat_of(found) for found in listing["objects"] if found["path"] != key}
+        entries = {**dict.fromkeys(listing["common_prefixes"], _DIRECTORY), **files}
+        return {path.rpartition("/")[2]: stat for path, stat in entries.items()}
+
+    async def write(self, url: str, data: bytes) -> None:
+        await self._put(url, data, len(data))
+
+    async def upload(self, url: str, local_file: str) -> None:
+        await self._put(url, Path(local_file), os.path.getsize(local_file))
+
+    async def _put(self, url: str, content: bytes | Path, size: int) -> None:
+        _, key = self._place(url)
+        in_parts = size > _PART_BYTES
+        part = max(_PART_BYTES, -(-size // _MOST_PARTS))
+        async with asyncio.timeout(self._policy.time_for(size)):
+            await obstore.put_async(
+                self._uploader(in_parts),
+                key,
+                content,
+                use_multipart=in_parts,
+                chunk_size=part,
+                max_concurrency=_PARTS_AT_ONCE,
+            )
+
+    async def delete(self, url: str, *, is_dir: bool) -> None:
+        if not is_dir:
+            await obstore.delete_async(*self._place(url))
+        elif not await self.children(url):
+            raise UnsupportedError("obstore cannot name a folder's placeholder")
+
+
+async def _cut_from_whole(store: Any, key: str, start: int, size: int | None) -> Bytes:
+    """For a server that answers a range with the whole file."""
+    answer = await obstore.get_async(store, key)
+    if start and answer.meta["size"] > LARGEST_WITHOUT_RANGES:
+        raise ranges_ignored()
+    data, stop = bytearray(), None if size is None else start + size
+    async for piece in answer.stream(min_chunk_size=1 << 16):
+        data += piece
+        if stop is not None and len(data) >= stop:
+            break
+    return memoryview(data)[start:stop]
+
+
+def stat_of(found: Any) -> Stat:
+    return Stat(False, found["size"], found["e_tag"] or str(found["last_modified"]))

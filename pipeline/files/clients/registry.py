@@ -1,0 +1,112 @@
+"""Gives each bucket or server one client per process: obstore's where it can serve, and otherwise fsspec's."""
+
+import asyncio
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from pipeline.base.errors import import_extra
+from pipeline.files import background
+from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
+from pipeline.files.retry import Policy
+
+# By scheme: our module, and fsspec's package with the extra that installs it.
+_SCHEMES = {
+    **dict.fromkeys(("s3", "s3a"), ("s3", "s3fs", "s3")),
+    **dict.fromkeys(("gs", "gcs"), ("gcs", "gcsfs", "gcs")),
+    **dict.fromkeys(("az", "abfs", "abfss"), ("azure", "adlfs", "azure")),
+    **dict.fromkeys(("http", "https"), ("web", "aiohttp", "remote")),
+}
+_FOR_FSSPECS_CACHES = {"skip_instance_cache", "use_listings_cache", "listings_expiry_time", "max_paths"}
+_SETTINGS = ("AWS_", "GOOGLE_", "AZURE_", "STORAGE_EMULATOR_")
+
+# The options are kept so that their objects' ids stay unique. A parent's clients are kept so that none is closed.
+_clients: dict[Hashable, tuple[Options, asyncio.Task[Client]]] = {}
+_inherited_obstore = False
+
+
+def _after_fork() -> None:
+    global _inherited_obstore
+    _inherited_obstore = "obstore" in sys.modules  # its threads are gone, and it would wait for them for ever
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+async def client_for(url: str, options: Options, policy: Policy, *, instead_of: str | None = None) -> Client:
+    """With `instead_of`, which says what obstore lacks, it is fsspec's."""
+    environment = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
+    key = os.getpid(), _root(url), _frozen(options), _frozen(environment), policy, instead_of is None
+    if key not in _clients:
+        connecting = (
+            _connect_obstore(url, options, policy)
+            if instead_of is None
+            else _connect_fsspec(url, options, policy, instead_of)
+        )
+        _clients[key] = options, asyncio.create_task(connecting)
+        _clients[key][1].add_done_callback(lambda task: (task.cancelled() or task.exception()) and _clients.pop(key))
+    return await asyncio.shield(_clients[key][1])
+
+
+def _root(url: str) -> Hashable:
+    """What URLs that can share a client have in common."""
+    return url if "?versionId=" in url else (split_url(url)[:2], "::" in url)
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, Mapping):
+        return frozenset((name, _frozen(inner)) for name, inner in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return value if isinstance(value, Hashable) else id(value)
+
+
+async def _connect_obstore(url: str, options: Options, policy: Policy) -> Client:
+    try:
+        return await background.in_thread(_obstore_client, url, options, policy)
+    except UnsupportedError as error:
+        return await client_for(url, options, policy, instead_of=str(error))
+
+
+async def _connect_fsspec(url: str, options: Options, policy: Policy, reason: str) -> Client:
+    _, package, extra = _SCHEMES.get(split_url(url)[0], ("", "fsspec", "remote"))
+
+    def load() -> Any:
+        for needed in ("fsspec", package) if not _is_users_own(split_url(url)[0]) else ():
+            import_extra(needed, extra, f"{reason}, so this")
+        return importlib.import_module("pipeline.files.clients.filesystems").FileSystem
+
+    make = await background.in_thread(load)
+    async with asyncio.timeout(policy.time_for(1 << 20)):  # some log in at once
+        client: Client = await background.in_thread(make, url, options, policy)
+    return client
+
+
+def _obstore_client(url: str, options: Options, policy: Policy) -> Client:
+    scheme = split_url(url)[0]
+    if scheme not in _SCHEMES or "::" in url.partition("[")[0] or _is_users_own(scheme):
+        raise UnsupportedError("obstore does not serve such URLs")
+    if _inherited_obstore:
+        raise UnsupportedError("obstore cannot run after a fork (start processes with 'spawn')")
+    given = {**_configured(scheme), **options}
+    module = importlib.import_module(f"pipeline.files.clients.{_SCHEMES[scheme][0]}")
+    client: Client = module.connect(url, {name: given[name] for name in given.keys() - _FOR_FSSPECS_CACHES}, policy)
+    return client
+
+
+def _is_users_own(scheme: str) -> bool:
+    """Whether the program has registered a file system of its own for the scheme."""
+    registered = sys.modules["fsspec"].registry.get(scheme) if hasattr(sys.modules.get("fsspec"), "registry") else None
+    return registered is not None and not registered.__module__.startswith(("fsspec.", "s3fs.", "gcsfs.", "adlfs."))
+
+
+def _configured(scheme: str) -> dict[str, Any]:
+    """The options that fsspec's files and FSSPEC_* variables give."""
+    if not importlib.util.find_spec("fsspec"):
+        return {}
+    configuration = importlib.import_module("fsspec.config").conf
+    kin = [name for name in _SCHEMES if _SCHEMES[name] == _SCHEMES[scheme]]
+    return {name: value for alias in kin for name, value in configuration.get(alias, {}).items()}

@@ -1,0 +1,134 @@
+"""S3 through obstore, with the options that s3fs takes and the credentials that it would find."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import urllib.error
+import urllib.request
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from obstore.store import S3Store
+
+from pipeline.files import background
+from pipeline.files.clients import failures
+from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
+from pipeline.files.clients.objects import Bucket
+from pipeline.files.retry import Policy
+
+# s3fs's options, with `client_kwargs` and `config_kwargs` laid flat, and obstore's names for them.
+_NAMES = {
+    **dict.fromkeys(("key", "username", "aws_access_key_id"), "access_key_id"),
+    **dict.fromkeys(("secret", "password", "aws_secret_access_key"), "secret_access_key"),
+    **dict.fromkeys(("token", "aws_session_token"), "session_token"),
+    "endpoint_url": "endpoint",
+    "region_name": "region",
+    "anon": "skip_signature",
+    "requester_pays": "request_payer",
+    "profile": "profile",
+}
+# These tune what the retry policy, or the limit on requests, now decides.
+_SUPERSEDED = {"max_pool_connections", "retries", "cache_regions", "default_block_size", "default_cache_type"}
+_ASK_AGAIN = timedelta(minutes=7)  # obstore asks 5 minutes early; botocore renews 10 minutes early
+
+
+def connect(url: str, options: Options, policy: Policy) -> Client:
+    bucket, config = split_url(url)[1], _translate(options)
+    if ":" in bucket or "?versionId=" in url:
+        raise UnsupportedError("obstore takes neither an access point nor a version in a URL")
+    client_options: dict[str, Any] = {}
+    if importlib.util.find_spec("botocore"):
+        config, client_options = _as_botocore_would(config)
+    elif config.pop("profile", None) or (os.environ.get("AWS_PROFILE") and "access_key_id" not in config):
+        raise UnsupportedError("only botocore reads AWS profiles")
+    return _S3(bucket, config, policy, client_options)
+
+
+def _translate(options: Options) -> dict[str, Any]:
+    flat = {**options, **(options.get("client_kwargs") or {}), **(options.get("config_kwargs") or {})}
+    given = {name: value for name, value in flat.items() if value is not None}
+    if others := given.keys() - _NAMES.keys() - _SUPERSEDED - {"client_kwargs", "config_kwargs"}:
+        raise UnsupportedError(f"obstore has no option {min(others)!r}")
+    return {_NAMES[name]: value for name, value in given.items() if name in _NAMES}
+
+
+def _as_botocore_would(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Adds what profiles, single sign-on and the files in ~/.aws say, of which obstore knows nothing."""
+    import botocore.config
+    import botocore.session
+
+    session, is_anonymous = botocore.session.Session(profile=given.get("profile")), bool(given.get("skip_signature"))
+    unsigned = botocore.config.Config(signature_version=botocore.UNSIGNED)
+    client = session.create_client("s3", given.get("region"), endpoint_url=given.get("endpoint"), config=unsigned)
+    endpoint, region = client.meta.endpoint_url, client.meta.region_name
+    if (client.meta.config.s3 or {}).keys() & {"use_accelerate_endpoint", "addressing_style"}:
+        raise UnsupportedError("obstore does not follow the S3 settings of an AWS profile")
+    config = {name: value for name, value in given.items() if name != "profile"}
+    config["region"] = "us-east-1" if region == "aws-global" else region
+    if endpoint not in ("https://s3.amazonaws.com", f"https://s3.{region}.amazonaws.com"):
+        config["endpoint"] = endpoint
+    if not is_anonymous:
+        config["credential_provider"] = _provider(session, config)
+    bundle = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+    return config, {"root_certificate": Path(bundle).read_bytes()} if bundle and endpoint.startswith("https") else {}
+
+
+def _provider(session: Any, config: dict[str, Any]) -> Callable[[], Awaitable[dict[str, Any]]]:
+    """Takes the keys out of `config`, where obstore would mix them with a token from the environment."""
+    keys = [config.pop(name, None) for name in ("access_key_id", "secret_access_key", "session_token")]
+    if any(keys[:2]):
+        session.set_credentials(*keys)
+    credentials = session.get_credentials()
+    if credentials is None or not all(credentials.get_frozen_credentials()[:2]):
+        raise PermissionError("no AWS credentials were found; for a public bucket pass storage_options={'anon': True}")
+
+    async def provide() -> dict[str, Any]:
+        key, secret, token, *_ = await background.in_thread(credentials.get_frozen_credentials)
+        expiry = datetime.now(UTC) + _ASK_AGAIN
+        return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": expiry}
+
+    return provide
+
+
+class _S3(Bucket):
+    """Follows the bucket to its region, as botocore does and obstore does not."""
+
+    def __init__(self, name: str, config: dict[str, Any], policy: Policy, client_options: dict[str, Any]) -> None:
+        self._name, self._config = name, config
+        self._region_found: asyncio.Task[bool] | None = None
+        super().__init__(self._new_s3_store, policy, client_options)
+
+    def _new_s3_store(self, **settings: Any) -> S3Store:
+        if "endpoint" in self._config:  # or AWS_ENDPOINT_URL_S3 would win
+            settings["aws_endpoint_url_s3"] = self._config["endpoint"]
+        # Not every store that speaks S3 can delete in bulk.
+        return S3Store(self._name, **self._config, **settings, disable_bulk_delete=True)
+
+    async def adapt(self, error: Exception) -> bool:
+        if failures.status_of(error) != 400 and "BareRedirect" not in str(error):
+            return False
+        self._region_found = self._region_found or asyncio.create_task(self._move())
+        return await asyncio.shield(self._region_found)
+
+    async def _move(self) -> bool:
+        region = await background.in_thread(self._ask_region)
+        if not region or region == self._config.get("region"):
+            return False
+        self._config["region"] = region
+        self._reconnect()
+        return True
+
+    def _ask_region(self) -> str | None:
+        endpoint = self._config.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL") or "https://s3.amazonaws.com"
+        request = urllib.request.Request(f"{endpoint.rstrip('/')}/{self._name}", method="HEAD")
+        with contextlib.suppress(OSError):
+            try:
+                answer = urllib.request.urlopen(request, timeout=self._policy.stall)
+            except urllib.error.HTTPError as refusal:  # which names the region too
+                answer = refusal
+            with answer:
+                return str(answer.headers.get("x-amz-bucket-region", "")) or None
+        return None

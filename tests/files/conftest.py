@@ -1,0 +1,32 @@
+import math
+import threading
+
+import pytest
+
+from pipeline.files import retry, stragglers
+from tests.files import servers
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    """Also keeps a busy machine from causing warnings and second requests, which the tests count."""
+    monkeypatch.setenv(retry.SWITCH, "10")
+    monkeypatch.setattr(retry, "SHORTEST_STALL", 20)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(retry, "WARN_AFTER", math.inf)
+    monkeypatch.setattr(stragglers, "SOONEST", math.inf)
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Serves `tmp_path`."""
+    with servers.files(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def gate():
+    """For a hook to wait at. It opens when the test ends."""
+    event = threading.Event()
+    yield event
+    event.set()
