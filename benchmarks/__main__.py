@@ -3,7 +3,19 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import augmenting, combining, conversion, lerobot, packets, remote, report, robots, sampling, scale, video
+from benchmarks import (
+    augmenting,
+    combining,
+    conversion,
+    lerobot,
+    packets,
+    remote,
+    report,
+    robots,
+    sampling,
+    scale,
+    video,
+)
 from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {

@@ -1,6 +1,5 @@
 """The image transforms' loops in plain NumPy. The kernel's pixels.c gives the same bytes, faster."""
 
-
 import numpy as np
 
 from pipeline.base.types import Array
