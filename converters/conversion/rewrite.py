@@ -43,6 +43,10 @@ class Rewriter:
         if len(self.original) < sum(map(self._options.keeps, reader.names)):
             raise UsageError(f"--rename would give two fields one name: {self._options.rename}.")
 
+    @property
+    def outside_id(self) -> frozenset[str]:
+        return frozenset(new for new, old in self.original.items() if old in self.reader.context_names)
+
     def outputs(self, entry: Entry) -> list[Output]:
         """What an input episode becomes: one episode, or as many as the user's function makes of it."""
         file = entry.file or entry.where

@@ -41,6 +41,7 @@ def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
         keyframes=options.keyframes,
         video_quality=options.video_quality,
     ) as writer:
+        writer.leave_out_of_ids(job.rewriter.outside_id)
         with closing(reader.entries(job.units, units.start, units.stop)) as entries:
             for entry in entries:
                 _write_entry(job, writer, entry, repeats)

@@ -22,7 +22,7 @@ def differences(source: EpisodeSource, rewriter: Rewriter, addition: Addition) -
         for entry in entries:
             for output in _outputs(rewriter, entry):
                 try:
-                    difference = _difference(source, episode, output, conversion["psnr"])
+                    difference = _difference(source, episode, output, conversion["psnr"], rewriter.outside_id)
                 except DataError as error:
                     where, problem = rewriter.explain(entry, error)
                     yield f"{where}: {problem} It could not be compared."
@@ -69,7 +69,9 @@ def losses(source: EpisodeSource, rewriter: Rewriter, conversion: Mapping[str, A
     ]
 
 
-def _difference(source: EpisodeSource, episode: int, output: Output, lossy: Mapping[str, Any]) -> str:
+def _difference(
+    source: EpisodeSource, episode: int, output: Output, lossy: Mapping[str, Any], outside_id: frozenset[str]
+) -> str:
     """Says how an episode differs from its input; "" if it does not."""
     fields, digest = source.fields, Digest(source.fields)
     length = int(source.lengths[episode]) if episode < len(source) else -1
@@ -92,7 +94,7 @@ def _difference(source: EpisodeSource, episode: int, output: Output, lossy: Mapp
     if output.id is not None:
         return "" if output.id == source.ids[episode] else "in its id"
     # A lossy field cannot be compared, but the id is a digest of what it was before encoding.
-    return "" if digest.finish(at) == source.ids[episode] else "in content"
+    return "" if digest.finish(at, outside_id) == source.ids[episode] else "in content"
 
 
 def _stored(source: EpisodeSource, episode: int, name: str, start: int, steps: int) -> Iterator[Any]:

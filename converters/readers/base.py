@@ -64,6 +64,8 @@ class Reader(abc.ABC):
         self.findings = Findings()  # notes and losses of single files, from the entries so far
         self.codecs: dict[str, str] = {}  # for fields whose first episode may not show which codec suits them
         self.names: list[str] = []
+        # Fields from around an episode. Ids leave them out, and so stay those of releases that did not read them.
+        self.context_names: list[str] = []
         self.consumed = 0  # bytes of input that the entries so far stand for
         self.glimpse: int | None = None  # set while only so many steps of each episode's video will be looked at
 

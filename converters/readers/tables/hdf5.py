@@ -10,7 +10,7 @@ from typing import Any
 from converters.model.episode import Entry, failed
 from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
-from converters.readers import damage
+from converters.readers import damage, timeline
 from converters.readers.base import Unit, even_units
 from converters.readers.tables import hdf5_context, hdf5_groups
 from converters.readers.tables.hdf5_arrays import Dataset, as_data_errors, open_file
@@ -109,13 +109,25 @@ class Hdf5Reader(TableReader):
     def _table(self, opened: Any, path: str, where: str, file: str, masks: hdf5_context.Masks) -> Table:
         table = Table(where, file, {}, is_episode=path != "/")
         self._gather(opened[path], "", table, visited=[0])
-        own = table.arrays.keys() | table.metadata.keys()
-        for name, value in hdf5_context.inherited(opened, path)[0].items():
-            table.metadata[f"parent/{name}" if name in own else name] = value
+        context = self._context(opened, path, table, masks)
+        table.metadata |= context
+        if not self.names:  # the first episode decides, as it does the fields
+            self.context_names = list(context)
+        return table
+
+    def _context(self, opened: Any, path: str, table: Table, masks: hdf5_context.Masks) -> dict[str, Any]:
+        own, inherited = table.arrays.keys() | table.metadata.keys(), hdf5_context.inherited(opened, path)[0]
+        if hdf5_context.is_robomimics_own(inherited):
+            if left_out := [name for name in inherited if not self.options.is_per_episode(name)]:
+                flags = timeline.flags_for("--per-episode", left_out)
+                text = f"robomimic's bookkeeping in the attributes of /data is left out, unless you pass {flags}"
+                self.findings.add(text, table.file, is_loss=True)
+            inherited = {name: value for name, value in inherited.items() if name not in left_out}
+        context = {f"parent/{name}" if name in own else name: value for name, value in inherited.items()}
         for mask, names in masks.items():
             if not (self._split and hdf5_context.is_split(mask)):
-                table.metadata[f"mask/{mask}"] = path.rpartition("/")[2] in names
-        return table
+                context[f"mask/{mask}"] = path.rpartition("/")[2] in names
+        return context
 
     def _gather(self, group: Any, prefix: str, table: Table, visited: list[int]) -> None:
         limits.check("The nesting of groups", prefix.count("/"), limits.NESTING)

@@ -30,6 +30,11 @@ def inherited(file: Any, path: str) -> tuple[dict[str, Any], list[str]]:
     return _prompt(values) | values, unfit
 
 
+def is_robomimics_own(attributes: dict[str, Any]) -> bool:
+    """Whether they are only what it notes of every file. Its files keep the fields that earlier releases gave them."""
+    return attributes.keys() <= {"total", "env_args"}
+
+
 def _can_be_stored(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return True

@@ -60,6 +60,10 @@ class PartWriter(EpisodeWriter):
         """Lists a bad episode by its place and its fault: `writer.count_skipped("a.npz", "It is cut short.")`."""
         self._skipped.append({"where": where, "why": why})
 
+    def leave_out_of_ids(self, names: frozenset[str]) -> None:
+        """Makes the episodes' ids what they would be without the fields of these `names`."""
+        self._outside_id = names
+
     def count_dropped(self) -> None:
         """Counts an episode that the transform left out."""
         self._dropped += 1

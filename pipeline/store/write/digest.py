@@ -1,6 +1,6 @@
 """An episode's default id. It decides splits, so its values are frozen."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import xxhash
@@ -38,9 +38,10 @@ class Digest:
             for value in values:
                 hasher.update(packing.pack(value, spec))
 
-    def finish(self, length: int) -> int:
-        """The id of the episode, which has `length` steps."""
-        parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in self._hashers.items()]
+    def finish(self, length: int, without: Collection[str] = ()) -> int:
+        """The id of the episode, which has `length` steps, as if it lacked the fields in `without`."""
+        hashers = {name: hasher for name, hasher in self._hashers.items() if name not in without}
+        parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in hashers.items()]
         return xxhash.xxh3_64_intdigest(f"{length}|{'|'.join(parts)}".encode(errors="surrogatepass"))
 
 

@@ -3,7 +3,7 @@
 import array
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -79,7 +79,7 @@ class Encoder:
         values = self._add(steps, per_step=True)
         self.length += len(next(iter(values.values())))
 
-    def finish(self, metadata: Mapping[str, Any]) -> Encoded:
+    def finish(self, metadata: Mapping[str, Any], outside_id: Collection[str] = ()) -> Encoded:
         layout = self._layout
         values = self._add(metadata, per_step=False)
         for group, run in self._runs.items():
@@ -98,7 +98,7 @@ class Encoder:
         runs = list(self._runs.values())
         seal = xxhash.xxh3_64_intdigest(b"".join(run.crcs.tobytes() for run in runs))
         video = {name: track.tallies() for name, track in self._tracks.items()}
-        return Encoded(self.length, self._digest.finish(self.length), seal, runs, columns, stored, video)
+        return Encoded(self.length, self._digest.finish(self.length, outside_id), seal, runs, columns, stored, video)
 
     def _add(self, given: Mapping[str, Any], per_step: bool) -> dict[str, Values]:
         values = conform_all(given, self._layout.fields, per_step)

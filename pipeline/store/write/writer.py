@@ -105,6 +105,7 @@ class EpisodeWriter:
         self._columns: dict[str, bytearray] = {}
         self._stored: Counter[str] = Counter()
         self._rates = array.array("d")
+        self._outside_id: frozenset[str] = frozenset()  # fields that do not count for an episode's id
         self._video: dict[str, Counter[str]] = {}
         self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
         self._claim = self._make_claim(_mode(overwrite, append, self._alone), part)
@@ -194,7 +195,7 @@ class EpisodeWriter:
             encoder.append(steps)
         if layout is None or encoder is None:
             raise UsageError("An episode needs at least one piece. For an empty episode, write arrays of length 0.")
-        episode = encoder.finish(metadata)
+        episode = encoder.finish(metadata, self._outside_id)
         self._layout = layout
         self._state = "failed"  # a shard with half an episode in it must never be published
         self._store(episode, episode.id if id is None else id % 2**64)

@@ -13,7 +13,7 @@ import converters
 import pipeline
 from tests.converters import inputs
 from tests.converters.inputs import hdf5, npz, pickled
-from tests.helpers import assert_same, coded, everything, put
+from tests.helpers import assert_same, coded, everything, put, write
 
 EPISODES = [coded(i, 6) for i in range(3)]
 
@@ -110,6 +110,21 @@ def test_masks_are_splits_and_parents_attributes_are_inherited(tmp_path):
         ("lift it", 18, True),
     ]
     assert [e["mask/valid"] for e in converted(tmp_path, merge_splits=True)] == [False, True, False]
+
+
+def test_what_lies_around_an_episode_changes_neither_ids_nor_robomimics_fields(tmp_path):
+    def source(**options):
+        return pipeline.EpisodeSource(run(tmp_path, merge_splits=True, **options)[0].path)
+
+    plain = write(tmp_path / "plain", EPISODES)
+    demos(tmp_path / "in", {"better": [2]})
+    assert source().ids.tolist() == plain.ids.tolist()
+    demos(tmp_path / "in", {})
+    with h5py.File(tmp_path / "in" / "a.hdf5", "a") as file:
+        file["data"].attrs["env_args"] = file["data"].attrs.pop("problem_info")
+    assert (set(source().fields), source().ids.tolist()) == (set(plain.fields), plain.ids.tolist())
+    assert "--per-episode env_args" in run(tmp_path)[0].notes[-1]
+    assert set(source(per_episode="env_args").fields) == {*plain.fields, "env_args"}
 
 
 def test_overlapping_and_partial_masks_lose_nothing(tmp_path):
