@@ -15,6 +15,7 @@ import pytest
 from converters.readers.records import tfrecord
 from tests.converters.readers.test_other_inputs import write_video
 from tests.helpers import episodes, example, framed, put, run_python, video_example
+from tests.warm import WarmPython
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
 
@@ -137,12 +138,18 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module")
+def python():
+    with WarmPython("converters.cli") as warm:
+        yield warm
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_refused_under_a_memory_cap(tmp_path, case):
+def test_refused_under_a_memory_cap(python, tmp_path, case):
     files, message = CASES[case]
     for name, data in files().items():
         put(tmp_path / "in" / name, data)
-    err = run_python(CAPPED, "convert", tmp_path / "in", "--out", tmp_path / "out", "--workers", 1, status=1).err
+    err = python.run(CAPPED, "convert", tmp_path / "in", "--out", tmp_path / "out", "--workers", 1, status=1).err
     assert message in err
     assert str(tmp_path / "in") in err
     assert "Traceback" not in err

@@ -12,10 +12,11 @@ import jax
 from tests.helpers import ROOT, digest
 
 
-def main(address, count, index, task, *arguments):
+def main(address, count, index, devices, task, *arguments):
     # Without waiting for the other processes, as an ordinary exit would.
     sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
     faulthandler.dump_traceback_later(150, exit=True)
+    jax.config.update("jax_num_cpu_devices", int(devices) // int(count))
     jax.distributed.initialize(
         coordinator_address=address,
         coordinator_bind_address=address,
@@ -55,8 +56,10 @@ def stream(task, path, checkpoints):
         "time": (Mesh(devices.reshape(2, 2), ("data", "time")), PartitionSpec("data", "time")),
     }
 
+    gathers = {mesh: jax.jit(dict, out_shardings=NamedSharding(mesh, PartitionSpec())) for mesh, _ in layouts.values()}
+
     def whole(batch, mesh):
-        return digest(jax.device_get(jax.jit(lambda x: x, out_shardings=NamedSharding(mesh, PartitionSpec()))(batch)))
+        return digest(jax.device_get(gathers[mesh](batch)))
 
     result = {}
     for name, (mesh, spec) in layouts.items():

@@ -7,25 +7,25 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
-from tests.helpers import digest, finish, start_python, take, write_coded
+from tests.helpers import digest, finish, take, write_coded
 from tests.loading.distributed_job import make_loader
+from tests.warm import WarmPython
+
+
+@pytest.fixture(scope="module")
+def python():
+    with WarmPython("pipeline.loading.loader", "pipeline.checkpoint", "orbax.checkpoint.experimental.v1") as warm:
+        yield warm
 
 
 @contextlib.contextmanager
-def job(count, devices, *arguments):
+def job(python, count, devices, *arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     code = "import sys; from tests.loading.distributed_job import main; main(*sys.argv[1:])"
-    environment = {"JAX_NUM_CPU_DEVICES": str(devices // count)}
     with contextlib.ExitStack() as stack:
-        processes = [
-            stack.enter_context(start_python(code, address, count, i, *arguments, env=environment))
-            for i in range(count)
-        ]
-        for process in processes:
-            stack.callback(process.kill)
-        yield processes
+        yield [stack.enter_context(python.start(code, address, count, i, devices, *arguments)) for i in range(count)]
 
 
 def outputs(processes):
@@ -39,11 +39,11 @@ def outputs(processes):
 
 
 @pytest.fixture(scope="module")
-def results(source, tmp_path_factory):
+def results(python, source, tmp_path_factory):
     """By process count, each process's report. Two processes save; one and four restore."""
     checkpoints, found = tmp_path_factory.mktemp("checkpoints"), {}
     for count, task in ((2, "save"), (1, "restore"), (4, "restore")):
-        with job(count, 4, task, source.path, checkpoints) as processes:
+        with job(python, count, 4, task, source.path, checkpoints) as processes:
             found[count] = [json.loads(out.partition("RESULT")[2].splitlines()[0]) for out in outputs(processes)]
     return found
 
@@ -75,21 +75,21 @@ def test_the_state_is_saved_by_whichever_processes_save(results):
     assert [report["elsewhere"] for report in results[2]] == [[24], [24, 24]]
 
 
-def test_the_example_trainer_survives_sigkill_with_identical_losses(tmp_path):
+def test_the_example_trainer_survives_sigkill_with_identical_losses(python, tmp_path):
     source = write_coded(tmp_path / "data", [9, 14, 6, 21] * 6)
 
     def losses(lines):
         return dict(line.split()[1::2] for line in lines if line.startswith("step "))
 
-    with job(2, 2, "train", source.path, tmp_path / "unbroken", 60) as processes:
+    with job(python, 2, 2, "train", source.path, tmp_path / "unbroken", 60) as processes:
         unbroken = outputs(processes)[0].splitlines()
-    with job(2, 2, "train", source.path, tmp_path / "killed", 10**6) as processes:
+    with job(python, 2, 2, "train", source.path, tmp_path / "killed", 10**6) as processes:
         before = []
         for line in processes[0].stdout:
             before.append(line)
             if line.startswith("step 34 "):
                 break
-    with job(2, 2, "train", source.path, tmp_path / "killed", 60) as processes:
+    with job(python, 2, 2, "train", source.path, tmp_path / "killed", 60) as processes:
         after = outputs(processes)[0].splitlines()
     assert 10 < min(map(int, losses(after))) <= 41
     assert losses(after).items() < losses(unbroken).items()

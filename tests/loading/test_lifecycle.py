@@ -2,7 +2,10 @@
 
 import signal
 
-from tests.helpers import finish, run_python, start_python, write_coded
+import pytest
+
+from tests.helpers import finish, write_coded
+from tests.warm import WarmPython
 
 SETUP = """
         import gc, itertools, multiprocessing, os, resource, sys, threading, time, psutil, pipeline
@@ -14,7 +17,13 @@ SETUP = """
 """
 
 
-def test_iterators_leave_nothing_behind(source):
+@pytest.fixture(scope="module")
+def python():
+    with WarmPython("pipeline.loading.loader") as warm:
+        yield warm
+
+
+def test_iterators_leave_nothing_behind(python, source):
     code = """
         baseline = usage()
         gc.freeze()  # so that full collections are quick
@@ -39,11 +48,13 @@ def test_iterators_leave_nothing_behind(source):
         left_open = iter(loader)
         next(left_open)
     """
-    assert run_python(SETUP + code, source.path).err == ""
+    assert python.run(SETUP + code, source.path).err == ""
 
 
-def test_forked_and_spawned_children_carry_on(source):
+def test_forked_and_spawned_children_carry_on(python, source):
     code = """
+        import warnings
+        warnings.filterwarnings("ignore", "This process")
         iterator = iter(loader)
         next(iterator)
         expected = [digest(loader.batch_at(step)) for step in (1, 2)]
@@ -55,10 +66,10 @@ def test_forked_and_spawned_children_carry_on(source):
             assert digest(pool.apply(loader.batch_at, (2,))) == expected[1]
         assert list(map(digest, take(iterator, 2))) == expected
     """
-    assert run_python(SETUP + code, source.path, env={"PYTHONWARNINGS": "ignore:This process"}).err == ""
+    assert python.run(SETUP + code, source.path).err == ""
 
 
-def test_ctrl_c_keeps_the_state_and_exits(source):
+def test_ctrl_c_keeps_the_state_and_exits(python, source):
     code = """
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
@@ -77,13 +88,13 @@ def test_ctrl_c_keeps_the_state_and_exits(source):
             step = iterator.stats().batches
             assert digest(next(iterator)) == digest(loader.batch_at(step))
     """
-    process = start_python(SETUP + code, source.path)
-    process.stdout.readline()
-    process.send_signal(signal.SIGINT)
-    assert finish(process).err == ""
+    with python.start(SETUP + code, source.path) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert finish(process).err == ""
 
 
-def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(source):
+def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(python, source):
     code = """
         import random, signal
         expected, armed = [digest(loader.batch_at(step)) for step in range(40)], False
@@ -107,14 +118,14 @@ def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(source
             if step > 20 or random.random() < 0.5:
                 iterator.set_state(first)
     """
-    run_python(SETUP + code, source.path)
+    python.run(SETUP + code, source.path)
 
 
-def test_many_shards_and_sources_stay_under_the_descriptor_limit(tmp_path):
+def test_many_shards_and_sources_stay_under_the_descriptor_limit(python, tmp_path):
     code = """
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         mixture = pipeline.Mixture({str(i): pipeline.EpisodeSource(sys.argv[1]) for i in range(8)})
         for batch in take(pipeline.Loader(mixture, 1, 64, num_threads=4, provenance=True), 30):
             assert (batch["code"][:, 0] // 1000 == batch["_episode"] + 1).all()
     """
-    assert run_python(SETUP + code, write_coded(tmp_path, [2] * 100, shard_size=1).path).err == ""
+    assert python.run(SETUP + code, write_coded(tmp_path, [2] * 100, shard_size=1).path).err == ""

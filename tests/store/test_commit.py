@@ -9,38 +9,60 @@ import pytest
 import converters
 from tests.helpers import canonical, coded, everything, files_of, run_python, write
 
-# Each moment gets a copy of the folder, and a forked child that fails just before that file operation.
-STOPPING = """
-    import errno, itertools, os, shutil, signal, sys
+# Leaves in `stopped` what a fault just before each file operation leaves of `out`, and last what no fault does.
+SETUP = """
+    import errno, itertools, os, shutil, sys
     from tests.store.test_commit import CHANGES
-    folder, name, fault = sys.argv[1:]
+    folder, name = sys.argv[1:]
+    out, moments = f"{folder}/out", itertools.count()
     os.fsync = lambda descriptor: None  # a kill loses nothing that the kernel has
-    EVENTS = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
+    os.mkdir(f"{folder}/stopped")
+    def writes(event, arguments):
+        return event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+"""
+# A kill leaves the files as they are at that moment, so one run that copies them stands for all kills.
+KILL = """
+    is_copying = False
     def changes_nothing(event, arguments):
         path = str(arguments[0])
         if event == "os.remove":
             return os.path.isabs(path) and not os.path.exists(path)
         return (event == "os.mkdir" or (event == "open" and arguments[2] & os.O_APPEND)) and os.path.exists(path)
-    for moment in itertools.count():
-        out = shutil.copytree(f"{folder}/old", f"{folder}/stopped/{moment}")
-        if not (child := os.fork()):
-            operations = itertools.count()
-            def hook(event, arguments):
-                writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-                if fault == "kill" and (writes or event in EVENTS) and not changes_nothing(event, arguments):
-                    if next(operations) == moment:
-                        os.kill(os.getpid(), signal.SIGKILL)
-                elif fault == "full" and writes and next(operations) >= moment:
-                    raise OSError(errno.ENOSPC, "full")
-            sys.addaudithook(hook)
-            try:
-                CHANGES[name](f"{folder}/in", out)
-            except OSError:
-                os._exit(2)
-            os._exit(3 if next(operations) > moment else 0)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        print(status, flush=True)
-        if status in (0, 1):
+    def copy(status):
+        global is_copying
+        is_copying = True
+        shutil.copytree(out, f"{folder}/stopped/{next(moments)}")
+        print(status)
+        is_copying = False
+    def hook(event, arguments):
+        changes = writes(event, arguments) or event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
+        if changes and not is_copying and not changes_nothing(event, arguments):
+            copy(-9)
+    shutil.copytree(f"{folder}/old", out)
+    sys.addaudithook(hook)
+    CHANGES[name](f"{folder}/in", out)
+    copy(0)
+    is_copying = True
+    shutil.rmtree(out)
+"""
+FULL = """
+    def hook(event, arguments):
+        if writes(event, arguments) and next(operations) >= moment:
+            raise OSError(errno.ENOSPC, "full")
+    moment, operations = float("inf"), itertools.count()
+    sys.addaudithook(hook)
+    for number in moments:
+        shutil.copytree(f"{folder}/old", out)
+        moment, operations = number, itertools.count()
+        try:
+            CHANGES[name](f"{folder}/in", out)
+            status = 3 if next(operations) > moment else 0
+        except OSError:
+            status = 2
+        moment = float("inf")
+        os.rename(out, f"{folder}/stopped/{number}")
+        print(status)
+        if not status:
             break
 """
 
@@ -79,24 +101,25 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(tmp_path, monke
         (tmp_path / "in" / split).mkdir(parents=True)
         np.savez(tmp_path / "in" / split / "good.npz", **coded(7 + number, 3), level=7)
     (tmp_path / "in" / "train" / "spoilt.npz").write_bytes(b"PK\x03\x04 and no more")
-    *statuses, last = map(int, run_python(STOPPING, tmp_path, name, fault).out.split())
+    *statuses, last = map(int, run_python(SETUP + (KILL if fault == "kill" else FULL), tmp_path, name).out.split())
     *stopped, unbroken = (tmp_path / "stopped" / str(moment) for moment in range(len(statuses) + 1))
     old, new, seen = state_of(tmp_path / "old"), state_of(unbroken), set()
     assert (last, len(stopped) > 10, old["train"] != new["train"]) == (0, True, True)
-    for out, status in zip(stopped, statuses, strict=True):
+    for moment, status in zip(stopped, statuses, strict=True):
+        out = moment.rename(tmp_path / "out")  # a conversion in place knows its input by its path
         found = state_of(out)
-        assert all(found[split] in (old[split], new[split]) for split in old), out
+        assert all(found[split] in (old[split], new[split]) for split in old), moment
         seen.add(found == new)
         if fault == "full":
-            assert (status == 2) == (found == old), out
+            assert (status == 2) == (found == old), moment
         if name.startswith("write") and found == new:
             write(out / "train", [], append=True)
         elif found != new or list(out.rglob(".converting")):
             CHANGES[name](tmp_path / "in", out)
         elif fault == "full":
             write(out / "train", [], append=True)
-        assert state_of(out) == new, out
-        assert files_of(out).keys() == files_of(unbroken).keys(), out
+        assert state_of(out) == new, moment
+        assert files_of(out).keys() == files_of(unbroken).keys(), moment
         assert files_of(out)["train/index.bin"] == files_of(unbroken)["train/index.bin"]
         shutil.rmtree(out)
     assert seen == {False, True}
