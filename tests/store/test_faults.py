@@ -149,6 +149,13 @@ def test_records_cannot_trade_places(tmp_path):
         source.read(0, 1, 2)
 
 
+def test_an_edit_that_leaves_the_manifest_well_formed_is_noticed(copy):
+    file = copy / "manifest.json"
+    file.write_text(file.read_text().replace('"float32"', '"int32"'))  # of the same size, so nothing else would tell
+    with pytest.raises(pipeline.DataError, match="manifest.json fails its checksum"):
+        pipeline.EpisodeSource(copy)
+
+
 def test_a_newer_format_says_to_upgrade_and_reformatting_is_harmless(copy):
     document = json.loads((copy / "manifest.json").read_text())
     (copy / "manifest.json").write_text(json.dumps(document, indent=4).replace("\n", "\r\n"), "utf-8-sig")

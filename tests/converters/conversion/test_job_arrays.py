@@ -136,7 +136,14 @@ def test_attempts_that_write_other_bytes_are_never_mixed(array):
         episode.steps["noise"] = np.frombuffer(os.urandom(3), np.uint8)
         return episode
 
+    def check_unchanged(file):
+        """Or two tasks that finish at once could join different attempts."""
+        if file.name.startswith("part-") and file.name.endswith((".json", ".index")) and file.exists():
+            assert contents.setdefault(file.name, file.read()) == file.read()
+
+    array.hosts.check = check_unchanged
     for policy in itertools.chain(stalls(), map(Shuffle, range(ORDERS))):
+        contents = {}
         array.run([0, 1, 0], policy, transform=noisy)
         assert (converters.verify(array.out).ok, firsts(array.out)) == (True, [2, 3])
         assert len(files_of(array.out)) == len(array.expected)
