@@ -82,12 +82,24 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_argument_and_flag_is_documented():
     manual, reference = "".join(page.read_text() for page in PAGES), (ROOT / "docs" / "api.md").read_text()
     for module in (pipeline, converters):
-        assert [name for name in module.__all__ if not getattr(module, name) or name not in manual] == []
+        assert [
+            name for name in module.__all__ if not getattr(module, name) or not re.search(rf"\b{name}\b", manual)
+        ] == []
     for function in (pipeline.Loader, pipeline.EpisodeWriter, pipeline.Mixture, pipeline.Normalize, converters.convert):
-        assert [name for name in inspect.signature(function).parameters if name not in reference] == []
+        call = re.search(rf"^(converters\.)?{function.__name__}\(.*?\)( ->.*?)?$", reference, re.DOTALL | re.MULTILINE)
+        assert set(inspect.signature(function).parameters) - set(re.findall(r"\w+", call[0])) == set(), function
     assert set(re.findall(r"--[a-z-]+", episodes("convert", "--help").out)) - set(re.findall(r"--[a-z-]+", manual)) == {
         "--help"
     }
+
+
+@pytest.mark.parametrize(
+    "function",
+    [converters.convert, pipeline.EpisodeWriter, pipeline.EpisodeWriter.write, pipeline.Field, pipeline.join_parts],
+)
+def test_docstrings_explain_every_argument(function):
+    explained = re.findall(r"^ +(\w+): ", function.__doc__, re.MULTILINE)
+    assert sorted(explained) == sorted(inspect.signature(function).parameters.keys() - {"self"})
 
 
 def test_the_demo():

@@ -71,6 +71,8 @@ def convert(request: Request) -> list[Converted]:
         axes: What arrays' leading axes are: "episode,step", "step,episode", "step", or "none" for a file per step.
         align: "pad" or "trim", for fields that are one step shorter or longer than the rest.
         group: The HDF5 groups that are episodes, as in "data/*".
+        absent_chunks: "fill" or "fail": whether Zarr chunks without a file hold the fill value. By default all but
+            images do.
         schema: The path of the TFDS `features.json`, for bare shards.
 
     How it runs:

@@ -89,8 +89,8 @@ def array(request, tmp_path, monkeypatch):
     return Array(tmp_path, monkeypatch, request.param)
 
 
-def stalls(first=0):
-    for moment in itertools.count(first, STRIDE):
+def stalls(first=0, stride=STRIDE):
+    for moment in itertools.count(first, stride):
         yield (policy := Stall(moment))
         if not policy.has_stalled:
             assert moment > 10
@@ -142,7 +142,7 @@ def test_attempts_that_write_other_bytes_are_never_mixed(array):
             assert contents.setdefault(file.name, file.read()) == file.read()
 
     array.hosts.check = check_unchanged
-    for policy in itertools.chain(stalls(), map(Shuffle, range(ORDERS))):
+    for policy in itertools.chain(stalls(stride=1), map(Shuffle, range(ORDERS))):
         contents = {}
         array.run([0, 1, 0], policy, transform=noisy)
         assert (converters.verify(array.out).ok, firsts(array.out)) == (True, [2, 3])
