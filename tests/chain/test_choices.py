@@ -71,7 +71,7 @@ def steps_of(window, episode, stride):
 def valid_starts(window, episode):
     length, needed = (
         LENGTHS[episode],
-        steps_of(window, episode, window.strides[0]) + [*window.offsets.get("action", ())],
+        [*steps_of(window, episode, window.strides[0]), *window.offsets.get("action", ())],
     )
     fitting = [start for start in range(length) if all(0 <= start + step < length for step in needed)]
     if window.starts == "all":

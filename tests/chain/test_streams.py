@@ -24,7 +24,7 @@ subsets = st.lists(st.sampled_from([0, 1, 2, 3, 4, 6, 7, 8, 9, 10]), min_size=1,
 def by_layout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("streams")
     layouts = [{}, {"codecs": {"video": "png"}}, {"codecs": {"video": "zstd"}, "compress_together": {"video": 3}}]
-    return [write_coded(folder / str(n), LENGTHS[:5] + [0] + LENGTHS[6:], SIZE, **own) for n, own in enumerate(layouts)]
+    return [write_coded(folder / str(n), [*LENGTHS[:5], 0, *LENGTHS[6:]], SIZE, **own) for n, own in enumerate(layouts)]
 
 
 def stream(source, length, rows, **more):

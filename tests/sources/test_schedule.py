@@ -45,10 +45,10 @@ def test_each_source_goes_on_from_where_it_was_at_the_weights_in_force(sources, 
         own = [window for window in found if window[0] == name]
         assert own == windows(sources, {name: 1})[: len(own)]
     phases = dict(sorted({0: initial, **schedule}.items()))
-    for (first, given), stop in zip(phases.items(), [*list(phases)[1:], 400], strict=True):
-        for name, weight in given.items():
+    for (first, own_weights), stop in zip(phases.items(), [*list(phases)[1:], 400], strict=True):
+        for name, weight in own_weights.items():
             count = sum(window[0] == name for window in found[first:stop])
-            assert abs(count - (stop - first) * weight / sum(given.values())) <= (4 if weight else 0)
+            assert abs(count - (stop - first) * weight / sum(own_weights.values())) <= (4 if weight else 0)
 
 
 def test_a_source_without_weight_and_a_change_to_the_same_weights_change_nothing(sources):
