@@ -169,6 +169,21 @@ def test_a_plain_tensor_of_unknown_width(tmp_path, tfds):
     assert_same([e["wide"] for e in everything(tmp_path / "out")], [[np.arange(n)] * 3 for n in (4, 2)])
 
 
+@pytest.mark.parametrize("channels", [1, 4])
+def test_open_channels_and_variable_translations(tmp_path, tfds, channels):
+    kinds = tfds.features
+    step = {"image": kinds.Image(shape=(4, 5, None)), "say": kinds.TranslationVariableLanguages(["de", "en"])}
+    pixels = np.arange(20 * channels, dtype=np.uint8).reshape(4, 5, channels)
+    steps = [{"image": pixels, "say": {"de": "los", "en": "go"}}] * 2
+    convert_with(tmp_path, kinds.FeaturesDict({"steps": kinds.Dataset(step)}), [{"steps": steps}])
+    episode = pipeline.EpisodeSource(tmp_path / "out")[0]
+    assert_same(episode["image"][1], pixels)
+    assert (episode["say/language"][1].tolist(), episode["say/translation"][1].tolist()) == (
+        ["de", "en"],
+        ["los", "go"],
+    )
+
+
 def test_images_are_read_by_their_bytes_in_the_declared_channels(tmp_path, tf, tfds):
     frame = np.random.default_rng(0).integers(0, 256, (8, 8, 4), np.uint8)
     files = [
