@@ -56,6 +56,13 @@ def _race(title, path, ways, length, batch_size, settings):
     return race(title, "steps", batch_size * length, contenders, settings)
 
 
+def _bytes_read(path, how):
+    with iter(_loader(path, how, WINDOW, _SMALL_BATCH)) as batches:
+        for _ in range(20):
+            next(batches)
+        return batches.stats().bytes_read
+
+
 def _planning_seconds(path, how):
     """The CPU time of planning one host's batch, over a stream's whole epoch of a large dataset."""
     import pipeline
@@ -93,6 +100,9 @@ def ways(settings):
         video = _race("Ways of sampling, 64x64x3 and actions", folder / "video", others, WINDOW, BATCH, settings)
         small = _race("Ways of sampling, 256 B steps", folder / "small", others, WINDOW, _SMALL_BATCH, settings)
         goals = _race("Goals, 256 B steps", folder / "small", ["two goals"], 2, _SMALL_BATCH, settings)
+        # Small steps share records, which are checked whole: a stride reads the steps that it skips too.
+        strided, plain = (apart(_bytes_read, folder / "small", how) for how in ("drawn strides", "plain windows"))
+        small.check("Bytes read, drawn strides / plain windows", strided / plain)
         planning = apart(_planning, folder / "video", video.rows["plain windows"]["cpu_ms"], settings)
     for result in (video, small):
         for how in others:

@@ -183,11 +183,11 @@ static void hand_out(const Walk *walk, const Read *read, const uint8_t *step, in
     }
 }
 
-// Small windows would spend their time waiting for memory, so the next row's is asked for early.
-static void prefetch_row(const Plan *plan, const Read *read, int64_t row) {
-    if (row >= plan->rows || !read->width) return;
+// Small or strided windows would spend their time waiting for memory, so the next run's is asked for early.
+static void prefetch_run(const Plan *plan, const Read *read, int64_t row, int64_t column) {
+    if (row >= plan->rows || column >= read->width) return;
     Stretch stretch = find_stretch(plan, &plan->entries[row], read->group);
-    int64_t step = padded(read, &stretch, read->steps[row * read->width]);
+    int64_t step = padded(read, &stretch, read->steps[row * read->width + column]);
     Record record = find_record(&stretch, step < 0 ? 0 : step / stretch.group->steps_per_record);
     int64_t position = position_of(record.start), size = least(record.size, PREFETCHED_BYTES);
     const Extent *extent = find_extent(plan, plan->shards[row], position, size);
@@ -203,7 +203,7 @@ static int read_steps(Walk *walk, const Read *read) {
     // A record that is one step of one field goes straight to its place. Others are taken apart in the scratch space.
     bool direct = per_record == 1 && first->size == step_bytes && !first->scaling;
     uint8_t *held = NULL;
-    prefetch_row(walk->plan, read, walk->row + 1);
+    prefetch_run(walk->plan, read, walk->row + 1, 0);
     for (int64_t column = 0, held_from = -1, run_stop = 0; column < read->width; column++) {
         int64_t step = padded(read, &stretch, steps[column]), slot = walk->row * read->width + column;
         uint8_t *place = direct ? first->out + slot * step_bytes : walk->scratch;
@@ -213,7 +213,10 @@ static int read_steps(Walk *walk, const Read *read) {
             continue;
         }
         if (held_from < 0 || step < held_from || step - held_from >= per_record) {
-            if (column >= run_stop) run_stop = measure_run(walk, read, &stretch, steps, column);
+            if (column >= run_stop) {
+                run_stop = measure_run(walk, read, &stretch, steps, column);
+                prefetch_run(walk->plan, read, walk->row, run_stop);
+            }
             Record record = find_record(&stretch, step / per_record);
             int status = load(walk, record.start, record.size, place, direct && is_large(walk, read, step_bytes));
             if (status) return status;
