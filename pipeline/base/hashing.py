@@ -1,5 +1,7 @@
 """The counter hash behind every random choice and checksum mask. Its values are frozen."""
 
+import functools
+
 import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
@@ -10,6 +12,7 @@ _GOLDEN, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1C
 _30, _27, _31 = np.uint64(30), np.uint64(27), np.uint64(31)
 
 
+@functools.lru_cache(1024, typed=True)
 def make_key(*parts: int | str) -> np.uint64:
     """Turns a seed and a purpose into a key that is unrelated to all others."""
     text = "".join(f"{len(str(part))}:{part}" for part in parts)

@@ -28,6 +28,7 @@ class Fusion:
         self._normalized: dict[str, Normalize] = {}
         self._on_frames: Sequence[FrameTransform] = ()
         self._sunk: list[str] = []  # the fields that go through those while they are read
+        self._leaves_fields = False
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
         """Takes over what it can of the first transforms, and returns those that finish the work."""
@@ -42,7 +43,9 @@ class Fusion:
         changed = set(self._normalized).union(*(normalize.fields for normalize in before))
         self._sunk = [name for name in first.fields if name not in changed and self._can_sink(name)]
         self._on_frames = first.transforms if self._sunk else ()
-        return [*before, FramePass(first.transforms, done=self._sunk), *transforms[len(before) + 1 :]]
+        self._leaves_fields = len(self._sunk) < len(first.fields)
+        rest_of_pass = [FramePass(first.transforms, done=self._sunk)] if self._leaves_fields else []
+        return [*before, *rest_of_pass, *transforms[len(before) + 1 :]]
 
     def _can_sink(self, name: str) -> bool:
         field = self._fields.get(name)
@@ -78,8 +81,8 @@ class Fusion:
         outputs: dict[str, Any] = {}
         if self._sunk:
             kinds = {name: Frames.of_type(batch, name, rows + steps[name], self._fields[name]) for name in self._sunk}
-            # With a copy of the batch, since what is left of the pass must make the same draws again.
-            outputs |= programs(self._on_frames, batch.with_values(batch), kinds)
+            # The rest of the pass must get the same draws, so the batch must not know that they have been made.
+            outputs |= programs(self._on_frames, batch.with_values(batch) if self._leaves_fields else batch, kinds)
         for name in self._normalized:
             outputs[name] = buffers.empty(rows + steps[name] + self._fields[name].known_shape, np.float32)
         return outputs

@@ -130,9 +130,9 @@ class RandomResizedCrop(_Resizing):
     def _parts(self, keys: Array) -> Array:
         """Each row's top, left, height and width, as shares of the frame."""
         draws = hashing.uniform(keys[:, None], [0, 1, 2, 3])
-        area = self.scale[0] + draws[:, 0] * (self.scale[1] - self.scale[0])
-        ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** draws[:, 1]
-        sides = _on_grid(np.sqrt(np.stack([area / ratio, area * ratio], axis=1))).clip(1 / _GRID, 1)
+        area = self.scale[0] + draws[:, :1] * (self.scale[1] - self.scale[0])
+        ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** draws[:, 1:2]
+        sides = np.minimum(_on_grid(np.sqrt(area * ratio ** [-1, 1])), 1)
         return np.concatenate([_on_grid(draws[:, 2:] * (1 - sides)), sides], axis=1)
 
 
@@ -141,7 +141,7 @@ _GRID = 1 << 16
 
 def _on_grid(shares: Array) -> Array:
     """Makes the edges exact in pixels, so that none is rounded past the frame, or otherwise by another CPU."""
-    return np.asarray(np.rint(shares * _GRID) / _GRID)
+    return np.asarray(np.ceil(shares * _GRID) / _GRID)
 
 
 def _bounds(name: str, ends: tuple[float, float], most: float) -> tuple[float, float]:

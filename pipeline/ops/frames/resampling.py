@@ -25,6 +25,7 @@ class Placement(NamedTuple):
 
 
 Place = Callable[[int, int, int], Placement]  # of a row, and a frame's height and width
+_Plan = tuple[Bilinear, tuple[int, int], int]  # for a JPEG: with the size to give, and its reduction
 
 
 def resampling(given: Frames, size: tuple[int, int], place: Place, method: str, reduces_jpeg: bool) -> Stage:
@@ -55,22 +56,21 @@ class _FastResample(_Resample):
     def __init__(self, given: Frames, size: tuple[int, int], place: Place, reduces_jpeg: bool) -> None:
         super().__init__(given, size, place, "bilinear")
         self._reduces_jpeg, self._channels = reduces_jpeg, given.channels
-        self._file_size = None if given.varies else given.size
-        self._planned: tuple[int, tuple[int, int]] | None = None
+        self._plans: list[_Plan] = []
 
     def write_file(self, row: int, file: Bytes, out: Array) -> None:
         """Decodes a JPEG right where the resizer reads."""
         if file[0] != jpeg.FIRST_BYTE or self._channels not in (1, 3):
             return super().write_file(row, file, out)
-        wanted = row, self._file_size or jpeg.size(file)
-        if wanted != self._planned:  # it is the same for all frames of a clip, as a rule
-            self._planned, self._plan = wanted, self._plan_for(row, *wanted[1])
-        (source, target, run), size, reduction = self._plan
+        if not self._plans and not self.given.varies:  # all at once is faster than between frames, from a cold cache
+            self._plans = [self._plan_for(each, *self.given.size) for each in range(self.given.rows)]
+        plan = self._plans[row] if self._plans else self._plan_for(row, *jpeg.size(file))
+        (source, target, run), size, reduction = plan
         jpeg.decode_into(file, source.memory, reduction)
         run()
         return self._loops.copy(target.frame, out if size == self._size else _letterboxed(out, size))
 
-    def _plan_for(self, row: int, height: int, width: int) -> tuple[Bilinear, tuple[int, int], int]:
+    def _plan_for(self, row: int, height: int, width: int) -> _Plan:
         box, size = self._place(row, height, width)
         reduction = _reduction(box, size) if self._reduces_jpeg else 1
         if reduction > 1:
