@@ -43,8 +43,8 @@ class Fusion:
         changed = set(self._normalized).union(*(normalize.fields for normalize in before))
         self._sunk = [name for name in first.fields if name not in changed and self._can_sink(name)]
         self._on_frames = first.transforms if self._sunk else ()
-        self._leaves_fields = len(self._sunk) < len(first.fields)
-        rest_of_pass = [FramePass(first.transforms, done=self._sunk)] if self._leaves_fields else []
+        rest_of_pass = first.without(self._sunk)
+        self._leaves_fields = bool(rest_of_pass)
         return [*before, *rest_of_pass, *transforms[len(before) + 1 :]]
 
     def _can_sink(self, name: str) -> bool:

@@ -12,7 +12,9 @@ from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
 from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.ops.batch import Batch
+from pipeline.ops.frames.grouping import FramePass, grouped
 from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, dimensions_of, mask_of
+from pipeline.ops.transform import BatchTransform
 
 # What stands in for each key that a source lacks: a constant, or the name of another of its keys.
 Fillers = dict[str, str | Array]
@@ -95,6 +97,25 @@ class Joiner:
                     f"that, declare absent={{{source!r}: [{name!r}]}}, or leave the field out of `fields`."
                 )
         return fillers
+
+    def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
+        """Has the sources' readers do the first pass of image transforms, for the fields that all of them give."""
+        steps = grouped(transforms)
+        first = steps[0] if steps else None
+        # A source's own draws would make its rows draw otherwise here than in the joined batch.
+        if not isinstance(first, FramePass) or self.template.purposes:
+            return steps
+        shared = [name for name in first.fields if all(name in trial for trial in self._trials.values())]
+        if not shared:
+            return steps
+        handed, left = first.only(shared), first.without(shared)
+        for reader in self._readers:
+            reader.transforms += [handed] if reader.transforms else reader.absorb([handed])
+        self.template = handed.map(self.template)
+        self._spec = self._spec.plus(self.template.spec.declared)
+        if left:  # it must get the same draws
+            self.template.purposes = ()
+        return [*left, *steps[1:]]
 
     def prepare(self, plan: Plan) -> PreparedRead:
         rows = {number: (plan.source == number).nonzero()[0] for number in np.unique(plan.source).tolist()}

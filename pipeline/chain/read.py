@@ -16,7 +16,6 @@ from pipeline.chain.plan import Plan
 from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.chain.stream_reader import StreamReader
 from pipeline.ops.batch import Batch
-from pipeline.ops.frames.grouping import grouped
 from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
 from pipeline.sampling.goals import Goal
@@ -99,7 +98,7 @@ class ReadWindows(grain.transforms.Map):
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
         """Takes over what it can do of the transforms that follow it, and returns the rest."""
-        return grouped(transforms) if self._joiner else self._readers[0].absorb(transforms)
+        return (self._joiner or self._readers[0]).absorb(transforms)
 
     def map(self, element: Plan) -> Batch:
         if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self._readers):

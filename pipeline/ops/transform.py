@@ -1,7 +1,7 @@
 """The base class of transforms that work on a whole batch."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import grain
@@ -30,9 +30,9 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
     def apply(self, batch: dict[str, Any]) -> None:
         """Replaces entries of the dict. It must not write to the arrays that it finds there."""
 
-    def _check_batch(self, element: Mapping[str, Any]) -> None:
-        """Refuses a batch that lacks one of its fields, or has its axes the wrong way round."""
-        for name in self.fields:
+    def _check_fields(self, element: Mapping[str, Any], names: Sequence[str]) -> None:
+        """Refuses a batch that lacks one of these fields, or has its axes the wrong way round."""
+        for name in names:
             if name not in element:
                 advice = element.spec.advice_for(name) if isinstance(element, Batch) else None
                 raise (
@@ -44,7 +44,7 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
             raise UsageError(f"{type(self).__name__} needs the rows on the first axis. Put TimeMajor after it.")
 
     def map(self, element: Mapping[str, Any]) -> Any:
-        self._check_batch(element)
+        self._check_fields(element, self.fields)
         batch = element.with_values(element) if isinstance(element, Batch) else dict(element)
         self.apply(batch)
         return batch

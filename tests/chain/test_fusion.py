@@ -97,14 +97,29 @@ def test_without_a_channel_axis(tmp_path, codec):
     assert_fusing_changes_nothing(source, WINDOWS[0], LISTS["octo"])
 
 
-def test_through_views_concatenations_and_mixtures(sources):
+def test_through_views_and_concatenations(sources):
     joined = pipeline.concat([sources["jpeg"].select([2, 0]), sources["raw"].select([1])])
     assert_fusing_changes_nothing(joined, WINDOWS[0], LISTS["octo"])
-    mixture = pipeline.Mixture({"a": sources["jpeg"], "b": sources["h264"]})
+
+
+BOTH = ["x", "wrist"]
+SHARED_DRAWS = [RandomResizedCrop(BOTH, 16), ColorJitter(BOTH, 0.3, 0.3), Normalize(BOTH, range=(-1, 1))]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [[], [Resize("x", (24, 32), "area")], [pipeline.RandomFlip("x")], [lambda sample: sample]],
+    ids=["plain", "resized", "random", "user"],
+)
+@pytest.mark.parametrize("transforms", [LISTS["octo"], SHARED_DRAWS], ids=["one camera", "an absent camera"])
+def test_in_mixtures(sources, tmp_path, own, transforms):
+    two = write(tmp_path, ({**steps, "wrist": steps["x"][:, ::-1]} for steps in episodes()), codecs={"x": "jpeg"})
+    mixture = pipeline.Mixture({"a": two, "b": sources["h264"]}, absent={"b": ["wrist"]}, transforms={"a": own})
+    transforms = [*transforms, pipeline.Cast("action", "float16"), pipeline.RandomFlip("x"), transforms[0]]
     one_by_one = Loader(mixture, WINDOWS[0], 8).dataset
-    for transform in LISTS["octo"]:
+    for transform in transforms:
         one_by_one = one_by_one.map(transform)
-    assert_same(Loader(mixture, WINDOWS[0], 8, transforms=LISTS["octo"]).batch_at(1), one_by_one[1])
+    assert_same(Loader(mixture, WINDOWS[0], 8, transforms=transforms).batch_at(1), one_by_one[1])
 
 
 @pytest.mark.parametrize("name", LISTS)
@@ -120,7 +135,8 @@ def test_without_the_kernel(sources, name, monkeypatch):
 @pytest.mark.parametrize("codec", ["raw", "zstd", "jpeg", "png", "h264"])
 def test_no_batch_of_full_size_frames_is_made(tmp_path, codec):
     source = write(tmp_path, [{"x": np.stack([picture(128, 128)] * 4)}], codecs={"x": codec})
-    loader = Loader(source, 4, 64, transforms=LISTS["octo"])
+    mixed = pipeline.Mixture({"a": source, "b": source}) if codec == "jpeg" else source
+    loader = Loader(mixed, 4, 64, transforms=LISTS["octo"])
     loader.batch_at(0)
     tracemalloc.start()
     try:
@@ -129,7 +145,7 @@ def test_no_batch_of_full_size_frames_is_made(tmp_path, codec):
     finally:
         tracemalloc.stop()
     stored = source.gather(np.zeros(64, int), {"x": np.tile(np.arange(4), (64, 1))})[1] if codec != "raw" else 0
-    assert peak < batch["x"].nbytes + 2 * stored + 64 * 4 * 128 * 128 * 3 / 4
+    assert peak < 2 * batch["x"].nbytes + 2 * stored + 64 * 4 * 128 * 128 * 3 / 4
 
 
 @pytest.mark.parametrize("size", [(480, 640), (250, 333), (70, 70)])

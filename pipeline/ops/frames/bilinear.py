@@ -10,7 +10,7 @@ import numpy as np
 from cykooz_resizer import rust_lib
 from PIL import Image
 
-from pipeline.base.resizing import Box
+from pipeline.base.resizing import Box, resize
 
 _KEPT = 4  # canvases of each purpose, for a thread's fields of different sizes
 _FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
@@ -40,7 +40,7 @@ class Bilinear(NamedTuple):
 class _Workbench(threading.local):
     def __init__(self) -> None:
         self.resizer = rust_lib.RustResizer()
-        self.source, self.target = (functools.lru_cache(_KEPT)(Canvas) for _ in range(2))
+        self.source, self.between, self.target = (functools.lru_cache(_KEPT)(Canvas) for _ in range(3))
 
 
 _workbench = _Workbench()
@@ -49,7 +49,19 @@ _workbench = _Workbench()
 def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: int) -> Bilinear:
     """Resizes the `box` of frames of the size `given`, which have up to four channels."""
     source, target = _workbench.source(given, channels), _workbench.target(size, channels)
+    if box == (0, 0, *given) and given[0] != size[0] and given[1] != size[1]:
+        return Bilinear(source, target, functools.partial(_as_pillow_rounds, source, target))
     options = _OPTIONS.set_crop_box(box.left, box.top, box.width, box.height)
-    return Bilinear(
-        source, target, functools.partial(_workbench.resizer.resize_pil, source.image, target.image, options)
-    )
+    run = functools.partial(_workbench.resizer.resize_pil, source.image, target.image, options)
+    return Bilinear(source, target, run)
+
+
+def _as_pillow_rounds(source: Canvas, target: Canvas) -> None:
+    """Keeps a whole frame within one level of Pillow. Left to itself, the resizer is now and then two off."""
+    (_, height, width, channels), size = source.frame.shape, (target.frame.shape[1], target.frame.shape[2])
+    if size[0] > height or size[1] > width:  # enlarging meets many ties, which the two break differently
+        target.frame[0] = resize(source.frame[0], size)
+        return
+    between = _workbench.between((height, size[1]), channels)  # Pillow goes across first
+    _workbench.resizer.resize_pil(source.image, between.image, _OPTIONS)
+    _workbench.resizer.resize_pil(between.image, target.image, _OPTIONS)

@@ -1,6 +1,6 @@
 """Joins consecutive image transforms, so that no batch is made between them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,26 @@ from pipeline.ops.transform import BatchTransform
 
 
 class FramePass(BatchTransform):
-    """Several image transforms as one. With `done`, it makes their draws, but leaves those fields alone."""
+    """Several image transforms as one. It makes all their draws, even if it is for only some of their `fields`."""
 
-    def __init__(self, transforms: Sequence[FrameTransform], done: Collection[str] = ()) -> None:
-        super().__init__(dict.fromkeys(name for transform in transforms for name in transform.fields))
-        self.transforms, self._left = transforms, [name for name in self.fields if name not in done]
+    def __init__(self, transforms: Sequence[FrameTransform], fields: Iterable[str] | None = None) -> None:
+        super().__init__(fields or dict.fromkeys(name for transform in transforms for name in transform.fields))
+        self.transforms = transforms
 
-    def _check_batch(self, element: Mapping[str, Any]) -> None:
+    def only(self, fields: Iterable[str]) -> "FramePass":
+        return FramePass(self.transforms, fields)
+
+    def without(self, done: Collection[str]) -> list["FramePass"]:
+        """What is left of it, if anything, when some fields are seen to elsewhere."""
+        left = [name for name in self.fields if name not in done]
+        return [self.only(left)] if left else []
+
+    def _check_fields(self, element: Mapping[str, Any], names: Sequence[str]) -> None:
         for transform in self.transforms:
-            transform._check_batch(element)
+            transform._check_fields(element, [name for name in transform.fields if name in names])
 
     def apply(self, batch: dict[str, Any]) -> None:
-        run(self.transforms, batch, self._left)
+        run(self.transforms, batch, self.fields)
 
 
 def grouped(transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
