@@ -27,11 +27,11 @@ def test_resizing_is_within_a_level_of_pillow(channels, size):
     assert difference(first(Resize("x", size), noise), np.stack(planes, 2)).max() <= 1
 
 
-@pytest.mark.parametrize("side", [128, 256])
-def test_sizes_with_many_ties_are_within_a_level_too(side):
+@pytest.mark.parametrize(("side", "new"), [(128, 224), (160, 128)])
+def test_sizes_with_many_ties_are_within_a_level_too(side, new):
     for frame in (picture(side, side, seed=seed) for seed in range(5)):
         assert (
-            difference(first(Resize("x", 224), frame), Image.fromarray(frame).resize((224, 224), BILINEAR)).max() <= 1
+            difference(first(Resize("x", new), frame), Image.fromarray(frame).resize((new, new), BILINEAR)).max() <= 1
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from cykooz_resizer import rust_lib
 from PIL import Image
 
-from pipeline.base.resizing import Box, resize
+from pipeline.base.resizing import Box
 
 _KEPT = 4  # canvases of each purpose, for a thread's fields of different sizes
 _FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
@@ -21,12 +21,12 @@ class Canvas:
     """Memory that NumPy, libjpeg and the resizer all work on. The resizer takes one channel or four."""
 
     def __init__(self, size: tuple[int, ...], channels: int) -> None:
-        mode = "L" if channels == 1 else "RGBA"
+        mode = "L" if channels == 1 else "CMYK"  # four channels, none of which is taken for alpha
         self.memory = np.zeros((*size, len(mode)), np.uint8)
         self.frame = self.memory[None, :, :, :channels]
-        image = Image.frombuffer(mode, (size[1], size[0]), self.memory, "raw", mode, 0, 1)
-        image.readonly = 0  # or the resizer would write to a copy
-        self.image = rust_lib.PilImageWrapper(image)
+        self.image = Image.frombuffer(mode, (size[1], size[0]), self.memory, "raw", mode, 0, 1)
+        self.image.readonly = 0  # or it would be copied before it is written to
+        self.wrapped = rust_lib.PilImageWrapper(self.image)
 
 
 class Bilinear(NamedTuple):
@@ -52,16 +52,12 @@ def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: 
     if box == (0, 0, *given) and given[0] != size[0] and given[1] != size[1]:
         return Bilinear(source, target, functools.partial(_as_pillow_rounds, source, target))
     options = _OPTIONS.set_crop_box(box.left, box.top, box.width, box.height)
-    run = functools.partial(_workbench.resizer.resize_pil, source.image, target.image, options)
+    run = functools.partial(_workbench.resizer.resize_pil, source.wrapped, target.wrapped, options)
     return Bilinear(source, target, run)
 
 
 def _as_pillow_rounds(source: Canvas, target: Canvas) -> None:
-    """Keeps a whole frame within one level of Pillow. Left to itself, the resizer is now and then two off."""
-    (_, height, width, channels), size = source.frame.shape, (target.frame.shape[1], target.frame.shape[2])
-    if size[0] > height or size[1] > width:  # enlarging meets many ties, which the two break differently
-        target.frame[0] = resize(source.frame[0], size)
-        return
-    between = _workbench.between((height, size[1]), channels)  # Pillow goes across first
-    _workbench.resizer.resize_pil(source.image, between.image, _OPTIONS)
-    _workbench.resizer.resize_pil(between.image, target.image, _OPTIONS)
+    """Keeps a whole frame within one level of Pillow. Each pass of the resizer can be one off, so it makes only one."""
+    between = _workbench.between((source.image.height, target.image.width), source.frame.shape[3])
+    _workbench.resizer.resize_pil(source.wrapped, between.wrapped, _OPTIONS)
+    target.image.paste(between.image.resize(target.image.size, Image.Resampling.BILINEAR))
