@@ -1,6 +1,7 @@
 """Files behind a URL."""
 
 import contextlib
+import functools
 import io
 import os
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,7 @@ from pipeline.base.errors import MissingExtraError, UsageError
 from pipeline.base.types import Bytes
 from pipeline.files import background, redaction, retry
 from pipeline.files.clients import failures, registry
-from pipeline.files.clients.base import Client, UnsupportedError
+from pipeline.files.clients.base import Client, Sent, UnsupportedError
 from pipeline.files.location import Location, Stat
 
 T = TypeVar("T")
@@ -102,15 +103,37 @@ class Remote(Location):
             return {}
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
-        return b"" if size == 0 else bytes(self._run(lambda client: self._read(client, start, size, hedged=False)))
+        return b"" if size == 0 else bytes(self._run(lambda client: self._read(client, start, size, None)))
 
-    async def fetch(self, start: int, size: int, turn: int) -> Bytes:
+    async def send(self, start: int, size: int, turn: int) -> Sent | None:
+        """Waits for its turn, and makes a first attempt at a read. If that does not give all, `fetch` takes it over.
+
+        It needs no task, of which thousands a second would keep the garbage collector busy.
+        """
+        if (client := self._clients.get(os.getpid())) is None:
+            return None
+        slots, sent = background.slots(), None
+        taken = await slots.take(turn, size)
+        with contextlib.suppress(Exception):  # `fetch` will meet it again
+            sent = client.send(self._url, start, size, hedged=turn != background.URGENT)
+        if sent:
+            sent.add_done_callback(functools.partial(_give_back, slots, taken))
+        else:
+            slots.give_back(taken)
+        return sent
+
+    async def fetch(self, start: int, size: int, turn: int, sent: Sent | None = None) -> Bytes:
         """`read`, for use on the loop. Requests with a lower `turn` go first."""
-        hedged = turn != background.URGENT
-        return await self._request(lambda client: self._read(client, start, size, hedged), size, turn)
 
-    async def _read(self, client: Client, start: int, size: int | None, hedged: bool) -> Bytes:
-        data = await client.read(self._url, start, size, hedged=hedged)
+        def attempt(client: Client) -> Awaitable[Bytes]:
+            nonlocal sent
+            request, sent = sent or client.send(self._url, start, size, hedged=turn != background.URGENT), None
+            return self._read(client, start, size, request)
+
+        return await self._request(attempt, size, turn)
+
+    async def _read(self, client: Client, start: int, size: int | None, sent: Sent | None) -> Bytes:
+        data = await client.read(self._url, start, size, sent)
         if size is not None and len(data) < size and start + len(data) < await client.size(self._url):
             raise ConnectionError(f"the answer ended after {len(data):,} of {size:,} bytes")
         return data
@@ -134,6 +157,12 @@ class Remote(Location):
             # Without fsspec, a folder's placeholder stays. It holds nothing.
             with contextlib.suppress(FileNotFoundError, *[MissingExtraError] * stat.is_dir):
                 self._run(lambda client: client.delete(self._url, is_dir=stat.is_dir))
+
+
+def _give_back(slots: background.Slots, taken: int, sent: Sent) -> None:
+    slots.give_back(taken)
+    if not sent.cancelled():
+        sent.exception()  # or asyncio would log an error that nobody has asked for
 
 
 class _Ranges(io.RawIOBase):

@@ -1,6 +1,7 @@
 """What `Remote` needs of a client."""
 
 import abc
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from pipeline.base.types import Bytes
 from pipeline.files.location import Stat
 
 Options = Mapping[str, Any]
+Sent = asyncio.Future[Any]  # of a buffer
 
 LARGEST_WITHOUT_RANGES = 16 << 20
 
@@ -30,9 +32,13 @@ class Client(abc.ABC):
 
     has_answered = False
 
+    def send(self, url: str, start: int, size: int, *, hedged: bool) -> Sent | None:
+        """The bare request behind a `read`, if there is one. With `hedged`, a slow one may be sent again."""
+        return None
+
     @abc.abstractmethod
-    async def read(self, url: str, start: int, size: int | None, *, hedged: bool) -> Bytes:
-        """May give fewer bytes than `size`. With `hedged`, it may send a slow request twice."""
+    async def read(self, url: str, start: int, size: int | None, sent: Sent | None) -> Bytes:
+        """May give fewer bytes than `size`. It makes a request unless one has been `sent`."""
 
     @abc.abstractmethod
     async def stat(self, url: str) -> Stat: ...

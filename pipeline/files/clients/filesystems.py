@@ -12,7 +12,15 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Bytes
 from pipeline.files import background
 from pipeline.files.clients import failures
-from pipeline.files.clients.base import LARGEST_WITHOUT_RANGES, Client, NoSizeError, Options, ranges_ignored, split_url
+from pipeline.files.clients.base import (
+    LARGEST_WITHOUT_RANGES,
+    Client,
+    NoSizeError,
+    Options,
+    Sent,
+    ranges_ignored,
+    split_url,
+)
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -70,7 +78,7 @@ class FileSystem(Client):
         self._idle.append(filesystem)
         return result
 
-    async def read(self, url: str, start: int, size: int | None, *, hedged: bool) -> Bytes:
+    async def read(self, url: str, start: int, size: int | None, sent: Sent | None) -> Bytes:
         stop = None if size is None else start + size
         read = _read_from_the_web if self._scheme in ("http", "https") else self._read
         try:

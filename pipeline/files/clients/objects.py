@@ -1,8 +1,9 @@
 """Buckets through obstore."""
 
 import asyncio
+import functools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,14 @@ import obstore
 
 from pipeline.base.types import Bytes
 from pipeline.files.clients import failures
-from pipeline.files.clients.base import LARGEST_WITHOUT_RANGES, Client, UnsupportedError, ranges_ignored, split_url
+from pipeline.files.clients.base import (
+    LARGEST_WITHOUT_RANGES,
+    Client,
+    Sent,
+    UnsupportedError,
+    ranges_ignored,
+    split_url,
+)
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 from pipeline.files.stragglers import Stragglers
@@ -27,7 +35,7 @@ _DIRECTORY = Stat(True, 0, "")
 class Bucket(Client):
     def __init__(self, make: MakeStore, policy: Policy, client_options: dict[str, Any] | None = None) -> None:
         self._make, self._policy, self._client_options = make, policy, client_options or {}
-        self._stragglers: Stragglers[Bytes] = Stragglers()
+        self._stragglers = Stragglers()
         self._reconnect()
 
     def _reconnect(self) -> None:
@@ -59,17 +67,17 @@ class Bucket(Client):
             raise UnsupportedError("obstore takes no key with an empty part, '.', '..' or a control character")
         return self._store, key
 
-    async def read(self, url: str, start: int, size: int | None, *, hedged: bool) -> Bytes:
+    def send(self, url: str, start: int, size: int, *, hedged: bool) -> Sent:
+        request = functools.partial(obstore.get_range_async, *self._place(url), start=start, length=size)
+        return self._stragglers.race(request, size) if hedged else asyncio.ensure_future(request())
+
+    async def read(self, url: str, start: int, size: int | None, sent: Sent | None) -> Bytes:
         store, key = self._place(url)
-
-        def send() -> Awaitable[Any]:
-            return obstore.get_range_async(store, key, start=start, length=size)
-
         try:
             if size is None:
                 whole = await obstore.get_async(store, key, options={"range": {"offset": start}} if start else {})
                 return memoryview(await whole.bytes_async())
-            return memoryview(await (self._stragglers.race(send, size) if hedged else send()))
+            return memoryview(await (sent or self.send(url, start, size, hedged=False)))
         except obstore.exceptions.BaseError as error:
             if failures.is_past_the_end(error):
                 return b""

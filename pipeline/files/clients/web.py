@@ -10,7 +10,7 @@ from obstore.store import HTTPStore
 
 from pipeline.base.types import Bytes
 from pipeline.files.clients import failures
-from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
+from pipeline.files.clients.base import Client, Options, Sent, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket, stat_of
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
@@ -44,9 +44,9 @@ class _Server(Bucket):
             return self._store_of(rest), ""
         return super()._place(url)
 
-    async def read(self, url: str, start: int, size: int | None, *, hedged: bool) -> Bytes:
+    async def read(self, url: str, start: int, size: int | None, sent: Sent | None) -> Bytes:
         try:
-            return await super().read(url, start, size, hedged=hedged)
+            return await super().read(url, start, size, sent)
         except obstore.exceptions.GenericError as error:
             if "MissingContentLength" in str(error):
                 raise UnsupportedError(_NO_SIZE) from error

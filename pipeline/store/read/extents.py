@@ -16,6 +16,8 @@ _UNKNOWN_END = 2**62  # a read through a descriptor finds the file's end by itse
 class Extent:
     """Bytes `start` to `stop - 1` of a shard. `owner` keeps the descriptor open."""
 
+    __slots__ = ("_owner", "descriptor", "memory", "packed", "shard", "start", "stop")
+
     def __init__(
         self, shard: int, start: int, memory: Array | None, descriptor: int = -1, owner: object = None
     ) -> None:

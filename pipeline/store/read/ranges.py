@@ -1,8 +1,9 @@
 """Fetches a plan's bytes into memory, with many requests at once."""
 
 import abc
+import asyncio
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pipeline.base.errors import DataError
 from pipeline.base.threads import Pool
 from pipeline.base.types import Bytes
 from pipeline.files import background
+from pipeline.files.clients.base import Sent
 from pipeline.files.remote import Remote
 from pipeline.store.read.extents import Extent, Extents
 from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, RowError, ShardFile, Stages
@@ -22,10 +24,7 @@ class RangeFetcher(Fetcher):
         """Gives fewer bytes if the file ends early."""
 
     async def extent(self, shard: int, start: int, stop: int, turn: int) -> Extent:
-        try:
-            return Extent(shard, start, np.frombuffer(await self.request(shard, start, stop, turn), np.uint8))
-        except OSError as error:
-            raise FetchError(shard) from error
+        return await _as_extent(shard, start, self.request(shard, start, stop, turn))
 
     async def gather(self, plan: ReadPlan, turn: int) -> list[Extent]:
         needed = self.spans(plan)
@@ -57,6 +56,34 @@ class RangeRequests(RangeFetcher):
 
     async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
         return await self._location(shard).fetch(start, stop - start, turn)
+
+    async def gather(self, plan: ReadPlan, turn: int) -> list[Extent]:
+        needed, sent = self.spans(plan), []
+        try:
+            for _, shard, start, stop in needed:
+                sent.append(await self._location(shard).send(start, stop - start, turn))
+            if pending := [request for request in sent if request]:
+                await asyncio.wait(pending)
+        finally:
+            for request in filter(None, sent):
+                request.cancel()
+        extents, troubled = [], []
+        for (_, shard, start, stop), request in zip(needed, sent, strict=True):
+            if request and not request.exception() and len(request.result()) == stop - start:
+                extents.append(Extent(shard, start, np.frombuffer(request.result(), np.uint8)))
+            else:
+                troubled.append(self._take_over(shard, start, stop, turn, request))
+        return extents + await background.together(troubled)
+
+    async def _take_over(self, shard: int, start: int, stop: int, turn: int, sent: Sent | None) -> Extent:
+        return await _as_extent(shard, start, self._location(shard).fetch(start, stop - start, turn, sent))
+
+
+async def _as_extent(shard: int, start: int, answer: Awaitable[Bytes]) -> Extent:
+    try:
+        return Extent(shard, start, np.frombuffer(await answer, np.uint8))
+    except OSError as error:
+        raise FetchError(shard) from error
 
 
 class _InMemory(Fetcher):
