@@ -29,7 +29,13 @@ from pipeline.store.read.request import Request
 
 
 class EpisodeSource:
-    """Random access to the episodes of a dataset, at a path or an fsspec URL. It is a Grain data source."""
+    """Random access to the episodes of a dataset, at a path or a URL. It is a Grain data source.
+
+    `storage_options` has a URL's credentials and endpoint, under fsspec's names. `cache` is a local directory that
+    keeps what is read, up to `cache_size`: a number of bytes, or text as below.
+
+        source = EpisodeSource("s3://lab/robot", storage_options={"anon": True}, cache="/scratch", cache_size="200GiB")
+    """
 
     emphasis = Emphasis()
 

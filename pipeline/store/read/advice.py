@@ -24,8 +24,13 @@ class DiskActivity:
 
     def is_recent(self) -> bool:
         before, self._blocks = self._blocks, _blocks_read()
-        self._reads_left = _QUIET_READS if self._blocks > before else max(self._reads_left - 1, -1)
-        return self._reads_left >= 0
+        if self._blocks > before:
+            self._reads_left = _QUIET_READS
+        return self._reads_left > 0
+
+    def count_a_read(self) -> None:
+        """Once its advice has been given, since only then would it show."""
+        self._reads_left -= 1
 
 
 def _blocks_read() -> int:
@@ -35,8 +40,8 @@ def _blocks_read() -> int:
 class Advice:
     """The head start of a read from `fetcher`."""
 
-    def __init__(self, fetcher: Fetcher, stages: Stages, helpers: Pool) -> None:
-        self._task = helpers.submit(_advise_all, fetcher, stages)
+    def __init__(self, fetcher: Fetcher, stages: Stages, helpers: Pool, activity: DiskActivity) -> None:
+        self._task = helpers.submit(_advise_all, fetcher, stages, activity)
 
     def wait(self) -> None:
         # A read that overtook its advice would make the kernel read around each page.
@@ -47,12 +52,13 @@ class Advice:
         """It ends with its pool."""
 
 
-def _advise_all(fetcher: Fetcher, stages: Stages) -> None:
+def _advise_all(fetcher: Fetcher, stages: Stages, activity: DiskActivity) -> None:
     with contextlib.suppress(OSError, RowError, DataError):  # the read itself will meet it, and explain it
         for plan in stages(fetcher):
             by_shard = sorted(fetcher.spans(plan), key=operator.itemgetter(1, 2))
             for shard, own in itertools.groupby(by_shard, operator.itemgetter(1)):
                 _advise(fetcher.files[shard].path, list(own))
+    activity.count_a_read()
 
 
 def _advise(path: str, needed: list[Span]) -> None:
