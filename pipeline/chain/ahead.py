@@ -54,7 +54,8 @@ class Lookahead:
         try:
             batch = self._finish(sample, self._steps[number])
         finally:
-            self._end(self._steps.pop(number))
+            for read in self._reads(self._steps.pop(number)):
+                read.end()
         self._sizes.append(batch.bytes_read)
         return batch
 
@@ -78,8 +79,8 @@ class Lookahead:
             for read in self._reads(self._steps[self._begun]):
                 if not self._is_cancelled:
                     read.begin(self.helpers)
-                if self._is_cancelled:  # meanwhile
-                    read.end()
+                if self._is_cancelled:  # perhaps meanwhile
+                    read.cancel()
             self._begun += 1
 
     def _prepare_more(self) -> None:
@@ -98,12 +99,9 @@ class Lookahead:
         self._is_cancelled = True
         self.helpers.cancel()
         for step in self._steps.copy().values():
-            self._end(step)
+            for read in self._reads(step):
+                read.cancel()
 
     @staticmethod
     def _reads(step: _Step | Exception) -> list[ComingRead]:
         return [] if isinstance(step, Exception) else step.reads
-
-    def _end(self, step: _Step | Exception) -> None:
-        for read in self._reads(step):
-            read.end()

@@ -25,9 +25,24 @@ class ComingRead:
 
     def end(self) -> None:
         """Calls off what is still being fetched, and lets go of the bytes."""
-        head_start, self.head_start = self.head_start, None
+        self._replace(None)
+
+    def cancel(self) -> None:
+        """As `end`, and a thread that is about to read gets an error, rather than fetch for itself."""
+        self._replace(_CalledOff())
+
+    def _replace(self, successor: HeadStart | None) -> None:
+        head_start, self.head_start = self.head_start, successor
         if head_start:
             head_start.cancel()
+
+
+class _CalledOff:
+    def wait(self) -> None:
+        raise InterruptedError("The read was called off.")
+
+    def cancel(self) -> None:
+        """There is nothing left to call off."""
 
 
 @contextlib.contextmanager

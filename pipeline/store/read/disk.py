@@ -42,7 +42,11 @@ class OpenShards(Fetcher):
         return self.advise(stages, helpers)
 
     def advise(self, stages: Stages, helpers: Pool) -> HeadStart | None:
-        return Advice(self, stages, helpers, self._activity) if self._medium == "disk" and self._activity.is_recent() else None
+        return (
+            Advice(self, stages, helpers, self._activity)
+            if self._medium == "disk" and self._activity.is_recent()
+            else None
+        )
 
     def release(self) -> None:
         self._mount.release()
