@@ -25,7 +25,7 @@ def check_goal_fields(goals: Mapping[str, Goal], known: Mapping[str, Field]) -> 
     taken = set(known)
     for name, goal in goals.items():
         for field in goal.fields:
-            arguments.choice(f"field for the goal {name!r}:", field, known)
+            arguments.choice("field for a goal", field, known)
             if (key := goal_key(name, field)) in taken:
                 raise UsageError(f"The goal {name!r} would give {key!r}, a name that is taken. Rename the goal.")
             taken.add(key)

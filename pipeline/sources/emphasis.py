@@ -99,13 +99,17 @@ def _flattened(given: Any) -> tuple[Array, Array]:
     if isinstance(given, Mapping) or not isinstance(given, Iterable):
         raise problem
     try:
-        by_episode = [list(own) for own in given]
-        pairs = np.array([pair for own in by_episode for pair in own] or np.zeros((0, 2), np.int64))
+        if isinstance(given, np.ndarray) and given.ndim == 3:
+            counts, pairs = np.full(len(given), given.shape[1]), given.reshape(-1, given.shape[2])
+        else:
+            by_episode = list(given)
+            counts = np.array([len(own) for own in by_episode], np.int64)
+            pairs = np.array([pair for own in by_episode for pair in own] or np.zeros((0, 2), np.int64))
     except (TypeError, ValueError):
         raise problem from None
     if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
         raise problem
-    return np.array([len(own) for own in by_episode], np.int64), pairs.astype(np.int64)
+    return counts, pairs.astype(np.int64)
 
 
 def checked_weights(given: ArrayLike, episodes: int) -> Array:

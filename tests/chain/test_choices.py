@@ -156,6 +156,7 @@ def test_ranges_may_overlap_and_intersect_with_a_field_and_a_join(timed, listed)
     assume(kept)
     view = pickle.loads(pickle.dumps(timed.select_starts(listed)))
     assert selected(view) == inside
+    assert selected(view.select_starts(np.stack([0 * timed.lengths, timed.lengths], 1)[:, None])) == inside
     assert selected(view.select_starts("keep")) == kept
     assert selected(timed.select_starts("keep").join(view.select(np.arange(8)[::-1]))) == kept
     assert selected(pipeline.concat([view.select(range(7)), timed.select([7])])) == inside | {(7, s) for s in range(12)}

@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import fsspec
 import grain
 import jax
 import numpy as np
@@ -185,6 +186,18 @@ def test_video_concat_join_and_sharding(tmp_path):
 def test_what_a_stream_cannot_do_is_refused(source, change, message):
     with pytest.raises(pipeline.UsageError, match=message):
         Loader(**{"source": source, "window": 4, "global_batch_size": 2, "sampling": "stream", **change(source)})
+
+
+@pytest.mark.parametrize("layout", range(2))
+def test_a_remote_stream_takes_a_request_per_piece_not_per_step(by_layout, layout, tmp_path, monkeypatch):
+    memory, requests = fsspec.filesystem("memory"), []
+    memory.put(by_layout[layout].path, str(tmp_path), recursive=True)
+    remote, cat = pipeline.EpisodeSource(f"memory://{tmp_path}"), type(memory).cat_file
+    loader, local = (stream(own.select([10]), 15, 2, fields="video") for own in (remote, by_layout[layout]))
+    monkeypatch.setattr(type(memory), "cat_file", lambda *given, **more: requests.append(1) or cat(*given, **more))
+    assert_same(loader.batch_at(0), local.batch_at(0))
+    assert 1 <= len(requests) <= 4
+    memory.rm(str(tmp_path), recursive=True)
 
 
 def test_a_plan_and_a_reader_must_agree(source):

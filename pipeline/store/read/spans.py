@@ -8,6 +8,7 @@ from pipeline.store.format.container import CHECK
 from pipeline.store.read.plan import ReadPlan, StepRead, records_of
 
 Span = tuple[int, int, int, int]  # the row that needs it, its shard, and where in the file it starts and stops
+_BETWEEN_RECORDS = 128  # more than the headers of a chunk and a block take
 
 
 def spans(plan: ReadPlan, sizes: Array, largest_hole: int) -> list[Span]:
@@ -23,7 +24,12 @@ def spans(plan: ReadPlan, sizes: Array, largest_hole: int) -> list[Span]:
     order = np.lexsort((starts, windows))
     rows, starts, lengths, windows = rows[order], starts[order], lengths[order], windows[order]
     begins, ends = container.position(starts - CHECK), container.position(starts + lengths + CHECK - 1) + 1
-    leads = np.append(True, (windows[1:] != windows[:-1]) | (begins[1:] - ends[:-1] > largest_hole)).nonzero()[0]
+    holes = begins[1:] - ends[:-1]
+    # A stream asks for a window's steps in a row each, so a row that goes on from the one before joins its span.
+    same_episode = (np.diff(plan.shards[rows]) == 0) & (np.diff(plan.entries["offset"][rows]) == 0)
+    next_row = (np.diff(rows) == 1) & (np.diff(windows) == 1)
+    goes_on = next_row & same_episode & (np.diff(begins) >= 0) & (holes <= _BETWEEN_RECORDS)
+    leads = np.append(True, ~np.where(np.diff(windows) == 0, holes <= largest_hole, goes_on)).nonzero()[0]
     shards = plan.shards[rows[leads]]
     table = np.array([rows[leads], shards, begins[leads], np.minimum(np.maximum.reduceat(ends, leads), sizes[shards])])
     return list(zip(*table[:, (table[2] >= 0) & (table[2] < table[3])].tolist(), strict=True))
