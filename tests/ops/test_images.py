@@ -35,6 +35,15 @@ def test_sizes_with_many_ties_are_within_a_level_too(side, new):
         )
 
 
+def test_a_change_of_height_alone_is_exactly_pillows():
+    rng = np.random.default_rng(0)
+    for given, wanted in rng.integers(1, 300, (200, 2)).tolist():
+        noise = rng.integers(0, 256, (given, 5, 3), np.uint8)
+        assert_same(
+            first(Resize("x", (wanted, 5)), noise), np.asarray(Image.fromarray(noise).resize((5, wanted), BILINEAR))
+        )
+
+
 @pytest.mark.parametrize(
     ("method", "filter"), [("nearest", "NEAREST"), ("bicubic", "BICUBIC"), ("lanczos", "LANCZOS"), ("area", "BOX")]
 )

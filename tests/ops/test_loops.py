@@ -49,6 +49,18 @@ def test_copying_between_any_strides(native):
         assert_same(whole, before[1])  # nothing around it was touched
 
 
+def test_blending_lines(native):
+    rng = np.random.default_rng(0)
+    for given, wanted, line_bytes, count in rng.integers(1, [20, 20, 700, 6], (50, 4)).tolist():
+        frame = rng.choice([0, 1, 128, 255], (given, line_bytes)).astype(np.uint8)
+        weights = rng.dirichlet(np.ones(count), wanted) * reference.FULL_WEIGHT
+        taps = np.stack([rng.integers(given, size=weights.shape), weights], axis=2).astype(np.uint32)
+        found, expected = np.empty((2, wanted, line_bytes), np.uint8)
+        native.blend(taps, line_bytes, frame, found)
+        reference.blend(taps, line_bytes, frame, expected)
+        assert_same(found, expected)
+
+
 @pytest.mark.parametrize("count", [0, 1, 255, 256, 257, 100_003])
 def test_sums_and_scaling(native, count):
     white, pixels = np.full(count, 255, np.uint8), np.random.default_rng(0).integers(0, 256, (count, 3), np.uint8)
@@ -66,6 +78,7 @@ def test_arrays_that_do_not_fit_are_refused(native):
         lambda: native.copy(frames[0], frames[0].copy()),
         lambda: native.recolour((1, 0, SAME_SATURATION, 0), frames, frames[:, :1].copy()),
         lambda: native.recolour((1, 0, SAME_SATURATION, 1), frames[..., :1].copy(), frames[..., :1].copy()),
+        lambda: native.blend(np.full((2, 1, 2), 2, np.uint32), 6, frames, frames.copy()),
         lambda: native.scale(table, frames, frames.copy()),
         lambda: native.scale(table[1:], frames, frames.astype(np.float32)),
     ):

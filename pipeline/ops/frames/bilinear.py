@@ -1,6 +1,7 @@
 """Bilinear resizing of uint8 with cykooz.resizer, on memory that each thread keeps."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from cykooz_resizer import rust_lib
 from PIL import Image
 
 from pipeline.base.resizing import Box
+from pipeline.base.types import Array
+from pipeline.ops.frames.loops import Loops
+from pipeline.ops.frames.reference import FULL_WEIGHT
 
 _KEPT = 4  # canvases of each purpose, for a thread's fields of different sizes
 _FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
@@ -24,9 +28,9 @@ class Canvas:
         mode = "L" if channels == 1 else "CMYK"  # four channels, none of which is taken for alpha
         self.memory = np.zeros((*size, len(mode)), np.uint8)
         self.frame = self.memory[None, :, :, :channels]
-        self.image = Image.frombuffer(mode, (size[1], size[0]), self.memory, "raw", mode, 0, 1)
-        self.image.readonly = 0  # or it would be copied before it is written to
-        self.wrapped = rust_lib.PilImageWrapper(self.image)
+        image = Image.frombuffer(mode, (size[1], size[0]), self.memory, "raw", mode, 0, 1)
+        image.readonly = 0  # or the resizer would write to a copy
+        self.image = rust_lib.PilImageWrapper(image)
 
 
 class Bilinear(NamedTuple):
@@ -46,18 +50,29 @@ class _Workbench(threading.local):
 _workbench = _Workbench()
 
 
-def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: int) -> Bilinear:
+def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: int, run: Loops) -> Bilinear:
     """Resizes the `box` of frames of the size `given`, which have up to four channels."""
     source, target = _workbench.source(given, channels), _workbench.target(size, channels)
-    if box == (0, 0, *given) and given[0] != size[0] and given[1] != size[1]:
-        return Bilinear(source, target, functools.partial(_as_pillow_rounds, source, target))
-    options = _OPTIONS.set_crop_box(box.left, box.top, box.width, box.height)
-    run = functools.partial(_workbench.resizer.resize_pil, source.wrapped, target.wrapped, options)
-    return Bilinear(source, target, run)
+    resize = _workbench.resizer.resize_pil
+    if box != (0, 0, *given) or given[0] == size[0]:
+        options = _OPTIONS.set_crop_box(box.left, box.top, box.width, box.height)
+        return Bilinear(source, target, functools.partial(resize, source.image, target.image, options))
+    between, taps = _workbench.between((given[0], size[1]), channels), _pillows_taps(given[0], size[0])
+
+    # A whole frame must stay within one level of Pillow. Each pass of the resizer can be one off, so it makes only one.
+    def across_then_down() -> None:
+        resize(source.image, between.image, _OPTIONS)
+        run.blend(taps, between.memory.strides[0], between.memory, target.memory)
+
+    return Bilinear(source, target, across_then_down)
 
 
-def _as_pillow_rounds(source: Canvas, target: Canvas) -> None:
-    """Keeps a whole frame within one level of Pillow. Each pass of the resizer can be one off, so it makes only one."""
-    between = _workbench.between((source.image.height, target.image.width), source.frame.shape[3])
-    _workbench.resizer.resize_pil(source.wrapped, between.wrapped, _OPTIONS)
-    target.image.paste(between.image.resize(target.image.size, Image.Resampling.BILINEAR))
+@functools.lru_cache(64)
+def _pillows_taps(given: int, wanted: int) -> Array:
+    """The lines that each line of the result blends, and their weights: a triangle as wide as two of the coarser."""
+    step = given / wanted
+    reach, centres = max(step, 1), (np.arange(wanted)[:, None] + 0.5) * step
+    lines = np.floor(centres - reach + 0.5) + np.arange(math.ceil(2 * reach) + 1)
+    weights = (1 - abs(lines + 0.5 - centres) / reach).clip(0) * ((lines >= 0) & (lines < given))
+    weights = np.floor(weights / weights.sum(axis=1, keepdims=True) * FULL_WEIGHT + 0.5)
+    return np.stack([lines.clip(0, given - 1), weights], axis=2).astype(np.uint32)[:, weights.any(axis=0)].copy()

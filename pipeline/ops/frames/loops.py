@@ -14,6 +14,7 @@ class Loops(NamedTuple):
     """`copy` takes arrays of four axes with any strides. The others take contiguous ones."""
 
     copy: Callable[[Array, Array], None]
+    blend: Callable[[Array, int, Array, Array], None]
     total: Callable[[Array], int]
     recolour: Callable[[Recolouring, Array, Array], None]
     scale: Callable[[Array, Array, Array], None] | None  # by a `scaling_table`; the reference is Normalize itself
@@ -22,11 +23,12 @@ class Loops(NamedTuple):
 @functools.cache
 def of_variant(variant: str) -> Loops:
     if variant == executors.REFERENCE:
-        return Loops(reference.copy, reference.total, reference.recolour, None)
+        return Loops(reference.copy, reference.blend, reference.total, reference.recolour, None)
     from pipeline.store.read import _kernel
 
     return Loops(
         functools.partial(_kernel.copy, variant),
+        functools.partial(_kernel.blend, variant),
         _kernel.total,
         functools.partial(_kernel.recolour, variant),
         functools.partial(_kernel.scale, variant),

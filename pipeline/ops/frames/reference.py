@@ -4,7 +4,7 @@ import numpy as np
 
 from pipeline.base.types import Array
 
-SAME_SATURATION, FULL_TURN = 1 << 13, 1 << 16
+SAME_SATURATION, FULL_TURN, FULL_WEIGHT = 1 << 13, 1 << 16, 1 << 22
 LUMA = np.array([77, 150, 29])  # BT.601's weights, in 256ths
 
 # `level * gain + shift`, then a factor of saturation, then a turn of hue. The last two are fixed-point.
@@ -13,6 +13,13 @@ Recolouring = tuple[float, float, int, int]
 
 def copy(frames: Array, out: Array) -> None:
     out[...] = frames
+
+
+def blend(taps: Array, line_bytes: int, frame: Array, out: Array) -> None:
+    """Makes each line of `out` a weighted sum of the frame's. `taps` is (lines, taps, 2): a line and its weight."""
+    lines = frame.reshape(-1, line_bytes)
+    sums = (lines[taps[..., 0]] * taps[..., 1:]).sum(axis=1)
+    out[...] = ((sums + FULL_WEIGHT // 2) // FULL_WEIGHT).reshape(out.shape)
 
 
 def total(frames: Array) -> int:

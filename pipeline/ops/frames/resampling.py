@@ -76,12 +76,12 @@ class _FastResample(_Resample):
         if reduction > 1:
             height, width = math.ceil(height / reduction), math.ceil(width / reduction)
             box = Box(*(edge / reduction for edge in box))
-        return bilinear((height, width), box, size, self._channels), size, reduction
+        return bilinear((height, width), box, size, self._channels, self._loops), size, reduction
 
     def _resize(self, frames: Array, box: Box, out: Array) -> None:
         for first in range(0, self._channels, 4):
             given, wanted = frames[:, None, :, :, first : first + 4], out[:, None, :, :, first : first + 4]
-            source, target, run = bilinear(frames.shape[1:3], box, out.shape[1:3], given.shape[-1])
+            source, target, run = bilinear(frames.shape[1:3], box, out.shape[1:3], given.shape[-1], self._loops)
             for frame, result in zip(given, wanted, strict=True):
                 self._loops.copy(frame, source.frame)
                 run()

@@ -50,8 +50,13 @@ typedef struct { double gain, shift; int16_t saturation; uint16_t turn; } Recolo
 // Bytes along frames, height, width and channels.
 typedef struct { uint8_t *pixels; int64_t strides[4]; } Frames;
 
+// Each line of the result is a weighted sum of `taps` lines. Its weights have 22 bits after the point, and sum to 1.
+typedef struct { uint32_t line, weight; } Tap;
+typedef struct { int64_t lines, taps; const Tap *table; } Blend;
+
 typedef struct {
     void (*copy)(const Frames *to, const Frames *from, const int64_t shape[4]);
+    void (*blend)(const Blend *by, uint8_t *to, const uint8_t *from, int64_t line_bytes);
     void (*recolour)(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size);
 } PixelLoops;
 

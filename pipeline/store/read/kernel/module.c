@@ -163,6 +163,7 @@ static PyMethodDef methods[] = {
     {"execute", execute_plan, METH_VARARGS, "execute(variant, plan, extents, out) -> (bytes read, failures)"},
     {"variants", list_variants, METH_NOARGS, "The instruction sets that this CPU can run, fastest first."},
     {"copy", call_copy, METH_VARARGS, "copy(variant, frames, out), for bytes along four axes with any strides"},
+    {"blend", call_blend, METH_VARARGS, "blend(variant, taps, bytes of a line, frame, out)"},
     {"total", call_total, METH_O, "total(bytes) -> their sum"},
     {"recolour", call_recolour, METH_VARARGS, "recolour(variant, recolouring, pixels, out)"},
     {"scale", call_scale, METH_VARARGS, "scale(variant, table, bytes, floats)"},

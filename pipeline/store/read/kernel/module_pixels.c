@@ -37,6 +37,23 @@ PyObject *call_copy(PyObject *module, PyObject *arguments) {
     return finish(&arrays, valid);
 }
 
+PyObject *call_blend(PyObject *module, PyObject *arguments) {
+    const Variant *variant;
+    Arrays arrays = {0};
+    Py_buffer table;
+    Py_ssize_t line_bytes;
+    if (!PyArg_ParseTuple(arguments, "O&y*ny*w*", as_variant, &variant, &table, &line_bytes, &arrays.from, &arrays.to))
+        return NULL;
+    Blend by = {.lines = line_bytes > 0 ? arrays.to.len / line_bytes : 0, .table = table.buf};
+    bool valid = fits(by.lines && (uintptr_t)table.buf % sizeof(uint32_t) == 0);
+    by.taps = valid ? table.len / sizeof(Tap) / by.lines : 0;
+    for (int64_t i = 0; valid && i < by.lines * by.taps; i++)
+        valid = fits(by.table[i].line < arrays.from.len / line_bytes);
+    if (valid) WITHOUT_GIL(variant->pixels->blend(&by, arrays.to.buf, arrays.from.buf, line_bytes));
+    PyBuffer_Release(&table);
+    return finish(&arrays, valid);
+}
+
 PyObject *call_total(PyObject *module, PyObject *array) {
     Py_buffer view;
     uint64_t total;

@@ -5,7 +5,7 @@
 #include "kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define BLOCK 256  // pixels that are recoloured at a time
+#define BLOCK 256  // values that are worked on at a time
 
 INLINE void copy_items(uint8_t *restrict to, int64_t to_stride, const uint8_t *restrict from, int64_t from_stride,
                        int64_t count, int64_t size) {
@@ -36,6 +36,19 @@ INLINE void copy_frames(const Frames *to, const Frames *from, const int64_t shap
             copy_line(to->pixels + frame * to->strides[0] + y * to->strides[1], to->strides + 2,
                       from->pixels + frame * from->strides[0] + y * from->strides[1], from->strides + 2, shape[2],
                       shape[3]);
+}
+
+INLINE void blend_lines(const Blend *by, uint8_t *restrict to, const uint8_t *restrict from, int64_t line_bytes) {
+    for (int64_t line = 0; line < by->lines; line++)
+        for (int64_t x = 0; x < line_bytes; x += BLOCK) {
+            int64_t count = line_bytes - x < BLOCK ? line_bytes - x : BLOCK;
+            uint32_t sums[BLOCK] = {0};
+            for (int64_t tap = 0; tap < by->taps; tap++) {
+                const Tap *own = by->table + line * by->taps + tap;
+                for (int64_t i = 0; i < count; i++) sums[i] += own->weight * from[own->line * line_bytes + x + i];
+            }
+            for (int64_t i = 0; i < count; i++) to[line * line_bytes + x + i] = (sums[i] + (1 << 21)) >> 22;
+        }
 }
 
 uint64_t sum_bytes(const uint8_t *from, size_t count) {
@@ -122,14 +135,17 @@ INLINE void recolour(const Recolouring *by, uint8_t *restrict to, const uint8_t 
 }
 
 // The same source, compiled for each instruction set.
-#define DEFINE_LOOPS(NAME, ATTRIBUTES)                                                                        \
-    ATTRIBUTES static void copy_##NAME(const Frames *to, const Frames *from, const int64_t shape[4]) {        \
-        copy_frames(to, from, shape);                                                                         \
-    }                                                                                                         \
-    ATTRIBUTES static void recolour_##NAME(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size) { \
-        recolour(by, to, from, size);                                                                         \
-    }                                                                                                         \
-    const PixelLoops NAME = {copy_##NAME, recolour_##NAME}
+#define DEFINE_LOOPS(NAME, TARGET)                                                                              \
+    TARGET static void copy_##NAME(const Frames *to, const Frames *from, const int64_t shape[4]) {              \
+        copy_frames(to, from, shape);                                                                           \
+    }                                                                                                           \
+    TARGET static void blend_##NAME(const Blend *by, uint8_t *to, const uint8_t *from, int64_t line_bytes) {    \
+        blend_lines(by, to, from, line_bytes);                                                                  \
+    }                                                                                                           \
+    TARGET static void recolour_##NAME(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size) {  \
+        recolour(by, to, from, size);                                                                           \
+    }                                                                                                           \
+    const PixelLoops NAME = {copy_##NAME, blend_##NAME, recolour_##NAME}
 
 DEFINE_LOOPS(PORTABLE_PIXELS, );
 #if defined(__x86_64__)
