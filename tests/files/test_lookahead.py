@@ -77,7 +77,7 @@ def test_views_and_mixtures_are_fetched_ahead_too(web, both, gate):
     web.on_shards(lambda: gate.wait() and None)
     with iter(loader(served)) as iterator:
         iterator.start_prefetch()
-        until(lambda: len(web.ranges) >= 100)
+        until(lambda: len(web.requests) >= 100)
         gate.set()
         assert_same(take(iterator, 3), take(loader(local), 3))
 
@@ -87,10 +87,11 @@ def test_hundreds_of_requests_are_in_flight_and_again_after_set_state(web, both,
     loader = Loader(served, 1, 8, fields="code", num_threads=1)
     web.on_shards(lambda: gate.wait() and None)
     with iter(loader) as iterator:
-        for step, requests in ((0, 200), (1000, 460)):
+        for step in (0, 1000):
             iterator.set_state(loader.iter_from(step).get_state())  # it must not wait for the answers
+            web.requests = []
             iterator.start_prefetch()
-            until(lambda requests=requests: len(web.ranges) >= requests)
+            until(lambda: len(web.requests) >= 200)
         gate.set()
         assert_same(next(iterator), Loader(local, 1, 8, fields="code").batch_at(1000))
 

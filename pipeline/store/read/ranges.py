@@ -65,8 +65,8 @@ class RangeRequests(RangeFetcher):
             if pending := [request for request in sent if request]:
                 await asyncio.wait(pending)
         finally:
-            for request in filter(None, sent):
-                request.cancel()
+            for unanswered in filter(None, sent):
+                unanswered.cancel()
         extents, troubled = [], []
         for (_, shard, start, stop), request in zip(needed, sent, strict=True):
             if request and not request.exception() and len(request.result()) == stop - start:
