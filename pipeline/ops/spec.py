@@ -31,6 +31,10 @@ class KeySpec(NamedTuple):
     padded: bool = False  # whether that mask can be false in a real row
     blank: Any = None  # the zero of an object array, whose dtype says nothing about its items
     channels_first: bool | None = None  # of images; None unless a transform has said which
+    is_reshaped: bool = False  # by a user's transform, so that two axes of a step need not be a picture
+
+    def reshaped(self) -> "KeySpec":
+        return self._replace(channels_first=None, is_reshaped=True)
 
 
 _UNKNOWN = KeySpec()

@@ -261,3 +261,15 @@ def test_statistics_do_not_take_columns_for_channels(tmp_path):
     source = write(tmp_path, [{"x": np.zeros((2, 3, 80, 80), np.uint8)}])
     with pytest.raises(pipeline.UsageError, match="ChannelsLast"):
         source.stats(["x"])
+
+
+class _Transposed(pipeline.BatchTransform):
+    def apply(self, batch):
+        batch["x"] = np.moveaxis(batch["x"], -1, -3)
+
+
+@pytest.mark.parametrize("transpose", [lambda sample: {"x": np.moveaxis(sample["x"], -1, -3)}, _Transposed("x")])
+def test_channels_that_a_user_has_moved_are_noticed(tmp_path, transpose):
+    source = write(tmp_path, [{"x": FRAME[None]}])
+    with pytest.raises(pipeline.UsageError, match="ChannelsLast"):
+        Loader(source, 1, 1, transforms=[Resize("x", 32), transpose, pipeline.RandomFlip("x")])

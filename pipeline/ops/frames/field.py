@@ -41,7 +41,7 @@ class Frames(NamedTuple):
             if not isinstance(like, np.ndarray) or like.ndim != 3 or like.dtype == object:
                 raise UsageError(f"{user} needs images (height, width, channels), but {name!r} holds none.")
             return cls.of_type(batch, name, values.shape, _varying_type(like, spec.blank))
-        is_bare = values.ndim == known + 2 and (not known or spec.per_step is not None)
+        is_bare = values.ndim == known + 2 and (not known or (spec.per_step is not None and not spec.is_reshaped))
         # A user's (steps, height, width) must not pass for one image.
         may_have_steps = known == 1 and spec.per_step is None and spec.channels_first is None
         unclear = channels_last and may_have_steps and values.ndim == 4 and values.shape[3] > 4

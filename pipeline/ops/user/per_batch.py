@@ -31,6 +31,8 @@ class PerBatch(UserTransform):
             after.spec, after.purposes = result.spec, result.purposes
         undeclared = [name for name in origins if after.spec.of(name) == before.spec.of(name)]
         after.spec = after.spec.plus({name: before.spec.of(origins[name].key) for name in undeclared}).only(after)
+        reshaped = [name for name in after if name in before and _shape(after[name]) != _shape(before[name])]
+        after.spec = after.spec.plus({name: after.spec.of(name).reshaped() for name in reshaped})
         if len(before.samples):  # a trial on no rows shows too little to judge by
             self._settle(before, after, origins)
 
@@ -42,6 +44,10 @@ class PerBatch(UserTransform):
             copies = _copied(result, {id(memory()) for memory in watched})
             result = result.with_values(copies) if isinstance(result, Batch) else copies
         return result
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    return getattr(value, "shape", None)
 
 
 def _copied(values: Mapping[str, Any], owners: set[int]) -> dict[str, Any]:

@@ -146,6 +146,12 @@ class _Column:
 
 
 def _spec(before: Batch, name: str, value: Any, origin: Origin | None) -> KeySpec:
+    spec, parent = _inherited(before, name, value, origin), origin.key if origin else name
+    keeps_shape = parent in before and np.shape(value)[1:] == np.shape(before[parent])[1:]
+    return spec if keeps_shape else spec.reshaped()
+
+
+def _inherited(before: Batch, name: str, value: Any, origin: Origin | None) -> KeySpec:
     if origin:
         return before.spec.of(origin.key)
     # Only with its rank and any time axis unchanged is a computed value known to keep its meaning.

@@ -38,14 +38,20 @@ INLINE void copy_frames(const Frames *to, const Frames *from, const int64_t shap
                       shape[3]);
 }
 
+INLINE void add_weighted(uint32_t *restrict sums, const uint8_t *restrict from, uint32_t weight, int64_t count) {
+    // A whole block is its own case, or GCC merges this loop with the one around it, and makes no vectors.
+    if (count == BLOCK) for (int i = 0; i < BLOCK; i++) sums[i] += weight * from[i];
+    else for (int64_t i = 0; i < count; i++) sums[i] += weight * from[i];
+}
+
 INLINE void blend_lines(const Blend *by, uint8_t *restrict to, const uint8_t *restrict from, int64_t line_bytes) {
     for (int64_t line = 0; line < by->lines; line++)
         for (int64_t x = 0; x < line_bytes; x += BLOCK) {
             int64_t count = line_bytes - x < BLOCK ? line_bytes - x : BLOCK;
             uint32_t sums[BLOCK] = {0};
             for (int64_t tap = 0; tap < by->taps; tap++) {
-                const Tap *own = by->table + line * by->taps + tap;
-                for (int64_t i = 0; i < count; i++) sums[i] += own->weight * from[own->line * line_bytes + x + i];
+                Tap own = by->table[line * by->taps + tap];
+                add_weighted(sums, from + own.line * line_bytes + x, own.weight, count);
             }
             for (int64_t i = 0; i < count; i++) to[line * line_bytes + x + i] = (sums[i] + (1 << 21)) >> 22;
         }
