@@ -38,6 +38,7 @@ CASES = {
     "convert": conversion.raw,
     "lerobot": lerobot.converting,
     "remote": remote.latency,
+    "soak": soak.soak,
     "dataset": video.own_dataset,
 }
 
