@@ -14,6 +14,7 @@ from benchmarks import (
     robots,
     sampling,
     scale,
+    soak,
     video,
 )
 from benchmarks.harness import ENVIRONMENT, Settings
