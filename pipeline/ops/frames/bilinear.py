@@ -1,14 +1,15 @@
-"""Bilinear resizing of uint8 with cykooz.resizer, on memory that each thread keeps."""
+"""Bilinear resizing of uint8 with cykooz.resizer, on memory that each thread keeps.
+
+That library has no wheel for Linux on ARM. Where it is not installed, Pillow resizes the same memory.
+"""
 
 import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import cykooz_resizer
 import numpy as np
-from cykooz_resizer import rust_lib
 from PIL import Image
 
 from pipeline.base.resizing import Box
@@ -16,9 +17,16 @@ from pipeline.base.types import Array
 from pipeline.ops.frames.loops import Loops
 from pipeline.ops.frames.reference import FULL_WEIGHT
 
+try:
+    import cykooz_resizer
+    from cykooz_resizer import rust_lib
+except ModuleNotFoundError:
+    rust_lib = None
+else:
+    _FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
+    _OPTIONS = cykooz_resizer.ResizeOptions(_FILTER, use_alpha=False).rust_options
+
 _KEPT = 4  # canvases of each purpose, for a thread's fields of different sizes
-_FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
-_OPTIONS = cykooz_resizer.ResizeOptions(_FILTER, use_alpha=False).rust_options
 
 
 class Canvas:
@@ -30,7 +38,7 @@ class Canvas:
         self.frame = self.memory[None, :, :, :channels]
         image = Image.frombuffer(mode, (size[1], size[0]), self.memory, "raw", mode, 0, 1)
         image.readonly = 0  # or the resizer would write to a copy
-        self.image = rust_lib.PilImageWrapper(image)
+        self.image: Any = rust_lib.PilImageWrapper(image) if rust_lib else image
 
 
 class Bilinear(NamedTuple):
@@ -43,7 +51,7 @@ class Bilinear(NamedTuple):
 
 class _Workbench(threading.local):
     def __init__(self) -> None:
-        self.resizer = rust_lib.RustResizer()
+        self.resizer: Any = rust_lib.RustResizer() if rust_lib else None
         self.source, self.between, self.target = (functools.lru_cache(_KEPT)(Canvas) for _ in range(3))
 
 
@@ -53,6 +61,8 @@ _workbench = _Workbench()
 def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: int, run: Loops) -> Bilinear:
     """Resizes the `box` of frames of the size `given`, which have up to four channels."""
     source, target = _workbench.source(given, channels), _workbench.target(size, channels)
+    if not rust_lib:
+        return Bilinear(source, target, functools.partial(_with_pillow, source, box, target))
     resize = _workbench.resizer.resize_pil
     if box != (0, 0, *given) or given[0] == size[0]:
         options = _OPTIONS.set_crop_box(box.left, box.top, box.width, box.height)
@@ -65,6 +75,11 @@ def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: 
         run.blend(taps, between.memory.strides[0], between.memory, target.memory)
 
     return Bilinear(source, target, across_then_down)
+
+
+def _with_pillow(source: Canvas, box: Box, target: Canvas) -> None:
+    edges = (box.left, box.top, box.left + box.width, box.top + box.height)
+    target.image.paste(source.image.resize(target.image.size, Image.Resampling.BILINEAR, edges))
 
 
 @functools.lru_cache(64)
