@@ -121,7 +121,7 @@ def test_damage_is_reported_at_its_own_step(tmp_path, both):
     with open(last, "r+b") as file:
         file.seek(int(local.backing.store.table["offset"][-1]) + 24)  # past the block's header
         file.write(b"x" * 2000)
-    with iter(Loader(served, 4, 1, shuffle=False)) as iterator:
+    with iter(Loader(served, 4, 1, shuffle=False, num_epochs=1)) as iterator:
         assert [batch["code"][0, 0] for batch in take(iterator, 5)] == [1000, 2000, 3000, 4000, 5000]
         with pytest.raises(pipeline.DataError, match="episode 5.*checksum"):
             next(iterator)
