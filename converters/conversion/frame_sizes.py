@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base.errors import UsageError
-from pipeline.base.resizing import resize
+from pipeline.base.resizing import is_named_as_depth, resize
 from pipeline.base.types import Array
 from pipeline.store.toolkit import Field, conform, decoded
 
 Size = tuple[int | None, int | None]
 
-_DEPTH = re.compile(r"(?i)depth|disparity")
 _MASK = re.compile(r"(?i)(?<![a-z])(mask|seg|segmentation|segm|semantic|instance|label|annotation)s?(?![a-z])")
 _FEW_CHANNELS, _MOST_CHANNELS = 4, 32  # of one picture, and of a stack of them
 _SMALLEST_FRAME = 16  # a side; anything smaller is more likely a matrix
@@ -66,18 +65,20 @@ class Frames(NamedTuple):
             return False
         if self.field.dtype.name in ("uint8", "uint16") and (self.is_large or self.height_axis):
             return True
-        is_named_so = _DEPTH.search(name) or (_MASK.search(name) and self.is_large and self.field.dtype.kind in "iu")
+        is_named_so = is_named_as_depth(name) or (
+            _MASK.search(name) and self.is_large and self.field.dtype.kind in "iu"
+        )
         return self.is_plane and (bool(is_named_so) or self.size in image_sizes)
 
     def may_be_blended(self, name: str) -> bool:
         """Blending depths would invent surfaces between near and far, and blending ids would invent objects."""
         if self.field.dtype == np.uint8:
-            return not (self.is_plane and (_DEPTH.search(name) or _MASK.search(name)))
-        return self.field.dtype.kind not in "biu" and not self.is_plane and not _DEPTH.search(name)
+            return not (self.is_plane and (is_named_as_depth(name) or _MASK.search(name)))
+        return self.field.dtype.kind not in "biu" and not self.is_plane and not is_named_as_depth(name)
 
     def look_like_labels(self, name: str, value: Any) -> bool:
         """By their name, or by the few values in the first. Rendered colour frames have few as well."""
-        if self.field.dtype.kind not in "iu" or _DEPTH.search(name):
+        if self.field.dtype.kind not in "iu" or is_named_as_depth(name):
             return False
         if _MASK.search(name):
             return True

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
-from pipeline.store.format import index, manifest
+from pipeline.store.format import manifest
 from pipeline.store.format.manifest import Manifest
 from pipeline.store.read.store import Store
 from pipeline.store.write import commit, locks, parts, sharing
@@ -52,7 +52,7 @@ class PartWriter(EpisodeWriter):
         """Whether the dataset that is appended to already has the id of the episode that was just written."""
         if not len(self._old_ids):
             return False
-        (last,) = np.frombuffer(self._table[-index.ROW.itemsize :], index.ROW)["id"]
+        last = self._written.last_id
         place = self._old_ids.searchsorted(last)
         return bool(place < len(self._old_ids) and self._old_ids[place] == last)
 

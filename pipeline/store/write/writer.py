@@ -1,15 +1,12 @@
 """`EpisodeWriter`."""
 
-import array
 import contextlib
-import functools
 import json
 import numbers
 import os
 import tempfile
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import TracebackType
@@ -22,15 +19,15 @@ from pipeline.base.errors import DataError, DataWarning, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.codecs.registry import CODECS
-from pipeline.store.format import index, manifest
+from pipeline.store.format import manifest
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
 from pipeline.store.write import appending, parts, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.claim import Claim, WriterClaim
-from pipeline.store.write.encoder import Encoded, Encoder
+from pipeline.store.write.encoder import Encoder
 from pipeline.store.write.lossy import Lossy
-from pipeline.store.write.shard import ShardWriter
+from pipeline.store.write.written import Written
 
 SHARD_SIZE = 512 << 20
 _FORK_MARK = "forked"
@@ -95,20 +92,14 @@ class EpisodeWriter:
             arguments.choice("codec", codec, CODECS)
         self._together = {n: arguments.integer("compress_together", k, 1) for n, k in (compress_together or {}).items()}
         part, self._alone = _checked_part(part), part is None
-        self._shard_size = arguments.integer("shard_size", shard_size, 1)
+        shard_size = arguments.integer("shard_size", shard_size, 1)
         self._lossy = Lossy.checked(jpeg_quality, keyframes, video_quality, frozenset(self._codecs))
         self.attributes = _plain_json(attributes or {})
         self._layout: Layout | None = None
-        self._shard: ShardWriter | None = None
-        self._shards: list[manifest.Shard] = []
-        self._table = bytearray()
-        self._columns: dict[str, bytearray] = {}
-        self._stored: Counter[str] = Counter()
-        self._rates = array.array("d")
         self._outside_id: frozenset[str] = frozenset()  # fields that do not count for an episode's id
-        self._video: dict[str, Counter[str]] = {}
         self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
         self._claim = self._make_claim(_mode(overwrite, append, self._alone), part)
+        self._written = Written(self._claim, shard_size)
         try:
             if self._claim.change.mode == APPEND:
                 self._continue(manifest.read_dataset(self._directory))
@@ -188,7 +179,7 @@ class EpisodeWriter:
         for steps in pieces:
             if not isinstance(steps, Mapping) or not steps:
                 raise UsageError(f"An episode's steps must be a dict of at least one field, but found {steps!r:.80}.")
-            if self._layout and not self._table:  # the first episode of an append
+            if self._layout and not self._written:  # the first episode of an append
                 appending.check_dtypes(self._layout, self._declared, {**steps, **metadata})
             layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
             encoder = encoder or Encoder(layout, self._lossy, spill)
@@ -198,8 +189,7 @@ class EpisodeWriter:
         episode = encoder.finish(metadata, self._outside_id)
         self._layout = layout
         self._state = "failed"  # a shard with half an episode in it must never be published
-        self._store(episode, episode.id if id is None else id % 2**64)
-        self._rates.append(rate)
+        self._written.add(episode, episode.id if id is None else id % 2**64, rate)
         self._state = "open"
 
     def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:
@@ -219,27 +209,6 @@ class EpisodeWriter:
             fields[name] = replace(fields[name], codec=self._codecs[name])
         return fields
 
-    def _store(self, episode: Encoded, id: int) -> None:
-        size = sum(sum(run.sizes) for run in episode.runs)
-        if self._shard and self._shard.offset + size > self._shard_size:
-            self._publish_shard()
-        if self._shard is None:
-            target = self._claim.change.shard_file(self._claim.part[0], len(self._shards))
-            self._shard = ShardWriter(self._claim.scratch / "shard", target)
-        self._table += np.array((episode.length, id, episode.seal, self._shard.offset), index.ROW).tobytes()
-        self._shard.add(episode)
-        for name, entry in episode.columns.items():
-            self._columns.setdefault(name, bytearray()).extend(entry)
-        self._stored.update(episode.stored_bytes)
-        for name, tallies in episode.video.items():
-            self._video.setdefault(name, Counter()).update(tallies)
-
-    def _publish_shard(self) -> None:
-        if self._shard:
-            place = functools.partial(self._claim.place_shard, len(self._shards))
-            self._shards.append(self._shard.publish(self._claim.check, place))
-            self._shard = None
-
     def _turn(self) -> contextlib.AbstractContextManager[object]:
         """Refuses a forked child before it waits for the lock, which a thread of its parent may have held."""
         if os.getpid() != self._process:
@@ -256,7 +225,7 @@ class EpisodeWriter:
         raise TypeError(f"The writer of {self._directory} cannot be pickled. {_ONE_PROCESS}")
 
     def __len__(self) -> int:
-        return len(self._table) // index.ROW.itemsize
+        return len(self._written)
 
     def __bool__(self) -> bool:
         return True
@@ -283,26 +252,13 @@ class EpisodeWriter:
     def _report_forks(self) -> None:
         if (self._claim.scratch / _FORK_MARK).exists():
             problem = f"What forked processes gave to the writer of {self._directory} was refused. {_ONE_PROCESS}"
-            if not self._table:
+            if not self._written:
                 raise UsageError(problem)
             warnings.warn(problem, DataWarning, stacklevel=3)
 
     def _finish_part(self) -> None:
-        self._publish_shard()
-        self._claim.check()
         layout = self._layout or Layout.for_fields(self._declared, self._together)
-        columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
-        if not np.isnan(self._rates).all():
-            columns[manifest.FPS] = self._rates.tobytes()
-        sections = index.sections(bytes(self._table), columns)
-        attributes = _plain_json(self.attributes)
-        stored, video = dict(self._stored), {name: dict(tallies) for name, tallies in self._video.items()}
-        finished = manifest.Manifest(
-            layout, self._shards, *sections, stored, attributes, self._conversion(), video=video
-        )
-        if video:
-            finished = replace(finished, encoding=self._lossy.encoding())
-        self._claim.finish(b"".join([self._table, *columns.values()]), finished.to_bytes())
+        self._written.finish(layout, _plain_json(self.attributes), self._conversion(), self._lossy)
 
     def _conversion(self) -> dict[str, Any]:
         """What the part's manifest says of the conversion that wrote it."""
@@ -322,10 +278,8 @@ class EpisodeWriter:
                 return
             self._state = "closed"
             try:
-                if self._shard:
-                    self._shard.discard()
+                self._written.discard()
             finally:
-                self._shard = None
                 self._claim.release()
 
     def __enter__(self) -> Self:
