@@ -3,6 +3,7 @@
 from pipeline.base.dtypes import Shape
 
 _FEW_CHANNELS = 4
+_THIN = 4  # times as many pixels on each side as channels
 
 
 def looks_channels_first(shape: Shape) -> bool:
@@ -15,8 +16,15 @@ def looks_channels_first(shape: Shape) -> bool:
     return _aspect(first, middle) >= 2 and _aspect(middle, last) < _aspect(first, middle)
 
 
-def looks_channels_last(shape: Shape) -> bool:
-    return looks_channels_first(shape[::-1])
+def is_plainly_channels_first(shape: Shape) -> bool:
+    """Sure enough to overrule a user who says otherwise. A feature map such as (16, 32, 32) may be either."""
+    first, middle, last = shape
+    is_thin = not (first and middle and last) or first <= max(_FEW_CHANNELS, min(middle, last) / _THIN)
+    return is_thin and looks_channels_first(shape)
+
+
+def is_plainly_channels_last(shape: Shape) -> bool:
+    return is_plainly_channels_first(shape[::-1])
 
 
 def _aspect(one: int, other: int) -> float:

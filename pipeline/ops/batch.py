@@ -1,6 +1,6 @@
 """What flows between transforms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import jax
@@ -29,6 +29,11 @@ class Batch(dict[str, Any]):
         else:
             self.spec = BatchSpec({name: KeySpec(has_steps) for name, has_steps in per_step.items()})
 
+    @property
+    def per_step(self) -> MutableMapping[str, bool]:
+        """Whether each key has a time axis, where that is known. A transform that adds a key may enter it here."""
+        return _TimeAxes(self)
+
     def with_values(self, values: Mapping[str, Any], spec: BatchSpec | None = None) -> "Batch":
         result = Batch(values, self.samples, self.seed, self.spec.only(values) if spec is None else spec)
         result.bytes_read, result.purposes = self.bytes_read, self.purposes
@@ -48,6 +53,31 @@ class Batch(dict[str, Any]):
         key = hashing.make_key(self.seed, "transform", self.purposes.count(purpose), *purpose)
         self.purposes += (purpose,)
         return hashing.draw(key, self.samples)
+
+
+class _TimeAxes(MutableMapping[str, bool]):
+    """That part of a batch's spec, as a dict."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def _known(self) -> dict[str, bool]:
+        return {name: key.per_step for name, key in self._batch.spec.declared.items() if key.per_step is not None}
+
+    def __getitem__(self, name: str) -> bool:
+        return self._known()[name]
+
+    def __setitem__(self, name: str, per_step: bool) -> None:
+        self._batch.declare(name, per_step=per_step)
+
+    def __delitem__(self, name: str) -> None:
+        self._batch.declare(name, per_step=None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known())
+
+    def __len__(self) -> int:
+        return len(self._known())
 
 
 def spec_of(batch: Mapping[str, Any], name: str) -> KeySpec:

@@ -29,8 +29,9 @@ class ChannelsLast(FrameTransform):
         super().__init__(fields)
         self.already = arguments.boolean("already", already)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
-        is_last = axes.looks_channels_last(given.shape) if given.channels_first is None else not given.channels_first
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
+        known = given.channels_first
+        is_last = axes.is_plainly_channels_last(given.shape) if known is None else not known
         return _moved(given, (0, 1, 2) if is_last or self.already else (1, 2, 0), channels_first=False)
 
 
@@ -47,10 +48,11 @@ class ChannelsFirst(FrameTransform):
 
     is_random = needs_channels_last = False
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         if given.is_bare:
             raise UsageError(f"ChannelsFirst needs a channel axis, but {given.name!r} is {given.size}. Leave it out.")
-        is_first = axes.looks_channels_first(given.shape) if given.channels_first is None else given.channels_first
+        known = given.channels_first
+        is_first = axes.is_plainly_channels_first(given.shape) if known is None else known
         return _moved(given, (0, 1, 2) if is_first else (2, 0, 1), channels_first=True)
 
 

@@ -47,7 +47,7 @@ class ColorJitter(FrameTransform):
         self.range = arguments.interval("range", range)
         self.needs_channels_last = bool(self.saturation or self.hue)  # the other two treat every value alike
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         if (self.saturation or self.hue) and given.channels not in (1, 3):
             raise UsageError(
                 f"Saturation and hue need RGB, but {given.name!r} has {given.channels} channels. Leave them out, or "
@@ -55,7 +55,7 @@ class ColorJitter(FrameTransform):
             )
         colour = [self.saturation, self.hue] if given.channels == 3 else [0, 0]  # grey has neither
         draws = (hashing.uniform(keys[:, None], [0, 1, 2, 3]) * 2 - 1) * [self.brightness, self.contrast, *colour]
-        levels = Levels.of(given, self.range, self.title)
+        levels = Levels.of(given, self.range, type(self).__name__)
         jitter = _of_bytes(levels, draws) if given.dtype == np.uint8 else _of_floats(levels, draws)
         return ClipStage(given, given, jitter, black=levels.low)
 

@@ -33,7 +33,7 @@ class Cutout(FrameTransform):
         self.size, self.value = arguments.frame_size("The cutout's size", size), arguments.real("value", value)
         self.probability = arguments.real("probability", probability, 0, 1)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         if given.dtype.kind in "iu":
             ends = np.iinfo(given.dtype)
             arguments.real(f"Cutout's value for {given.name!r}", self.value, ends.min, ends.max)
@@ -70,8 +70,8 @@ class PixelNoise(FrameTransform):
         self.std, self.truncate = arguments.real("std", std, 0, 1), arguments.positive("truncate", truncate)
         self.range = arguments.interval("range", range)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
-        levels = Levels.of(given, self.range, self.title)
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
+        levels = Levels.of(given, self.range, type(self).__name__)
         noise = _truncated_normal(self.truncate) * np.float32(self.std * levels.span)
 
         def disturb(row: int, clip: Array, out: Array) -> None:
@@ -107,7 +107,7 @@ class Dequantize(FrameTransform):
         arguments.real("bits", bits, 1, 8)
         self.bits, self.noise, self.range = arguments.integer("bits", bits), noise, arguments.interval("range", range)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         if given.dtype != np.uint8:
             raise UsageError(
                 f"Dequantize takes uint8, but {given.name!r} is {given.dtype}. Use it in place of Normalize."

@@ -32,7 +32,8 @@ class _Resizing(FrameTransform):
 
 def _default_method(given: Frames) -> str:
     """Blending depths would invent surfaces between near and far, and blending ids would invent objects."""
-    is_measured = given.dtype.kind in "biu" and given.dtype != np.uint8
+    is_colour = given.dtype == np.uint8 or (given.channels == 3 and given.dtype.itemsize != 2)
+    is_measured = given.dtype.kind in "biu" and not is_colour
     return "nearest" if is_measured or (given.channels == 1 and is_named_as_depth(given.name)) else "bilinear"
 
 
@@ -44,8 +45,9 @@ class Resize(_Resizing):
     Args:
         fields: The name of an image field, or several. Their frames may vary in size.
         size: The (height, width) to give, or one number for a square.
-        method: "bilinear", "nearest", "bicubic", "lanczos" or "area". The default is "nearest" for integers other than
-            uint8 and for one channel with "depth" or "disparity" in its name, and otherwise "bilinear".
+        method: "bilinear", "nearest", "bicubic", "lanczos" or "area". The default is "nearest" for 16-bit integers,
+            for other integers but uint8 unless they have three channels, and for one channel with "depth" or
+            "disparity" in its name. Otherwise it is "bilinear".
         fit: What to do when the shapes differ: "stretch" the frame, "pad" it with zeros on both sides, or "crop" the
             middle of it.
         reduce_jpeg: Decode a large JPEG at 1/2, 1/4 or 1/8 of its size, which is faster and changes pixels a little.
@@ -66,7 +68,7 @@ class Resize(_Resizing):
         arguments.choice("fit", fit, _FITS)
         self.fit = fit
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         if given.size == self.size:
             return View.unchanged(given)
         fit = _FITS[self.fit]
@@ -118,7 +120,7 @@ class RandomResizedCrop(_Resizing):
         super().__init__(fields, size, method, reduce_jpeg)
         self.scale, self.ratio = _bounds("scale", scale, 1), _bounds("ratio", ratio, math.inf)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         parts = self._parts(keys).tolist()
 
         def place(row: int, height: int, width: int) -> Placement:

@@ -35,7 +35,7 @@ class _Crop(FrameTransform):
         super().__init__(fields)
         self.size = arguments.frame_size("The crop's size", size)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         if not given.varies:
             room(given.name, given.size, self.size)
         draws = hashing.uniform(keys[:, None], [0, 1]).tolist()
@@ -90,7 +90,7 @@ class RandomFlip(FrameTransform):
         super().__init__(fields)
         self.probability, self.vertical = arguments.real("probability", probability, 0, 1), vertical
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         flips = (hashing.uniform(keys, 0) < self.probability).tolist()
         mirrored = np.s_[:, ::-1] if self.vertical else np.s_[:, :, ::-1]
         return View(given, given, lambda row, frames: frames[mirrored] if flips[row] else frames)
@@ -110,7 +110,7 @@ class RandomShift(FrameTransform):
         super().__init__(fields)
         self.pixels = arguments.integer("pixels", pixels, 0)
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         shifts = (hashing.uniform(keys[:, None], [0, 1]) * (2 * self.pixels + 1)).astype(int) - self.pixels
         reach = np.maximum(np.subtract(given.size, 1), 0)  # a longer shift also leaves nothing but the edge
         return _Shift(given, shifts.clip(-reach, reach).tolist())

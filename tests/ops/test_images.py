@@ -273,3 +273,52 @@ def test_channels_that_a_user_has_moved_are_noticed(tmp_path, transpose):
     source = write(tmp_path, [{"x": FRAME[None]}])
     with pytest.raises(pipeline.UsageError, match="ChannelsLast"):
         Loader(source, 1, 1, transforms=[Resize("x", 32), transpose, pipeline.RandomFlip("x")])
+
+
+@pytest.mark.parametrize("shape", [(16, 32, 32), (18, 40, 32)])
+def test_channels_move_as_told_where_the_shape_leaves_doubt(shape):
+    features = np.random.default_rng(0).random(shape, np.float32)
+    assert_same(first(ChannelsFirst("x"), features), np.moveaxis(features, 2, 0))
+    assert_same(first(ChannelsLast("x"), features.T), np.moveaxis(features.T, 0, 2))
+    stack = np.zeros((9, 64, 64), np.uint8)
+    assert first(ChannelsFirst("x"), stack).shape == first(ChannelsLast("x"), stack.T).shape[::-1] == stack.shape
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_colours_in_other_integers_are_blended(dtype):
+    expected = Image.fromarray(FRAME // 2).resize((20, 20), BILINEAR)
+    assert difference(first(Resize("x", 20), (FRAME // 2).astype(dtype)), expected).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        [ColorJitter("x", 0.3, 0.3, range=(-3, 3))],
+        [pipeline.Cutout("x", 4)],
+        [ChannelsFirst("x"), pipeline.PixelNoise("x", 0.1, range=(-3, 3))],
+    ],
+    ids=repr,
+)
+def test_an_absent_camera_is_spared_after_normalizing_too(last):
+    batch = batch_of(2, x=FRAME)
+    batch |= {"x": batch["x"] * np.uint8([1, 0]).reshape(2, 1, 1, 1, 1), "_mask/x": np.array([[True] * 2, [False] * 2])}
+    for transform in (pipeline.Normalize("x", mean=[0.4, 0.5, 0.6], std=[0.25] * 3), *last[:-1]):
+        batch = transform.map(batch)
+    changed = (last[-1].map(batch)["x"] != batch["x"]).any(axis=(1, 2, 3, 4))
+    assert changed.tolist() == [True, False]
+
+
+def test_a_subclass_may_have_attributes_and_keys_of_its_own(tmp_path):
+    class KeepingOriginals(ColorJitter):
+        def __init__(self):
+            super().__init__("x", 0.3)
+            self.stage, self.title = "train", "Jitter"
+
+        def apply(self, batch):
+            batch["original"], batch.per_step["original"] = batch["x"].copy(), batch.per_step["x"]
+            super().apply(batch)
+
+    source = write(tmp_path, [{"x": np.stack([FRAME] * 2)}])
+    batch = Loader(source, 2, 3, transforms=[KeepingOriginals(), pipeline.TimeMajor()]).batch_at(0)
+    assert_same(batch["original"], np.broadcast_to(FRAME, (2, 3, *FRAME.shape)))
+    assert (batch["x"] != batch["original"]).any()

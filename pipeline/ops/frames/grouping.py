@@ -74,7 +74,7 @@ class _NormalizeFrames(FrameTransform):
         self._normalize = normalize
         self._tables: dict[tuple[str, ValueType], Array | None] = {}
 
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         name, kind = given.name, ValueType(given.dtype, given.size if given.is_bare else given.shape)
         if (name, kind) not in self._tables:
             self._normalize.scaled(name, kind.empty((0,)), 1)  # refuses what it cannot scale

@@ -90,8 +90,7 @@ class View(Stage):
 class ClipStage(Stage):
     """Changes the values of a whole clip. Frames that are masked and blank, as an absent camera's are, are spared.
 
-    `change(row, clip, out)` gets contiguous arrays. A blank frame is all zero or all `black`, and stays as it is unless
-    `blank_becomes` is given.
+    `change(row, clip, out)` gets contiguous arrays. A blank frame stays as it is, unless `blank_becomes` is given.
     """
 
     needs_clip = True
@@ -110,6 +109,14 @@ class ClipStage(Stage):
     def write(self, row: int, frames: Array, out: Array) -> None:
         clip = self._contiguous(frames)
         self._change(row, clip, out)
-        for place in self.given.masked.get(row, ()):
-            if not clip[place].any() or (self._black and (clip[place] == self._black).all()):
+        masked = self.given.masked.get(row, ())
+        for place in masked:
+            if self._is_blank(clip[place], is_absent=len(masked) == len(clip)):
                 out[place] = clip[place] if self._blank_becomes is None else self._blank_becomes
+
+    def _is_blank(self, frame: Array, is_absent: bool) -> bool:
+        if not frame.any() or (self._black and (frame == self._black).all()):
+            return True
+        # `Normalize` may have turned an absent camera's zeros into any one colour.
+        corner = frame[:, :1, :1] if self.given.channels_first else frame[:1, :1]
+        return is_absent and frame.dtype != np.uint8 and bool((frame == corner).all())

@@ -25,15 +25,11 @@ class FrameTransform(BatchTransform):
     needs_channels_last = True
 
     @abc.abstractmethod
-    def stage(self, given: Frames, keys: Array) -> Stage:
+    def stage_for(self, given: Frames, keys: Array) -> Stage:
         """Its work on one field. If it is random, `keys` has one for each row, the same for all of its fields."""
 
     def apply(self, batch: dict[str, Any]) -> None:
         run([self], batch, self.fields)
-
-    @property
-    def title(self) -> str:
-        return type(self).__name__
 
 
 def programs(
@@ -45,7 +41,7 @@ def programs(
         keys = transform.keys(batch) if transform.is_random else _NO_KEYS
         for name in (name for name in transform.fields if name in fields):
             given = stages[name][-1].result if stages[name] else fields[name]
-            stages[name].append(transform.stage(_checked(transform, batch, name, given), keys))
+            stages[name].append(transform.stage_for(_checked(transform, batch, name, given), keys))
     for name, own in stages.items():
         if own[-1].result.varies:
             raise UsageError(f"The frames of {name!r} vary in size. Follow ChannelsLast with a Resize or a crop.")
@@ -53,12 +49,13 @@ def programs(
 
 
 def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given: Frames | None) -> Frames:
-    given = given or Frames.of_values(batch, name, transform.title, transform.needs_channels_last)
+    user = type(transform).__name__
+    given = given or Frames.of_values(batch, name, user, transform.needs_channels_last)
     if transform.needs_channels_last:
-        given.check_channels_last(transform.title)
+        given.check_channels_last(user)
         given = given._replace(channels_first=False)  # so that no crop of it can look otherwise
     if not transform.takes_varying_sizes:
-        given.check_one_size(transform.title)
+        given.check_one_size(user)
     return given
 
 
