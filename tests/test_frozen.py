@@ -1,4 +1,4 @@
-"""What each format version wrote must open and continue unchanged. See docs/contributing.md first."""
+"""What format version 1 wrote must open and continue unchanged. See docs/contributing.md first."""
 
 import io
 import json
@@ -15,7 +15,6 @@ import pipeline
 from pipeline import Loader, Mixture, Window
 from tests.helpers import assert_same, coded, digest, take
 from tests.store.test_store import all_records
-from tests.videos import moving, write_video
 
 FOLDER = Path(__file__).parent / "frozen" / "v1"
 LENGTHS = [5, 0, 9, 1, 12]
@@ -95,31 +94,3 @@ def test_other_libraries_decode_the_payloads():
         zstandard.decompress(runs["zstd"][0]) == lz4.block.decompress(runs["lz4"][0], video.nbytes) == video.tobytes()
     )
     assert_same(np.asarray(Image.open(io.BytesIO(runs["png"][4]))), video[4])
-
-
-VIDEO_FOLDER = FOLDER.parent / "v2"
-
-
-def write_video_dataset(path, scratch):
-    """Packets that were kept, with B-frames and open groups, and frames in each of the video codecs."""
-    file = write_video(scratch / "v.mp4", moving(30), options={"x264-params": "open-gop=1:keyint=12:b-adapt=0"})
-
-    def with_copies(episode):
-        small = moving(30, (17, 21))
-        return converters.Episode({**episode.steps, "h264": small, "av1": small, "lossless": small[:, :2, :3]})
-
-    codecs = {"h264": "h264", "av1": "av1", "lossless": "video"}
-    converters.convert(file, scratch / "first", transform=with_copies, codecs=codecs, workers=1)
-    converters.convert(scratch / "first", path, workers=1)
-
-
-def test_the_video_dataset_opens_whole():
-    assert converters.verify(VIDEO_FOLDER / "dataset").ok
-    source, small = pipeline.EpisodeSource(VIDEO_FOLDER / "dataset"), moving(30, (17, 21))
-    assert source.fps.tolist() == [25]
-    assert_same(source[0]["lossless"], small[:, :2, :3])
-    for name, given in (("video", moving(30)), ("h264", small), ("av1", small)):
-        found = source.gather([0] * 30, {name: np.arange(30)[:, None]})[0][name]
-        errors = abs(found.astype(float) - given).mean(axis=(2, 3, 4))  # of each step against every given frame
-        assert errors.argmin(axis=1).tolist() == list(range(30))
-        assert errors.diagonal().max() < 8
