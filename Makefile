@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 KERNEL := pipeline/store/read/kernel
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard $(KERNEL)/*.[ch])
 
-.PHONY: demo test lint bench wheel kernel
+.PHONY: demo test lint bench wheel kernel bounds
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,9 @@ kernel: $(VENV)/.dev
 
 wheel:
 	PYTHON=$(PYTHON) bash .ci/check-wheel
+
+bounds:
+	PYTHON=$(PYTHON) bash .ci/check-bounds
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
