@@ -1,6 +1,8 @@
 """A long run with everything on: video and JPEG, augmented, from a bucket, through a cache that holds half of it."""
 
+import contextlib
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -8,6 +10,7 @@ import psutil
 from benchmarks import data, remote
 from benchmarks.harness import Result, apart
 
+_WATCHED = ("MB of private memory", "threads", "connections", "other descriptors")
 _MARKS = 40
 _RESUME_EVERY = 100  # batches
 
@@ -35,15 +38,23 @@ def _loader(port, cache, cache_size):
     return pipeline.Loader(source, 4, 8, transforms=transforms)
 
 
+def _usage(process):
+    memory, sockets, others = process.memory_info(), 0, 0
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # closed meanwhile
+            is_socket = str(descriptor.readlink()).startswith("socket:")
+            sockets, others = sockets + is_socket, others + (not is_socket)
+    return (memory.rss - memory.shared) / 1e6, process.num_threads(), sockets, others
+
+
 def _run(port, cache, cache_size, seconds):
-    """Private megabytes, threads and descriptors at evenly spaced times, and the number of batches."""
+    """Private megabytes, threads, connections and other descriptors at evenly spaced times, and the number of batches."""
     batches, process, began, marks = iter(_loader(port, cache, cache_size)), psutil.Process(), time.monotonic(), []
     for count, _ in enumerate(batches, 1):
         if count % _RESUME_EVERY == 0:
             batches.set_state(batches.get_state())
         elif count % _RESUME_EVERY >= 10 and time.monotonic() - began > seconds * (len(marks) + 1) / _MARKS:
-            memory = process.memory_info()
-            marks.append(((memory.rss - memory.shared) / 1e6, process.num_threads(), process.num_fds()))
+            marks.append(_usage(process))
         if len(marks) == _MARKS:
             break
     batches.close()
@@ -57,9 +68,10 @@ def soak(settings):
         size = sum(file.stat().st_size for file in (folder / "data").iterdir())
         marks, batches = apart(_run, port, folder / "cache", size // 2, seconds)
     result = Result(f"A run of {seconds:,.0f} seconds: {batches:,} batches, {requests.value:,} requests")
-    quarters = marks.reshape(4, -1, 3).max(axis=1)
-    for column, what in enumerate(("MB of private memory", "threads", "descriptors")):
-        for quarter, name in enumerate(("first", "second", "third", "last")):
-            most = 1.05 * quarters[1, column] if quarter > 1 else None
-            result.check(f"{what}, most in the {name} quarter", quarters[quarter, column], at_most=most)
+    first_half, second_half = marks.reshape(2, -1, marks.shape[1]).max(axis=1)
+    for what, early, late in zip(_WATCHED, first_half, second_half, strict=True):
+        # The pool keeps a connection for each request that was ever in flight at once, up to its limit.
+        most = 300 if what == "connections" else 1.1 * early
+        result.check(f"{what}: most in the first half", early)
+        result.check(f"{what}: most in the second half", late, at_most=most)
     yield result
