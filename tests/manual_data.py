@@ -1,0 +1,79 @@
+"""The inputs and datasets that the manual's examples speak of."""
+
+import pickle
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordWriter
+
+import converters
+import pipeline
+from tests.helpers import example, framed, put, write, write_videos
+from tests.robots import image_file, put_json, write_lerobot
+from tests.videos import moving, write_video
+
+
+def write_all(folder):
+    write_videos(folder / "recordings", 2, 4, 19, (32, 32))
+    converters.convert(folder / "recordings", folder / "data" / "videos", workers=1)
+    _write_datasets(folder / "data")
+    write_lerobot(folder / "kitchen", lengths=(30, 24, 41, 35))
+    write_video(folder / "clips" / "walk.mp4", moving(120), options={"g": "60", "sc_threshold": "0"})
+    _write_rlds(folder / "bridge_dataset" / "1.0.0")
+    for split, count in (("train", 12), ("val", 4)):
+        _write_jasmine(folder / "coinrun" / split, count)
+
+
+def _write_datasets(folder):
+    rng = np.random.default_rng(0)
+
+    def frames(steps, side):
+        return rng.integers(0, 256, (steps, side, side, 3), np.uint8)
+
+    robot = [
+        {"video": frames(n, 32), "wrist": frames(n, 8), "action": rng.random((n, 7), np.float32), "reward": np.ones(n)}
+        for n in range(16, 36)
+    ]
+    write(folder / "robot", [(steps, {"level": i, "film": f"f{i // 2}"}) for i, steps in enumerate(robot)])
+    write(folder / "games", [{"video": frames(9, 16), "buttons": np.ones((9, 3), bool)}])
+    with pipeline.EpisodeWriter(folder / "walks") as writer:
+        for i, n in enumerate(range(20, 40)):
+            state, step = rng.normal(size=(n, 7)).cumsum(axis=0).astype(np.float32), np.arange(n)
+            steps = {"video": frames(n, 8), "state": state, "action": np.roll(state, -1, axis=0), "reward": np.ones(n)}
+            writer.write({**steps, "is_moving": step >= 3, "is_terminal": step == n - 1 + i % 2}, fps=10)
+
+
+def _write_rlds(folder):
+    def group(**features):
+        return {"featuresDict": {"features": features}}
+
+    vector = {"tensor": {"dtype": "float32", "encoding": "none", "shape": {"dimensions": ["7"]}}}
+    image = {"image": {"dtype": "uint8", "encodingFormat": "jpeg", "shape": {"dimensions": ["48", "64", "3"]}}}
+    step = group(observation=group(image_0=image, state=vector), action=vector, language_instruction={"text": {}})
+    put_json(folder / "features.json", group(steps={"sequence": {"length": "-1", "feature": step}}))
+
+    rng, splits = np.random.default_rng(0), {"train": range(10, 16), "val": range(10, 12)}
+    for split, lengths in splits.items():
+        records = [
+            {
+                "steps/observation/image_0": [image_file(frame, "JPEG") for frame in moving(n)],
+                "steps/observation/state": rng.random((n, 7)),
+                "steps/action": rng.random((n, 7)),
+                "steps/language_instruction": ["close the drawer"] * n,
+            }
+            for n in lengths
+        ]
+        put(folder / f"bridge_dataset-{split}.tfrecord-00000-of-00001", framed(*map(example, records)))
+    listed = [{"name": split, "shardLengths": [str(len(lengths))]} for split, lengths in splits.items()]
+    put_json(folder / "dataset_info.json", {"name": "bridge_dataset", "fileFormat": "tfrecord", "splits": listed})
+
+
+def _write_jasmine(folder, count):
+    folder.mkdir(parents=True)
+    rng, writer = (
+        np.random.default_rng(count),
+        ArrayRecordWriter(str(folder / "data_0000.array_record"), "group_size:1"),
+    )
+    for _ in range(count):
+        video, actions = rng.integers(0, 256, (20, 64, 64, 3), np.uint8), rng.integers(0, 15, 20)
+        writer.write(pickle.dumps({"raw_video": video.tobytes(), "sequence_length": 20, "actions": actions}))
+    writer.close()
