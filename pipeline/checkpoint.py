@@ -32,7 +32,13 @@ class IteratorHandler(ocp.CheckpointHandler):
 
 @dataclasses.dataclass
 class IteratorSave(ocp.args.CheckpointArgs):
-    """Saves the iterator's state beside the model, in a form that any number of processes can restore."""
+    """Saves an iterator's state beside the model, in a form that any number of processes can restore.
+
+        manager.save(step, args=ocp.args.Composite(model=model_args, data=pipeline.IteratorSave(batches)))
+
+    Args:
+        item: The iterator that `iter(loader)` gave.
+    """
 
     item: Any
 
@@ -43,7 +49,13 @@ class IteratorSave(ocp.args.CheckpointArgs):
 
 @dataclasses.dataclass
 class IteratorRestore(ocp.args.CheckpointArgs):
-    """Sets the iterator's state in place. Without an iterator, the restored value is the state."""
+    """Restores what `IteratorSave` or Grain's handler saved, whatever the number of processes was.
+
+        manager.restore(step, args=ocp.args.Composite(data=pipeline.IteratorRestore(batches)))
+
+    Args:
+        item: The iterator whose state to set, in place. Without one, the restored value is the state.
+    """
 
     item: Any = None
 

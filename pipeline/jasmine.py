@@ -19,9 +19,20 @@ def get_dataloader(
     prefetch_buffer_size: int = 1,
     seed: int = 42,
 ) -> Loader:
-    """An endless loader of this host's uint8 `videos`, and `actions` where stored. Iterate with `iter(loader)`.
+    """An endless loader of this host's uint8 `videos`, and `actions` where stored.
 
-    `num_workers` and `prefetch_buffer_size` were sized for processes, so they can only raise the defaults.
+        batches = iter(get_dataloader("data/coinrun/train", 16, 48, 64, 64, 3, num_workers=8))
+
+    Args:
+        array_record_paths: A converted directory, or all of its shards in any order.
+        seq_len: The steps in a window.
+        global_batch_size: The rows of all hosts together.
+        image_h: The stored frames' height. It is checked; nothing is resized.
+        image_w: Their width.
+        image_c: Their number of channels.
+        num_workers: Reading threads. It was sized for processes, so it can only raise the default.
+        prefetch_buffer_size: Batches to make ahead for each worker. It too can only raise the default.
+        seed: Decides the order and the starts. All hosts pass the same.
     """
     source = open_videos(array_record_paths, (image_h, image_w, image_c))
     workers = arguments.integer("num_workers", num_workers, 0)

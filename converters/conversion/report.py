@@ -16,9 +16,28 @@ from pipeline.store.toolkit import Contents, Destination, Field
 
 @dataclass(frozen=True)
 class Converted:
-    """One dataset of a conversion. Until it is `finished`, `size` is an estimate and the counts are 0.
+    """What a conversion did for one dataset, or would do.
 
-    After an append, `episodes`, `steps` and `size` are the whole dataset's, and `appended` counts the new episodes.
+        (report,) = converters.convert("recordings", "data/videos")
+        print(report.episodes, report.notes)
+
+    Args:
+        path: Where the dataset lies.
+        split: Its split's name, if the input has splits.
+        layout: The kind of input that was found.
+        fields: A `Field` by name.
+        input_files: The number of input files.
+        input_size: Their size in bytes.
+        size: The dataset's size in bytes. Until it is `finished`, an estimate.
+        notes: What was left out or is doubtful.
+        finished: False after a dry run, or while other tasks are still to be done. The counts are then 0.
+        episodes: The number of episodes. After an append this, `steps` and `size` are the whole dataset's.
+        steps: The number of steps.
+        skipped: The number of bad episodes, which `skipped.jsonl` lists.
+        dropped: The number that `transform` dropped.
+        psnr: By field, the quality in dB of what a lossy codec made.
+        side_files: Files among the inputs that hold no episodes.
+        appended: The number of episodes that an append added.
     """
 
     path: str
@@ -39,6 +58,12 @@ class Converted:
     appended: int = 0
 
     def lines(self) -> Iterator[str]:
+        """The report as text.
+
+            print("; ".join(report.lines()))
+
+        These are the lines that `episodes convert` prints.
+        """
         inputs = f"{self.input_files:,} files of " if self.input_files > 1 else ""  # one may be a whole directory
         yield f"{self.path}: {self.layout}, from {inputs}{size_text(self.input_size)}"
         yield from field_table(self.fields)

@@ -26,9 +26,16 @@ _DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spe
 
 @dataclass
 class Verdict:
-    """`problems` is empty if all is well. `cautions` say what the dataset leaves out, and what is doubtful.
+    """What `verify` found.
 
-    `uncompared` names the episodes of a grown dataset whose inputs were not given.
+        verdict = converters.verify("data/videos")
+        assert verdict.ok, verdict.problems
+
+    Args:
+        episodes: How many were checked.
+        problems: Damage, and differences from the inputs.
+        cautions: What the dataset leaves out, and what is doubtful.
+        uncompared: The episodes of a grown dataset whose inputs were not given.
     """
 
     episodes: int = 0
@@ -38,6 +45,7 @@ class Verdict:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no `problems`."""
         return not self.problems
 
 
@@ -49,7 +57,17 @@ def verify(
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Verdict:
-    """Checks a dataset, or each split in a directory. `transform` is the function that the conversion had, if any."""
+    """Checks every checksum of a dataset and, if the inputs are given, every value against them.
+
+        assert converters.verify("data/videos", against="recordings").ok
+
+    Args:
+        path: A dataset, or a directory with one for each split.
+        against: The inputs that it was converted from.
+        transform: The function that the conversion had, if any.
+        progress: Whether to show a progress bar. The default is to show one on a terminal.
+        storage_options: The object store's settings, such as an endpoint or keys.
+    """
     root, verdict = locate(path, storage_options), Verdict()
     inputs = (
         None if against is None else _Inputs(root, search.find(locate_all(against, storage_options), root), transform)

@@ -34,10 +34,16 @@ def _rate_of(fps: float | None, steps: slice) -> float | None:
 
 @dataclass
 class Episode:
-    """Per-step values, each with a time axis, and per-episode values. `episode[:-1]` slices all the steps.
+    """What a conversion's `transform` takes and returns. `len` counts its steps, and `episode[:-1]` slices them.
 
-    `file_name` tells a transform the path of its input: the file where it begins, a folder of frames, or a dataset.
-    `fps` is its steps per second, where that is known.
+        converters.Episode({"latent": latents, "action": episode.steps["action"]}, episode.metadata, fps=episode.fps)
+
+    Args:
+        steps: The per-step values by name, each with a time axis.
+        metadata: The per-episode values by name.
+        file_name: The path of its input: the file where it begins, a folder of frames, or a dataset.
+        fps: Its steps per second, where that is known.
+        lineage: Which steps of the input it holds. The converter sets it, and slicing keeps it right.
     """
 
     steps: dict[str, Any]

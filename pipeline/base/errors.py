@@ -7,11 +7,24 @@ from types import ModuleType
 
 
 class DataError(ValueError):
-    """A file or a value is damaged, or is not what it claims to be."""
+    """A file or a value is damaged, or is not what it claims to be.
+
+        try:
+            episode = source.read(7)
+        except pipeline.DataError as error:
+            print(error)  # names the shard and the episode
+
+    It is a `ValueError`. A disk or a network that fails raises `OSError` instead.
+    """
 
 
 class UsageError(ValueError):
-    """A call cannot work with the arguments it was given."""
+    """A call cannot work with the arguments it was given.
+
+        pipeline.Window(4, starts="all")  # UsageError: ... Add pad='edge' or pad='zero'.
+
+    It is a `ValueError`.
+    """
 
 
 class NotFoundError(UsageError, FileNotFoundError):
@@ -27,7 +40,12 @@ class MissingExtraError(UsageError, ImportError):
 
 
 class DataWarning(UserWarning):
-    """Some of the data is left out."""
+    """Some of the data is left out.
+
+        warnings.simplefilter("error", pipeline.DataWarning)
+
+    That turns each such warning into an error.
+    """
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> UsageError:

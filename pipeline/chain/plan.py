@@ -15,7 +15,15 @@ from pipeline.sampling.passage import StreamSteps
 
 
 class Rows(NamedTuple):
-    """Some rows of the global batch that starts at sample `first`."""
+    """Some rows of a global batch, as `ShardRows` gives them.
+
+        pipeline.Rows(first=64, batch_size=32, rows=range(16))  # the first half of training step 2
+
+    Args:
+        first: The sample in row 0 of the global batch.
+        batch_size: The number of rows in the global batch.
+        rows: Which of them these are.
+    """
 
     first: int
     batch_size: int
@@ -24,13 +32,21 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """An entry per row. A filler row, past the end of a finite stream, is not `valid` and has episode -1.
+    """Where each row of a batch comes from. The arrays have an entry per row.
 
         plan = loader.plan(7)
         plan.episode[0], plan.start[0]  # of the first row of training step 7
 
-    `stride` is there if a window draws it. `goals` has each goal's `episode`, `step` and `distance`. In a stream,
-    `episode` and `start` are those of a row's first step, and `stream` has `episodes` and `steps` for all.
+    Args:
+        sample: The row's sample number.
+        source: Its index in a mixture's `names`, and otherwise 0.
+        episode: Its episode in that source, or -1 for a filler row past the end of a finite loader.
+        start: Its window's start. In a stream, this and `episode` are those of the row's first step.
+        seed: The loader's seed.
+        finite: Whether the loader has `num_epochs`.
+        stride: The row's stride, if a window draws it.
+        goals: By name, each goal's `episode`, `step` and `distance`.
+        stream: In a stream, the `episodes` and `steps` of all of the row's steps.
     """
 
     sample: Array
@@ -45,6 +61,7 @@ class Plan:
 
     @property
     def valid(self) -> Array:
+        """False for filler rows."""
         return self.episode >= 0
 
     def of_rows(self, rows: Array) -> "Plan":
@@ -71,7 +88,17 @@ def host_rows(global_batch_size: int, shard_index: int | None, shard_count: int 
 
 
 class ShardRows(grain.transforms.Map):
-    """Maps a training step to this host's `Rows`: an equal, contiguous share, or the given `rows`."""
+    """Maps a training step to this host's `Rows`. It is the first link of a loader's chain.
+
+        rows = grain.MapDataset.range(1000).map(pipeline.ShardRows(32, shard_index=0, shard_count=2))
+
+    Args:
+        global_batch_size: The rows of all hosts together. Each host gets an equal, contiguous share.
+        shard_index: This host's number, in place of `jax.process_index()`.
+        shard_count: The number of hosts, in place of `jax.process_count()`. The two go together.
+        start_sample: The first sample of training step 0.
+        rows: The rows to take, in place of such a share.
+    """
 
     def __init__(
         self,
@@ -91,6 +118,13 @@ class ShardRows(grain.transforms.Map):
         self.rows = rows if isinstance(rows, range) else tuple(map(int, rows))
 
     def map(self, element: int) -> Rows:
+        """This host's rows of one training step.
+
+            rows = pipeline.ShardRows(32).map(7)
+
+        Args:
+            element: The training step.
+        """
         first = self.start_sample + arguments.integer("The training step", element, 0) * self.batch_size
         if first > limits.SAMPLES:
             raise RangeError(f"Sample {first:,} is past the last that can be numbered, {limits.SAMPLES:,}.")

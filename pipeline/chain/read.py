@@ -27,11 +27,17 @@ from pipeline.store.format.fields import Field
 
 
 class ReadWindows(grain.transforms.Map):
-    """Maps a `Plan` to a `Batch`. `fields` defaults to every numeric field of a fixed shape.
+    """Maps a `Plan` to a `Batch`. It is the third link of a loader's chain, which the transforms follow.
 
         batches = plans.map(pipeline.ReadWindows(source, 16, ["video"]))
 
-    The arguments are as for a `Loader`. Give it the `source`, `window`, `sampling` and `goals` of `SliceWindows`.
+    Args:
+        source: The source that `SliceWindows` was given.
+        window: Its window.
+        fields: What to read. The default is every numeric and image field of a fixed shape.
+        provenance: Adds `_episode`, `_start` and `_length`, which say where each row comes from.
+        sampling: The sampling mode that `SliceWindows` was given.
+        goals: Its goals.
     """
 
     def __init__(
@@ -101,6 +107,13 @@ class ReadWindows(grain.transforms.Map):
         return (self._joiner or self._readers[0]).absorb(transforms)
 
     def map(self, element: Plan) -> Batch:
+        """Reads the windows of one plan.
+
+            batch = pipeline.ReadWindows(source, 16).map(plan)
+
+        Args:
+            element: What `SliceWindows` gave.
+        """
         if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self._readers):
             raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
         if (element.stream is not None) != self.is_stream:

@@ -17,11 +17,18 @@ from pipeline.sources.source import EpisodeSource
 
 
 class SliceWindows(grain.transforms.Map):
-    """Maps `Rows` to their `Plan`, without reading a step.
+    """Maps `Rows` to their `Plan`, without reading a step. It is the second link of a loader's chain.
 
         plans = grain.MapDataset.range(1000).map(pipeline.ShardRows(32)).map(pipeline.SliceWindows(source, 16, seed=1))
 
-    The arguments are as for a `Loader`.
+    Args:
+        source: An `EpisodeSource` or a `Mixture`.
+        window: A `Window`, or its length.
+        seed: Decides all that is random, in later transforms too.
+        sampling: "episode", "window", "tile" or "stream", as for a `Loader`.
+        shuffle: False keeps the episodes and windows in order.
+        num_epochs: After so many, all rows are filler.
+        goals: A `Goal` by name.
     """
 
     def __init__(
@@ -51,6 +58,13 @@ class SliceWindows(grain.transforms.Map):
         self._blocks: dict[tuple[int, int, Sequence[int]], Block] = {}
 
     def map(self, element: Rows) -> Plan:
+        """The plan of some rows.
+
+            plan = pipeline.SliceWindows(source, 16).map(rows)
+
+        Args:
+            element: What `ShardRows` gave.
+        """
         # NumPy's cost per call would outweigh the work for a few dozen rows, so steps are planned in blocks.
         first, batch_size, rows = element
         rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))

@@ -24,8 +24,18 @@ def get_dataloader(
 ) -> LoaderIterator:
     """An endless iterator of float32 arrays (this host's rows, seq_len, H, W, C) in [0, 1].
 
-    `paths` is a converted directory, or all of its shards in any order. A `shuffle_buffer_size` of 0 keeps the
-    episodes in order; any other value shuffles them all.
+        videos = next(pipeline.get_dataloader("data/videos", 16, 32, 90, 160, 3))
+
+    Args:
+        paths: A converted directory, or all of its shards in any order.
+        seq_len: The steps in a window.
+        global_batch_size: The rows of all hosts together.
+        image_h: The stored frames' height. It is checked; nothing is resized.
+        image_w: Their width.
+        image_c: Their number of channels.
+        shuffle_buffer_size: 0 keeps the episodes in order, and any other value shuffles them all.
+        num_parallel_calls: Reading threads, or -1 to suit the machine.
+        seed: Decides the order and the starts. All hosts pass the same.
     """
     threads = arguments.integer("num_parallel_calls", num_parallel_calls, -1)
     loader = Loader(

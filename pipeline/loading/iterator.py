@@ -25,9 +25,16 @@ _PATIENCE = 1.0
 
 @dataclass(frozen=True)
 class IteratorStats:
-    """Totals over the batches handed over. If `wait_seconds` is a large share of the run, input is the bottleneck.
+    """Totals over the batches that an iterator has handed over.
 
-    `executor` is what reads the records: "native (...)", with the kernel's instruction set, or "reference".
+        stats = batches.stats()
+        print(stats.wait_seconds / stats.batches)
+
+    Args:
+        batches: How many they are.
+        wait_seconds: The time spent in `next`. If it is a large share of the run, input is the bottleneck.
+        bytes_read: The stored bytes that were read for them.
+        executor: What reads the records: "native (...)", with the kernel's instruction set, or "reference".
     """
 
     batches: int
@@ -46,9 +53,18 @@ class Iterated(Protocol):
 
 
 class LoaderIterator(grain.DatasetIterator):
-    """Threads start with the first `next`. After an error the state still points at the batch that failed.
+    """A loader's batches in turn, with a position that can be saved. A loader makes it.
 
-    Threads that share it take turns, so each batch goes to one of them.
+        with iter(loader) as batches:
+            batch = next(batches)
+
+    Its threads start with the first `next`. After an error the state still points at the batch that failed. Threads
+    that share it take turns, so each batch goes to one of them.
+
+    Args:
+        loader: The loader whose batches it gives.
+        sample: The first sample of its first batch.
+        field: Gives this key's array in place of the whole dict.
     """
 
     def __init__(self, loader: Iterated, sample: int, field: str | None = None) -> None:
@@ -65,6 +81,12 @@ class LoaderIterator(grain.DatasetIterator):
         return self._sample
 
     def stats(self) -> IteratorStats:
+        """Totals over the batches that it has handed over.
+
+            waited = batches.stats().wait_seconds
+
+        They show whether input is the bottleneck.
+        """
         return IteratorStats(self._batches, self._waited, self._bytes_read, self._chain.executor)
 
     def __next__(self) -> Any:
@@ -104,6 +126,12 @@ class LoaderIterator(grain.DatasetIterator):
         return placement.put(batch) if placement else batch
 
     def start_prefetch(self) -> None:
+        """Starts reading before the first `next`.
+
+            batches.start_prefetch()
+
+        The first batches are then made while the model compiles.
+        """
         with self._turns.held:
             try:
                 self._running_prefetcher()
@@ -127,10 +155,22 @@ class LoaderIterator(grain.DatasetIterator):
         return self._prefetcher
 
     def get_state(self) -> dict[str, Any]:
-        """Plain JSON, the same on every host. It counts only the batches that were handed over."""
+        """The position, as plain JSON that is the same on every host.
+
+            text = json.dumps(batches.get_state())
+
+        It counts only the batches that were handed over, not those that were made ahead.
+        """
         return states.make(self._sample, self._chain.order_settings)
 
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
+        """Goes on from a saved position, on any number of hosts. A state of another order of samples is refused.
+
+            batches.set_state(json.loads(text))
+
+        Args:
+            state: What `get_state` gave, or its JSON text.
+        """
         sample = states.sample_of(state, self._chain.order_settings, self._chain.sources)
         with self._turns.held:
             self._stop(None)
@@ -154,7 +194,12 @@ class LoaderIterator(grain.DatasetIterator):
         return restore()
 
     def close(self) -> None:
-        """Waits for reads in flight, ends the threads and closes the shards."""
+        """Waits for reads in flight, ends the threads and closes the shards.
+
+            batches.close()
+
+        Leaving a `with` block, or dropping the iterator, does so too.
+        """
         with self._turns.held:
             self._closed = True
             self._stop(None)

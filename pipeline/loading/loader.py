@@ -30,20 +30,32 @@ from pipeline.statistics.results import Statistics
 class Loader(grain.IterDataset):
     """Batches of windows. Each is a pure function of the source, the settings and its first sample's number.
 
-    Training step `s` is the `global_batch_size` samples from `start_sample + s * global_batch_size`. This host gets
-    its share of the rows as NumPy arrays or, with `sharding`, global JAX arrays.
-
         for batch in pipeline.Loader(source, 16, 32, fields=["video"], transforms=[pipeline.Normalize("video")]):
             ...
 
-    `window` is a `Window` or its length, and `fields` what to read: by default every numeric field of a fixed shape.
-    By `sampling`, an epoch is every episode once ("episode"), every valid start once ("window"), windows that share no
-    step ("tile"), or every step once in rows that go on from batch to batch ("stream"). `seed` decides all that is
-    random; `shuffle=False` keeps the episodes in order; `num_epochs` makes the loader finite. `goals` has a `Goal` by
-    name. `provenance` adds where each row comes from. `transforms` run in turn on each batch.
+    Training step `s` is the `global_batch_size` samples from `start_sample + s * global_batch_size`. A batch is a dict
+    of this host's rows as NumPy arrays, (rows, steps, ...), or with `sharding` of global JAX arrays.
 
-    `shard_index` and `shard_count` stand in for this JAX process's. `num_threads` threads make up to `prefetch` batches
-    ahead; both suit the machine by default.
+    Args:
+        source: An `EpisodeSource` or a `Mixture`.
+        window: The number of steps in a row, or a `Window` for strides, offsets and padding.
+        global_batch_size: The rows of all hosts together.
+        seed: Decides all that is random. All hosts pass the same.
+        fields: What to read. The default is every numeric and image field of a fixed shape.
+        sampling: What an epoch is: every episode once, at a random start ("episode"), every valid start once
+            ("window"), windows that share no step ("tile"), or every step once, in rows that go on from batch to
+            batch ("stream").
+        shuffle: False keeps the episodes and windows in order.
+        num_epochs: Ends the loader after so many. The last batch is then filled up with rows whose `_valid` is false.
+        goals: A `Goal` by name.
+        transforms: What to run on each batch, in turn: built-in transforms, or your own functions of one sample.
+        shard_index: This host's number, in place of `jax.process_index()`.
+        shard_count: The number of hosts, in place of `jax.process_count()`. The two go together.
+        sharding: Gives global `jax.Array`s with this sharding. Each host reads the rows that its devices hold.
+        provenance: Adds `_episode`, `_start` and `_length`, which say where each row comes from.
+        start_sample: The first sample of training step 0.
+        num_threads: How many threads make batches. The default suits the machine, and 0 reads in the calling thread.
+        prefetch: How many batches to make ahead. The default is twice the threads, within 1 GiB.
     """
 
     def __init__(
@@ -102,6 +114,7 @@ class Loader(grain.IterDataset):
 
     @property
     def sharding(self) -> jax.sharding.Sharding | None:
+        """That of its batches, or None if they are NumPy arrays."""
         return self.placement.sharding if self.placement else None
 
     @property
@@ -116,7 +129,14 @@ class Loader(grain.IterDataset):
         return BatchDataset(batches, self.placement.put if self.placement else None)
 
     def map(self, transform: Any) -> grain.IterDataset:
-        """As for any Grain dataset. A built-in transform joins `transforms`, in a new loader."""
+        """A dataset of transformed batches, as for any Grain dataset.
+
+            flipped = loader.map(pipeline.RandomFlip("video"))
+
+        Args:
+            transform: A built-in transform joins `transforms`, in a new loader. Any other gets each whole batch, and
+                gives a plain Grain dataset.
+        """
         if not isinstance(transform, BatchTransform):
             return super().map(transform)
         loader = copy.copy(self)
@@ -141,6 +161,13 @@ class Loader(grain.IterDataset):
         return element_spec(self._batch_from(0))
 
     def batch_at(self, step: int) -> dict[str, Any]:
+        """This host's batch of any training step. It is read in the calling thread.
+
+            batch = loader.batch_at(1_000_000)
+
+        Args:
+            step: The training step, from 0.
+        """
         return self._batch_from(self._first_sample(step))
 
     def _batch_from(self, sample: int) -> dict[str, Any]:
@@ -148,16 +175,26 @@ class Loader(grain.IterDataset):
         return dict(self.placement.put(batch) if self.placement else batch)
 
     def plan(self, step: int) -> Plan:
-        """The source, episode and start of every row of the global batch. Nothing is read."""
+        """The source, episode and start of every row of a global batch. Nothing is read.
+
+            episodes = loader.plan(7).episode
+
+        Args:
+            step: The training step, from 0.
+        """
         return self.chain.global_plan(self._first_sample(step))
 
     def stats(self, fields: str | Iterable[str], *, samples: int = 100_000, frames: int = 1000) -> Statistics:
-        """Statistics of these keys as they come out of the transforms, without padding. All hosts get the same.
+        """Statistics of keys as they come out of the transforms, without padding. All hosts get the same.
 
             stats = pipeline.Loader(source, 50, 32, transforms=[to_deltas]).stats(["action"])
 
-        They are of the first `samples` samples; those of images are per channel, and of one frame from each of the
-        first `frames`. An image is read only if one of the keys depends on it.
+        An image is read only if one of the keys depends on it.
+
+        Args:
+            fields: The name of a key of the batch, or several.
+            samples: How many of the loader's first samples to measure.
+            frames: For an image, how many of them give a frame each. Its statistics are per channel.
         """
         if not (names := arguments.names(fields)):
             raise UsageError("loader.stats needs the name of at least one key, as in loader.stats(['action']).")
@@ -177,7 +214,13 @@ class Loader(grain.IterDataset):
         return self.iter_from(0)
 
     def iter_from(self, step: int) -> LoaderIterator:
-        """An iterator whose first batch is that of the given training step."""
+        """An iterator that starts at any training step, at no cost. `iter(loader)` starts at 0.
+
+            batches = loader.iter_from(5000)
+
+        Args:
+            step: The training step of its first batch.
+        """
         return LoaderIterator(self, min(self.chain.shard.map(step).first, self.chain.end))
 
     def __len__(self) -> int:

@@ -13,7 +13,14 @@ from pipeline.ops.spec import BatchSpec, KeySpec, mask_of
 class Batch(dict[str, Any]):
     """A dict of arrays that also knows its rows' sample numbers, from which every random choice is made.
 
-    `per_step` says which keys have a time axis, or is a whole `BatchSpec`.
+        batch = pipeline.Batch({"video": clips}, samples=np.arange(len(clips)), seed=0, per_step={"video": True})
+        flipped = pipeline.RandomFlip("video").map(batch)
+
+    Args:
+        values: The arrays by key, with the rows first.
+        samples: Each row's sample number.
+        seed: The loader's seed.
+        per_step: Whether each key has a time axis, or a whole `BatchSpec`.
     """
 
     bytes_read = 0

@@ -25,16 +25,22 @@ _LARGEST_FLOAT16 = 65504
 
 
 class Normalize(BatchTransform):
-    """Scales fields to floats. It works on NumPy arrays, and on JAX arrays inside `jit`.
+    """Scales fields to floats. List it in a loader, or call it on an array or a dict, also inside `jax.jit`.
 
-    Without `stats`, fields are uint8 pixels. They go to `range`, (0, 1) by default, or are standardized by a `mean`
-    and `std` given for pixels in [0, 1]. With `stats`, `method` is "mean_std", or "min_max" or "percentile", which map
-    those two values to `range`, (-1, 1) by default. `clip` is True to clip to the range, or a bound on the magnitude.
-    The dimensions in `skip`, along the last axis, pass unchanged. `dtype` is that of the result.
-
+        pipeline.Normalize("video", range=(-1, 1))
         pipeline.Normalize("action", source.stats("action"), "percentile", clip=True, skip=[-1])
 
-    `stats` may also be plain dicts, in which `q01` and `q99` stand for `p01` and `p99`.
+    Args:
+        fields: The name of a field, or several.
+        stats: `Statistics`, a `FieldStats`, or plain dicts, in which `q01` and `q99` stand for `p01` and `p99`.
+            Without it, the fields are uint8 pixels.
+        method: With `stats`, "mean_std" (the default), or "min_max" or "percentile", which map two values to `range`.
+        range: The ends to scale to. The default is (0, 1) for pixels and (-1, 1) with `stats`.
+        mean: Standardizes pixels, in place of `range`. It is given for pixels in [0, 1], as ImageNet's is.
+        std: Goes with `mean`.
+        clip: True clips to `range`, and a number bounds the magnitude.
+        skip: Dimensions along the last axis that pass unchanged, such as a gripper's.
+        dtype: That of the result: float32, float16 or bfloat16.
     """
 
     needs_rows_first = False
@@ -83,9 +89,14 @@ class Normalize(BatchTransform):
         return self.map(values) if isinstance(values, Mapping) else self._forward(self._only_field(), values, 0)
 
     def inverse(self, values: Any) -> Any:
-        """Undoes the scaling, for a dict's fields or one field's array. Integers are rounded and clipped.
+        """Undoes the scaling, also inside `jax.jit`. Integers are rounded and clipped.
+
+            actions = normalize.inverse(predictions)
 
         A vector may be longer than its statistics, as after `PadVector`. The further dimensions pass unchanged.
+
+        Args:
+            values: A dict that has the fields or, if there is only one, its array.
         """
         if not isinstance(values, Mapping):
             return self._backward(self._only_field(), values)

@@ -16,7 +16,14 @@ from pipeline.ops.transform import BatchTransform
 
 
 class Cast(BatchTransform):
-    """Changes the dtype. Floats may round; any other change of value is an error."""
+    """Changes the dtype. Floats may round; any other change of value is an error.
+
+        pipeline.Cast("buttons", "float32")
+
+    Args:
+        fields: The name of a numeric field, or several.
+        dtype: The dtype to give them.
+    """
 
     needs_rows_first = False
 
@@ -35,7 +42,13 @@ class Cast(BatchTransform):
 
 
 class Rename(BatchTransform):
-    """Renames fields, with their masks. `names` has the new name of each, as in `Rename({"rgb": "video"})`."""
+    """Renames fields, with their masks.
+
+        pipeline.Rename({"rgb": "video"})
+
+    Args:
+        names: The new name of each field, by its old one.
+    """
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__(arguments.mapping("Rename's argument", names))
@@ -57,11 +70,14 @@ class Rename(BatchTransform):
 
 
 class PadVector(BatchTransform):
-    """Lengthens the last axis to `size` with zeros, as for the actions of robots with fewer joints.
+    """Lengthens the last axis with zeros, as for the actions of robots with fewer joints.
 
         pipeline.PadVector(["action", "state"], 32, mask=True)
 
-    With `mask`, the batch gets `_dims/<field>` for each of `fields`: (rows, size), and true for the real dimensions.
+    Args:
+        fields: The name of a field of vectors, or several.
+        size: The length to give them.
+        mask: Adds `_dims/<field>` for each: (rows, size), and true for the real dimensions.
     """
 
     def __init__(self, fields: str | Iterable[str], size: int, *, mask: bool = False) -> None:
@@ -89,7 +105,13 @@ class PadVector(BatchTransform):
 
 
 class TimeMajor(BatchTransform):
-    """Puts time before rows, (steps, rows, ...), in the named fields; by default in all per-step fields and masks."""
+    """Puts time before rows, (steps, rows, ...), as `jax.lax.scan` wants it. It comes after the other transforms.
+
+        pipeline.TimeMajor()
+
+    Args:
+        fields: The keys to change. The default is all per-step fields and masks.
+    """
 
     def __init__(self, fields: str | Iterable[str] = ()) -> None:
         self.fields = arguments.names(fields)
@@ -108,10 +130,13 @@ class TimeMajor(BatchTransform):
 
 
 class PickOne(BatchTransform):
-    """Keeps one of several alternatives: a random one, or the first if `first` (for evaluation).
+    """Keeps one of several alternatives, such as captions or cameras. Empty strings and absent fields are passed over.
 
-    The alternatives lie along the first axis of one field, or are several fields, whose first name the result takes.
-    Empty strings and absent fields are passed over.
+        pipeline.PickOne(["instruction", "instruction_2", "instruction_3"])
+
+    Args:
+        fields: One field with the alternatives along its first axis, or several, whose first name the result takes.
+        first: Keeps the first in place of a random one, as for evaluation.
     """
 
     def __init__(self, fields: str | Iterable[str], *, first: bool = False) -> None:

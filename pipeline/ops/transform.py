@@ -14,9 +14,18 @@ from pipeline.ops.batch import Batch, leading_axes, spec_of
 
 
 class BatchTransform(grain.transforms.Map, abc.ABC):
-    """Works on all of a host's rows at once.
+    """The base of transforms that work on all of a host's rows at once. A subclass implements `apply`.
+
+        class Negate(pipeline.BatchTransform):
+            def apply(self, batch):
+                for name in self.fields:
+                    batch[name] = -batch[name]
+        loader = pipeline.Loader(source, 16, 32, transforms=[Negate("action")])
 
     A loader tries it on a batch of no rows when it is built, so that bad settings are refused there.
+
+    Args:
+        fields: The name of a field to change, or several. A batch that lacks one is refused.
     """
 
     needs_rows_first = True
@@ -28,7 +37,13 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
 
     @abc.abstractmethod
     def apply(self, batch: dict[str, Any]) -> None:
-        """Replaces entries of the dict. It must not write to the arrays that it finds there."""
+        """Does the work, by replacing entries of the dict. It must not write to the arrays that it finds there.
+
+            pipeline.Cast("action", "float32").apply(batch)
+
+        Args:
+            batch: The arrays by key, with the rows first.
+        """
 
     def _check_fields(self, element: Mapping[str, Any], names: Sequence[str]) -> None:
         """Refuses a batch that lacks one of these fields, or has its axes the wrong way round."""
@@ -44,6 +59,13 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
             raise UsageError(f"{type(self).__name__} needs the rows on the first axis. Put TimeMajor after it.")
 
     def map(self, element: Mapping[str, Any]) -> Any:
+        """Returns a transformed batch, and leaves the given one as it is.
+
+            smaller = pipeline.CenterCrop("video", 32).map(batch)
+
+        Args:
+            element: A dict of arrays. A transform that draws at random needs a `Batch`.
+        """
         self._check_fields(element, self.fields)
         batch = element.with_values(element) if isinstance(element, Batch) else dict(element)
         self.apply(batch)
@@ -58,7 +80,15 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
         return batch
 
     def keys(self, batch: dict[str, Any]) -> Array:
-        """One key for each row, shared by all steps and all of this transform's fields."""
+        """A uint64 random key for each row, shared by all steps and all of this transform's fields.
+
+            generators = [np.random.default_rng(key) for key in self.keys(batch).tolist()]
+
+        The keys follow from the seed, the sample's number, the class's name and `fields`. A second call gives new ones.
+
+        Args:
+            batch: What `apply` was given.
+        """
         return self.planned(batch).random_keys(type(self).__name__, *sorted(self.fields))
 
     def frames(self, batch: dict[str, Any], name: str) -> Array:

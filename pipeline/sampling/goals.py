@@ -16,14 +16,20 @@ _KINDS = ("future", "last", "current", "anywhere")
 
 @dataclass(frozen=True, init=False)
 class Goal:
-    """One more step for each sample, of which the batch gets `fields`.
+    """One more step for each sample, as the goal of a policy or a value function.
 
         goal = pipeline.Goal(["image"], future=0.5, anywhere=0.3, current=0.2, discount=0.99)
         batch = pipeline.Loader(source, 1, 256, goals={"goal": goal}).batch_at(0)  # "goal/image", "_distance/goal"
 
-    The four kinds take relative shares; with none given, all goals are `future`. That is a step of the episode after
-    the window's start: uniform or, with `discount`, at a geometric distance that is clipped to the last step. `last` is
-    the episode's last step, `current` the window's start, and `anywhere` any step of the row's source.
+    The four kinds take relative shares. With none given, all goals are `future`.
+
+    Args:
+        fields: The name of a field that the batch is to get of that step, or several.
+        future: The share of goals that are a step of the episode after the window's start.
+        last: The share that are the episode's last step.
+        current: The share that are the window's start.
+        anywhere: The share that are any step of the row's source.
+        discount: Puts future goals at a geometric distance, clipped to the last step. Without it they are uniform.
     """
 
     fields: tuple[str, ...]

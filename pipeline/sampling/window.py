@@ -15,16 +15,19 @@ _ON_TIME = 1e-6  # of a step: a tick that rounding has put just before a step st
 
 @dataclass(frozen=True, init=False)
 class Window:
-    """`length` steps, `stride` apart. A field in `offsets` takes those steps instead, counted from the start.
+    """Which steps of an episode a row takes.
 
         pipeline.Window(16, stride=2)
         pipeline.Window(1, offsets={"video": [-1, 0], "action": range(8)}, pad="edge", starts="all")
 
-    `pad` fills steps outside the episode with the nearest step ("edge") or with zeros. `starts` is "fit" (where the
-    window and all offsets lie inside the episode), "all" (every step) or "first" (step 0 alone).
-
-    With a list of strides, each sample draws one of those that fit, and the batch has it as `_stride`. With `fps` in
-    place of a stride, the window takes the step on screen at each of `length` ticks, by `source.fps`.
+    Args:
+        length: The number of steps.
+        stride: How far apart they are. From a list, each sample draws one that fits, and the batch has it as `_stride`.
+        offsets: By field, the steps that it takes instead, counted from the window's start. They may be negative.
+        pad: Fills steps outside the episode with the nearest step ("edge") or with zeros ("zero"), and adds masks.
+        starts: Where it may start: wherever it and all offsets lie inside the episode ("fit"), at every step ("all"),
+            or at step 0 alone ("first").
+        fps: In place of a stride, takes the step that is on screen at each tick of this rate, by `source.fps`.
     """
 
     length: int

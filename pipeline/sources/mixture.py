@@ -55,16 +55,21 @@ class Component:
 
 
 class Mixture:
-    """Several sources as one endless stream, each in proportion to its weight (equal by default).
+    """Several sources as one endless stream, each in proportion to its weight.
 
         pipeline.Mixture({"web": web, "robot": robot}, {"web": 1, "robot": 0}, schedule={10**6: {"web": 1, "robot": 3}})
 
-    `schedule` has the weights from each listed sample on; every source then goes on from where it was.
+    A batch's `_source` has each row's index in `mixture.names`, which is sorted.
 
-    The other arguments are dicts by source name. `rename` maps stored names to the names that everything else uses.
-    `fields` is read in place of the loader's list, and `windows` in place of its window. `transforms` run before the
-    sources are joined. A field in `absent` comes out as zeros with a false mask. `_source` in a batch indexes `names`,
-    which is sorted.
+    Args:
+        sources: An `EpisodeSource` by name.
+        weights: By source, its relative share of the samples. The default is equal shares.
+        rename: By source, the names that everything else is to use, by stored name.
+        fields: By source, what to read in place of the loader's `fields`.
+        transforms: By source, transforms that run before the sources' rows are joined.
+        absent: By source, fields that it lacks. They come out as zeros, with a false mask.
+        schedule: By sample number, the weights from that sample on. Every source goes on from where it was.
+        windows: By source, a window in place of the loader's.
     """
 
     def __init__(

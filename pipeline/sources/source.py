@@ -29,12 +29,16 @@ from pipeline.store.read.request import Request
 
 
 class EpisodeSource:
-    """Random access to the episodes of a dataset, at a path or a URL. It is a Grain data source.
+    """Random access to the episodes of a dataset. It is a Grain data source, with `len(source)` and `source[i]`.
 
-    `storage_options` has a URL's credentials and endpoint, under fsspec's names. `cache` is a local directory that
-    keeps what is read, up to `cache_size`: a number of bytes, or text as below.
+        source = pipeline.EpisodeSource("data/robot")
+        remote = pipeline.EpisodeSource("s3://lab/robot", cache="/scratch/episodes", cache_size="200GiB")
 
-        source = EpisodeSource("s3://lab/robot", storage_options={"anon": True}, cache="/scratch", cache_size="200GiB")
+    Args:
+        path: The dataset's directory or URL.
+        storage_options: A URL's credentials and endpoint, under fsspec's names.
+        cache: A local directory that keeps what is read. The processes of a host can share it.
+        cache_size: The most that it may hold, in bytes or as text. The default is half of the disk's free space.
     """
 
     emphasis = Emphasis()
@@ -57,10 +61,12 @@ class EpisodeSource:
 
     @property
     def path(self) -> str:
+        """Where the dataset lies, without a URL's password or query."""
         return self.backing.path
 
     @property
     def fields(self) -> dict[str, Field]:
+        """A `Field` by name."""
         return dict(self.backing.fields)
 
     @property
@@ -70,6 +76,7 @@ class EpisodeSource:
 
     @cached_property
     def lengths(self) -> Array:
+        """Each episode's number of steps."""
         return _read_only(self.backing.lengths)
 
     @cached_property
@@ -100,7 +107,16 @@ class EpisodeSource:
     def read(
         self, episode: int, start: int = 0, stop: int | None = None, fields: str | Iterable[str] | None = None
     ) -> dict[str, Any]:
-        """Steps `start` to `stop - 1` of an episode, with its per-episode fields. No other step is read."""
+        """Some steps of an episode, with its per-episode fields, as a dict. No other step is read.
+
+            clip = source.read(3, start=10, stop=26, fields=["video"])["video"]
+
+        Args:
+            episode: Its number. A negative one counts from the end.
+            start: The first step.
+            stop: The step after the last. The default is the episode's length.
+            fields: The name of a field, or several. The default is all.
+        """
         episode = arguments.integer("The episode's number", episode)
         if not -len(self) <= episode < len(self):
             raise RangeError(f"There is no episode {episode}: the source has {len(self):,}.")
@@ -115,11 +131,13 @@ class EpisodeSource:
         return {name: value[0] for name, value in values.items()}
 
     def gather(self, episodes: ArrayLike, steps: Mapping[str, ArrayLike | None]) -> tuple[dict[str, Array], int]:
-        """Reads many windows at once, and counts the bytes that took.
-
-        `steps[name]` has a row of step numbers for each of `episodes`, or is None for a per-episode field:
+        """Reads many windows at once. Returns their values by field, and the number of bytes that took.
 
             values, _ = source.gather([3, 7], {"action": [[0, 1], [4, 5]], "level": None})
+
+        Args:
+            episodes: Each window's episode.
+            steps: By field, a row of step numbers for each window, or None for a per-episode field.
         """
         numbers = _integers("episodes", episodes, ndim=1)
         if len(numbers) and not 0 <= numbers.min() <= numbers.max() < len(self):
@@ -147,7 +165,13 @@ class EpisodeSource:
         return {name: arrays.get(id(given)) for name, given in steps.items()}
 
     def column(self, field: str) -> Array:
-        """A per-episode field for all episodes at once. No step is read."""
+        """A per-episode field for all episodes at once. No step is read.
+
+            levels = source.column("level")
+
+        Args:
+            field: Its name.
+        """
         known = self.backing.fields
         arguments.choice("field", field, known)
         if known[field].per_step:
@@ -155,7 +179,13 @@ class EpisodeSource:
         return self.gather(np.arange(len(self)), {field: None})[0][field]
 
     def select(self, indices_or_mask: ArrayLike) -> Self:
-        """A view of some episodes, in the order given. It is a source itself."""
+        """A view of some episodes. It is a source itself, and nothing is copied.
+
+            long_ones = source.select(source.lengths >= 100)
+
+        Args:
+            indices_or_mask: Episode numbers, in the order that the view is to have, or a bool for each episode.
+        """
         chosen = np.asarray(indices_or_mask)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
             raise UsageError(f"select takes a list of episode numbers or a mask, not {chosen.dtype}{chosen.shape}.")
@@ -171,24 +201,25 @@ class EpisodeSource:
     def select_starts(self, starts: str | Iterable[Iterable[tuple[int, int]]]) -> Self:
         """A view whose windows start only at some steps. They still reach beyond those, into the whole episode.
 
-        `starts` names a per-step bool field, which is read once, or has for each episode a list of `(first, stop)`:
-
             moving = source.select_starts("is_moving")
             early = source.select_starts([[(0, length // 2)] for length in source.lengths])
 
         A start must also be valid for the window. A second call keeps the starts that both select.
+
+        Args:
+            starts: The name of a per-step bool field, which is read once, or each episode's list of `(first, stop)`.
         """
         is_field = isinstance(starts, str)
         selected = emphasis.starts_in(self, str(starts)) if is_field else emphasis.listed_starts(self.lengths, starts)
         return self._over(self.backing, self.emphasis.combined(Emphasis(starts=selected)))
 
     def weighted(self, weights: ArrayLike) -> Self:
-        """A view whose episodes are sampled in proportion to `weights`, which has a number for each.
+        """A view in which some episodes are sampled more often than others. A second call multiplies the weights.
 
             mostly_successes = source.weighted(np.where(source.column("success"), 5, 1))
 
-        A weight multiplies the share that the sampling mode gives the episode, and 0 leaves it out. A second call
-        multiplies the weights.
+        Args:
+            weights: For each episode, a factor on the share that the sampling mode gives it. 0 leaves it out.
         """
         given = Emphasis(weights=emphasis.checked_weights(weights, len(self)))
         return self._over(self.backing, self.emphasis.combined(given))
@@ -196,13 +227,16 @@ class EpisodeSource:
     def split(
         self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None, *, order: str | None = None
     ) -> dict[str, Self]:
-        """Disjoint views. An episode's split follows from its id alone, or from its value of the field `by`.
-
-        With `order="given"` the splits take their shares in the dict's order, so their names play no part:
+        """Disjoint views by name. An episode's split follows from its id, so adding other episodes moves none.
 
             splits = source.split({"train": 0.9, "val": 0.1}, order="given")
 
-        `order="sorted"`, the default, goes by the names: renaming "val" to "test" then holds out other episodes.
+        Args:
+            fractions: Each split's share of the episodes. The sizes come out near these, not exactly.
+            seed: Another seed gives other splits.
+            by: A per-episode field that decides in place of the id, so that episodes with one value stay together.
+            order: "given" lets the splits take their shares in the dict's order, so that names play no part. "sorted",
+                the default, goes by the names: renaming "val" to "test" then holds out other episodes.
         """
         if order is None and splits.order_matters(fractions):
             warnings.warn(
@@ -220,11 +254,14 @@ class EpisodeSource:
         return views
 
     def join(self, other: "EpisodeSource") -> Self:
-        """These episodes with the fields of `other` too, matched by id. Where both have a name, `other`'s wins.
+        """These episodes with another source's fields too, matched by id.
 
             frames_and_tokens = pipeline.EpisodeSource("data/frames").join(pipeline.EpisodeSource("data/tokens"))
 
-        `other` may have more episodes, in any order. Nothing is copied. The selected starts and weights of both apply.
+        Nothing is copied. The selected starts and weights of both apply.
+
+        Args:
+            other: A source with these episodes and maybe more, in any order. Where both have a field, its values win.
         """
         joined, theirs = Join(self.backing, _checked_source("join", other).backing), other.emphasis
         if not theirs.is_plain:
@@ -232,11 +269,24 @@ class EpisodeSource:
         return self._over(joined, self.emphasis.combined(theirs))
 
     def stats(self, fields: str | Iterable[str] | None = None, *, frames: int = 1000, seed: int = 0) -> Statistics:
-        """Statistics of the named fields; by default of all numeric ones but images. Images use `frames` samples."""
+        """Statistics of the stored values, for `Normalize`.
+
+            source.stats(["action"])["action"].mean
+
+        Args:
+            fields: The name of a field, or several. The default is all numeric ones but images.
+            frames: How many frames to sample for an image field, whose statistics are per channel.
+            seed: Decides which frames those are.
+        """
         return compute.statistics(self, fields, frames, seed)
 
     def close(self) -> None:
-        """Closes the shards that are open. The source stays usable, and opens them again when it must."""
+        """Closes the shards that are open, as leaving a `with` block does.
+
+            source.close()
+
+        The source stays usable, and opens them again when it must.
+        """
         self.backing.close()
 
     def __enter__(self) -> Self:
@@ -251,11 +301,14 @@ class EpisodeSource:
 
 
 def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
-    """One source of the episodes of several, in turn. They must have the same fields, in any codecs.
+    """One source of the episodes of several, in turn.
 
         everything = pipeline.concat([pipeline.EpisodeSource("data/monday"), pipeline.EpisodeSource("data/tuesday")])
 
     Nothing is copied. To weight the sources, or to combine unlike ones, use a `Mixture`.
+
+    Args:
+        sources: Sources that have the same fields, in any codecs.
     """
     if isinstance(sources, EpisodeSource | Mapping | str) or not isinstance(sources, Iterable):
         raise UsageError(f"concat takes a list of sources, as in concat([a, b]), not {sources!r}.")

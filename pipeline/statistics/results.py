@@ -20,9 +20,23 @@ _VALUES = ("mean", "std", "min", "max", "p01", "p99")
 
 @dataclass(frozen=True, eq=False)
 class FieldStats:
-    """Arrays with the shape of one step, or one entry per channel for images. Only finite values take part.
+    """One field's statistics: arrays with the shape of one step, or an entry per channel for images.
 
-    A percentile is off by at most `rank_error` of the values; 0 means that it is exact.
+        action = source.stats(["action"])["action"]
+        print(action.mean, action["std"])
+
+    Args:
+        count: The number of finite values. Only those take part.
+        mean: Their mean.
+        std: Their standard deviation.
+        min: The least.
+        max: The most.
+        p01: The first percentile.
+        p99: The 99th percentile.
+        nan_count: The number of NaNs.
+        inf_count: The number of infinities.
+        rank_error: The most by which a percentile is off, as a share of the values. 0 means that it is exact.
+        dtype: The field's dtype.
     """
 
     count: Array
@@ -63,7 +77,13 @@ class FieldStats:
 
 
 class Statistics(Mapping[str, FieldStats]):
-    """`FieldStats` by field name."""
+    """The statistics of several fields, as `source.stats` and `loader.stats` give them. It is a read-only dict.
+
+        both = pipeline.Statistics({**source.stats(["state"]), **loader.stats(["action"])})
+
+    Args:
+        fields: A `FieldStats` by name.
+    """
 
     def __init__(self, fields: Mapping[str, FieldStats]) -> None:
         self._fields = dict(fields)
@@ -81,11 +101,25 @@ class Statistics(Mapping[str, FieldStats]):
         return f"Statistics({self._fields})"
 
     def save(self, path: PathLike) -> None:
+        """Writes them as JSON.
+
+            source.stats(["action"]).save("stats.json")
+
+        Args:
+            path: The file's path or URL.
+        """
         document = {"version": VERSION, "fields": {name: stats.to_json() for name, stats in self.items()}}
         locate(path).write(json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
 
     @classmethod
     def load(cls, path: PathLike) -> "Statistics":
+        """Reads what `save` or `episodes stats` wrote.
+
+            stats = pipeline.Statistics.load("stats.json")
+
+        Args:
+            path: The file's path or URL.
+        """
         file = locate(path)
         if not file.exists():
             raise NotFoundError(f"{file} does not exist. Write it with `episodes stats`.")

@@ -17,7 +17,13 @@ from pipeline.ops.user.turns import memory_of, new_memory
 
 
 class PerSample(UserTransform):
-    """Wraps a `grain.transforms.Map`, a `RandomMap` or a function. A RandomMap's generator is seeded per sample."""
+    """Makes a transform of a batch from one of a single sample. A `Loader` does this for you.
+
+        batches = batches.map(pipeline.PerSample(lambda sample: {**sample, "reward": sample["reward"] / 10}))
+
+    Args:
+        transform: A function, a `grain.transforms.Map`, or a `RandomMap`, whose generator is seeded per sample.
+    """
 
     def __init__(self, transform: Any) -> None:
         known = isinstance(transform, grain.transforms.Map | grain.transforms.RandomMap)

@@ -14,7 +14,12 @@ from pipeline.store.codecs.registry import for_image_files
 class EncodedImages:
     """Image files, one per step. Slicing keeps the bytes; an integer index or `np.asarray` decodes.
 
-    `dtype` and `channels` say what to decode to. By default they are the widest that any of the files has.
+        writer.write({"image": pipeline.EncodedImages(path.read_bytes() for path in paths)})
+
+    Args:
+        files: The bytes of each JPEG or PNG file.
+        dtype: What to decode to. The default is the widest that any of the files has.
+        channels: How many to decode to. The default is the most that any of the files has.
     """
 
     def __init__(self, files: Iterable[bytes], dtype: DTypeLike | None = None, channels: int | None = None) -> None:
@@ -32,6 +37,7 @@ class EncodedImages:
 
     @property
     def codec(self) -> str:
+        """The codec that stores these files as they are."""
         return for_image_files(self.headers[0].format if self.headers else None).name
 
     def __len__(self) -> int:
