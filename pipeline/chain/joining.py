@@ -51,9 +51,18 @@ class Joiner:
             if ours != theirs:
                 raise UsageError(
                     f"The sources disagree on {name!r}: {self._owner(name)!r} gives {ours} and {source!r} gives "
-                    f"{theirs}. Make them agree with Mixture(transforms=...), as with Resize, PadVector or Cast, or "
-                    "leave the field out of `fields`."
+                    f"{theirs}. {self._way_to_agree(name, value)}"
                 )
+
+    def _way_to_agree(self, name: str, value: Array) -> str:
+        has_own_windows = any(reader.component.window for reader in self._readers)
+        steps_differ = self.template.spec.of(name).per_step and value.shape[1:2] != self.template[name].shape[1:2]
+        if has_own_windows and steps_differ:
+            return "Give their windows, in Mixture(windows=...) and the Loader, equal lengths and as many offsets."
+        return (
+            "Make them agree with Mixture(transforms=...), as with Resize, PadVector or Cast, or leave the field out "
+            "of `fields`."
+        )
 
     def _absences(self, reader: SourceReader) -> Fillers:
         known = set(self.template)

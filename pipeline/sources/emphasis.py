@@ -35,8 +35,14 @@ class Emphasis(NamedTuple):
     def combined(self, other: "Emphasis") -> "Emphasis":
         """The starts that both select, and the product of the weights."""
         both_select = self.starts and other.starts and ranges.intersection(self.starts, other.starts)
-        weights = [given for given in (self.weights, other.weights) if given is not None]
-        return Emphasis(both_select or self.starts or other.starts, np.prod(weights, axis=0) if weights else None)
+        return Emphasis(both_select or self.starts or other.starts, _product(self.weights, other.weights))
+
+
+def _product(one: Array | None, other: Array | None) -> Array | None:
+    if one is None or other is None:
+        return other if one is None else one
+    with np.errstate(over="ignore"):
+        return checked_weights(one * other, len(one))
 
 
 def in_turn(parts: Sequence[tuple[Emphasis, Backing]]) -> Emphasis:
@@ -104,12 +110,19 @@ def _flattened(given: Any) -> tuple[Array, Array]:
         else:
             by_episode = list(given)
             counts = np.array([len(own) for own in by_episode], np.int64)
-            pairs = np.array([pair for own in by_episode for pair in own] or np.zeros((0, 2), np.int64))
+            pairs = np.array([_ends(pair) for own in by_episode for pair in own] or np.zeros((0, 2), np.int64))
     except (TypeError, ValueError):
         raise problem from None
     if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
         raise problem
     return counts, pairs.astype(np.int64)
+
+
+def _ends(pair: Any) -> Any:
+    """A `range` of two steps would otherwise pass for a pair, and lose its second step."""
+    if not isinstance(pair, range):
+        return pair
+    return (pair.start, pair.stop) if pair.step == 1 else None
 
 
 def checked_weights(given: ArrayLike, episodes: int) -> Array:

@@ -342,3 +342,25 @@ def test_what_has_no_meaning_is_refused(timed, call, message):
 def test_a_rate_that_is_unknown_is_refused(source):
     with pytest.raises(pipeline.UsageError, match="13 of the 13 .* have none"):
         Loader(source, Window(2, fps=4), 2)
+
+
+def test_pythons_ranges_select_all_their_steps(source):
+    long = source.select([5])
+    plan = pipeline.Loader(long.select_starts([[range(3, 5), range(9, 11)]]), 1, 4, sampling="window").plan(0)
+    assert sorted(plan.start) == [3, 4, 9, 10]
+    with pytest.raises(pipeline.UsageError, match="integer .first, stop. ranges"):
+        long.select_starts([[range(0, 8, 4)]])
+
+
+def test_weights_that_multiply_to_infinity_are_refused(source):
+    heavy = np.full(len(source), 1e200)
+    with pytest.raises(pipeline.UsageError, match="must be finite"):
+        source.weighted(heavy).weighted(heavy)
+
+
+@pytest.mark.parametrize("own", [3, pipeline.Window(1, offsets={"code": [0, 3]}, pad="zero")], ids=["field", "mask"])
+def test_windows_that_disagree_are_named_as_the_cause(source, own):
+    long = source.select([5])
+    mixture = pipeline.Mixture({"a": long, "b": long}, windows={"a": own})
+    with pytest.raises(pipeline.UsageError, match=r"Mixture\(windows=...\) and the Loader, equal lengths"):
+        pipeline.Loader(mixture, pipeline.Window(2, pad="edge"), 4, fields="code")

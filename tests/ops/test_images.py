@@ -322,3 +322,10 @@ def test_a_subclass_may_have_attributes_and_keys_of_its_own(tmp_path):
     batch = Loader(source, 2, 3, transforms=[KeepingOriginals(), pipeline.TimeMajor()]).batch_at(0)
     assert_same(batch["original"], np.broadcast_to(FRAME, (2, 3, *FRAME.shape)))
     assert (batch["x"] != batch["original"]).any()
+
+
+@pytest.mark.parametrize(("shape", "advice"), [((4, 7), "Name only image fields"), ((4, 2, 16, 24), "add a last axis")])
+def test_what_is_no_image_gets_advice_that_fits(shape, advice):
+    batch = pipeline.Batch({"x": np.zeros(shape, np.uint16)}, np.arange(4), 0, {})
+    with pytest.raises(pipeline.UsageError, match=advice):
+        Resize("x", 4).map(batch)

@@ -46,9 +46,15 @@ class Frames(NamedTuple):
         may_have_steps = known == 1 and spec.per_step is None and spec.channels_first is None
         unclear = channels_last and may_have_steps and values.ndim == 4 and values.shape[3] > 4
         if unclear or (values.ndim < known + 3 and not is_bare):
+            advice = (
+                f"If its channels come first, put ChannelsLast({name!r}) before it. If it is steps of height x width, "
+                "add a last axis of one channel."
+                if unclear
+                else "Name only image fields."
+            )
             raise UsageError(
                 f"{user} needs images (height, width, channels), but {name!r} holds {values.dtype} of shape "
-                f"{values.shape[known:]}. If its channels come first, put ChannelsLast({name!r}) before it."
+                f"{values.shape[known:]}. {advice}"
             )
         own = 2 if is_bare else 3
         return cls.of_type(batch, name, values.shape[:-own], ValueType(values.dtype, values.shape[-own:]))
