@@ -1,6 +1,7 @@
 """`SliceWindows`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import grain
 import numpy as np
@@ -77,3 +78,7 @@ class SliceWindows(grain.transforms.Map):
             block = self.planner.block(key[0] + batch_size * np.arange(steps)[:, None] + np.array(rows), batch_size)
             self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
         return block.plan(step)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The planned blocks would add megabytes to what each worker process is sent.
+        return {**vars(self), "_blocks": {}}

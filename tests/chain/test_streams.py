@@ -206,3 +206,12 @@ def test_a_plan_and_a_reader_must_agree(source):
         pipeline.ReadWindows(source, 4).map(plan)
     with pytest.raises(pipeline.UsageError, match="another stream"):
         pipeline.ReadWindows(source, 2, sampling="stream").map(plan)
+
+
+@pytest.mark.parametrize("sampling", ["stream", "window"])
+def test_a_used_loader_pickles_without_its_planned_steps(source, sampling):
+    loader = pipeline.Loader(source, 1, 4, sampling=sampling, fields="code")
+    fresh, batch = len(pickle.dumps(loader)), loader.batch_at(3)
+    used = pickle.dumps(loader)
+    assert len(used) < fresh + 10_000
+    assert_same(pickle.loads(used).batch_at(3), batch)
