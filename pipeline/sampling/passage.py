@@ -52,28 +52,41 @@ class Passage:
         return self._chunks[width]
 
     def _cut(self, width: int) -> list[Chunks]:
-        (position, size, episode, start, _), (batches, rows, length) = self._pieces, self.shape
-        start, episode = np.where(episode < 0, -2 * length, start), episode.clip(0)
-        per_batch, (chunk, column) = rows * length // width, np.divmod(position, width)
-        begun = (position + size - 1) // width - chunk + (column == 0)
-        episodes = episode.repeat(begun)
-        firsts = (start - position).repeat(begun) + np.arange(0, batches * rows * length, width)
+        batches, rows, length = self.shape
+        pieces, per_batch = _readable(self._pieces, length), rows * length // width
+        episodes, firsts = _heads_of_chunks(pieces, width)
 
-        inside = column.nonzero()[0]
-        batch, own = np.divmod(chunk[inside], max(per_batch, 1))
-        column, further = column[inside], batch.searchsorted(np.arange(batches + 1))
-        if len(inside):
-            episodes = np.insert(episodes, (batch + 1) * per_batch, episode[inside])
-            firsts = np.insert(firsts, (batch + 1) * per_batch, start[inside] - column)
+        # A piece that begins inside a chunk gets a further one, which is put after its batch's own.
+        position, size, episode, start = (values[pieces.position % width > 0] for values in pieces[:4])
+        batch, place = np.divmod(position, max(rows * length, 1))
+        column, further_before = place % width, batch.searchsorted(np.arange(batches + 1))
+        if len(position):
+            episodes = np.insert(episodes, (batch + 1) * per_batch, episode)
+            firsts = np.insert(firsts, (batch + 1) * per_batch, start - column)
         steps = firsts[:, None] + np.arange(width)
 
-        moved = np.minimum(size[inside], width - column)
-        late = spread(own * width + column, moved)
-        spare = late + ((per_batch + np.arange(len(inside)) - further[batch] - own) * width).repeat(moved)
+        further_chunk = per_batch + np.arange(len(position)) - further_before[batch]  # its number in the batch
+        moved = np.minimum(size, width - column)
+        late, spare = spread(place, moved), spread(further_chunk * width + column, moved)
 
-        chunk_edges, move_edges = further + per_batch * np.arange(batches + 1), np.append(0, moved.cumsum())[further]
+        chunk_edges = further_before + per_batch * np.arange(batches + 1)
+        move_edges = np.append(0, moved.cumsum())[further_before]
         spans = zip(_slices(chunk_edges), _slices(move_edges), strict=True)
         return [Chunks(episodes[some], steps[some], late[moves], spare[moves]) for some, moves in spans]
+
+
+def _readable(pieces: Pieces, length: int) -> Pieces:
+    """With filler as steps well before episode 0, which are read as zeros."""
+    start = np.where(pieces.episode < 0, -2 * length, pieces.start)
+    return pieces._replace(episode=pieces.episode.clip(0), start=start)
+
+
+def _heads_of_chunks(pieces: Pieces, width: int) -> tuple[Array, Array]:
+    """The episode and the step at every `width`-th position."""
+    position, size, episode, start, _ = pieces
+    heads = (position + size - 1) // width - (position - 1) // width  # how many of them each piece has
+    episodes = episode.repeat(heads)
+    return episodes, (start - position).repeat(heads) + width * np.arange(len(episodes))
 
 
 class StreamSteps(NamedTuple):
