@@ -48,7 +48,7 @@ def _usage(process):
 
 
 def _run(port, cache, cache_size, seconds):
-    """Private megabytes, threads, connections and other descriptors at evenly spaced times, and the number of batches."""
+    """What the process uses at evenly spaced times, and the number of batches."""
     batches, process, began, marks = iter(_loader(port, cache, cache_size)), psutil.Process(), time.monotonic(), []
     for count, _ in enumerate(batches, 1):
         if count % _RESUME_EVERY == 0:
