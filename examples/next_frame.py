@@ -2,6 +2,7 @@
 
 python examples/next_frame.py DATASET CHECKPOINTS [STEPS]
 
+The frames are the field `video`: convert with `--rename FIELD=video` if yours have another name.
 On several hosts, call jax.distributed.initialize() before main().
 """
 
