@@ -10,7 +10,9 @@ from pipeline.chain.source_reader import PreparedRead
 from pipeline.chain.steps import Chain
 from pipeline.ops.batch import Batch
 from pipeline.store.read import coming
+from pipeline.store.read.budget import Budget, Share
 from pipeline.store.read.coming import ComingRead
+from pipeline.store.read.fetching import Means
 
 MOST_BYTES = 256 << 20  # fetched for the steps that no thread has begun; at most a sixteenth of the memory
 _ROWS_AT_ONCE = 2048
@@ -22,6 +24,7 @@ _STEPS_REMEMBERED = 64
 class _Step(NamedTuple):
     prepared: PreparedRead
     reads: list[ComingRead]
+    share: Share
 
 
 class Lookahead:
@@ -37,6 +40,7 @@ class Lookahead:
         self._steps: dict[int, _Step | Exception] = {}  # by number, from 0 at `first`
         self._prepared = self._begun = 0
         self._most_bytes = min(MOST_BYTES, available_memory() // 16)
+        self._budget = Budget(self._most_bytes)
         self._sizes: deque[int] = deque(maxlen=_STEPS_REMEMBERED)
         self._guess: int | None = None
         self._turns, self._is_cancelled = threading.Lock(), False
@@ -62,10 +66,11 @@ class Lookahead:
     def _finish(self, sample: int, step: _Step | Exception) -> Batch:
         if isinstance(step, Exception):
             raise step
+        step.share.fall_due()
         return self._chain.finish(sample, step.prepared)
 
     def _reach(self, number: int) -> int:
-        """How many steps to fetch beyond this one, going by the largest of late."""
+        """How many steps to fetch beyond this one, going by the largest of late. The budget holds back larger ones."""
         if self._guess is None:
             self._guess = sum(read.guess() for read in self._reads(self._steps[number]))
         fitting = self._most_bytes // max(max(self._sizes.copy(), default=self._guess), 1)
@@ -76,20 +81,24 @@ class Lookahead:
         while self._begun <= min(last, self._count - 1):
             if self._begun == self._prepared:
                 self._prepare_more()
-            for read in self._reads(self._steps[self._begun]):
-                if not self._is_cancelled:
-                    read.begin(self.helpers)
-                if self._is_cancelled:  # perhaps meanwhile
-                    read.cancel()
+            if isinstance(step := self._steps[self._begun], _Step):
+                self._begin(step)
             self._begun += 1
+
+    def _begin(self, step: _Step) -> None:
+        means = Means(self.helpers, step.share)
+        for read in step.reads:
+            if not self._is_cancelled:
+                read.begin(means)
+            if self._is_cancelled:  # perhaps meanwhile
+                read.cancel()
 
     def _prepare_more(self) -> None:
         for number in range(self._prepared, min(self._prepared + max(1, _ROWS_AT_ONCE // self._rows), self._count)):
             try:
                 with coming.collecting() as reads:
-                    self._steps[number] = _Step(
-                        self._chain.prepare(self._first + number * self._chain.batch_size), reads
-                    )
+                    prepared = self._chain.prepare(self._first + number * self._chain.batch_size)
+                self._steps[number] = _Step(prepared, reads, Share(self._budget))
             except Exception as error:  # it is raised in its turn, after the batches before it
                 self._steps[number] = error
             self._prepared += 1

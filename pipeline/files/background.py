@@ -91,6 +91,11 @@ def slots() -> Slots:
     return _runtime().slots
 
 
+def soon(function: Callable[[], None]) -> None:
+    """Has the loop call it."""
+    _runtime().loop.call_soon_threadsafe(function)
+
+
 class Job(Generic[T]):
     """A coroutine on the loop. Unlike a `concurrent.futures.Future`, it has no lock that Ctrl-C can leave taken."""
 

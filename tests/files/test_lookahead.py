@@ -115,6 +115,29 @@ def test_it_stays_within_its_bytes(tmp_path, web, monkeypatch, codec):
             assert steps_fetched() <= taken + 1 + 5
 
 
+def test_steps_far_larger_than_those_before_stay_within_its_bytes_too(tmp_path, web, monkeypatch):
+    noise = np.random.default_rng(0).integers(0, 256, (8, 1, 128, 128, 3), np.uint8)
+    videos = np.concatenate([np.zeros_like(noise), noise])
+    write(tmp_path / "uneven", [{"video": video} for video in videos], codecs={"video": "zstd"})
+    monkeypatch.setattr(ahead, "MOST_BYTES", int(2.5 * noise[0].nbytes))
+    served = pipeline.EpisodeSource("s3://uneven", storage_options=web.options)
+
+    def noisy_steps_fetched():
+        return sum(stop - start >= noise[0].nbytes for _, start, stop in web.ranges)
+
+    with iter(Loader(served, 1, 1, shuffle=False, num_epochs=1, num_threads=1, prefetch=1)) as iterator:
+        batches = take(iterator, 4)
+        until(lambda: noisy_steps_fetched() >= 2)
+        time.sleep(0.1)
+        assert noisy_steps_fetched() == 2
+        assert_same(np.concatenate([batch["video"] for batch in [*batches, *iterator]]), videos)
+
+
+def test_a_step_larger_than_its_bytes_is_still_read(both, monkeypatch):
+    monkeypatch.setattr(ahead, "MOST_BYTES", 1)
+    assert_same(*(take(Loader(source, WINDOW, 2), 3) for source in both("zstd")))
+
+
 def test_damage_is_reported_at_its_own_step(tmp_path, both):
     local, served = both("zstd", [4] * 6)
     last = sorted((tmp_path / "zstd").glob("shard-*"))[-1]

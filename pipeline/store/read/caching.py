@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.base.threads import Pool
 from pipeline.base.types import Bytes
 from pipeline.files import background
 from pipeline.files.cache import Cache
@@ -14,9 +13,10 @@ from pipeline.files.copies import BLOCK
 from pipeline.store.read.admission import Admission
 from pipeline.store.read.disk import OpenShards
 from pipeline.store.read.extents import Extent
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Stages
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Means, Stages
 from pipeline.store.read.plan import ReadPlan
 from pipeline.store.read.ranges import RangeFetcher
+from pipeline.store.read.spans import Span
 from pipeline.store.read.stretches import Stretches, groups_read
 
 # The next epoch takes other windows, so a miss fetches the group for the whole episode, or a piece of a long one.
@@ -72,14 +72,13 @@ class Cached(RangeFetcher):
                 self.release()
         yield from super().fetch(plan)
 
-    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
-        return self._local.advise(stages, helpers) if self._holds(plan) else super().begin(plan, stages, helpers)
+    def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
+        return self._local.advise(stages, means) if self._holds(plan) else super().begin(plan, stages, means)
 
     async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
         return await self._origin.request(shard, start, stop, turn)
 
-    async def gather(self, plan: ReadPlan, turn: int) -> list[Extent]:
-        needed = self.spans(plan)
+    async def gather(self, plan: ReadPlan, needed: list[Span], turn: int) -> list[Extent]:
         await self._admission.ask_for({shard for _, shard, _, _ in needed})
         borders = self._stretches.of_groups(plan).T.tolist()
         return await background.together(

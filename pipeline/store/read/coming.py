@@ -4,8 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
 
-from pipeline.base.threads import Pool
-from pipeline.store.read.fetching import HeadStart
+from pipeline.store.read.fetching import HeadStart, Means
 
 _collected: contextvars.ContextVar[list["ComingRead"] | None] = contextvars.ContextVar("collected", default=None)
 
@@ -15,13 +14,13 @@ class ComingRead:
 
     __slots__ = ("_begin", "guess", "head_start")
 
-    def __init__(self, begin: Callable[[Pool], HeadStart | None], guess: Callable[[], int]) -> None:
+    def __init__(self, begin: Callable[[Means], HeadStart | None], guess: Callable[[], int]) -> None:
         self._begin, self.guess = begin, guess
         self.head_start: HeadStart | None = None
 
-    def begin(self, helpers: Pool) -> None:
-        """Does not wait for the bytes. `helpers` are threads for whatever would."""
-        self.head_start = self._begin(helpers)
+    def begin(self, means: Means) -> None:
+        """Does not wait for the bytes."""
+        self.head_start = self._begin(means)
 
     def end(self) -> None:
         """Calls off what is still being fetched, and lets go of the bytes."""

@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.base.threads import Pool
 from pipeline.files import handles
 from pipeline.store.read.advice import Advice, DiskActivity
 from pipeline.store.read.extents import Extent, Extents
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, ShardFile, Stages
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Means, ShardFile, Stages
 from pipeline.store.read.mounts import MountReads
 from pipeline.store.read.plan import ReadPlan
 
@@ -36,14 +35,14 @@ class OpenShards(Fetcher):
             return "mount"
         return "memory" if all(map(handles.is_in_memory, folders)) else "disk"
 
-    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
+    def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
         if self._medium == "mount" and self._mount.is_slow(plan):
-            return self._mount.begin(plan, stages, helpers)
-        return self.advise(stages, helpers)
+            return self._mount.begin(plan, stages, means)
+        return self.advise(stages, means)
 
-    def advise(self, stages: Stages, helpers: Pool) -> HeadStart | None:
+    def advise(self, stages: Stages, means: Means) -> HeadStart | None:
         return (
-            Advice(self, stages, helpers, self._activity)
+            Advice(self, stages, means.helpers, self._activity)
             if self._medium == "disk" and self._activity.is_recent()
             else None
         )

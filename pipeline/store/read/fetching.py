@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.base.threads import Pool
 from pipeline.base.types import Array
 from pipeline.files.location import Location
+from pipeline.store.read.budget import Share
 from pipeline.store.read.extents import Extents
 from pipeline.store.read.plan import ReadPlan
 from pipeline.store.read.spans import Span, spans
@@ -56,6 +57,13 @@ class RowError(Exception):
         self.row, self.kind, self.problem = row, kind, problem
 
 
+class Means(NamedTuple):
+    """What a head start may use: threads for whatever would block, and memory."""
+
+    helpers: Pool
+    share: Share
+
+
 class HeadStart(Protocol):
     """The fetching for a read, begun before the read."""
 
@@ -82,7 +90,7 @@ class Fetcher(abc.ABC):
     def fetch(self, plan: ReadPlan) -> Iterable[Fetched]:
         """Covers each row once, or raises `FetchError`."""
 
-    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
+    def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
         """Starts on a read that will come, if that is worth while. `plan` is its first stage."""
         return None
 

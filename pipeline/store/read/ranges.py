@@ -8,14 +8,15 @@ from collections.abc import Awaitable, Iterator, Sequence
 import numpy as np
 
 from pipeline.base.errors import DataError
-from pipeline.base.threads import Pool
 from pipeline.base.types import Bytes
 from pipeline.files import background
 from pipeline.files.clients.base import Sent
 from pipeline.files.remote import Remote
+from pipeline.store.read.budget import Share
 from pipeline.store.read.extents import Extent, Extents
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, RowError, ShardFile, Stages
+from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Means, RowError, ShardFile, Stages
 from pipeline.store.read.plan import ReadPlan
+from pipeline.store.read.spans import Span, size_of
 
 
 class RangeFetcher(Fetcher):
@@ -26,16 +27,17 @@ class RangeFetcher(Fetcher):
     async def extent(self, shard: int, start: int, stop: int, turn: int) -> Extent:
         return await _as_extent(shard, start, self.request(shard, start, stop, turn))
 
-    async def gather(self, plan: ReadPlan, turn: int) -> list[Extent]:
-        needed = self.spans(plan)
+    async def gather(self, plan: ReadPlan, needed: list[Span], turn: int) -> list[Extent]:
+        """`needed` are the plan's spans."""
         return await background.together([self.extent(shard, start, stop, turn) for _, shard, start, stop in needed])
 
     def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
-        extents = background.run(lambda: self.gather(plan, background.URGENT))
+        needed = self.spans(plan)
+        extents = background.run(lambda: self.gather(plan, needed, background.URGENT))
         yield plan, Extents(extents), sum(extent.stop - extent.start for extent in extents)
 
-    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
-        return _Gathering(self, stages)
+    def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
+        return _Gathering(self, stages, means.share)
 
 
 class RangeRequests(RangeFetcher):
@@ -57,8 +59,8 @@ class RangeRequests(RangeFetcher):
     async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
         return await self._location(shard).fetch(start, stop - start, turn)
 
-    async def gather(self, plan: ReadPlan, turn: int) -> list[Extent]:
-        needed, sent = self.spans(plan), []
+    async def gather(self, plan: ReadPlan, needed: list[Span], turn: int) -> list[Extent]:
+        sent = []
         try:
             for _, shard, start, stop in needed:
                 sent.append(await self._location(shard).send(start, stop - start, turn))
@@ -113,8 +115,8 @@ class _InMemory(Fetcher):
 
 
 class _Gathering:
-    def __init__(self, origin: RangeFetcher, stages: Stages) -> None:
-        self._job = background.Job(functools.partial(_gather_all, origin, stages, background.next_turn()))
+    def __init__(self, origin: RangeFetcher, stages: Stages, share: Share) -> None:
+        self._job = background.Job(functools.partial(_gather_all, origin, stages, share, background.next_turn()))
 
     def wait(self) -> Fetcher | None:
         is_old_news = self._job.has_ended
@@ -129,11 +131,13 @@ class _Gathering:
         self._job.cancel()
 
 
-async def _gather_all(origin: RangeFetcher, stages: Stages, turn: int) -> Fetcher | None:
+async def _gather_all(origin: RangeFetcher, stages: Stages, share: Share, turn: int) -> Fetcher | None:
     held = _InMemory(origin)
     try:
         for plan in stages(held):
-            held.add(await origin.gather(plan, turn))
+            needed = origin.spans(plan)
+            await share.take(size_of(needed))
+            held.add(await origin.gather(plan, needed, turn))
     except (RowError, DataError):
         return None  # the read itself will meet the damage, and mend or explain it
     held.complete()

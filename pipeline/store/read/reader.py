@@ -8,13 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline.base.errors import DataError
-from pipeline.base.threads import Pool
 from pipeline.base.types import Array
 from pipeline.store.format.layout import OFFSETS
 from pipeline.store.read import coming, executors
 from pipeline.store.read.coming import ComingRead
 from pipeline.store.read.decoding import ListedRead
-from pipeline.store.read.fetching import Fetcher, HeadStart, RowError, ShardFile
+from pipeline.store.read.fetching import Fetcher, HeadStart, Means, RowError, ShardFile
 from pipeline.store.read.plan import Outputs, ReadPlan
 from pipeline.store.read.planner import Planned, Planner
 from pipeline.store.read.request import Reading, Request
@@ -56,9 +55,9 @@ class Reader:
         coming.announce(early)
         return functools.partial(self._read, request, planned, columns, early)
 
-    def _begin(self, request: Request, planned: Planned, helpers: Pool) -> HeadStart | None:
+    def _begin(self, request: Request, planned: Planned, means: Means) -> HeadStart | None:
         stages = functools.partial(self._stages, planned, request.zero_pad)
-        return self._shards.begin(planned.plan, stages, helpers) if planned.plan.reads else None
+        return self._shards.begin(planned.plan, stages, means) if planned.plan.reads else None
 
     def _stages(self, planned: Planned, zero_pad: bool, fetcher: Fetcher) -> Iterator[ReadPlan]:
         yield planned.plan

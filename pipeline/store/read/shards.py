@@ -5,16 +5,16 @@ import os
 from collections.abc import Sequence
 
 from pipeline.base.errors import DataError
-from pipeline.base.threads import Pool
 from pipeline.files.cache import Cache
 from pipeline.files.local import Local
 from pipeline.store.read import executors, piecewise
 from pipeline.store.read.caching import Cached
 from pipeline.store.read.disk import OpenShards
-from pipeline.store.read.fetching import Fetcher, FetchError, HeadStart, RowError, ShardFile, Stages
+from pipeline.store.read.fetching import Fetcher, FetchError, HeadStart, Means, RowError, ShardFile, Stages
 from pipeline.store.read.mounts import MountReads
 from pipeline.store.read.plan import BUS_ERROR, FAILS_CHECKSUM, Outputs, ReadPlan
 from pipeline.store.read.ranges import RangeRequests
+from pipeline.store.read.spans import size_of
 from pipeline.store.read.stretches import Stretches
 
 _RESTORE = "Restore the file from a copy, or convert again; `episodes verify` lists all damage."
@@ -46,10 +46,10 @@ class Shards:
         return shards
 
     def bytes_to_fetch(self, plan: ReadPlan) -> int:
-        return sum(stop - start for _, _, start, stop in self._fetcher.spans(plan))
+        return size_of(self._fetcher.spans(plan))
 
-    def begin(self, plan: ReadPlan, stages: Stages, helpers: Pool) -> HeadStart | None:
-        return self._fetcher.begin(plan, stages, helpers)
+    def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
+        return self._fetcher.begin(plan, stages, means)
 
     def after(self, head_start: HeadStart, plan: ReadPlan) -> "Shards":
         """These shards, with what was fetched ahead for the read that begins with `plan`."""

@@ -33,3 +33,7 @@ def spans(plan: ReadPlan, sizes: Array, largest_hole: int) -> list[Span]:
     shards = plan.shards[rows[leads]]
     table = np.array([rows[leads], shards, begins[leads], np.minimum(np.maximum.reduceat(ends, leads), sizes[shards])])
     return list(zip(*table[:, (table[2] >= 0) & (table[2] < table[3])].tolist(), strict=True))
+
+
+def size_of(needed: list[Span]) -> int:
+    return sum(stop - start for _, _, start, stop in needed)
