@@ -86,11 +86,14 @@ class Shelf:
     A dataset never evicts its own entries: shuffled reads would find any other choice no more often.
     """
 
-    def __init__(self, cache: Cache, dataset: str) -> None:
+    def __init__(self, cache: Cache, dataset: str, sizes: Mapping[str, int]) -> None:
+        """`sizes` has all the dataset's files, by identity."""
         self._cache, self._root = cache, Path(cache.directory)
         self._dataset, self._folder = dataset, cache.folder(dataset)
         self._reading = contextlib.ExitStack()
         with self._alone():
+            self._folder.mkdir(exist_ok=True)
+            self._evict_strays(sizes)
             self._reading.enter_context(_readers_lock(self._folder).lock(shared=True, wait=True))
             os.utime(self._folder)
             self._shrink()
@@ -134,17 +137,24 @@ class Shelf:
         others = set(self._root.glob(f"{_KEY}.dataset")) - {self._folder}
         for folder in sorted(others, key=os.path.getmtime):
             if room < wanted and _is_idle(folder):
-                room += _evict(folder, {p: stat for p, stat in entries.items() if p.parent == folder}, wanted - room)
+                room += _evict_from(
+                    folder, {p: stat for p, stat in entries.items() if p.parent == folder}, wanted - room
+                )
         return room
+
+    def _evict_strays(self, sizes: Mapping[str, int]) -> None:
+        """A dataset that replaced one with the same first shard finds the old one's entries in its own folder."""
+        lengths = {self._cache.entry(self._dataset, name): copies.length_for(size) for name, size in sizes.items()}
+        strays = set(self._folder.glob(f"{_KEY}.shard")) - lengths.keys()
+        if strays and _is_idle(self._folder):
+            entries = self._entries()
+            lacking = sum(lengths.values()) - sum(entries[path].st_size for path in lengths.keys() & entries.keys())
+            _evict({path: entries[path] for path in strays}, lacking - self._room(entries))
 
     def _shrink(self) -> None:
         """The cache may have been filled under a larger size."""
         if self._cache.size is not None and (room := self._make_room(0)) < 0:
-            own = {path: stat for path, stat in self._entries().items() if path.parent == self._folder}
-            for path, stat in own.items():
-                if room < 0:
-                    path.unlink()
-                    room += stat.st_size
+            _evict({path: stat for path, stat in self._entries().items() if path.parent == self._folder}, -room)
 
 
 def _key(identity: str) -> str:
@@ -164,14 +174,21 @@ def _is_idle(folder: Path) -> bool:
         return False
 
 
-def _evict(folder: Path, entries: Mapping[Path, os.stat_result], wanted: int) -> int:
-    """Returns the bytes freed."""
-    freed, left, before = 0, list(entries), folder.stat()
-    while left and freed < wanted:
-        path = left.pop()
-        path.unlink()
-        freed += entries[path].st_size
+def _evict(entries: Mapping[Path, os.stat_result], wanted: int) -> int:
+    """Removes entries until `wanted` bytes are freed, or none is left. Returns the bytes freed."""
+    freed = 0
+    for path, stat in entries.items():
+        if freed < wanted:
+            path.unlink()
+            freed += stat.st_size
+    return freed
+
+
+def _evict_from(folder: Path, entries: Mapping[Path, os.stat_result], wanted: int) -> int:
+    """As `_evict`, of all the entries of another dataset."""
+    before = folder.stat()
+    freed = _evict(entries, wanted)
     os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))  # it has not been read
-    if not left:
+    if not any(map(Path.exists, entries)):
         shutil.rmtree(folder, ignore_errors=True)
     return freed

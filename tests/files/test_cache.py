@@ -1,5 +1,6 @@
 """The local cache, in front of a server that counts requests."""
 
+import contextlib
 import errno
 import os
 import pickle
@@ -146,6 +147,19 @@ def test_a_replaced_dataset_gets_its_own_bytes_and_a_grown_one_keeps_them(tmp_pa
     grown = write_noise(tmp_path / "data", seed=2, append=True)
     assert_same(list(cached().select(np.arange(6))), list(grown)[:6])
     assert web.ranges == []
+
+
+def test_a_replaced_dataset_with_the_same_first_shard_gets_the_room_of_the_others(tmp_path, web, local, cached):
+    episodes = list(local)
+    with contextlib.closing(cached()) as old:
+        list(old)
+    size = held(tmp_path)
+    changed = episodes[:3] + [episode | {"video": ~episode["video"]} for episode in episodes[3:]]
+    new = write(tmp_path / "other", changed, shard_size=400_000)
+    assert new.backing.store.manifest.shards[0] == local.backing.store.manifest.shards[0]
+    list(cached("other", size))
+    assert_same(list(cached("other", size)), changed)
+    assert web.ranges == [] and held(tmp_path) <= size
 
 
 @pytest.mark.parametrize("failing", ["pwrite", "pread", "makedirs"])

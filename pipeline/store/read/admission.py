@@ -77,7 +77,8 @@ class Admission:
             identities = {shard: _identity(self._files[shard]) for shard in members}
             with self._cache.only_slower():
                 if dataset not in shelves:
-                    shelves[dataset] = Shelf(self._cache, dataset)
+                    sizes = {_identity(file): file.size for file in self._files if file.dataset == dataset}
+                    shelves[dataset] = Shelf(self._cache, dataset, sizes)
                 found = shelves[dataset].admit({name: self._files[shard].size for shard, name in identities.items()})
                 copies.update({shard: found[name] for shard, name in identities.items() if name in found})
         self._note_complete(shards)
