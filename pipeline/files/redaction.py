@@ -11,6 +11,7 @@ Hidden = tuple[tuple[str, str], ...]  # what is shown, and what it stands for
 # Over HTTP a lone user name is often a token. Elsewhere it is a login, or a container's name.
 _LOGIN = re.compile(r"\b(https?://)[^/\s]*@|(://[^/:\s]*):[^/\s]*@")
 _QUERY = re.compile(r"\b((?:https?|az|abfss?)://[^?\s]*)(\?[^\s]*=[^\s]*)")
+_ENDS_WITH_A_PATH = re.compile(r"[?&]\w*(path|file|dir|folder|prefix|name)=[^&]*$|::", re.IGNORECASE)
 _SECRET_OPTION = re.compile("secret|token|password|key|credential|auth|cookie|connection_string|sas", re.IGNORECASE)
 _SHORTEST = 6  # a shorter secret would be found in ordinary words
 
@@ -32,7 +33,11 @@ def split(url: str) -> tuple[str, Hidden]:
 
 
 def restore(shown: str, hidden: Hidden) -> str:
+    """Names that were put after a query go before it, unless the query itself ends with a path."""
     for stand_in, real in hidden:
+        if stand_in.startswith("?") and not _ENDS_WITH_A_PATH.search(real) and stand_in in shown:
+            folder, _, names = shown.partition(stand_in)
+            shown = f"{folder.rstrip('/') if names else folder}{names}{stand_in}"
         shown = shown.replace(stand_in, real, 1)
     return shown
 

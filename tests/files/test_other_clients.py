@@ -9,11 +9,12 @@ import fsspec
 import numpy as np
 import pytest
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+from werkzeug.wrappers import Response
 
 import converters
 import pipeline
 from pipeline.files import redaction
-from pipeline.files.clients import failures, filesystems, objects
+from pipeline.files.clients import failures, filesystems, gcs, objects
 from pipeline.files.paths import locate
 from tests.helpers import assert_same, coded, everything, write_coded
 
@@ -93,6 +94,27 @@ def test_secrets_in_a_url_reach_the_server_and_nothing_else(web, tmp_path, optio
     assert [text for text in shown if "hunter" in text or "s1gnature" in text] == []
 
 
+@both_clients
+@pytest.mark.parametrize("folder", ["data", "data/"])
+def test_a_signed_folder_gives_its_signature_to_its_files(web, local, options, folder):
+    web.hook = lambda request: None if request.args.get("sig") == "s1gnature" else "403 Forbidden"
+    source = pipeline.EpisodeSource(f"{web.url}/{folder}?v=1&sig=s1gnature", storage_options=options)
+    assert_same(source.read(3), local.read(3))
+    assert "s1gnature" not in f"{source.path} {source!r} {iter(pipeline.Loader(source, 1, 1)).get_state()}"
+
+
+def test_a_query_that_ends_with_a_path_takes_a_files_name():
+    file = locate("http://127.0.0.1/get?token=1&path=robot") / "x"
+    assert redaction.restore(file.path, file.hidden) == "http://127.0.0.1/get?token=1&path=robot/x"
+
+
+@pytest.mark.parametrize("etag", [None, '"1"'])
+def test_both_clients_give_a_file_the_same_stamp(web, etag):
+    headers = {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"} | ({"ETag": etag} if etag else {})
+    web.hook = lambda request: Response(b"abc", headers=headers)
+    assert locate(f"{web.url}/a").stat() == locate(f"{web.url}/a", {"allow_redirects": True}).stat()
+
+
 @pytest.mark.parametrize(
     ("url", "shown"),
     [
@@ -119,6 +141,20 @@ def test_gcsfs_refusals_are_recognised():
         with pytest.raises(Exception, match="no") as caught:
             validate_response(status, b'{"error": {"message": "no"}}', "bucket/key")
         assert failures.judge(caught.value)[:2] == verdict
+
+
+def test_gcs_has_the_stamps_of_gcsfs_and_the_bytes_of_obstore(web, local, monkeypatch):
+    class StandIn(AbstractFileSystem):
+        protocol = "gs"
+
+        def ls(self, path, **options):
+            return [{"name": "data/index.bin", "type": "file", "size": 9, "etag": "CKih16GjycICEAE="}]
+
+    monkeypatch.setattr(gcs, "_endpoint", lambda given: {"base_url": web.url})
+    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **options: (StandIn(), url))
+    folder = locate("gs://data", {"token": "anon", "endpoint_url": web.url})
+    assert (folder / "index.bin").stat().stamp == folder.children()["index.bin"].stamp == "CKih16GjycICEAE="
+    assert (folder / "manifest.json").read(0, 1 << 20) == locate(f"{local.path}/manifest.json").read()
 
 
 class _BufferedFile(AbstractBufferedFile):

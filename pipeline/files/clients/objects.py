@@ -89,7 +89,7 @@ class Bucket(Client):
         store, key = self._place(url)
         try:
             if key:
-                return stat_of(await obstore.head_async(store, key))
+                return _stat_of(await obstore.head_async(store, key))
         except FileNotFoundError:
             pass
         async for _ in obstore.list(store, key, chunk_size=1):
@@ -105,7 +105,7 @@ class Bucket(Client):
         except (obstore.exceptions.InvalidPathError, ValueError) as error:
             raise UnsupportedError("obstore cannot list keys with an empty part, '.' or '..'") from error
         # A folder's placeholder, "key/", comes without its slash.
-        files = {found["path"]: stat_of(found) for found in listing["objects"] if found["path"] != key}
+        files = {found["path"]: _stat_of(found) for found in listing["objects"] if found["path"] != key}
         entries = {**dict.fromkeys(listing["common_prefixes"], _DIRECTORY), **files}
         return {path.rpartition("/")[2]: stat for path, stat in entries.items()}
 
@@ -149,5 +149,5 @@ async def _cut_from_whole(store: Any, key: str, start: int, size: int | None) ->
     return memoryview(data)[start:stop]
 
 
-def stat_of(found: Any) -> Stat:
+def _stat_of(found: Any) -> Stat:
     return Stat(False, found["size"], found["e_tag"] or str(found["last_modified"]))

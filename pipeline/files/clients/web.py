@@ -11,7 +11,7 @@ from obstore.store import HTTPStore
 from pipeline.base.types import Bytes
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import Client, Options, Sent, UnsupportedError, split_url
-from pipeline.files.clients.objects import Bucket, stat_of
+from pipeline.files.clients.objects import Bucket
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -55,13 +55,13 @@ class _Server(Bucket):
     async def stat(self, url: str) -> Stat:
         store, key = self._place(url)
         try:
-            return stat_of(await obstore.head_async(store, key))
+            return _stat_of(await obstore.head_async(store, key))
         except obstore.exceptions.BaseError as error:
             # A signed link is good for GET alone.
             if failures.status_of(error) not in (400, 403, 405, 501) and "MissingContentLength" not in str(error):
                 raise
         try:
-            return stat_of((await obstore.get_async(store, key)).meta)  # the body is left unread
+            return _stat_of((await obstore.get_async(store, key)).meta)  # the body is left unread
         except obstore.exceptions.GenericError as error:
             if "MissingContentLength" in str(error):
                 raise UnsupportedError(_NO_SIZE) from error
@@ -75,3 +75,8 @@ class _Server(Bucket):
 
     async def delete(self, url: str, *, is_dir: bool) -> None:
         raise UnsupportedError("a web server is only read")
+
+
+def _stat_of(found: Any) -> Stat:
+    """With the stamp that fsspec gives, so that a conversion knows its inputs again through either client."""
+    return Stat(False, found["size"], found["e_tag"] or "")
