@@ -1,10 +1,14 @@
+import functools
 import math
 import threading
 
+import botocore.loaders
 import pytest
 
 from pipeline.files import retry, stragglers
 from tests.files import servers
+
+_create_loader = functools.cache(botocore.loaders.create_loader)
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +19,12 @@ def _impatient(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
     monkeypatch.setattr(retry, "WARN_AFTER", math.inf)
     monkeypatch.setattr(stragglers, "SOONEST", math.inf)
+
+
+@pytest.fixture(autouse=True)
+def _shared_models(monkeypatch):
+    """Each test's server gets a client of its own, for which botocore would parse megabytes of JSON again."""
+    monkeypatch.setattr("botocore.session.create_loader", _create_loader)
 
 
 @pytest.fixture

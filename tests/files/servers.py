@@ -80,9 +80,9 @@ def is_for_a_shard(request):
 
 
 def s3():
-    from moto.server import DomainDispatcherApplication, create_backend_app
+    from moto.server import create_backend_app
 
-    return Server(DomainDispatcherApplication(create_backend_app))
+    return Server(create_backend_app("s3"))
 
 
 def files(folder):

@@ -222,7 +222,7 @@ def test_gcs_is_spoken_to_in_its_xml_protocol(server, source, monkeypatch):
     """That protocol is S3's, with other signatures."""
     monkeypatch.setattr(gcs, "has_gcsfs", lambda: False)
     signature = "AWS4-HMAC-SHA256 Credential=x/20200101/us-east-1/s3/aws4_request, SignedHeaders=host, Signature=x"
-    server.hook = lambda request: request.environ.update(HTTP_AUTHORIZATION=signature)  # moto routes by it
+    server.hook = lambda request: request.environ.update(HTTP_AUTHORIZATION=signature)  # or moto would refuse it
     options = {"storage_options": {"endpoint_url": server.url, "token": "anon"}}
     with pipeline.EpisodeWriter("gs://bucket/google", **options) as writer:
         writer.write(coded(0, 3))
@@ -252,11 +252,11 @@ def test_a_dataset_in_the_store_grows_and_is_rewritten_in_place(tmp_path, server
     np.savez(tmp_path / "a.npz", **coded(1, 4), level=1)
     with pipeline.EpisodeWriter(url, append=True, **options) as writer:
         with pytest.raises(pipeline.UsageError, match="Another writer"):
-            converters.convert(tmp_path / "a.npz", url, append=True, **options)
+            converters.convert(tmp_path / "a.npz", url, append=True, workers=1, **options)
         writer.write(coded(2, 2), {"level": 2})
-    converters.convert(tmp_path / "a.npz", url, append=True, **options)
+    converters.convert(tmp_path / "a.npz", url, append=True, workers=1, **options)
     assert before.column("level").tolist() == [0]
-    converters.convert(url, url, overwrite=True, keep=["code", "level"], **options)
+    converters.convert(url, url, overwrite=True, keep=["code", "level"], workers=1, **options)
     expected = [{"code": coded(level, length)["code"], "level": level} for level, length in ((0, 3), (2, 2), (1, 4))]
     assert_same(list(pipeline.EpisodeSource(url, **options)), expected)
     names = [path.rpartition("/")[2] for path in s3fs.S3FileSystem(**server.options).find("bucket/grown")]
