@@ -14,6 +14,7 @@ import re
 import shutil
 import time
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,16 +91,14 @@ class Shelf:
         """`sizes` has all the dataset's files, by identity."""
         self._cache, self._root = cache, Path(cache.directory)
         self._dataset, self._folder = dataset, cache.folder(dataset)
-        self._reading = contextlib.ExitStack()
+        reading = contextlib.ExitStack()
+        weakref.finalize(self, reading.close)  # at exit, this runs while the modules that it needs are whole
         with self._alone():
             self._folder.mkdir(exist_ok=True)
             self._evict_strays(sizes)
-            self._reading.enter_context(_readers_lock(self._folder).lock(shared=True, wait=True))
+            reading.enter_context(_readers_lock(self._folder).lock(shared=True, wait=True))
             os.utime(self._folder)
             self._shrink()
-
-    def __del__(self) -> None:
-        self._reading.close()
 
     def _alone(self) -> contextlib.AbstractContextManager[bool]:
         return Local(str(self._root / "episodes.lock")).lock(wait=True)
