@@ -7,7 +7,9 @@ import heapq
 import itertools
 import os
 import resource
+import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -17,7 +19,7 @@ T = TypeVar("T")
 MOST_REQUESTS = 256
 URGENT = 0  # the turn of a request that a caller is waiting for
 _BYTES_PER_SLOT = 1 << 20  # a large request counts as several, which bounds the bytes in flight too
-_PATIENCE_AT_EXIT = 2.0
+_PATIENCE_AT_EXIT, _LULL = 2.0, 0.05
 
 _turns = itertools.count(URGENT + 1)
 
@@ -34,9 +36,12 @@ class Slots:
         self._count = self._free = count
         self._waiting: list[tuple[int, int, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
+        self.is_exiting = False  # then nothing is fetched ahead
 
     async def take(self, turn: int, size: int, at_least: int = 1) -> int:
         """Waits for room for a request of `size` bytes. Returns the slots to give back."""
+        if self.is_exiting and turn != URGENT:
+            raise asyncio.CancelledError
         needed = min(at_least + size // _BYTES_PER_SLOT, self._count)
         if not self._waiting and needed <= self._free:
             self._free -= needed
@@ -136,7 +141,11 @@ class Job(Generic[T]):
 
 
 def run(make: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    return Job(make).result()
+    try:
+        return Job(make).result()
+    finally:
+        if slots().is_exiting and "obstore" in sys.modules:
+            _let_native_threads_leave()
 
 
 async def together(coroutines: list[Coroutine[Any, Any, T]]) -> list[T]:
@@ -179,10 +188,21 @@ def _work(runtime: _Runtime, inbox: SimpleQueue[Any]) -> None:
         serve(*inbox.get())
 
 
+def _let_native_threads_leave() -> None:
+    """obstore's threads enter Python to end each request, and abort the process if it ends while they are in there."""
+    for _ in range(round(_PATIENCE_AT_EXIT / _LULL)):
+        used = time.process_time()
+        time.sleep(_LULL)
+        native = sys._current_frames().keys() - {thread.ident for thread in threading.enumerate()}
+        if not native and time.process_time() - used < _LULL / 50:
+            return
+
+
 @atexit.register
 def _cancel_all() -> None:
     # A reply that arrives while the interpreter ends would call into it from a native thread.
     async def cancel() -> None:
+        slots().is_exiting = True  # an iterator's threads may still be looking ahead
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()

@@ -196,7 +196,7 @@ def test_processes_share_it_and_a_kill_in_a_write_loses_only_that(tmp_path, web,
 def test_a_program_that_ends_with_it_open_ends_quietly(tmp_path, local):
     code = f"""
         import os, pipeline
-        os.kept = pipeline.EpisodeSource({local.path!r}, cache={str(tmp_path / "cache")!r})  # it goes as late as any can
+        os.kept = pipeline.EpisodeSource({local.path!r}, cache={str(tmp_path / "cache")!r})  # so it goes late
         os.kept.read(0)
     """
     assert run_python(code).err == ""

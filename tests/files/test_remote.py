@@ -204,7 +204,15 @@ def test_a_refusal_does_not_echo_credentials(server):
 
 def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server):
     code = f"""
-        import os, signal, pipeline
+        import atexit, contextlib, os, signal
+
+        @atexit.register  # first, so that it runs last
+        def look_ahead_once_more():
+            with contextlib.suppress(InterruptedError):
+                print(background.run(lambda: file.fetch(0, 8, 1)))
+            print(len(file.read(0, 8)))
+
+        import pipeline
         from pipeline.files import background
         source = pipeline.EpisodeSource({URL!r}, storage_options={server.options!r})
         source.read(0)
@@ -215,7 +223,7 @@ def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server)
         file = source.backing.store.directory / "index.bin"
         jobs = [background.Job(lambda: file.fetch(0, 8, 1)) for _ in range(8)]
     """
-    assert vars(run_python(code)) == {"out": "0\n", "err": ""}
+    assert vars(run_python(code)) == {"out": "0\n8\n", "err": ""}
 
 
 def test_gcs_is_spoken_to_in_its_xml_protocol(server, source, monkeypatch):
