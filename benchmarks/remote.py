@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import itertools
 import mmap
 import random
@@ -137,6 +138,8 @@ def bare_obstore(port, ranges):
 
 
 def latency(settings):
+    # Rounds are long enough to drain what was fetched ahead while the others ran.
+    settings = dataclasses.replace(settings, seconds=4 * settings.seconds)
     for shape in SHAPES:
         with data.scratch(settings.warm) as folder, slow_store(folder) as (port, _):
             write(folder / "raw", shape, settings)

@@ -155,7 +155,7 @@ def cold(settings):
     with data.scratch(settings.disk) as folder:
         apart(_prepare_cold, folder, count, settings)
         contenders = {
-            "ours, raw": partial(loaders.ours, folder / "raw"),
+            "ours, raw": partial(loaders.ours, folder / "raw", num_epochs=1),
             "tf.data, uint8": partial(loaders.tf_data, folder / "tfrecords", SHAPES[0], False),
             "Grain, episode records": partial(loaders.grain_raw, folder / "raw.array_record", SHAPES[0]),
         }

@@ -104,7 +104,7 @@ class RandomResizedCrop(_Resizing):
         ratio: The least and the most that the part is wider than the frame's own shape; 1 keeps that shape. The draw
             is uniform in its logarithm. A side that would be longer than the frame's is cut to it.
         method: As for `Resize`.
-        reduce_jpeg: As for `Resize`.
+        reduce_jpeg: As for `Resize`, but on by default.
     """
 
     def __init__(
@@ -115,7 +115,7 @@ class RandomResizedCrop(_Resizing):
         ratio: tuple[float, float] = (0.9, 1.1),
         *,
         method: str | None = None,
-        reduce_jpeg: bool = False,
+        reduce_jpeg: bool = True,
     ) -> None:
         super().__init__(fields, size, method, reduce_jpeg)
         self.scale, self.ratio = _bounds("scale", scale, 1), _bounds("ratio", ratio, math.inf)

@@ -15,6 +15,7 @@ from pipeline.ops.frames.stage import Stage
 from pipeline.store.codecs import jpeg
 
 _REDUCTIONS = (8, 4, 2)  # those that libjpeg does quickly
+_LEAST_DETAIL = 0.9  # decoded pixels for each of the result's, along a side
 
 
 class Placement(NamedTuple):
@@ -96,6 +97,6 @@ def _letterboxed(out: Array, size: tuple[int, int]) -> Array:
 
 
 def _reduction(box: Box, size: tuple[int, int]) -> int:
-    """The most that a JPEG can shrink while it is decoded, and still have a pixel for each of the result's."""
+    """The most that a JPEG can shrink while it is decoded, and still have about a pixel for each of the result's."""
     most = min(box.height / size[0], box.width / size[1])
-    return next((reduction for reduction in _REDUCTIONS if reduction <= most), 1)
+    return next((reduction for reduction in _REDUCTIONS if reduction * _LEAST_DETAIL <= most), 1)
