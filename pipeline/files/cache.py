@@ -31,8 +31,10 @@ from pipeline.files.paths import PathLike, locate
 
 _KEY = "[0-9a-f]" * 16
 _IDLE_WITHOUT_LOCKS = 3600.0  # on a mount without locks, a dataset counts as in use for so many seconds
+_PATIENCE, _TRY_AGAIN_AFTER = 10.0, 0.005  # seconds, for the lock that another process holds
 
 _warned: set[str] = set()
+_held_up: set[Path] = set()  # the caches whose lock did not come free when it was last wanted
 
 
 @dataclass(frozen=True)
@@ -93,20 +95,17 @@ class Shelf:
         self._dataset, self._folder = dataset, cache.folder(dataset)
         reading = contextlib.ExitStack()
         weakref.finalize(self, reading.close)  # at exit, this runs while the modules that it needs are whole
-        with self._alone():
+        with _alone_in(self._root):
             self._folder.mkdir(exist_ok=True)
             self._evict_strays(sizes)
             reading.enter_context(_readers_lock(self._folder).lock(shared=True, wait=True))
             os.utime(self._folder)
             self._shrink()
 
-    def _alone(self) -> contextlib.AbstractContextManager[bool]:
-        return Local(str(self._root / "episodes.lock")).lock(wait=True)
-
     def admit(self, sizes: Mapping[str, int]) -> dict[str, Copy]:
         """Copies of the files that have these identities and sizes, as far as there is room."""
         paths = {identity: self._cache.entry(self._dataset, identity) for identity in sizes}
-        with self._alone():
+        with _alone_in(self._root):
             self._folder.mkdir(exist_ok=True)
             os.utime(self._folder)
             has = {identity: path.stat().st_size if path.exists() else 0 for identity, path in paths.items()}
@@ -126,7 +125,8 @@ class Shelf:
     def _room(self, entries: Mapping[Path, os.stat_result]) -> int:
         size = self._cache.size
         if size is None:
-            size = (shutil.disk_usage(self._root).free + 512 * sum(stat.st_blocks for stat in entries.values())) // 2
+            written = 512 * sum(stat.st_blocks for stat in entries.values())
+            size = (shutil.disk_usage(self._root).free + written) // 2
         return size - sum(stat.st_size for stat in entries.values())
 
     def _make_room(self, wanted: int) -> int:
@@ -136,9 +136,7 @@ class Shelf:
         others = set(self._root.glob(f"{_KEY}.dataset")) - {self._folder}
         for folder in sorted(others, key=os.path.getmtime):
             if room < wanted and _is_idle(folder):
-                room += _evict_from(
-                    folder, {p: stat for p, stat in entries.items() if p.parent == folder}, wanted - room
-                )
+                room += _evict_from(folder, _within(folder, entries), wanted - room)
         return room
 
     def _evict_strays(self, sizes: Mapping[str, int]) -> None:
@@ -153,11 +151,34 @@ class Shelf:
     def _shrink(self) -> None:
         """The cache may have been filled under a larger size."""
         if self._cache.size is not None and (room := self._make_room(0)) < 0:
-            _evict({path: stat for path, stat in self._entries().items() if path.parent == self._folder}, -room)
+            _evict(_within(self._folder, self._entries()), -room)
 
 
 def _key(identity: str) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(identity).encode())
+
+
+@contextlib.contextmanager
+def _alone_in(root: Path) -> Iterator[None]:
+    """Gives up in the end, since a job that was suspended with the lock must not stop the others."""
+    file = Local(str(root / "episodes.lock"))
+    deadline = time.monotonic() + (0 if root in _held_up else _PATIENCE)
+    with contextlib.ExitStack() as held:
+        while not _try_lock(file, held):
+            if time.monotonic() >= deadline:
+                _held_up.add(root)
+                raise TimeoutError(f"another process keeps {file.name} locked")
+            time.sleep(_TRY_AGAIN_AFTER)
+        _held_up.discard(root)
+        yield
+
+
+def _try_lock(file: Local, held: contextlib.ExitStack) -> bool:
+    try:
+        held.enter_context(file.lock())
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _readers_lock(folder: Path) -> Local:
@@ -171,6 +192,10 @@ def _is_idle(folder: Path) -> bool:
             return is_locked or unread_for > _IDLE_WITHOUT_LOCKS
     except BlockingIOError:
         return False
+
+
+def _within(folder: Path, entries: Mapping[Path, os.stat_result]) -> dict[Path, os.stat_result]:
+    return {path: stat for path, stat in entries.items() if path.parent == folder}
 
 
 def _evict(entries: Mapping[Path, os.stat_result], wanted: int) -> int:

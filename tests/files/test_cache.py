@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import pickle
 import shutil
@@ -12,7 +13,7 @@ import pytest
 
 import pipeline
 from pipeline import Loader
-from pipeline.files import copies
+from pipeline.files import cache, copies
 from pipeline.store.read import caching, mounts
 from tests.helpers import assert_same, run_python, write
 
@@ -172,6 +173,20 @@ def test_a_failing_disk_costs_one_warning(local, cached, monkeypatch, failing):
     with pytest.warns(RuntimeWarning, match="cache.*No space") as seen:
         assert_same(epoch(cached(), num_epochs=3), expected)
     assert sum(warning.category is RuntimeWarning for warning in seen) == 1
+
+
+def test_a_suspended_process_that_holds_its_lock_stops_no_other(tmp_path, local, cached, monkeypatch):
+    monkeypatch.setattr(cache, "_PATIENCE", 0.05)
+    (tmp_path / "cache").mkdir()
+    with open(tmp_path / "cache" / "episodes.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.warns(RuntimeWarning, match="cache.*keeps episodes.lock locked"):
+            assert_same(cached().read(0), local.read(0))
+        monkeypatch.setattr(cache, "_PATIENCE", 3600)  # it is not waited for a second time
+        assert_same(cached().read(5), local.read(5))
+    assert not entries(tmp_path)
+    cached().read(0)
+    assert entries(tmp_path)
 
 
 def test_processes_share_it_and_a_kill_in_a_write_loses_only_that(tmp_path, web, local, cached):
