@@ -54,6 +54,8 @@ def exact_cast(array: Array, dtype: np.dtype[Any], rounds: bool = False) -> Arra
             same = (cast.astype(array.dtype) == array) | ((cast != cast) & (array != array))
             if array.dtype.kind in "iu" and dtype.kind in "iu":
                 same &= (cast < 0) == (array < 0)
+            elif np.float16 in (array.dtype, dtype):  # its -inf and the least integer turn into each other
+                same &= np.isfinite(cast) == np.isfinite(array)
     return cast if np.all(same) else None
 
 

@@ -45,7 +45,8 @@ class Placement:
         spec = batch.spec.of(name)
         axis = int(spec.time_major)
         shape = (*value.shape[:axis], self._batch_size, *value.shape[axis + 1 :])
-        return self._fitted(value.ndim, bool(spec.per_step), spec.time_major), shape, axis
+        per_step = bool(spec.per_step) or spec.time_major  # of a user's key, only TimeMajor may have been told
+        return self._fitted(value.ndim, per_step, spec.time_major), shape, axis
 
     def check(self, batch: Batch) -> None:
         for name, value in batch.items():

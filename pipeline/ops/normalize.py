@@ -14,7 +14,7 @@ from pipeline.base.dtypes import ValueType, as_dtype, is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops import scaling_in_jax
-from pipeline.ops.batch import leading_axes
+from pipeline.ops.batch import leading_axes, spec_of
 from pipeline.ops.scaling import METHODS, Scaling, scaling_for
 from pipeline.ops.spec import dimensions_of
 from pipeline.ops.transform import BatchTransform
@@ -71,10 +71,12 @@ class Normalize(BatchTransform):
         method = method or "mean_std"
         if method == "mean_std" and (range is not None or clip is True):
             raise UsageError("Scaling by mean and std has no range. Leave `range` out, and give `clip` a number.")
-        ends = arguments.interval("range", range if range is not None else (0, 1) if self._pixels else (-1, 1))
+        usual_ends = (0, 1) if self._pixels else (-1, 1)
+        ends = arguments.interval("range", usual_ends if range is None else range)
         bound = np.inf if isinstance(clip, bool) else arguments.positive("clip", clip)
         limits = ends if clip is True else (-bound, bound)
-        self._scalings = {name: scaling_for(name, stats, method, ends, limits, skip) for name in self.fields}
+        skipped = _dimensions(skip)
+        self._scalings = {name: scaling_for(name, stats, method, ends, limits, skipped) for name in self.fields}
         if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
             self._scalings = {name: scaling.within(_LARGEST_FLOAT16) for name, scaling in self._scalings.items()}
 
@@ -82,7 +84,7 @@ class Normalize(BatchTransform):
         for name in self.fields:
             batch[name] = self._forward(name, batch[name], leading_axes(batch, name))
             if dimensions_of(name) in batch:
-                batch[name] = _with_zero_padding(batch[name], batch[dimensions_of(name)])
+                batch[name] = _with_zero_padding(batch, name)
 
     def __call__(self, values: Any) -> Any:
         """Normalizes a dict's fields, or one field's array."""
@@ -129,7 +131,8 @@ class Normalize(BatchTransform):
         return scaling_table(terms)
 
     def _checked(self, name: str, x: Any, leading: int, may_be_padded: bool = False) -> tuple[Any, Scaling]:
-        x, scaling = x if isinstance(x, jax.Array) else np.asarray(x), self._scalings[name]
+        x = x if isinstance(x, jax.Array) else np.asarray(x)
+        scaling = self._scalings[name]
         if may_be_padded and not self._pixels and scaling.centre.ndim and x.shape[-1:] > scaling.centre.shape[-1:]:
             scaling = scaling.widened(x.shape[-1])
         shape = scaling.centre.shape
@@ -158,9 +161,22 @@ class Normalize(BatchTransform):
         return scaling_in_jax.backward(name, scaling, y) if isinstance(y, jax.Array) else scaling.backward(y)
 
 
-def _with_zero_padding(y: Any, real: Any) -> Any:
-    """`real` lacks the axes between the rows and the last one."""
-    spread = real.reshape(*real.shape[:-1], *[1] * (y.ndim - real.ndim), real.shape[-1])
+def _dimensions(skip: Any) -> list[int]:
+    if not isinstance(skip, Iterable):
+        raise UsageError(f"skip must list dimensions, as in [-1], but is {skip!r}.")
+    return [arguments.integer("A dimension in skip", dimension) for dimension in skip]
+
+
+def _with_zero_padding(batch: Mapping[str, Any], name: str) -> Any:
+    """The marks of the real dimensions have only the field's rows and its last axis."""
+    y, real = batch[name], batch[dimensions_of(name)]
+    rows = (1, *real.shape[:-1]) if spec_of(batch, name).time_major else real.shape[:-1]
+    spread = real.reshape(*rows, *[1] * (y.ndim - len(rows) - 1), real.shape[-1])
+    if spread.ndim != y.ndim or any(ours not in (1, its) for ours, its in zip(spread.shape, y.shape, strict=True)):
+        raise UsageError(
+            f"{dimensions_of(name)!r} has the shape {real.shape}, which does not fit the {y.shape} of {name!r}. "
+            "Normalize before TimeMajor, and before anything else that changes the field's shape."
+        )
     return (jax.numpy if isinstance(y, jax.Array) else np).where(spread, y, np.zeros((), y.dtype))
 
 

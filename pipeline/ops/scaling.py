@@ -113,7 +113,7 @@ def _stats_of(name: str, stats: Any, method: str) -> Mapping[str, Any]:
 def _skipped(name: str, skip: Sequence[int], shape: tuple[int, ...]) -> Array:
     skipped, size = np.zeros(shape, bool), shape[-1] if shape else 0
     for dimension in skip:
-        if not -size <= arguments.integer("A dimension in skip", dimension) < size:
+        if not -size <= dimension < size:
             raise UsageError(f"skip names dimension {dimension}, but the statistics of {name!r} have {size}.")
         skipped[..., dimension] = True
     return skipped

@@ -142,13 +142,13 @@ class EpisodeSource:
         numbers = _integers("episodes", episodes, ndim=1)
         if len(numbers) and not 0 <= numbers.min() <= numbers.max() < len(self):
             raise RangeError(f"Episode numbers must lie in range({len(self)}).")
-        checked = self._checked_steps(numbers, arguments.mapping("steps", steps))
+        checked = self._checked_steps(numbers, dict(arguments.mapping("steps", steps)))
         values = {}
         for name, wanted in checked.items():
             values[name] = self.backing.fields[name].empty(numbers.shape if wanted is None else wanted.shape)
         return values, self.backing.plan(Request(numbers, checked))(values)
 
-    def _checked_steps(self, episodes: Array, steps: Mapping[str, ArrayLike | None]) -> dict[str, Array | None]:
+    def _checked_steps(self, episodes: Array, steps: dict[str, ArrayLike | None]) -> dict[str, Array | None]:
         known, lengths = self.backing.fields, self.lengths[episodes][:, None]
         arrays: dict[int, Array] = {}  # fields that were given the same steps keep sharing them, and so a read
         for name in arguments.names(steps, known):

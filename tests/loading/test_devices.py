@@ -76,6 +76,12 @@ def test_several_devices_with_time_major_and_a_bad_batch_size(source):
     assert run_python(code, source.path, env={"JAX_NUM_CPU_DEVICES": "4"}).err == ""
 
 
+def test_a_users_key_with_time_first_is_sharded_by_its_rows(long_enough, sharding):
+    transforms = [lambda sample: {"made": sample["action"] * 2}, pipeline.TimeMajor("made")]
+    batch = Loader(long_enough, 4, 2, sharding=sharding, transforms=transforms).batch_at(0)
+    assert (batch["made"].shape, batch["made"].sharding.spec) == ((4, 2, 2), PartitionSpec(None, "data"))
+
+
 def test_an_asynchronous_save_keeps_the_state_at_its_call(tmp_path, long_enough):
     loader = Loader(long_enough, 4, 2)
     iterator, restored = loader.iter_from(5), iter(loader)

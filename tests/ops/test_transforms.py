@@ -74,6 +74,31 @@ def test_clipping_spares_skipped_dimensions(actions):
     assert Normalize("x", {"mean": [1, 2], "std": [2, 4]})(np.array([3, 10])).tolist() == [1, 2]
 
 
+def test_skip_holds_for_every_field_however_it_is_given():
+    normalize = Normalize(["a", "b"], {"mean": [1, 1], "std": [2, 2]}, skip=(d for d in [1]))
+    found = normalize({"a": np.array([5, 5]), "b": np.array([5, 5])})
+    assert found["a"].tolist() == found["b"].tolist() == [2, 5]
+    with pytest.raises(pipeline.UsageError, match=r"skip.*\[-1\]"):
+        Normalize("a", {"mean": [1, 1], "std": [2, 2]}, skip=-1)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 4])
+def test_padded_dimensions_stay_zero_with_time_first(long_enough, steps):
+    def narrow(sample):
+        return {"action": sample["action"][:, :1]}
+
+    pad, normalize = pipeline.PadVector("action", 2, mask=True), Normalize("action", {"mean": [5, 5], "std": [2, 2]})
+    mixed = pipeline.Mixture({"a": long_enough, "b": long_enough}, transforms={"a": [pad], "b": [narrow, pad]})
+
+    def batch(*transforms):
+        return Loader(mixed, steps, 4, fields="action", transforms=[lambda x: x, *transforms]).batch_at(0)
+
+    assert_same(batch(pipeline.TimeMajor(), normalize), batch(normalize, pipeline.TimeMajor()))
+    if steps != 4:  # a plain dict does not say which axis has the rows
+        with pytest.raises(pipeline.UsageError, match="'_dims/action'.*TimeMajor"):
+            normalize(batch(pipeline.TimeMajor()))
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -180,7 +205,13 @@ def test_casts_refuse_to_wrap():
     assert_same(
         pipeline.Cast("x", "int32").map({"x": np.array([-5, 2**31 - 1])})["x"], np.array([-5, 2**31 - 1], np.int32)
     )
-    for value, dtype in ((2**31, "int32"), (-1, "uint64"), (0.5, "int32"), (1e9, "float16")):
+    for value, dtype in (
+        (2**31, "int32"),
+        (-1, "uint64"),
+        (0.5, "int32"),
+        (1e9, "float16"),
+        (np.float16("-inf"), "i4"),
+    ):
         with pytest.raises(pipeline.DataError, match="'x'"):
             pipeline.Cast("x", dtype).map({"x": np.array([value])})
 

@@ -149,6 +149,13 @@ def test_gather_takes_lists_and_any_integers_in_any_order(source):
     assert (values["action"][:, 0, 0].tolist(), values["level"].tolist()) == ([3001, 6002], [2, 5])
 
 
+def test_gather_takes_a_mapping_that_makes_its_values_when_asked(tmp_path):
+    source = write(tmp_path / "data", [dict.fromkeys("abcdef", np.arange(6))])
+    np.savez(tmp_path / "steps.npz", **{name: np.array([[step]], np.int32) for step, name in enumerate("abcdef")})
+    with np.load(tmp_path / "steps.npz") as steps:
+        assert [value.tolist() for value in source.gather([0], steps)[0].values()] == [[[step]] for step in range(6)]
+
+
 def test_in_the_given_order_names_do_not_matter_and_the_default_warns_where_they_do(tmp_path):
     source = write(tmp_path, [{"x": np.array([i])} for i in range(300)])
 
