@@ -3,8 +3,8 @@
 from pipeline.base import arguments
 from pipeline.base.cores import available_cores
 from pipeline.files.paths import Paths
-from pipeline.loading.dropin import open_videos
 from pipeline.loading.loader import Loader
+from pipeline.loading.video_paths import open_videos
 from pipeline.ops.structure import Rename
 
 

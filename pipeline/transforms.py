@@ -3,6 +3,7 @@
 from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
+from pipeline.ops.alternatives import PickOne
 from pipeline.ops.batch import Batch
 from pipeline.ops.channels import ChannelsFirst, ChannelsLast
 from pipeline.ops.colour import ColorJitter
@@ -10,7 +11,7 @@ from pipeline.ops.normalize import Normalize
 from pipeline.ops.pixels import Cutout, Dequantize, PixelNoise
 from pipeline.ops.resize import RandomResizedCrop, Resize
 from pipeline.ops.spatial import CenterCrop, RandomCrop, RandomFlip, RandomShift
-from pipeline.ops.structure import Cast, PadVector, PickOne, Rename, TimeMajor
+from pipeline.ops.structure import Cast, PadVector, Rename, TimeMajor
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.per_sample import PerSample
 

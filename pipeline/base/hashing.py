@@ -42,7 +42,7 @@ def uniform(key: np.uint64 | Array, counters: ArrayLike) -> Array:
 
 
 def digest(*arrays: ArrayLike) -> str:
-    """A short name for the contents of some integer arrays."""
+    """A short name for the contents of some arrays, of integers or of float64."""
     hasher = xxhash.xxh3_64()
     for array in arrays:
         values = np.ascontiguousarray(array)

@@ -3,25 +3,21 @@
 import contextlib
 import mmap
 import os
-import re
 import resource
 import sys
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from pipeline.base import arguments
 from pipeline.base.cores import available_memory
 from pipeline.base.types import Array
+from pipeline.files import disks
 
 SWITCH = "EPISODE_PIPELINE_MMAP"
 MOST_MAPPED = 128 << 30  # page tables take 2 MB for each GB that is touched
 _MOST_OPEN = 4096
-# On other mounts, such as NFS, Lustre and FUSE, a page fault is a small request that the thread waits for.
-_LOCAL_FILE_SYSTEMS = {"btrfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "ramfs", "tmpfs", "xfs"}
-_MOUNTS = Path("/proc/self/mounts")
 
 # The mapped bytes of each open file. It has no lock for a fork to inherit, so threads may overshoot by a file each.
 _open: dict[int, int] = {}
@@ -64,26 +60,7 @@ def mapping_allowance(directory: str, size: int) -> int:
     arguments.choice(f"value of {SWITCH}", switch, ("0", "1"))
     memory = available_memory()
     # Data that cannot stay cached would come from the disk a page fault at a time.
-    if switch == "0" or size > memory or not is_a_disk(directory):
+    if switch == "0" or size > memory or not disks.is_a_disk(directory):
         return 0
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min(memory, MOST_MAPPED, sys.maxsize if address_space < 0 else address_space // 8)
-
-
-def is_a_disk(directory: str) -> bool:
-    """Whether it lies on a local file system, where the kernel reads ahead when it is advised to."""
-    return _file_system(directory) in _LOCAL_FILE_SYSTEMS
-
-
-def is_in_memory(directory: str) -> bool:
-    return _file_system(directory) in ("ramfs", "tmpfs")
-
-
-def _file_system(directory: str) -> str | None:
-    try:
-        mounts = [line.split()[1:3] for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines()]
-    except OSError:
-        return None
-    kinds = {re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point): kind for point, kind in mounts}
-    path = Path(directory).resolve()
-    return next((kinds[str(folder)] for folder in (path, *path.parents) if str(folder) in kinds), None)

@@ -16,7 +16,7 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.real_values import Values, values_of
 from pipeline.ops.stand_ins import FieldNeeded
 from pipeline.statistics.accumulator import Accumulator
-from pipeline.statistics.compute import LARGEST_VECTOR, report_values_left_out
+from pipeline.statistics.compute import LARGEST_VECTOR, channel_shape, report_values_left_out
 from pipeline.statistics.results import FieldStats, Statistics
 
 T = TypeVar("T")
@@ -58,7 +58,8 @@ def _reading_little(chain: Chain, names: Sequence[str], samples: int, use: Calla
 
 def _batches(chain: Chain, samples: int, has_images: bool) -> Iterator[Batch]:
     """Of all hosts' rows."""
-    at_once, start = _ROWS_WITH_IMAGES if has_images else _ROWS_AT_ONCE, chain.shard.start_sample
+    at_once = _ROWS_WITH_IMAGES if has_images else _ROWS_AT_ONCE
+    start = chain.shard.start_sample
     stop = min(start + samples, chain.end)
     size = chain.batch_size if chain.read.is_stream else at_once
     for first in range(start, stop, size):
@@ -92,9 +93,9 @@ class _Sum:
     """Of one key. An image counts by channel, and with one random frame of each sample."""
 
     def __init__(self, first: Values) -> None:
-        self._is_image, self._dtype, self._shape = _is_image(first), first.values.dtype, first.values.shape[2:]
-        if self._is_image:
-            self._shape = self._shape[-1:] if len(self._shape) > 2 and self._shape[-1] <= LARGEST_VECTOR else ()
+        self._is_image, self._dtype = _is_image(first), first.values.dtype
+        step_shape = first.values.shape[2:]
+        self._shape = channel_shape(step_shape) if self._is_image else step_shape
         self._accumulator = Accumulator(math.prod(self._shape))
 
     def add(self, found: Values, batch: Batch) -> None:

@@ -15,9 +15,11 @@ _FILE = "state.json"
 
 def read_state(directory: Any) -> dict[str, Any]:
     directory = epath.Path(directory)
-    for name in _state_files(directory) if directory.exists() else ():
-        return jsonfile.parse_object((directory / name).read_bytes(), directory / name)
-    raise DataError(f"{directory} holds no iterator state. Start at the model's step with loader.iter_from(step).")
+    names = _state_files(directory) if directory.exists() else []
+    if not names:
+        raise DataError(f"{directory} holds no iterator state. Start at the model's step with loader.iter_from(step).")
+    file = directory / names[0]
+    return jsonfile.parse_object(file.read_bytes(), file)
 
 
 def write_state(directory: Any, state: dict[str, Any]) -> None:

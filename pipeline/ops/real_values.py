@@ -74,9 +74,8 @@ def _has_time_axis(batch: Batch, name: str, value: Array) -> bool:
     if value.ndim != 2:
         return value.ndim > 2
     shapes = [_rows_first(batch, key).shape for key in batch if batch.spec.of(key).per_step]
-    is_steps, is_vector = (
-        any(value.shape[1:] == shape[axes] for shape in shapes) for axes in (slice(1, 2), slice(2, 3))
-    )
+    is_steps = any(value.shape[1:] == shape[1:2] for shape in shapes)
+    is_vector = any(value.shape[1:] == shape[2:3] for shape in shapes)
     if is_steps and is_vector:
         raise UsageError(
             f"There is no telling whether the {value.shape[1]} values of {name!r} are steps or dimensions. Have the "

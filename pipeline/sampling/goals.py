@@ -82,7 +82,8 @@ class GoalSampler:
         self._ends = lengths.cumsum() if goal.anywhere else None
 
     def draw(self, samples: Array, episodes: Array, starts: Array) -> GoalSteps:
-        chance, remaining = hashing.uniform(self._kind_key, samples), self._lengths[episodes] - 1 - starts
+        chance = hashing.uniform(self._kind_key, samples)  # the four kinds divide [0, 1) among them, in order
+        remaining = self._lengths[episodes] - 1 - starts
         past_future, past_last, past_current = (chance >= edge for edge in self._edges)
         distances = np.where(past_future, remaining, self._future_distances(samples, remaining)) * ~past_last
         goals = GoalSteps(episodes.copy(), starts + distances, distances)

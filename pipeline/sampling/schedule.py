@@ -43,7 +43,8 @@ class Schedule:
         low, high = self._firsts.searchsorted([samples.min(), samples.max()], side="right") - 1
         if low == high:
             return self._locate_in(low, samples)
-        phases, result = self._firsts.searchsorted(samples, side="right") - 1, np.empty((2, len(samples)), np.int64)
+        phases = self._firsts.searchsorted(samples, side="right") - 1
+        result = np.empty((2, len(samples)), np.int64)
         for phase in np.unique(phases):
             result[:, phases == phase] = self._locate_in(phase, samples[phases == phase])
         return result[0], result[1]

@@ -22,9 +22,8 @@ class Starts:
         self._first, self.counts = (first, counts) if everything else (first[self.episodes], counts[self.episodes])
 
     def at(self, which: Array, numbers: Array | int) -> Array:
-        return np.asarray(
-            self._first[which] + (self._window.tile_start(np.asarray(numbers)) if self._tile else numbers)
-        )
+        from_first = self._window.tile_start(np.asarray(numbers)) if self._tile else numbers
+        return np.asarray(self._first[which] + from_first)
 
     def count_below(self, which: Array, steps: Array) -> Array:
         steps = (steps - self._first[which]).clip(0)
@@ -50,7 +49,8 @@ class SelectedStarts:
         self._valid, self._first_places = valid, valid.counts.cumsum() - valid.counts
         owners, first, stop = selected.of_episodes(valid.episodes)
         low, high = valid.count_below(owners, first), valid.count_below(owners, stop)
-        owners, low, self._sizes = owners[low < high], low[low < high], (high - low)[low < high]
+        has_starts = low < high
+        owners, low, self._sizes = owners[has_starts], low[has_starts], (high - low)[has_starts]
         self._places, self._ranks = self._first_places[owners] + low, self._sizes.cumsum() - self._sizes
         self._digest = valid.digest_of(valid.episodes[owners], valid.at(owners, low), self._sizes)
         self._owners, first_runs = np.unique(owners, return_index=True)

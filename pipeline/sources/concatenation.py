@@ -101,7 +101,8 @@ def _shared_readers(parts: Sequence[Backing]) -> tuple[list[Backing | Reader], A
         places |= {number: (len(readers), firsts[store] + episodes) for number, store, episodes in members}
         readers.append(Reader(stores))
     reader_of, numbers = zip(*(places[number] for number in range(len(parts))), strict=True)
-    return readers, np.append(np.repeat(reader_of, list(map(len, parts))), -1), np.concatenate([*numbers, [-1]])
+    reader_of_episode = np.repeat(reader_of, [len(part) for part in parts])
+    return readers, np.append(reader_of_episode, -1), np.concatenate([*numbers, [-1]])
 
 
 def _check_agreement(first: Backing, other: Backing) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pipeline.base import arguments, hashing
 from pipeline.base.errors import DataWarning, RangeError, UsageError
 from pipeline.base.types import Array
+from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
@@ -21,7 +22,8 @@ from pipeline.sources.concatenation import Concatenation
 from pipeline.sources.emphasis import Emphasis
 from pipeline.sources.join import Join, matches
 from pipeline.sources.selection import Selection
-from pipeline.sources.stored import open_stored
+from pipeline.sources.start_ranges import starts_of
+from pipeline.sources.stored import Stored
 from pipeline.statistics import compute
 from pipeline.statistics.results import Statistics
 from pipeline.store.format.fields import Field
@@ -51,7 +53,7 @@ class EpisodeSource:
         cache: PathLike | None = None,
         cache_size: int | str | None = None,
     ) -> None:
-        self.backing: Backing = open_stored(locate(path, storage_options), cache, cache_size)
+        self.backing: Backing = Stored(locate(path, storage_options), cache=Cache.from_arguments(cache, cache_size))
         self._lineage: tuple[str, ...] = ()
 
     def _over(self, backing: Backing, emphasis: Emphasis) -> Self:
@@ -121,7 +123,8 @@ class EpisodeSource:
         if not -len(self) <= episode < len(self):
             raise RangeError(f"There is no episode {episode}: the source has {len(self):,}.")
         length = int(self.lengths[episode])
-        start, stop = arguments.integer("start", start), length if stop is None else arguments.integer("stop", stop)
+        start = arguments.integer("start", start)
+        stop = length if stop is None else arguments.integer("stop", stop)
         if not 0 <= start <= stop <= length:
             raise RangeError(f"Cannot read steps {start} to {stop} of episode {episode}, which has {length:,}.")
         known, steps = self.backing.fields, np.arange(start, stop)[None]
@@ -209,9 +212,8 @@ class EpisodeSource:
         Args:
             starts: The name of a per-step bool field, which is read once, or each episode's list of `(first, stop)`.
         """
-        is_field = isinstance(starts, str)
-        selected = emphasis.starts_in(self, str(starts)) if is_field else emphasis.listed_starts(self.lengths, starts)
-        return self._over(self.backing, self.emphasis.combined(Emphasis(starts=selected)))
+        given = Emphasis(starts=starts_of(self, starts))
+        return self._over(self.backing, self.emphasis.combined(given))
 
     def weighted(self, weights: ArrayLike) -> Self:
         """A view in which some episodes are sampled more often than others. A second call multiplies the weights.
@@ -316,7 +318,7 @@ def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
     if not parts:
         raise UsageError("concat needs at least one source.")
     backing = Concatenation([part.backing for part in parts])
-    result = parts[0]._over(backing, emphasis.in_turn([(part.emphasis, part.backing) for part in parts]))
+    result = parts[0]._over(backing, emphasis.concatenated([(part.emphasis, part.backing) for part in parts]))
     # Splitting again must draw anew for every part that is already a split.
     lineages = dict.fromkeys(part._lineage for part in parts)
     result._lineage = tuple(name for lineage in lineages for name in lineage)

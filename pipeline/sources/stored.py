@@ -5,7 +5,6 @@ import numpy as np
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
-from pipeline.files.paths import PathLike
 from pipeline.sources.backing import Backing
 from pipeline.store.format.edition import Edition
 from pipeline.store.read.reader import Reader
@@ -53,7 +52,3 @@ class Stored(Backing):
 
     def __reduce__(self) -> tuple[type["Stored"], tuple[Location, Edition, Cache | None]]:
         return Stored, (self.store.directory, self.store.edition, self.store.cache)
-
-
-def open_stored(directory: Location, cache: PathLike | None, cache_size: int | str | None) -> Stored:
-    return Stored(directory, cache=Cache.from_arguments(cache, cache_size))

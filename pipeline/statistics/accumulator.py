@@ -33,7 +33,8 @@ class Accumulator:
         values = np.array(rows.T, np.float64, order="C")
         padding = np.zeros_like(self._count)
         if real is not None:
-            values[~real.T], padding = np.nan, len(rows) - real.sum(axis=0)
+            values[~real.T] = np.nan
+            padding = len(rows) - real.sum(axis=0)
             self._has_padding |= padding > 0
         finite = np.isfinite(values)
         count, nans = finite.sum(axis=1), np.isnan(values).sum(axis=1)

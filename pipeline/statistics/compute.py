@@ -72,6 +72,11 @@ def is_vector(field: Field) -> bool:
     return field.is_fixed and not field.is_image and field.dtype.kind != "c" and small
 
 
+def channel_shape(image: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of an image's statistics: an entry per channel or, if it has no channels, one in all."""
+    return image[-1:] if len(image) > 2 and image[-1] <= LARGEST_VECTOR else ()
+
+
 def _shape(name: str, field: Field) -> tuple[int, ...]:
     if is_vector(field):
         return field.known_shape
@@ -82,8 +87,7 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
                 f"Statistics of images are per channel, but {name!r} is {field.type_name}, with the channels first. "
                 f"Give a Loader transforms=[ChannelsLast({name!r})], and use loader.stats."
             )
-        channels = field.known_shape[-1]
-        return (channels,) if len(field.shape) > 2 and channels <= LARGEST_VECTOR else ()
+        return channel_shape(field.known_shape)
     raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")
 
 
@@ -106,7 +110,8 @@ def covering(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array,
         yield from ((np.arange(at, min(at + size, len(lengths))), None) for at in range(0, len(lengths), size))
         return
     order = lengths.argsort(kind="stable")
-    for alike in np.split(order, np.diff(lengths[order]).nonzero()[0] + 1) if len(order) else ():
+    changes = np.diff(lengths[order]).nonzero()[0] + 1
+    for alike in filter(len, np.split(order, changes)):
         length = int(lengths[alike[0]])
         at_once = max(1, size // max(length, 1))
         for at in range(0, len(alike), at_once):
@@ -120,7 +125,8 @@ def _sampled_frames(source: Episodes, name: str, frames: int, seed: int) -> Iter
     counts = source.lengths if per_step else np.ones_like(source.lengths)
     total, ends = int(counts.sum()), counts.cumsum()
     places = np.arange(min(frames, total))
-    for place in np.sort(permute(hashing.make_key(seed, "statistics"), places * 0, places, total)):
+    chosen = permute(hashing.make_key(seed, "statistics"), np.zeros_like(places), places, total)
+    for place in np.sort(chosen):
         episode = ends.searchsorted([place], side="right")
         step = (place - ends[episode] + counts[episode])[:, None]
         values, _ = source.gather(episode, {name: step if per_step else None})

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline import Loader, Window
 from pipeline.chain import ahead
-from pipeline.files import handles, retry, stragglers
+from pipeline.files import disks, retry, stragglers
 from pipeline.store.read import advice, mounts
 from tests.helpers import LENGTHS, assert_same, coded, take, write, write_coded
 
@@ -182,7 +182,7 @@ def test_a_mount_is_read_from_many_threads_if_it_is_slow(both, monkeypatch, is_s
             together.wait()
         return real(*arguments)
 
-    monkeypatch.setattr(handles, "_file_system", lambda directory: "fuse")
+    monkeypatch.setattr(disks, "is_a_disk", lambda directory: False)
     monkeypatch.setattr(mounts, "_SLOW", 0 if is_slow else 60)
     monkeypatch.setattr(mounts.MountReads, "_read", read)
     with iter(Loader(pipeline.EpisodeSource(local.path), WINDOW, 4, num_threads=1)) as iterator:
@@ -198,7 +198,8 @@ def advised(monkeypatch):
     def record(descriptor, start, size, kind):
         found.append((os.path.basename(os.readlink(f"/proc/self/fd/{descriptor}")), start, start + size))
 
-    monkeypatch.setattr(handles, "_file_system", lambda directory: "ext4")
+    monkeypatch.setattr(disks, "is_a_disk", lambda directory: True)
+    monkeypatch.setattr(disks, "is_in_memory", lambda directory: False)
     monkeypatch.setattr(os, "posix_fadvise", record)
     return found
 

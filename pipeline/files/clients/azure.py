@@ -9,6 +9,7 @@ from obstore.store import AzureStore
 
 from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket
+from pipeline.files.clients.options import require_known, stated
 from pipeline.files.retry import Policy
 
 _CREDENTIALS = {"account_key", "sas_key", "client_secret", "skip_signature"}
@@ -32,7 +33,7 @@ def connect(url: str, options: Options, policy: Policy) -> Client:
 
 
 def _translate(options: Options) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
+    given = stated(options)
     of_environment = None if given.keys() & _NAMES.keys() else os.environ.get("AZURE_STORAGE_CONNECTION_STRING")
     if text := given.pop("connection_string", of_environment):
         parts = dict(part.partition("=")[::2] for part in text.split(";") if part)
@@ -42,6 +43,5 @@ def _translate(options: Options) -> dict[str, Any]:
             for name, value in parts.items()
             if name in _NAMES or not ("BlobEndpoint" in parts or (name, value) in _USUAL)
         }
-    if others := given.keys() - _NAMES.keys():
-        raise UnsupportedError(f"obstore has no option {min(others)!r}")
+    require_known(given, _NAMES.keys())
     return {_NAMES[name]: value for name, value in given.items()}

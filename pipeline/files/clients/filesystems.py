@@ -21,6 +21,7 @@ from pipeline.files.clients.base import (
     ranges_ignored,
     split_url,
 )
+from pipeline.files.clients.options import is_chain
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -39,10 +40,11 @@ class FileSystem(Client):
     def __init__(self, url: str, options: Options, policy: Policy) -> None:
         self._url, self._scheme, self._policy = url, split_url(url)[0], policy
         self._options = _for_one_attempt(options) if self._scheme in _S3 else dict(options)
-        self._is_chain = "::" in url.partition("[")[0]  # not in an IPv6 address
+        self._is_chain = is_chain(url)
         self._chained = functools.lru_cache(4096)(self._open)
         first, _ = self._open(url)
-        self._shared, self._idle = first if first.async_impl else None, [first]
+        self._shared = first if first.async_impl else None
+        self._idle = [first]
         at_once = 1 if self._is_chain else _LOGINS_AT_ONCE if self._scheme in _LOGINS else _AT_ONCE
         self._room = asyncio.Semaphore(at_once)
 

@@ -11,6 +11,7 @@ from obstore.store import GCSStore
 from pipeline.files import background
 from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket
+from pipeline.files.clients.options import require_known, stated
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -21,9 +22,8 @@ _ASK_AGAIN = timedelta(minutes=6)  # obstore asks some minutes early; gcsfs rene
 
 
 def connect(url: str, options: Options, policy: Policy) -> Client:
-    given = {name: value for name, value in options.items() if value is not None}
-    if others := given.keys() - _KNOWN:
-        raise UnsupportedError(f"obstore has no option {min(others)!r}")
+    given = stated(options)
+    require_known(given, _KNOWN)
     config = {**_endpoint(given), **_credentials(given)}
     kind = _BesideGcsfs if has_gcsfs() else Bucket
     return kind(functools.partial(GCSStore, split_url(url)[1], **config), policy)

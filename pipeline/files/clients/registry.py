@@ -1,6 +1,7 @@
 """Gives each bucket or server one client per process: obstore's where it can serve, and otherwise fsspec's."""
 
 import asyncio
+import functools
 import importlib
 import importlib.util
 import os
@@ -11,6 +12,7 @@ from typing import Any
 from pipeline.base.errors import import_extra
 from pipeline.files import background
 from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
+from pipeline.files.clients.options import is_chain
 from pipeline.files.retry import Policy
 
 # By scheme: our module, and fsspec's package with the extra that installs it.
@@ -46,9 +48,15 @@ async def client_for(url: str, options: Options, policy: Policy, *, instead_of: 
             if instead_of is None
             else _connect_fsspec(url, options, policy, instead_of)
         )
-        _clients[key] = options, asyncio.create_task(connecting)
-        _clients[key][1].add_done_callback(lambda task: (task.cancelled() or task.exception()) and _clients.pop(key))
+        task = asyncio.create_task(connecting)
+        task.add_done_callback(functools.partial(_forget_if_failed, key))
+        _clients[key] = options, task
     return await asyncio.shield(_clients[key][1])
+
+
+def _forget_if_failed(key: Hashable, connecting: asyncio.Task[Client]) -> None:
+    if connecting.cancelled() or connecting.exception():
+        del _clients[key]
 
 
 def _root(url: str) -> Hashable:
@@ -72,11 +80,13 @@ async def _connect_obstore(url: str, options: Options, policy: Policy) -> Client
 
 
 async def _connect_fsspec(url: str, options: Options, policy: Policy, reason: str) -> Client:
-    _, package, extra = _SCHEMES.get(split_url(url)[0], ("", "fsspec", "remote"))
+    scheme = split_url(url)[0]
+    _, package, extra = _SCHEMES.get(scheme, ("", "fsspec", "remote"))
 
     def load() -> Any:
-        for needed in ("fsspec", package) if not _is_users_own(split_url(url)[0]) else ():
-            import_extra(needed, extra, f"{reason}, so this")
+        if not _is_users_own(scheme):
+            for needed in ("fsspec", package):
+                import_extra(needed, extra, f"{reason}, so this")
         return importlib.import_module("pipeline.files.clients.filesystems").FileSystem
 
     make = await background.in_thread(load)
@@ -87,7 +97,7 @@ async def _connect_fsspec(url: str, options: Options, policy: Policy, reason: st
 
 def _obstore_client(url: str, options: Options, policy: Policy) -> Client:
     scheme = split_url(url)[0]
-    if scheme not in _SCHEMES or "::" in url.partition("[")[0] or _is_users_own(scheme):
+    if scheme not in _SCHEMES or is_chain(url) or _is_users_own(scheme):
         raise UnsupportedError("obstore does not serve such URLs")
     if _inherited_obstore:
         raise UnsupportedError("obstore cannot run after a fork (start processes with 'spawn')")

@@ -17,6 +17,7 @@ from pipeline.files import background
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket
+from pipeline.files.clients.options import require_known, stated
 from pipeline.files.retry import Policy
 
 # s3fs's options, with `client_kwargs` and `config_kwargs` laid flat, and obstore's names for them.
@@ -49,9 +50,8 @@ def connect(url: str, options: Options, policy: Policy) -> Client:
 
 def _translate(options: Options) -> dict[str, Any]:
     flat = {**options, **(options.get("client_kwargs") or {}), **(options.get("config_kwargs") or {})}
-    given = {name: value for name, value in flat.items() if value is not None}
-    if others := given.keys() - _NAMES.keys() - _SUPERSEDED - {"client_kwargs", "config_kwargs"}:
-        raise UnsupportedError(f"obstore has no option {min(others)!r}")
+    given = stated(flat)
+    require_known(given, {*_NAMES, *_SUPERSEDED, "client_kwargs", "config_kwargs"})
     return {_NAMES[name]: value for name, value in given.items() if name in _NAMES}
 
 

@@ -12,6 +12,7 @@ from pipeline.base.types import Bytes
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import Client, Options, Sent, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket
+from pipeline.files.clients.options import require_known
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -19,8 +20,7 @@ _NO_SIZE = "the server gives no size for it (no Content-Length), which obstore n
 
 
 def connect(url: str, options: Options, policy: Policy) -> Client:
-    if others := options.keys() - {"headers"}:
-        raise UnsupportedError(f"obstore has no option {min(others)!r}")
+    require_known(options, {"headers"})
     scheme, host, _ = split_url(url)
     login, _, host = host.rpartition("@")
     headers = dict(options.get("headers") or {})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.ops.batch import Batch
+from pipeline.ops.spec import BatchSpec
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, owner, passed_on, sliced_from
 from pipeline.ops.user.turns import memory_of, new_memory
@@ -29,10 +30,7 @@ class PerBatch(UserTransform):
         origins = {name: origin for name, origin in found.items() if origin}
         if isinstance(result, Batch):
             after.spec, after.purposes = result.spec, result.purposes
-        undeclared = [name for name in origins if after.spec.of(name) == before.spec.of(name)]
-        after.spec = after.spec.plus({name: before.spec.of(origins[name].key) for name in undeclared}).only(after)
-        reshaped = [name for name in after if name in before and _shape(after[name]) != _shape(before[name])]
-        after.spec = after.spec.plus({name: after.spec.of(name).reshaped() for name in reshaped})
+        after.spec = _completed_spec(before, after, origins)
         if len(before.samples):  # a trial on no rows shows too little to judge by
             self._settle(before, after, origins)
 
@@ -44,6 +42,14 @@ class PerBatch(UserTransform):
             copies = _copied(result, {id(memory()) for memory in watched})
             result = result.with_values(copies) if isinstance(result, Batch) else copies
         return result
+
+
+def _completed_spec(before: Batch, after: Batch, origins: Mapping[str, Origin]) -> BatchSpec:
+    """What the transform has not declared of a key is taken from the key's origin."""
+    undeclared = [name for name in origins if after.spec.of(name) == before.spec.of(name)]
+    spec = after.spec.plus({name: before.spec.of(origins[name].key) for name in undeclared}).only(after)
+    reshaped = [name for name in after if name in before and _shape(after[name]) != _shape(before[name])]
+    return spec.plus({name: spec.of(name).reshaped() for name in reshaped})
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

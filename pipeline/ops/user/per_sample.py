@@ -43,15 +43,8 @@ class PerSample(UserTransform):
             name: self._steadied(name, values[name], column.origin(before), before) for name, column in columns.items()
         }
         origins = {name: origin for name, origin in found.items() if origin}
-        # The loader's own keys say which rows and steps are real, so they outlive a transform that forgets them.
-        gone = {of(name) for name in before if name not in values for of in (mask_of, dimensions_of)}
-        for name in before:
-            if str(name).startswith("_") and name not in values and name not in gone:
-                values[name], origins[name] = before[name], Origin(name)
-        for name, origin in list(origins.items()):
-            marks, earlier = dimensions_of(name), dimensions_of(origin.key)
-            if marks not in values and earlier in before and before[earlier].shape[-1:] == np.shape(values[name])[-1:]:
-                values[marks], origins[marks] = before[earlier], Origin(earlier)
+        _keep_loaders_keys(before, values, origins)
+        _carry_dimension_marks(before, values, origins)
         after.clear()
         after.update(values)
         declared = {name: _spec(before, name, value, origins.get(name)) for name, value in values.items()}
@@ -76,10 +69,10 @@ class PerSample(UserTransform):
     def _call(self, sample: dict[str, Any], seed: int | None) -> Mapping[str, Any]:
         if seed is not None:
             result = self.transform.random_map(sample, np.random.default_rng(seed))
+        elif isinstance(self.transform, grain.transforms.Map):
+            result = self.transform.map(sample)
         else:
-            result = (self.transform.map if isinstance(self.transform, grain.transforms.Map) else self.transform)(
-                sample
-            )
+            result = self.transform(sample)
         if not isinstance(result, Mapping):
             raise UsageError(f"{self.transform!r} must return a dict for every sample.")
         return result
@@ -149,6 +142,22 @@ class _Column:
         for row, value in self._passed.items():
             self._copy(row, value)
         return self._stack
+
+
+def _keep_loaders_keys(before: Batch, values: dict[str, Any], origins: dict[str, Origin]) -> None:
+    """They say which rows and steps are real, so they outlive a transform that forgets them."""
+    gone = {of(name) for name in before if name not in values for of in (mask_of, dimensions_of)}
+    for name in before:
+        if str(name).startswith("_") and name not in values and name not in gone:
+            values[name], origins[name] = before[name], Origin(name)
+
+
+def _carry_dimension_marks(before: Batch, values: dict[str, Any], origins: dict[str, Origin]) -> None:
+    """A padded vector keeps them under a new name."""
+    for name, origin in list(origins.items()):
+        marks, earlier = dimensions_of(name), dimensions_of(origin.key)
+        if marks not in values and earlier in before and before[earlier].shape[-1:] == np.shape(values[name])[-1:]:
+            values[marks], origins[marks] = before[earlier], Origin(earlier)
 
 
 def _spec(before: Batch, name: str, value: Any, origin: Origin | None) -> KeySpec:

@@ -9,8 +9,10 @@ from pipeline.ops.user.per_sample import PerSample
 
 
 def as_batch_transforms(transforms: Any) -> list[BatchTransform]:
-    listed = list(transforms) if isinstance(transforms, Iterable) else [] if transforms is None else [transforms]
-    return list(map(as_batch_transform, listed))
+    if transforms is None:
+        return []
+    listed = transforms if isinstance(transforms, Iterable) else [transforms]
+    return [as_batch_transform(transform) for transform in listed]
 
 
 def as_batch_transform(transform: Any) -> BatchTransform:

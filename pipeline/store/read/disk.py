@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.files import handles
+from pipeline.files import disks, handles
 from pipeline.store.read.advice import Advice, DiskActivity
 from pipeline.store.read.extents import Extent, Extents
 from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Means, ShardFile, Stages
@@ -31,9 +31,9 @@ class OpenShards(Fetcher):
         """The slowest that a shard lies on, going by each dataset's first, which may be a link."""
         firsts = {file.directory: file.name for file in reversed(self.files)}
         folders = {os.path.dirname(os.path.realpath(f"{folder.path}/{name}")) for folder, name in firsts.items()}
-        if not all(map(handles.is_a_disk, folders)):
+        if not all(map(disks.is_a_disk, folders)):
             return "mount"
-        return "memory" if all(map(handles.is_in_memory, folders)) else "disk"
+        return "memory" if all(map(disks.is_in_memory, folders)) else "disk"
 
     def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
         if self._medium == "mount" and self._mount.is_slow(plan):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.files import handles
+from pipeline.files import disks, handles
 from pipeline.store.read import executors
 from tests.helpers import assert_same, coded, digest, run_python, take, write, write_coded
 
@@ -23,7 +23,7 @@ def dataset(tmp_path, monkeypatch):
 
 def mount(folder, monkeypatch, *lines):
     (folder / "mounts").write_text("\n".join(lines) + "\n")
-    monkeypatch.setattr(handles, "_MOUNTS", folder / "mounts")
+    monkeypatch.setattr(disks, "_MOUNTS", folder / "mounts")
 
 
 def mapped_after_reading(path):
@@ -74,8 +74,8 @@ def test_the_mapped_bytes_of_a_process_are_bounded(dataset, monkeypatch):
 
 SETUP = """
         import faulthandler, glob, mmap, os, signal, sys, threading, pipeline, pytest
-        from pipeline.files import handles
-        handles._file_system = lambda folder: "ext4"
+        from pipeline.files import disks
+        disks._file_system = lambda folder: "ext4"
         shard = sorted(glob.glob(glob.escape(sys.argv[1]) + "/*.array_record"))[1]
         def opened():
             source = pipeline.EpisodeSource(sys.argv[1])
