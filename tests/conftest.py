@@ -9,6 +9,7 @@ os.environ.update(JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="t
 os.environ.update(GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 
 from tests.helpers import LENGTHS, ROOT, write_coded
+from tests.warm import WarmPython
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
@@ -25,6 +26,13 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def long_enough(source):
     return source.select(source.lengths >= 4)
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Starts processes that have JAX, Grain and Orbax imported already."""
+    with WarmPython("pipeline.loading.loader", "pipeline.checkpoint", "orbax.checkpoint.experimental.v1") as warm:
+        yield warm
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Processes that are forked from one that has done their slow imports, and nothing else. JAX alone takes seconds."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -30,6 +31,7 @@ class WarmPython:
         return self
 
     def __exit__(self, *error):
+        self._requests.shutdown(socket.SHUT_RDWR)  # a fork of the tests may hold it too
         self._requests.close()
         finish(self._server)
 
@@ -87,6 +89,7 @@ def serve(descriptor, modules):
     """Returns in each new process, with the code to run, so that it ends as any script does."""
     for name in modules:
         importlib.import_module(name)
+    gc.freeze()  # or each child's collections would walk, and so copy, all that was imported
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the watchers
     with socket.socket(fileno=descriptor) as requests:
         while descriptors := socket.recv_fds(requests, 1, 3)[1]:

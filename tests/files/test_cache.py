@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import pickle
 import shutil
@@ -14,7 +15,7 @@ import pytest
 import pipeline
 from pipeline import Loader
 from pipeline.files import cache, copies
-from pipeline.store.read import caching, mounts
+from pipeline.store.read import caching
 from tests.helpers import assert_same, run_python, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -26,9 +27,20 @@ def write_noise(path, seed=0, codec="raw", **settings):
     return write(path, episodes, codecs={"video": codec}, shard_size=400_000, **settings)
 
 
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    return functools.cache(lambda codec: write_noise(tmp_path_factory.mktemp(codec), codec=codec).path)
+
+
 @pytest.fixture
-def local(tmp_path):
-    return write_noise(tmp_path / "data")
+def codec():
+    return "raw"
+
+
+@pytest.fixture
+def local(tmp_path, written, codec):
+    """A copy of its own for each test, which may damage it."""
+    return pipeline.EpisodeSource(shutil.copytree(written(codec), tmp_path / "data"))
 
 
 @pytest.fixture
@@ -55,8 +67,7 @@ def held(tmp_path):
 
 @pytest.mark.parametrize("threads", [0, 2])
 @pytest.mark.parametrize("codec", ["raw", "zstd", "h264"])
-def test_later_epochs_take_other_windows_without_a_request(tmp_path, web, cached, codec, threads):
-    local = write_noise(tmp_path / "data", codec=codec)
+def test_later_epochs_take_other_windows_without_a_request(web, local, cached, threads):
     assert_same(epoch(cached(), num_threads=threads), epoch(local))
     assert web.ranges
     again = pickle.loads(pickle.dumps(cached()))
@@ -114,8 +125,8 @@ def test_an_idle_dataset_makes_room_but_one_in_use_does_not(tmp_path, web, local
 
 @pytest.mark.parametrize("is_open", [False, True])
 @pytest.mark.parametrize("harm", ["zeros", "ones", "truncated", "removed"])
-def test_a_damaged_entry_is_fetched_again(tmp_path, web, cached, harm, is_open):
-    local = write_noise(tmp_path / "data", codec="zstd")
+@pytest.mark.parametrize("codec", ["zstd"])
+def test_a_damaged_entry_is_fetched_again(tmp_path, web, local, cached, harm, is_open):
     source = cached()
     list(source), list(source)
     for entry in entries(tmp_path):
@@ -217,10 +228,11 @@ def test_a_program_that_ends_with_it_open_ends_quietly(tmp_path, local):
     assert run_python(code).err == ""
 
 
-def test_a_mount_is_cached_too(tmp_path, local, monkeypatch):
+def test_a_mount_is_cached_too(tmp_path, local):
     epoch(pipeline.EpisodeSource(local.path, cache=tmp_path / "cache"))
     expected = epoch(local, seed=1)
-    monkeypatch.delattr(mounts.MountReads, "_read")
+    for shard in (tmp_path / "data").glob("shard-*"):
+        shard.unlink()
     assert_same(epoch(pipeline.EpisodeSource(local.path, cache=tmp_path / "cache"), seed=1), expected)
 
 

@@ -5,6 +5,7 @@ import math
 import os
 import pickle
 import traceback
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -16,7 +17,7 @@ import converters
 import pipeline
 from pipeline import Loader, Window
 from pipeline.files import retry
-from pipeline.files.clients import gcs, objects, registry
+from pipeline.files.clients import gcs, objects, s3
 from pipeline.files.paths import locate
 from tests.files import servers
 from tests.helpers import LENGTHS, assert_same, coded, everything, run_python, write_videos
@@ -63,10 +64,10 @@ def test_batches_equal_local_ones_at_a_request_per_group_and_one_for_offsets(ser
 
 
 def test_all_shards_and_sources_share_one_client(server):
-    server.open().read(0)
-    before = len(registry._clients)
-    list(server.open())
-    assert len(registry._clients) == before
+    with mock.patch.object(s3, "connect", wraps=s3.connect) as connect:
+        for _ in range(2):
+            list(server.open(key="newcomer"))
+    assert connect.call_count == 1
 
 
 @both_clients

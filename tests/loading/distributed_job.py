@@ -1,10 +1,13 @@
 """One process of a jax.distributed job on loopback."""
 
+import contextlib
 import faulthandler
 import json
 import os
 import runpy
+import socket
 import sys
+import time
 import traceback
 
 import jax
@@ -16,7 +19,10 @@ def main(address, count, index, devices, task, *arguments):
     # Without waiting for the other processes, as an ordinary exit would.
     sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
     faulthandler.dump_traceback_later(150, exit=True)
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # compiling would take most of a job's time
     jax.config.update("jax_num_cpu_devices", int(devices) // int(count))
+    if int(index):
+        wait_for(address)
     jax.distributed.initialize(
         coordinator_address=address,
         coordinator_bind_address=address,
@@ -28,6 +34,15 @@ def main(address, count, index, devices, task, *arguments):
         runpy.run_path(str(ROOT / "examples" / "next_frame.py"))["main"](*arguments)
     else:
         print("RESULT", json.dumps(stream(task, *arguments)))
+
+
+def wait_for(address):
+    """JAX pauses for seconds if the coordinator is not there at its first attempt."""
+    host, port = address.split(":")
+    while True:
+        with contextlib.suppress(ConnectionError), socket.create_connection((host, int(port))):
+            return
+        time.sleep(0.02)
 
 
 def make_loader(path, **settings):

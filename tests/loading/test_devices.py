@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 import pipeline
 from pipeline import Loader
 from pipeline.loading.devices import x64
-from tests.helpers import assert_same, run_python, take, write
+from tests.helpers import assert_same, take, write
 
 
 @pytest.fixture
@@ -55,10 +55,11 @@ def test_transfers_run_ahead_in_another_thread_and_are_not_counted(long_enough, 
     assert threading.current_thread() not in threads
 
 
-def test_several_devices_with_time_major_and_a_bad_batch_size(source):
+def test_several_devices_with_time_major_and_a_bad_batch_size(python, source):
     code = """
         import sys, jax, numpy as np, pipeline, pytest
         from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 4)
         mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "time"))
         def loader(window, size, **settings):
             source = pipeline.EpisodeSource(sys.argv[1]).select([4, 5])
@@ -73,7 +74,7 @@ def test_several_devices_with_time_major_and_a_bad_batch_size(source):
         left_open = iter(loader(4, 6, sharding=NamedSharding(mesh, P("data"))))
         next(left_open)
     """
-    assert run_python(code, source.path, env={"JAX_NUM_CPU_DEVICES": "4"}).err == ""
+    assert python.run(code, source.path).err == ""
 
 
 def test_a_users_key_with_time_first_is_sharded_by_its_rows(long_enough, sharding):

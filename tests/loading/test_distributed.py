@@ -5,17 +5,11 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import numpy as np
 import pytest
 
-from tests.helpers import digest, finish, take, write_coded
+from tests.helpers import digest, finish, take, write
 from tests.loading.distributed_job import make_loader
-from tests.warm import WarmPython
-
-
-@pytest.fixture(scope="module")
-def python():
-    with WarmPython("pipeline.loading.loader", "pipeline.checkpoint", "orbax.checkpoint.experimental.v1") as warm:
-        yield warm
 
 
 @contextlib.contextmanager
@@ -76,25 +70,28 @@ def test_the_state_is_saved_by_whichever_processes_save(results):
 
 
 def test_the_example_trainer_survives_sigkill_with_identical_losses(python, tmp_path):
-    source = write_coded(tmp_path / "data", [9, 14, 6, 21] * 6)
+    noise = np.random.default_rng(0)  # so that the loss shows which batch it is of
+    videos = [noise.integers(0, 256, (length, 8, 6, 3), np.uint8) for length in [9, 14, 6, 21] * 6]
+    source = write(tmp_path / "data", [{"video": video} for video in videos])
 
     def losses(lines):
         return dict(line.split()[1::2] for line in lines if line.startswith("step "))
 
-    with job(python, 2, 2, "train", source.path, tmp_path / "unbroken", 60) as processes:
+    with job(python, 2, 2, "train", source.path, tmp_path / "unbroken", 40) as processes:
         unbroken = outputs(processes)[0].splitlines()
     with job(python, 2, 2, "train", source.path, tmp_path / "killed", 10**6) as processes:
         before = []
         for line in processes[0].stdout:
             before.append(line)
-            if line.startswith("step 34 "):
+            if line.startswith("step 24 "):
                 break
-    with job(python, 2, 2, "train", source.path, tmp_path / "killed", 60) as processes:
+    with job(python, 2, 2, "train", source.path, tmp_path / "killed", 40) as processes:
         after = outputs(processes)[0].splitlines()
-    assert 10 < min(map(int, losses(after))) <= 41
+    assert 10 < min(map(int, losses(after))) <= 31
+    assert len(set(losses(unbroken).values())) == 40
     assert losses(after).items() < losses(unbroken).items()
     assert {**losses(unbroken), **losses(before)} == losses(unbroken)
-    assert float(losses(unbroken)["60"]) < float(losses(unbroken)["1"])
+    assert float(losses(unbroken)["40"]) < float(losses(unbroken)["1"])
     windows = (source.split({"train": 0.8, "val": 0.2})["val"].lengths // 4).sum()
     assert f"over {windows} windows" in after[-1]
     assert after[-1].partition(";")[0] == unbroken[-1].partition(";")[0]

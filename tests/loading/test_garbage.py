@@ -23,6 +23,14 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Or each would walk all that the libraries have made."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.mark.parametrize("threads", [0, 2])
 @pytest.mark.parametrize(("codec", "transforms"), CASES.values(), ids=CASES)
 def test_making_batches_leaves_no_cycles(tmp_path, codec, transforms, threads):

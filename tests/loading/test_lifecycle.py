@@ -2,31 +2,23 @@
 
 import signal
 
-import pytest
-
 from tests.helpers import finish, write_coded
-from tests.warm import WarmPython
 
 SETUP = """
         import gc, itertools, multiprocessing, os, resource, sys, threading, time, psutil, pipeline
         from tests.helpers import digest, take
         source = pipeline.EpisodeSource(sys.argv[1])
-        loader = pipeline.Loader(source, 1, 8, num_threads=3, shard_index=0, shard_count=1)
+        def make(epochs, **settings):
+            return pipeline.Loader(source, 1, 8, num_epochs=epochs, shard_index=0, shard_count=1, **settings)
+        loader = make(16, num_threads=3)  # 26 batches; each new iterator of an endless one would plan hundreds
         def usage():
             return threading.active_count(), psutil.Process().num_fds()
 """
 
 
-@pytest.fixture(scope="module")
-def python():
-    with WarmPython("pipeline.loading.loader") as warm:
-        yield warm
-
-
 def test_iterators_leave_nothing_behind(python, source):
     code = """
         baseline = usage()
-        gc.freeze()  # so that full collections are quick
         for turn in range(200):
             iterator = iter(loader)
             take(iterator, turn % 3)
@@ -43,7 +35,7 @@ def test_iterators_leave_nothing_behind(python, source):
         for batch in loader:
             break
         assert usage() == baseline
-        assert all(digest(a) == digest(b) for a, b in take(zip(loader, loader), 50))
+        assert all(digest(a) == digest(b) for a, b in take(zip(loader, loader), 15))
         assert usage() == baseline
         left_open = iter(loader)
         next(left_open)
@@ -74,9 +66,9 @@ def test_ctrl_c_keeps_the_state_and_exits(python, source):
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         def slow(sample):
-            time.sleep(0.05)
+            time.sleep(0.02)
             return sample
-        iterator = iter(pipeline.Loader(source, 1, 8, transforms=[slow]))
+        iterator = iter(make(None, transforms=[slow]))
         found = []
         try:
             found.append(next(iterator))
@@ -86,7 +78,7 @@ def test_ctrl_c_keeps_the_state_and_exits(python, source):
         except KeyboardInterrupt:
             assert iterator.sample == 8 * iterator.stats().batches
             step = iterator.stats().batches
-            assert digest(next(iterator)) == digest(loader.batch_at(step))
+            assert digest(next(iterator)) == digest(make(None).batch_at(step))
     """
     with python.start(SETUP + code, source.path) as process:
         process.stdout.readline()
@@ -97,7 +89,7 @@ def test_ctrl_c_keeps_the_state_and_exits(python, source):
 def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(python, source):
     code = """
         import random, signal
-        expected, armed = [digest(loader.batch_at(step)) for step in range(40)], False
+        expected, armed = [digest(loader.batch_at(step)) for step in range(len(loader))], False
         def interrupt(*arguments):
             if armed:
                 raise KeyboardInterrupt
@@ -108,14 +100,14 @@ def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(python
             try:
                 armed = True
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
-                while iterator.sample < 8 * 30:
+                while iterator.sample < 8 * 20:
                     next(iterator)
                 armed = False
             except (KeyboardInterrupt, RuntimeError):  # the latter is threading's, if a thread was just starting
                 armed = False
             step = iterator.sample // 8
             assert digest(next(iterator)) == expected[step]
-            if step > 20 or random.random() < 0.5:
+            if step > 12 or random.random() < 0.5:
                 iterator.set_state(first)
     """
     python.run(SETUP + code, source.path)

@@ -12,7 +12,7 @@ import pipeline
 from pipeline import Loader, Normalize, RandomCrop, Window
 from pipeline.base import cores
 from pipeline.loading import prefetch
-from tests.helpers import assert_same, coded, digest, join, run_python, take, write_coded
+from tests.helpers import assert_same, coded, digest, join, take, write_coded
 
 
 def augmented(source, **settings):
@@ -27,7 +27,7 @@ def test_host_batches_joined_equal_the_one_host_batch(long_enough, hosts, thread
     assert_same(joined, take(augmented(long_enough), 8))
 
 
-def test_every_state_continues_in_a_new_process_on_other_hosts(long_enough):
+def test_every_state_continues_in_a_new_process_on_other_hosts(python, long_enough):
     iterator, states, digests = iter(augmented(long_enough, global_batch_size=6)), [], []
     for _ in range(9):
         states.append(iterator.get_state())
@@ -44,7 +44,7 @@ def test_every_state_continues_in_a_new_process_on_other_hosts(long_enough):
                 host.set_state(state)
             print(*(digest(join([next(host) for host in hosts])) for _ in range(2)))
     """
-    lines = run_python(code, long_enough.path, json.dumps(states[:-1])).out.splitlines()
+    lines = python.run(code, long_enough.path, json.dumps(states[:-1])).out.splitlines()
     assert lines == [f"{digests[step]} {digests[step + 1]}" for step in range(8)]
 
 

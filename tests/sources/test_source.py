@@ -83,22 +83,27 @@ def test_it_is_a_grain_source(source):
     assert_same(dataset[4]["video"], coded(4, 9)["video"] / np.float32(255))
 
 
-def test_it_works_in_data_loader_workers_and_restores_after_a_move(tmp_path, source):
-    shutil.copytree(source.path, tmp_path / "moved")
+def test_it_works_in_data_loader_workers(python, source):
     code = """
         import sys, grain, pipeline
         from absl import flags
         flags.FLAGS.mark_as_parsed()
-        def iterator(path):
-            source = pipeline.EpisodeSource(path)
-            sampler = grain.samplers.IndexSampler(len(source), num_epochs=1)
-            return iter(grain.DataLoader(data_source=source, sampler=sampler, worker_count=1))
-        first, second = map(iterator, sys.argv[1:])
-        levels = [next(first)["code"][0] for _ in range(5)]
-        second.set_state(first.get_state())
-        print(*levels, *(episode["code"][0] for episode in second))
+        source = pipeline.EpisodeSource(sys.argv[1])
+        sampler = grain.samplers.IndexSampler(len(source), num_epochs=1)
+        print(*(episode["level"] for episode in grain.DataLoader(data_source=source, sampler=sampler, worker_count=1)))
     """
-    assert run_python(code, source.path, tmp_path / "moved").out.split() == [str(1000 * n) for n in range(1, 14)]
+    assert python.run(code, source.path).out.split() == list(map(str, range(13)))
+
+
+def test_a_data_loader_restores_after_a_move(tmp_path, source):
+    def iterator(path):
+        sampler = grain.samplers.IndexSampler(len(source), num_epochs=1)
+        return iter(grain.DataLoader(data_source=pipeline.EpisodeSource(path), sampler=sampler))
+
+    first, second = iterator(source.path), iterator(shutil.copytree(source.path, tmp_path / "moved"))
+    before = take(first, 5)
+    second.set_state(first.get_state())
+    assert [episode["level"] for episode in (*before, *second)] == list(range(13))
 
 
 def test_a_pickle_notices_a_replaced_dataset(tmp_path):

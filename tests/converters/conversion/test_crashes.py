@@ -34,9 +34,10 @@ def clean(tmp_path, inputs):
 
 
 def test_any_worker_count_writes_the_same_files(tmp_path, inputs, clean):
+    before = set(psutil.Process().children())
     converters.convert(inputs, tmp_path / "out", shard_size=SIZE, workers=3)
     assert files_of(tmp_path / "out") == clean
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= before
 
 
 def test_a_kill_at_every_write_loses_nothing(tmp_path, inputs, clean):
