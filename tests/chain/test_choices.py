@@ -14,7 +14,7 @@ from scipy import stats
 
 import pipeline
 from pipeline import Goal, Loader, Mixture, Window
-from pipeline.sources import emphasis
+from pipeline.sources import start_ranges
 from tests.helpers import assert_same, coded, join, take
 
 LENGTHS = [1, 3, 9, 0, 30, 17, 4, 12]
@@ -164,7 +164,7 @@ def test_ranges_may_overlap_and_intersect_with_a_field_and_a_join(timed, listed)
 
 def test_a_field_is_read_alone_and_in_parts_that_leave_no_seams(timed, monkeypatch):
     asked, gather = [], pipeline.EpisodeSource.gather
-    monkeypatch.setattr(emphasis, "_STEPS_AT_ONCE", 4)
+    monkeypatch.setattr(start_ranges, "_STEPS_AT_ONCE", 4)
     monkeypatch.setattr(pipeline.EpisodeSource, "gather", lambda *given: asked.append(given[2]) or gather(*given))
     starts = timed.select_starts("keep").emphasis.starts
     assert all(list(steps) == ["keep"] and steps["keep"].size <= 4 for steps in asked)
