@@ -140,21 +140,23 @@ class Sequences(ExampleLayout):
                 return inference.of_tensors(name, [frames.shape[per_step:]], frames.dtype, per_step)
         raise DataError(f"{inference.where}: {problems[0]}")
 
-    def _add_video(self, episode: Episode, name: str, flat: Flat) -> None:
+    def _add_video(self, episode: Episode, name: str, flat: Flat) -> set[float | None]:
+        """Returns the video's frame rate if its frames are the steps."""
         frames, fps, losses = _video(name, flat)
         self.remarks += [f"in {name!r}, {loss}" for loss in losses]
-        if self.fields[name].per_step:
-            episode.steps[name], episode.fps = np.asarray(frames) if self.options.recodes(name) else frames, fps
-        else:
+        if not self.fields[name].per_step:
             episode.metadata[name] = np.asarray(frames)
+            return set()
+        episode.steps[name] = np.asarray(frames) if self.options.recodes(name) else frames
+        return {fps}
 
     def decode(self, example: Example) -> Episode:
         features, steps = self._parts(example)
         self.check_names(features.keys() | steps.keys())
-        episode = Episode({})
+        episode, rates = Episode({}), set()
         for name, field in self.fields.items():
             if name in self._videos:
-                self._add_video(episode, name, features.get(name, []))
+                rates |= self._add_video(episode, name, features.get(name, []))
             elif name in features:
                 episode.metadata[name] = lists.one(name, features[name], field)
             elif field.per_step:
@@ -162,7 +164,7 @@ class Sequences(ExampleLayout):
             else:
                 values = lists.stacked(name, steps[name], replace(field, shape=field.shape[1:]))
                 episode.metadata[name] = values if field.is_numeric else np.array(values, object)
-        return episode
+        return replace(episode, fps=rates.pop() if len(rates) == 1 else None)
 
 
 def _video(name: str, flat: Flat) -> embedded.Embedded:

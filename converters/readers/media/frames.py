@@ -116,9 +116,9 @@ def _series(files: list[InputFile]) -> dict[str, _Frames]:
         alike.setdefault(texts, []).append((numbers, file))
     series: dict[str, _Frames] = {}
     for texts, frames in alike.items():
-        name = "_".join(filter(None, (text.strip("_-. ") for text in texts)))
+        name = "_".join(filter(None, (text.strip("_-. ") for text in texts))) or "video"
         series.setdefault(name, []).extend(_numbered(texts, frames))
-    ordered = {name or "video": sorted(frames, key=lambda frame: frame[0]) for name, frames in series.items()}
+    ordered = {name: sorted(frames, key=lambda frame: frame[0]) for name, frames in series.items()}
     return ordered if len(ordered) > 1 else {"video": ordered.popitem()[1]}
 
 

@@ -73,6 +73,8 @@ def _array(name: str, value: Any) -> Array:
         array = np.asarray(value, object if isinstance(value, str | bytes) else None)
     except (ValueError, OverflowError) as error:
         raise DataError(f"{name!r} holds a value that is no array. {advice}") from error
+    if array.dtype.kind == "S" and isinstance(value, list):  # NumPy's own strings drop the zeros at their end
+        return np.array(value, object)
     return array.astype(object) if array.dtype.kind == "U" else array
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from converters.model.episode import Entry
+from converters.model.episode import PIECE_BYTES, Entry
 from converters.model.inputs import FileKind, Members
 from converters.model.options import Options
 from converters.readers import damage
@@ -64,6 +64,15 @@ class _Stored:
             raise DataError(
                 f"an array of shape {self.shape} needs {self._needed:,} bytes, but has {size - self._start:,}."
             )
+
+    @property
+    def is_zipped(self) -> bool:
+        return isinstance(self._stream, zipfile.ZipExtFile)
+
+    def read_through(self) -> None:
+        with as_data_errors():
+            while self._stream.read(PIECE_BYTES):
+                pass
 
     def __getitem__(self, steps: Any) -> Any:
         if self.dtype.hasobject:
@@ -123,8 +132,25 @@ class NumpyReader(TableReader):
                 "a whole episode. Save each episode as one .npz, or pass a glob that picks one name."
             )
 
+    def read(self, unit: Unit) -> Iterator[Entry]:
+        # A zip checks a member's CRC when it has been read in order to its end. Trimming stops before that, interleaved
+        # episodes jump about, and skipping would blame only the last episode in the member.
+        options = self.options
+        if options.axes != "none" and (
+            options.align == "trim" or options.axes == "step,episode" or options.skips_errors
+        ):
+            self._check_crcs(unit.file)
+        yield from super().read(unit)
+
+    def _check_crcs(self, number: int) -> None:
+        with self._open(number) as stored:
+            for name, array in stored.items():
+                if array.is_zipped and any(map(self.options.reads, members(name, array))):
+                    array.read_through()
+
     @contextlib.contextmanager
-    def _open(self, number: int) -> Iterator[dict[str, Any]]:
+    def _open(self, number: int) -> Iterator[dict[str, _Stored]]:
+        """The file's arrays by their names."""
         file = self.files[number]
         with contextlib.ExitStack() as resources:
             stream = resources.enter_context(damage.watched(file.location))
@@ -142,10 +168,7 @@ class NumpyReader(TableReader):
                         stored[name] = _Stored(content, member.file_size, name)
                 else:
                     stored[""] = _Stored(stream, file.size)
-            found: dict[str, Any] = {}
-            for name, array in stored.items():
-                found |= members(name or self._lone_name(array), array)
-            yield found
+            yield {name or self._lone_name(array): array for name, array in stored.items()}
 
     def _lone_name(self, array: _Stored) -> str:
         if array.dtype.names:
@@ -154,5 +177,8 @@ class NumpyReader(TableReader):
 
     def tables(self, unit: Unit) -> Generator[tuple[Table | Entry, int], None, None]:
         file = str(self.files[unit.file])
-        with self._open(unit.file) as found:
+        with self._open(unit.file) as stored:
+            found: dict[str, Any] = {}
+            for name, array in stored.items():
+                found |= members(name, array)
             yield Table(file, file, found), unit.size

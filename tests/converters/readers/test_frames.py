@@ -97,3 +97,11 @@ def test_the_pages_of_a_tiff_are_steps(tmp_path, dtype):
     file.write_bytes(file.read_bytes()[: -stack[0].nbytes - 60])
     with pytest.raises(pipeline.DataError, match="damaged"):
         converters.convert(file, tmp_path / "cut", workers=1)
+
+
+def test_frames_without_a_name_do_not_replace_those_named_video(tmp_path):
+    for step, frame in enumerate(coded(0, 3)["video"]):
+        put(tmp_path / "in" / f"{step}.png", image(frame))
+        put(tmp_path / "in" / f"video_{step}.png", image(frame + 1))
+    with pytest.raises(pipeline.DataError, match="repeats a number"):
+        converted(tmp_path)

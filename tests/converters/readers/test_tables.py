@@ -216,3 +216,35 @@ def test_step_dicts_may_hold_plain_values_only(tmp_path):
     pickled(tmp_path / "in" / "a.pkl", [{"x": 1, "kind": json.JSONDecoder}])
     with pytest.raises(pipeline.DataError, match="only plain values"):
         converted(tmp_path)
+
+
+def damaged_npz(path, **arrays):
+    """Flips a bit in the first frame of `video`, far from the end at which a zip checks its CRC."""
+    npz(path, **arrays)
+    data = bytearray(path.read_bytes())
+    data[data.index(arrays["video"].tobytes()[:64]) + 5] ^= 1
+    put(path, data)
+
+
+LARGE_FRAMES = coded(0, 6, (64, 64))["video"]
+
+
+def test_trimming_does_not_pass_over_the_crc_of_an_npz(tmp_path):
+    damaged_npz(tmp_path / "in" / "a.npz", video=LARGE_FRAMES, action=np.ones((5, 2)))
+    with pytest.raises(pipeline.DataError, match=r"a\.npz.*CRC"):
+        converted(tmp_path, align="trim")
+    assert_same(converted(tmp_path, align="trim", drop="video"), [{"action": np.ones((5, 2))}])
+
+
+def test_skipping_keeps_no_episode_of_an_npz_array_with_a_wrong_crc(tmp_path):
+    arrays = {"video": LARGE_FRAMES, "is_first": np.arange(6) % 3 == 0}
+    damaged_npz(tmp_path / "in" / "a.npz", **arrays)
+    npz(tmp_path / "in" / "b.npz", **arrays)
+    converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", workers=1)
+    assert_same([episode["video"] for episode in everything(tmp_path / "out")], np.split(LARGE_FRAMES, 2))
+
+
+def test_pickled_lists_of_bytes_keep_their_last_zeros(tmp_path):
+    blobs = [b"\xff\x00", b"\xfe\x00\x00"]
+    pickled(tmp_path / "in" / "a.pkl", [{"action": 1.0, "blobs": blobs}] * 3)
+    assert_same(converted(tmp_path)[0]["blobs"], [blobs] * 3)

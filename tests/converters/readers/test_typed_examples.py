@@ -87,3 +87,12 @@ def test_an_embedded_video_of_uneven_rate_has_its_mean(tmp_path):
 def test_a_name_that_the_loader_reserves_is_renamed_by_advice(tmp_path):
     records(tmp_path / "a.tfrecord", [{"_id": 7}], [{"action": np.ones((4, 2), np.float32)}])
     assert follow(tmp_path / "a.tfrecord", tmp_path / "out")[0] == "--rename _id=id"
+
+
+def test_videos_of_two_rates_give_their_sequence_none(tmp_path):
+    clips = {
+        f"at_{rate}": write_video(tmp_path / f"{rate}.mp4", moving(4), rate=rate).read_bytes() for rate in (10, 20)
+    }
+    records(tmp_path / "in", [clips], [{"action": np.ones((4, 2), np.float32)}])
+    converted(tmp_path)
+    assert np.isnan(pipeline.EpisodeSource(tmp_path / "out").fps).all()
