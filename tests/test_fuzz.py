@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import gzip
 import io
 import json
@@ -77,9 +78,14 @@ def test_framing_yields_only_records_that_were_written(data, wrap):
 
 
 def converts_faithfully_or_is_refused(files, **options):
+    convert_and_verify(tuple(files.items()), **options)
+
+
+@functools.cache  # different draws often give the same files
+def convert_and_verify(files, **options):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for file, content in files.items():
+        for file, content in files:
             put(folder / "in" / file, content)
         try:
             converters.convert(folder / "in", folder / "out", workers=1, **options)

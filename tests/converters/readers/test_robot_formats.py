@@ -19,7 +19,7 @@ from PIL import Image
 
 import converters
 from converters.readers.lerobot import steps
-from converters.readers.media import keeping, video_file
+from converters.readers.media import keeping
 from converters.readers.minari import reader as minari
 from converters.readers.whole import arrow
 from pipeline import DataError, EpisodeSource, UsageError
@@ -104,11 +104,9 @@ def test_a_shared_video_is_decoded_about_once(root, monkeypatch, encoder):
     codec, options = ENCODERS[encoder]
     write_lerobot(root, lengths=[30] * 8, codec=codec, options=options)
     _, source = convert(root)
-    decoded, array_of, frames_of = [], keeping.video.Stream.array_of, video_file.VideoFile._frames_of
+    decoded, array_of, add_packet = [], keeping.video.Stream.array_of, keeping.Keeper.add_packet
     monkeypatch.setattr(keeping.video.Stream, "array_of", lambda *given: decoded.append("pixels") or array_of(*given))
-    monkeypatch.setattr(
-        video_file.VideoFile, "_frames_of", lambda *given: decoded.append("packet") or frames_of(*given)
-    )
+    monkeypatch.setattr(keeping.Keeper, "add_packet", lambda *given: decoded.append("packet") or add_packet(*given))
     converters.convert(root, root.parent / "planned", dry_run=True)
     planning = {kind: decoded.count(kind) for kind in ("pixels", "packet")}
     convert(root)

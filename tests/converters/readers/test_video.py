@@ -1,7 +1,9 @@
 """Videos keep their packets, and any window of them has the pixels of decoding the whole file from its start."""
 
+import collections
 import dataclasses
 import io
+import itertools
 import json
 import struct
 
@@ -138,11 +140,13 @@ def test_what_cannot_be_kept_is_stored_without_loss_and_noted(tmp_path, monkeypa
     assert next(note for note in report.notes if "cannot be kept" in note).startswith(f"{old}: mpeg4")
     assert_same([episode["video"] for episode in source], [played(old), played(new)])
 
-    real = keeping.Keeper._decodes_rightly
+    add_packet, numbers = keeping.Keeper.add_packet, collections.defaultdict(itertools.count)
+
+    def add_late_packets_cut_short(keeper, packet):
+        add_packet(keeper, packet if next(numbers[keeper]) < 36 else packet[: len(packet) // 2])
+
     monkeypatch.setattr(keeping, "_PIECE_STEPS", 10)
-    monkeypatch.setattr(
-        keeping.Keeper, "_decodes_rightly", lambda self, group: max(group.shown) < 36 and real(self, group)
-    )
+    monkeypatch.setattr(keeping.Keeper, "add_packet", add_late_packets_cut_short)
     report, halfway = convert(new, tmp_path / "halfway")
     assert any("do not give the same frames" in note for note in report.notes)
     assert_same(halfway[0], source[1])
