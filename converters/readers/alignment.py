@@ -8,7 +8,7 @@ import numpy as np
 
 from converters.model.episode import Episode, concatenated
 from converters.model.findings import Findings
-from converters.readers import timeline
+from converters.readers import timeline, wording
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import EncodedImages, video
 
@@ -69,5 +69,5 @@ def usual_length(episode: Episode) -> int:
 def disagreement(lengths: Mapping[str, int], usual: int, may_align: bool) -> DataError:
     odd = max(lengths, key=lambda name: abs(lengths[name] - usual))
     witness = next(name for name, length in lengths.items() if length == usual)
-    advice = timeline.advice_for_odd(odd, may_align and abs(lengths[odd] - usual) == 1)
+    advice = wording.advice_for_odd(odd, may_align and abs(lengths[odd] - usual) == 1)
     return DataError(f"{odd!r} has {lengths[odd]:,} steps, but {witness!r} has {usual:,}. {advice}")

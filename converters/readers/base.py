@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -22,14 +21,6 @@ class Unit(NamedTuple):
     start: int = 0
     stop: int | None = None
     record: int = 0
-
-
-def even_units(file: int, file_size: int, items: int, size: int) -> list[Unit]:
-    """Cuts a file of `items` records or groups, taken to be equally large, into units of about `size` bytes."""
-    step = max(1, items * size // max(file_size, 1))
-    starts = range(0, items, step)
-    bounds = itertools.zip_longest(starts, starts[1:])
-    return [Unit(file, file_size * min(step, items - start) // items, start, stop) for start, stop in bounds]
 
 
 @contextlib.contextmanager

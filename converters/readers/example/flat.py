@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from converters.model.episode import Episode
-from converters.readers import timeline
+from converters.readers import timeline, wording
 from converters.readers.example import clock, lists
 from converters.readers.example.clock import Clock
 from converters.readers.example.inference import Inference, commonest, count
@@ -60,7 +60,7 @@ class FlatLists(ExampleLayout):
             return field.shape != elements[name].shape or (is_list and timeline.may_be_vector(name, length or 0))
 
         if vectors := [name for name, field in self.fields.items() if field.per_step and is_guess(name, field)]:
-            self.notes.append(timeline.chance_note(vectors, length))
+            self.notes.append(wording.chance_note(vectors, length))
 
     def element(self, name: str, flats: list[Flat], inference: Inference) -> Field:
         return inference.element(name, flats)
@@ -159,7 +159,7 @@ def _ask_if_doubtful(name: str, sizes: list[_Size], inference: Inference) -> Non
     varies = len({size.elements for size in sizes}) > 1
     if name not in inference.unclear and (varies or _is_one_step_off(sizes[0])):
         seen = some((f"{size.elements:g} values for {size.steps} steps" for size in sizes), 3)
-        advice = timeline.advice_for_odd(name, bool(_surplus(sizes)))
+        advice = wording.advice_for_odd(name, bool(_surplus(sizes)))
         inference.questions.append(f"{name!r} does not divide into the steps ({seen}). {advice}")
 
 

@@ -2,8 +2,7 @@
 
 import abc
 import re
-import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from converters.readers.example import lists
 from converters.readers.example.inference import Inference
 from converters.readers.example.protos import Example, Flat
 from converters.readers.media import embedded
+from converters.readers.wording import drop_flags
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import Field, sniff_image
@@ -45,13 +45,13 @@ class ExampleLayout(abc.ABC):
 
     def check_names(self, found: Collection[str]) -> None:
         if missing := [name for name in self.fields if name not in found]:
-            raise DataError(f"it lacks {some(map(repr, missing))}, which other records have. {_drop_advice(missing)}")
+            raise DataError(f"it lacks {some(map(repr, missing))}, which other records have. {drop_advice(missing)}")
         if extra := [name for name in found if name not in self.fields and self.options.reads(name)]:
-            raise DataError(f"it has {some(map(repr, extra))}, which other records lack. {_drop_advice(extra)}")
+            raise DataError(f"it has {some(map(repr, extra))}, which other records lack. {drop_advice(extra)}")
 
 
-def _drop_advice(names: Iterable[str]) -> str:
-    return f"Pass {' '.join(f'--drop {shlex.quote(name)}' for name in list(names)[:8])} to do without."
+def drop_advice(names: Sequence[str]) -> str:
+    return f"Pass {drop_flags(names[:8])} to do without."
 
 
 def without_lists(example: Example) -> dict[str, Flat]:
@@ -203,5 +203,5 @@ class Numbered(Sequences):
         first = min(map(min, numbers.values()), default=0)
         for name, steps in numbers.items():
             if gaps := [first + place for place, step in enumerate(sorted(steps)) if step > first + place]:
-                raise DataError(f"{name!r} has no step {gaps[0]}. {_drop_advice([name])}")
+                raise DataError(f"{name!r} has no step {gaps[0]}. {drop_advice([name])}")
         return super().decode(example)

@@ -138,6 +138,7 @@ def _holds_examples(files: Sequence[InputFile]) -> bool:
         for record in arrayrecord.records(file.location, file.size, 0, 1, None):
             if record.data:
                 with contextlib.suppress(DataError):
-                    return bool(protos.parse(record.data))
+                    protos.parse(record.data)
+                    return True
                 return False
     return False

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from converters.model.episode import Episode
-from converters.readers import timeline
+from converters.readers import timeline, wording
 from converters.readers.example import clock, lists, tensors
 from converters.readers.example.clock import Clock
 from converters.readers.example.flat import FlatLists
@@ -46,7 +46,8 @@ class Typed(FlatLists):
             stays_bytes = declared is not None and declared.dtype == BYTES
             if self.options.reads(name) and not stays_bytes and _is_typed(samples[0].features[key]):
                 self._typed[name] = key
-                self._listed |= {name} if any(len(sample.features[key]) > 1 for sample in samples) else set()
+                if any(len(sample.features[key]) > 1 for sample in samples):
+                    self._listed.add(name)
         opened = self._good_samples(samples, inference)
         super().fit(opened, inference)
         steps = [self._clock.steps_or_none(sample) or 0 for sample in opened]
@@ -119,10 +120,10 @@ class Typed(FlatLists):
         is_like_steps = len(values[0].shape) > 3 or (counts[0] > 1 and timeline.is_named_like_steps(name))
         is_doubtful = len(set(counts)) > 1 or set(distances) == {1} or is_like_steps
         if not per_step and not self.options.is_per_episode(name) and is_doubtful:
-            advice = timeline.advice_for_odd(name, set(distances) == {1})
+            advice = wording.advice_for_odd(name, set(distances) == {1})
             inference.questions.append(f"{name!r} has {counts[0]:,} entries for {steps[0]:,} steps. {advice}")
         if per_step and len(set(steps)) == 1 and len(values[0].shape) == 1 and timeline.may_be_vector(name, steps[0]):
-            self.notes.append(timeline.chance_note([name], steps[0]))
+            self.notes.append(wording.chance_note([name], steps[0]))
         return inference.of_tensors(name, [value.shape[per_step:] for value in values], values[0].dtype, per_step)
 
     def decode(self, example: Example) -> Episode:

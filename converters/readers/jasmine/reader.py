@@ -10,7 +10,7 @@ import numpy as np
 from converters.model.episode import Entry, Episode
 from converters.model.inputs import Members
 from converters.model.options import Options
-from converters.readers import alignment, timeline
+from converters.readers import alignment, wording
 from converters.readers.base import Unit
 from converters.readers.example import lists
 from converters.readers.jasmine import unpickle
@@ -78,7 +78,7 @@ def _is_per_step(where: str, name: str, samples: list[tuple[int, dict[str, Any]]
     is_one_step_off = all(abs(count - steps) == 1 for count, steps in sizes)
     if name == "actions" or varies or is_one_step_off:
         count, steps = sizes[0]
-        advice = timeline.advice_for_odd(name, is_one_step_off)
+        advice = wording.advice_for_odd(name, is_one_step_off)
         raise UsageError(f"{where}: {name!r} has {count} values for {steps} steps. {advice}")
     return False
 

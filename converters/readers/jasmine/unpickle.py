@@ -5,6 +5,7 @@ collect the arguments, and the arrays are rebuilt from bytes.
 """
 
 import io
+import itertools
 import pickle
 import pickletools
 import re
@@ -92,23 +93,29 @@ def has_magic(start: bytes | bytearray) -> bool:
 
 def load(data: bytes | bytearray, objects: bool = False) -> Any:
     """Dicts, lists, arrays and scalars. With `objects`, an array of such values becomes a list."""
+    # Shared references could make a small pickle unfold without end.
+    return _plain(_with_stand_ins(data), objects, most_values=len(data) * (_SHARING if objects else 1))
+
+
+def _with_stand_ins(data: bytes | bytearray) -> Any:
     try:
         # A first pass, since the unpickler allocates whatever a length or a memo number asks for.
         for opcode, argument, _ in pickletools.genops(io.BytesIO(data)):
             if opcode.name.endswith("PUT") and int(str(argument)) > len(data):
                 raise ValueError("it is damaged")
-        value = _Unpickler(io.BytesIO(data)).load()
+        return _Unpickler(io.BytesIO(data)).load()
     except (*_FAILURES, MemoryError) as error:
         raise DataError(
             f"it is no pickled episode that can be read ({error}); it starts {bytes(data[:16])!r}."
         ) from error
-    budget = [len(data)]  # shared references could make a small pickle unfold without end
-    if objects:
-        budget[0] *= _SHARING
+
+
+def _plain(value: Any, objects: bool, most_values: int) -> Any:
+    """The value with arrays in the place of their stand-ins."""
+    seen = itertools.count(1)
 
     def plain(item: Any, depth: int) -> Any:
-        budget[0] -= 1
-        if depth > limits.NESTING or budget[0] < 0:
+        if depth > limits.NESTING or next(seen) > most_values:
             raise DataError("it holds values that are nested too deeply.")
         item = item.value if isinstance(item, _Array) else item
         if isinstance(item, _Objects):

@@ -11,7 +11,7 @@ from converters.readers.lerobot.info import Feature
 from converters.readers.media import stills
 from converters.readers.whole import arrow
 from converters.readers.whole.folder import Folder
-from converters.readers.whole.reader import drop_flags
+from converters.readers.wording import drop_flags
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array

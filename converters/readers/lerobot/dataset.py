@@ -13,7 +13,7 @@ from converters.readers.lerobot.meta import Listed
 from converters.readers.lerobot.rows import Whereabouts, rows_in
 from converters.readers.whole import arrow
 from converters.readers.whole.folder import Folder, listing, why_unusable
-from converters.readers.whole.reader import drop_flags
+from converters.readers.wording import drop_flags
 from pipeline.base.errors import DataError, some
 
 _TEXTS = ("task", "subtask")

@@ -13,13 +13,14 @@ from converters.readers.base import Unit
 from converters.readers.lerobot import info, meta
 from converters.readers.lerobot.dataset import Dataset
 from converters.readers.lerobot.steps import Steps
+from converters.readers.media.keeping import DECODED_EXPANSION
+from converters.readers.units import shares, units_of
 from converters.readers.whole.folder import Children, Folder, as_input, listing
-from converters.readers.whole.reader import Claim, WholeReader, described, shares, units_of
+from converters.readers.whole.reader import Claim, WholeReader, described
 from pipeline.base import limits
 from pipeline.files.location import Location
 
 KIND = FileKind("LeRobot", lambda start: False)
-_DECODED_EXPANSION = 50
 _TRAIN = "train"  # what LeRobot calls all of a dataset that nobody has divided
 _OWN_FILES = {"episodes.jsonl", "episodes_stats.jsonl", "tasks.parquet"}
 
@@ -114,7 +115,7 @@ class LeRobotReader(WholeReader):
         self.losses += [f"{root}: {loss}" for loss in dataset.losses()]
         self.notes += [f"{root}: {note}" for note in dataset.notes(options)]
         if any(map(options.recodes, filter(options.keeps, dataset.info.cameras))):
-            self.expansion = _DECODED_EXPANSION
+            self.expansion = DECODED_EXPANSION
 
     def units(self, size: int) -> list[Unit]:
         return units_of(self._sizes, size)

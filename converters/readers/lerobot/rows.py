@@ -11,7 +11,7 @@ import numpy as np
 from converters.readers.lerobot.meta import Listed
 from converters.readers.whole import arrow
 from converters.readers.whole.folder import Folder
-from converters.readers.whole.reader import drop_flags
+from converters.readers.wording import drop_flags
 from pipeline.base.errors import DataError, some
 
 _MOST_RUNS = 16  # of one episode; more show that rows are shuffled

@@ -15,14 +15,13 @@ from converters.readers.lerobot.camera import Camera, survey
 from converters.readers.lerobot.dataset import Dataset
 from converters.readers.lerobot.meta import Listed
 from converters.readers.lerobot.rows import Rows, Run, numbers_of, rows_in
-from converters.readers.media.keeping import CannotKeepError, Keeper
+from converters.readers.media.keeping import UNKEPT_ADVICE, CannotKeepError, Keeper
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import video
 
 _PIECE_STEPS = 2048  # bounds the packets that are held
 _COUNTERS = ("episode_index", "frame_index")
-_UNKEPT = "The frames are stored without loss, in far more space; --codec h264 makes them small"
 
 
 class Steps:
@@ -49,7 +48,7 @@ class Steps:
                 done += len(piece)
                 yield piece
         except CannotKeepError as error:
-            self._remark(f"the packets cannot be kept, since {error}. {_UNKEPT}", f"episode {episode.number}")
+            self._remark(f"the packets cannot be kept, since {error}. {UNKEPT_ADVICE}", f"episode {episode.number}")
             yield from self._pieces(runs, frames, [], done)
 
     def _remark(self, text: str, place: str, is_loss: bool = False) -> None:
@@ -115,7 +114,7 @@ class Steps:
             self._remark("depth beyond 65 m needs 32 bits, and is stored in more space than its video", footage.path)
             return False
         if footage.codec not in video.DECODERS:
-            self._remark(f"{footage.codec} packets cannot be kept. {_UNKEPT}", footage.path)
+            self._remark(f"{footage.codec} packets cannot be kept. {UNKEPT_ADVICE}", footage.path)
         return footage.codec in video.DECODERS
 
     def _pieces(

@@ -78,10 +78,8 @@ class Animation:
             for number, frame in enumerate(ImageSequence.Iterator(image), 1 - skipped):
                 if not number:
                     continue
-                still, shown = Still(time, self._pixels(frame)), frame.info.get("duration") or 0
-                time += (
-                    Fraction(shown if shown >= _SHORTEST or (shown and image.format != "GIF") else _USUAL) * TIME_BASE
-                )
+                still = Still(time, self._pixels(frame))
+                time += _seconds_shown(frame.info.get("duration") or 0, is_gif=image.format == "GIF")
                 self.rate = number / time
                 yield still
 
@@ -91,6 +89,11 @@ class Animation:
         pixels = np.asarray(frame.convert("RGBA"))
         self.has_transparency |= bool((pixels[..., 3] < 255).any())
         return pixels[..., :3]
+
+
+def _seconds_shown(stated_ms: float, is_gif: bool) -> Fraction:
+    is_ignored = not stated_ms or (is_gif and stated_ms < _SHORTEST)
+    return Fraction(_USUAL if is_ignored else stated_ms) * TIME_BASE
 
 
 def tiff_pages(location: Location) -> Iterator[Array]:

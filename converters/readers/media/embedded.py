@@ -15,7 +15,6 @@ from pipeline.base.types import Array
 from pipeline.store.toolkit import video
 
 MAGIC_BYTES = 16
-_UNEVEN = "the frame rate varies, and source.fps is its mean"
 
 
 class Embedded(NamedTuple):
@@ -45,8 +44,8 @@ def load(data: bytes) -> Embedded:
 def _paced(frames: Iterable[video_file.Frame], losses: list[str]) -> Iterator[video_file.Frame]:
     pace = timing.Pace()
     yield from pace.watch(frames)
-    if pace.varies and _UNEVEN not in losses:
-        losses.append(_UNEVEN)
+    if pace.varies and timing.UNEVEN not in losses:
+        losses.append(timing.UNEVEN)
 
 
 def _kept(opened: video_file.VideoFile, losses: list[str]) -> video.EncodedVideo:

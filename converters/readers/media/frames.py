@@ -13,6 +13,7 @@ from converters.model.inputs import FileKind, InputFile, Members, has_gaps, natu
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.media import folders, stills
+from converters.readers.units import folder_units
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
@@ -80,11 +81,7 @@ class FramesReader(Reader):
         return fields
 
     def units(self, size: int) -> list[Unit]:
-        units, at = [], 0
-        for number, (_, streams) in enumerate(self._episodes):
-            sizes = [file.size for file in self._files_of(streams)]
-            units.append(Unit(at, sum(sizes), at, at := at + len(sizes), record=number))
-        return units
+        return folder_units(self._files_of(streams) for _, streams in self._episodes)
 
     def read(self, unit: Unit) -> Iterator[Entry]:
         path, streams = self._episodes[unit.record]

@@ -15,6 +15,8 @@ from converters.readers.media.video_file import Frame
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import video
 
+UNKEPT_ADVICE = "The frames are stored without loss, in far more space; --codec h264 makes them small"
+DECODED_EXPANSION = 50  # roughly how much larger frames are than the packets that they come from
 _PIECE_STEPS = 1024  # so that planning, which looks at the first piece, does not decode a whole film
 _TRIED_GROUPS = _TRIED_STEPS = 2
 

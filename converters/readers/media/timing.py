@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Protocol, TypeVar
 
+UNEVEN = "the frame rate varies, and source.fps is its mean"
 _USUAL_RATE = 30
 
 

@@ -15,14 +15,13 @@ from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.media import animations, embedded, stills, timing, video_file
-from converters.readers.media.keeping import CannotKeepError, Keeper
+from converters.readers.media.keeping import DECODED_EXPANSION, UNKEPT_ADVICE, CannotKeepError, Keeper
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import VIDEO as VIDEO_CODEC
 from pipeline.store.toolkit import sniff_image, video
 
 _SAMPLED_FILES = 16
-_DECODED_EXPANSION = 50
 
 
 def _has_magic(start: bytes) -> bool:
@@ -47,7 +46,7 @@ class VideoReader(Reader):
         if self._may_keep and any(map(_has_keepable_codec, _spread(self.files))):
             self.codecs["video"] = VIDEO_CODEC.name
         else:
-            self.expansion = _DECODED_EXPANSION
+            self.expansion = DECODED_EXPANSION
 
     @classmethod
     def reclaim(cls, files: Sequence[InputFile]) -> list[InputFile]:
@@ -95,9 +94,7 @@ class VideoReader(Reader):
         pace = timing.Pace()
         yield from pace.watch(frames)
         if pace.varies:
-            self.findings.add(
-                "the frame rate varies, and source.fps is its mean. --fps evens it out", file, is_loss=True
-            )
+            self.findings.add(f"{timing.UNEVEN}. --fps evens it out", file, is_loss=True)
 
     def _pages(self, file: InputFile) -> Iterator[Episode]:
         self.options.refuse("TIFFs, which have no frame rate", "fps")
@@ -132,8 +129,7 @@ class VideoReader(Reader):
         elif codec in video.DECODERS:
             reason = "most inputs cannot keep their packets, so these are not kept either"
         if self._may_keep:
-            advice = "The frames are stored without loss, in far more space; --codec h264 makes them small"
-            self.findings.add(f"{reason}. {advice}", file, is_loss=False)
+            self.findings.add(f"{reason}. {UNKEPT_ADVICE}", file, is_loss=False)
         with video_file.opened(file.location) as opened:
             steps = self._steps(file, opened.frames(), opened.rate, opened.time_base)
             yield from _stacked(step.pixels() for step in itertools.islice(steps, done, None))

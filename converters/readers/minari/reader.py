@@ -14,8 +14,10 @@ from converters.readers.base import Unit
 from converters.readers.minari import hdf5
 from converters.readers.minari.dataset import IS_LAST, METADATA, Dataset
 from converters.readers.minari.storage import Column, Storage, is_transition
+from converters.readers.units import shares, units_of
 from converters.readers.whole.folder import Children, as_input, listing
-from converters.readers.whole.reader import Claim, WholeReader, count, described, drop_flags, shares, units_of
+from converters.readers.whole.reader import Claim, WholeReader, count, described
+from converters.readers.wording import drop_flags
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.files.location import Location

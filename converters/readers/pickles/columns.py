@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from converters.readers.tables.table import stacked_slice
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -21,12 +22,10 @@ class _Steps:
         self.shape = (len(values), *(shapes.pop() if self._is_regular else ()))
         self.dtype = np.result_type(*dtypes) if self._is_regular else np.dtype(object)
 
-    def __getitem__(self, steps: Any) -> Any:
-        first, *rest = (steps or (slice(None),)) if isinstance(steps, tuple) else (steps,)
-        values: Any = self._values[first]
+    def __getitem__(self, index: Any) -> Any:
         if not self._is_regular:
-            return values
-        return (np.stack(values, dtype=self.dtype) if values else np.zeros((0, *self.shape[1:]), self.dtype))[:, *rest]
+            return self._values[index or slice(None)]
+        return stacked_slice(self, index, self._values.__getitem__).astype(self.dtype, copy=False)
 
 
 def of(value: Any, is_wanted: Callable[[str], bool]) -> tuple[dict[str, Any], list[str]]:

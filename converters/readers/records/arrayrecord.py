@@ -55,14 +55,16 @@ def _is_plain_riegeli(path: str) -> bool:
     """Whether the file ends with a whole chunk. An ArrayRecord is padded to whole blocks, and a cut falls anywhere."""
     size = os.path.getsize(path)
     with open(path, "rb") as file:
-        start, first = file.read(8), file.seek(size - size % _BLOCK)
+        start = file.read(8)
+        last_block = file.seek(size - size % _BLOCK)
         block = file.read()
     if not _has_magic(start) or len(block) < _BLOCK_HEADER:
         return False
-    at = int.from_bytes(block[16:24], "little") if first else _BLOCK_HEADER  # where the block's first chunk begins
+    at = int.from_bytes(block[16:24], "little") if last_block else _BLOCK_HEADER  # where its first chunk begins
     while at + _CHUNK_HEADER <= len(block):
-        data, records = (int.from_bytes(block[at + a : at + b], "little") for a, b in ((8, 16), (25, 32)))
-        at += max(_CHUNK_HEADER + data, records)
+        header = block[at : at + _CHUNK_HEADER]
+        data_bytes, records = int.from_bytes(header[8:16], "little"), int.from_bytes(header[25:32], "little")
+        at += max(_CHUNK_HEADER + data_bytes, records)  # a chunk is padded to a byte per record
     return at == len(block)
 
 

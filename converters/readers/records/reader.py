@@ -7,9 +7,10 @@ from typing import Generic, TypeVar
 from converters.model.episode import SKIP_ADVICE
 from converters.model.inputs import Members
 from converters.model.options import Options
-from converters.readers.base import Reader, Unit, even_units
+from converters.readers.base import Reader, Unit
 from converters.readers.records import arrayrecord, tfrecord
 from converters.readers.records.record import Record
+from converters.readers.units import even_units
 from pipeline.base.errors import DataError
 from pipeline.files.local import Local
 

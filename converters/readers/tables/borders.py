@@ -35,7 +35,10 @@ def from_offsets(name: str, array: Any, length: int) -> list[int]:
     if array.dtype.kind not in "iu" or len(array.shape) != 1 or not array.shape[0]:
         raise DataError(f"--episode-ends needs a list of whole numbers, but {name!r} is {array.dtype}{array.shape}.")
     offsets: list[int] = column(name, array).tolist()
-    edges = [0, *offsets] if offsets[0] else offsets if offsets[-1] >= length else [*offsets, length]
+    are_ends = offsets[0] != 0
+    edges = [0, *offsets] if are_ends else list(offsets)
+    if not are_ends and edges[-1] < length:
+        edges.append(length)
     if edges[-1] != length or edges != sorted(edges) or len(edges) < 2:
         raise DataError(f"{name!r} holds {some(offsets)}, but --episode-ends needs numbers that rise to {length:,}.")
     return edges

@@ -10,7 +10,7 @@ from converters.model.episode import Entry, Episode, stretches
 from converters.model.inputs import Catalogue, FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
-from converters.readers.whole.reader import shares, units_of
+from converters.readers.units import shares, units_of
 from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
 from pipeline.store.toolkit import CODECS, PNG, VIDEO, Contents, Field, StoredEpisodes

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
@@ -10,12 +11,14 @@ from typing import Any
 from converters.model.episode import Entry, failed
 from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
-from converters.readers import damage, timeline
-from converters.readers.base import Unit, even_units
+from converters.readers import damage, wording
+from converters.readers.base import Unit
 from converters.readers.tables import hdf5_context, hdf5_groups
 from converters.readers.tables.hdf5_arrays import Dataset, as_data_errors, open_file
 from converters.readers.tables.reader import TableReader
 from converters.readers.tables.table import Table, members, plain
+from converters.readers.units import even_units
+from converters.readers.wording import drop_flags
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.files.local import Local
@@ -108,7 +111,7 @@ class Hdf5Reader(TableReader):
 
     def _table(self, opened: Any, path: str, where: str, file: str, masks: hdf5_context.Masks) -> Table:
         table = Table(where, file, {}, is_episode=path != "/")
-        self._gather(opened[path], "", table, visited=[0])
+        self._gather(opened[path], "", table, visited=itertools.count(1))
         context = self._context(opened, path, table, masks)
         table.metadata |= context
         if not self.names:  # the first episode decides, as it does the fields
@@ -119,7 +122,7 @@ class Hdf5Reader(TableReader):
         own, inherited = table.arrays.keys() | table.metadata.keys(), hdf5_context.inherited(opened, path)[0]
         if hdf5_context.is_robomimics_own(inherited):
             if left_out := [name for name in inherited if not self.options.is_per_episode(name)]:
-                flags = timeline.flags_for("--per-episode", left_out)
+                flags = wording.flags_for("--per-episode", left_out)
                 text = f"robomimic's bookkeeping in the attributes of /data is left out, unless you pass {flags}"
                 self.findings.add(text, table.file, is_loss=True)
             inherited = {name: value for name, value in inherited.items() if name not in left_out}
@@ -129,13 +132,13 @@ class Hdf5Reader(TableReader):
                 context[f"mask/{mask}"] = path.rpartition("/")[2] in names
         return context
 
-    def _gather(self, group: Any, prefix: str, table: Table, visited: list[int]) -> None:
+    def _gather(self, group: Any, prefix: str, table: Table, visited: Iterator[int]) -> None:
         limits.check("The nesting of groups", prefix.count("/"), limits.NESTING)
         remark = functools.partial(self.findings.add, file=table.file, is_loss=True)
         table.metadata |= _attributes(group, prefix, taken=group)
         for name in group:
-            visited[0] += 1  # links can make a few groups unfold into millions
-            limits.check("The number of fields", visited[0] + len(table.metadata), limits.FIELDS)
+            # Links can make a few groups unfold into millions.
+            limits.check("The number of fields", next(visited) + len(table.metadata), limits.FIELDS)
             item = self._item(group, name, prefix + name)
             if hasattr(item, "keys"):
                 self._gather(item, f"{prefix}{name}/", table, visited)
@@ -152,7 +155,7 @@ class Hdf5Reader(TableReader):
         if not self.options.reads(field):
             return None
         if item is None and is_inside:
-            raise DataError(f"{field!r} is a link to nothing. Pass --drop {field}.")
+            raise DataError(f"{field!r} is a link to nothing. Pass {drop_flags([field])}.")
         raise DataError(f"{field!r} links to another file, which is not followed. Copy the data in.")
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from converters.model.episode import Entry, failed
 from converters.model.inputs import has_gaps, natural_key
 from converters.model.options import BOUNDARIES
-from converters.readers import timeline
+from converters.readers import timeline, wording
 from converters.readers.base import Reader, Unit
 from converters.readers.tables import arrays, step_files
 from converters.readers.tables.table import Table, plain
+from converters.readers.units import folder_units
 from pipeline.base.errors import DataError, UsageError
 
 _SAMPLED_TABLES = 8
@@ -69,16 +70,12 @@ class TableReader(Reader):
             if len(lengths) > 1 or not vectors:
                 return
         if vectors:
-            self.notes.append(timeline.chance_note(vectors, lengths.pop()))
+            self.notes.append(wording.chance_note(vectors, lengths.pop()))
 
     def units(self, size: int) -> list[Unit]:
         if not self._has_step_files:
             return self.file_units(size)
-        units, at = [], 0
-        for _, folder in itertools.groupby(self.files, lambda file: file.location.parent):
-            sizes = [file.size for file in folder]
-            units.append(Unit(at, sum(sizes), at, at := at + len(sizes)))
-        return units
+        return folder_units(files for _, files in itertools.groupby(self.files, lambda file: file.location.parent))
 
     def file_units(self, size: int) -> list[Unit]:
         return super().units(size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from converters.model.findings import Findings
 from converters.model.options import Options
-from converters.readers import alignment, timeline
+from converters.readers import alignment, timeline, wording
 from converters.readers.tables import axes, borders
 from converters.readers.tables.table import Table
 from converters.readers.timeline import Column
@@ -116,7 +116,7 @@ def _structural_advice(
         advice += [f"Pass --episode-ends {shlex.quote(name)} to cut episodes there." for name in offsets[:1]]
     near = [name for name in odd if abs(columns[name].shape[0] - length) == 1]
     if not options.align and any(_may_follow_steps(name, columns[name]) for name in near):
-        advice.append(timeline.ALIGN_ADVICE)
+        advice.append(wording.ALIGN_ADVICE)
     return advice
 
 
@@ -137,8 +137,8 @@ def _looks_like_one_step(columns: Mapping[str, Column]) -> bool:
 
 def _advice_for_side_arrays(columns: Mapping[str, Column], odd: list[str], options: Options) -> list[str]:
     usual = [name for name in columns if name not in odd]
-    keep = f"{timeline.flags_for('--per-episode', odd, usual)} to keep each whole as one value"
-    drop = f"{timeline.flags_for('--drop', odd, usual)} to leave that out"
+    keep = f"{wording.flags_for('--per-episode', odd, usual)} to keep each whole as one value"
+    drop = f"{wording.flags_for('--drop', odd, usual)} to leave that out"
     is_cut = options.has_boundary or any(map(borders.is_end_flag, usual))
     is_bulk = sum(math.prod(columns[name].shape) for name in odd) > _BULK_VALUES
     advice = [
@@ -148,5 +148,5 @@ def _advice_for_side_arrays(columns: Mapping[str, Column], odd: list[str], optio
     ]
     is_settled = options.steps_from or options.cut or any(map(timeline.is_named_like_steps, usual))
     if not is_settled and len({columns[name].shape[0] for name in odd}) == 1:
-        advice.append(f"Pass {timeline.flags_for('--per-episode', usual, odd)} if the others hold the steps.")
+        advice.append(f"Pass {wording.flags_for('--per-episode', usual, odd)} if the others hold the steps.")
     return advice

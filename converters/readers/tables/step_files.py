@@ -8,10 +8,11 @@ import numpy as np
 
 from converters.model.episode import LocatedError
 from converters.model.inputs import InputFile
-from converters.readers.tables.table import Table
+from converters.readers.tables.table import Table, stacked_slice
 from pipeline.base.errors import DataError, some
 
 Load = Callable[[int], dict[str, Any]]
+_HELD_BYTES = 1 << 26
 
 
 class _Folder:
@@ -29,7 +30,7 @@ class _Folder:
             raise LocatedError(str(self.files[number])) from error
 
     def values(self, name: str, steps: range) -> list[Any]:
-        is_short = len(steps) * sum(value.nbytes for value in self.first.values()) <= 1 << 26
+        is_short = len(steps) * sum(value.nbytes for value in self.first.values()) <= _HELD_BYTES
         held, found = {}, []
         for number in steps:
             step = self._held.get(number) or self._checked(number)
@@ -41,12 +42,14 @@ class _Folder:
 
     def _checked(self, number: int) -> dict[str, Any]:
         step = self._step(number)
-        odd = [
-            name for name in self.first | step if np.shape(step.get(name, [[]])) != np.shape(self.first.get(name, [[]]))
-        ]
-        if odd:
+        usual, own = _shapes(self.first), _shapes(step)
+        if odd := [name for name in usual | own if own.get(name) != usual.get(name)]:
             raise DataError(f"{self.files[number]} differs from the first step in {some(map(repr, odd))}.")
         return step
+
+
+def _shapes(step: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in step.items()}
 
 
 def _dtype(value: Any) -> type | None:
@@ -58,10 +61,8 @@ class _Stacked:
         self._folder, self._name, first = folder, name, folder.first[name]
         self.shape, self.dtype = (len(folder.files), *first.shape), first.dtype
 
-    def __getitem__(self, steps: Any) -> Any:
-        first, *rest = (steps or (slice(None),)) if isinstance(steps, tuple) else (steps,)
-        values = self._folder.values(self._name, range(*first.indices(self.shape[0])))
-        return (np.stack(values) if values else np.zeros((0, *self.shape[1:]), self.dtype))[:, *rest]
+    def __getitem__(self, index: Any) -> Any:
+        return stacked_slice(self, index, lambda steps: self._folder.values(self._name, range(self.shape[0])[steps]))
 
 
 def table(files: Sequence[InputFile], load: Load) -> Table:

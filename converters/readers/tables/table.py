@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,14 @@ class Member:
 
     def __getitem__(self, steps: Any) -> Any:
         return self._stored[steps][self._name]
+
+
+def stacked_slice(array: Any, index: Any, load: Callable[[slice], list[Array]]) -> Array:
+    """`array[index]`, for an array whose steps `load` gives one by one."""
+    steps, *rest = index if isinstance(index, tuple) and index else (index or slice(None),)
+    values = load(steps)
+    stacked = np.stack(values) if values else np.zeros((0, *array.shape[1:]), array.dtype)
+    return stacked[:, *rest]
 
 
 def members(name: str, array: Any) -> dict[str, Any]:

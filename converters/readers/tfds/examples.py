@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from converters.model.episode import Episode
-from converters.readers import timeline
+from converters.readers import wording
 from converters.readers.example import clock
 from converters.readers.example.inference import Inference, commonest, is_utf8
-from converters.readers.example.layouts import ExampleLayout, step_names, without_lists
+from converters.readers.example.layouts import ExampleLayout, drop_advice, step_names, without_lists
 from converters.readers.example.protos import Example
 from converters.readers.tfds.leaves import (
     as_one,
@@ -95,7 +95,7 @@ class Tfds(ExampleLayout):
         timed = _within(lengths, pace, slack=1 if self.options.align else 0)
         if len(timed) < len(lengths) and not self.options.steps_from:
             seen = some(f"{name!r} has {own[0]}" for name, own in lengths.items())
-            align = f"{timeline.ALIGN_ADVICE} " if _within(lengths, pace, slack=1) != timed else ""
+            align = f"{wording.ALIGN_ADVICE} " if _within(lengths, pace, slack=1) != timed else ""
             raise UsageError(
                 f"The sequences differ in length ({seen}). {align}Pass --steps-from {shlex.quote(next(iter(lengths)))} "
                 "to keep those of another length whole."
@@ -104,7 +104,7 @@ class Tfds(ExampleLayout):
 
     def decode(self, example: Example) -> Episode:
         if extra := [key for key in without_lists(example) if key not in self._keys and self.options.reads(key)]:
-            drop = f"Pass {timeline.flags_for('--drop', extra[:8])} to do without."
+            drop = drop_advice(extra)
             raise DataError(f"it has {some(map(repr, extra))}, which the schema lacks. Check the schema. {drop}")
         episode, steps = Episode({}), None
         # A leaf of no or unknown width cannot tell the number of steps, so it waits for those that can.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from converters.readers.example import lists
+from converters.readers.example.inference import field_flag
 from converters.readers.example.protos import Example, Flat
 from converters.readers.tfds.schema import Leaf
 from pipeline.base import limits
@@ -169,7 +170,7 @@ def as_one(name: str, values: Any, leaf: Leaf) -> Any:
         raise
     except ValueError:
         raise DataError(
-            f"{name!r} is a nested sequence of unlike shapes. Pass --field {name}=bytes, or --drop."
+            f"{name!r} is a nested sequence of unlike shapes. Pass {field_flag(name, 'bytes')}, or --drop."
         ) from None
 
 

@@ -63,8 +63,6 @@ def _node(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     kind = _KIND_OF_CLASS.get(node["type"].rpartition(".")[2], "unknown")
     if kind == "featuresDict" and "proto_cls" not in node:
         content = {"features": content}
-    elif kind == "sequence" and "proto_cls" in node:
-        content = {"length": 0, **content}
     return kind, content if kind != "unknown" else {"class": node["type"]}
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from converters.model.episode import PIECE_BYTES
 from converters.readers import damage
 from converters.readers.whole import footer
-from converters.readers.whole.reader import EXTRA, drop_flags
+from converters.readers.whole.reader import EXTRA
+from converters.readers.wording import drop_flags
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
 from pipeline.files.location import Location

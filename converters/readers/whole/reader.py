@@ -3,16 +3,14 @@
 import abc
 import contextlib
 import itertools
-import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from converters.model.inputs import InputFile, Members
 from converters.model.options import Options
-from converters.readers.base import Reader, Unit
+from converters.readers.base import Reader
 from converters.readers.whole.folder import Children, Folder
+from converters.readers.wording import drop_flags
 from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError, UsageError
 from pipeline.files.location import Location
@@ -65,30 +63,6 @@ class WholeReader(Reader):
         """An input that lacks an attribute disagrees, too: one robot's type must not be claimed for all."""
         keys = dict.fromkeys(itertools.chain.from_iterable(each))
         self.adopt_attributes([{key: own.get(key) for key in keys} for own in each])
-
-
-def drop_flags(names: Iterable[str]) -> str:
-    return " ".join(f"--drop {shlex.quote(name)}" for name in names)
-
-
-def shares(total: int, lengths: Sequence[int]) -> list[int]:
-    """Each episode's share of `total` bytes, by its steps."""
-    weights = np.array(lengths, np.float64) + 1
-    return [int(share) for share in np.ceil(weights * (total / max(weights.sum(), 1)))]
-
-
-def units_of(sizes: Iterable[Sequence[int]], size: int) -> list[Unit]:
-    """Cuts inputs into runs of episodes of about `size` bytes, given the size of each episode of each."""
-    units = []
-    for number, own in enumerate(sizes):
-        start = held = 0
-        for episode, share in enumerate(own):
-            if held and held + share > size:
-                units.append(Unit(number, held, start, episode))
-                start, held = episode, 0
-            held += share
-        units.append(Unit(number, held, start, len(own)))
-    return units
 
 
 @contextlib.contextmanager

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from converters.model.options import Options
-from converters.readers.whole.reader import described, drop_flags
+from converters.readers.whole.reader import described
+from converters.readers.wording import drop_flags
 from converters.readers.zarr.array import Chunked
 from converters.readers.zarr.description import Description, describe
 from converters.readers.zarr.store import Store

@@ -9,8 +9,9 @@ from converters.model.inputs import FileKind, InputFile, Members
 from converters.model.options import Options
 from converters.readers.base import Reader, Unit
 from converters.readers.tables.table import plain
+from converters.readers.units import shares, units_of
 from converters.readers.whole.folder import Children, as_input, listing
-from converters.readers.whole.reader import Claim, WholeReader, described, shares, units_of
+from converters.readers.whole.reader import Claim, WholeReader, described
 from converters.readers.zarr import store
 from converters.readers.zarr.array import Chunked
 from converters.readers.zarr.buffer import ENDS, Buffer
