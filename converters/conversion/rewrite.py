@@ -1,14 +1,13 @@
 """What happens to every episode between reader and writer: drop, rename, resize, and the user's function."""
 
-import copy
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from converters.conversion import frame_sizes, ids, watch
+from converters.conversion import frame_sizes, ids, transforming, watch
 from converters.conversion.frame_sizes import Frames
 from converters.conversion.trimming import Trimming, add_shapes
 from converters.conversion.unchanged import Originals
@@ -55,13 +54,13 @@ class Rewriter:
         if self.transform is None:
             return [Output(pieces, entry.id)]
         whole = joined(pieces)
-        whole.steps = {name: _writable(value) for name, value in whole.steps.items()}
+        whole.steps, whole.metadata = transforming.writable(whole.steps), transforming.writable(whole.metadata)
         whole.file_name, whole.lineage = entry.file, Lineage(range(len(whole)), whole.fps)
         originals = Originals(whole)
         if self.trimming:
             add_shapes(self.trimming.before, whole)
         parent = ids.content_id(whole) if entry.id is None else entry.id  # now, since a transform may edit in place
-        result = _transformed(self.transform, whole, entry.where)
+        result = transforming.call(self.transform, whole, entry.where)
         if isinstance(result, Episode):
             return [Output(iter([originals.restore(result)]), entry.id)]
         clips = enumerate(result)
@@ -95,6 +94,8 @@ class Rewriter:
         for given, target in ((piece.steps, result.steps), (piece.metadata, result.metadata)):
             for name in filter(options.keeps, given):
                 new = options.rename.get(name, name)
+                if new in target:  # in a later episode: the first ones' names were checked at the start
+                    raise DataError(f"--rename would give two fields the name {new!r}. Choose another name.")
                 target[new] = self._without_alpha(new, given[name], file)
         if not result.steps:
             raise UsageError(f"No per-step field is left to convert. The input has {self.reader.names}.")
@@ -170,37 +171,3 @@ class Rewriter:
     def refusal(self, entry: Entry, error: DataError) -> DataError:
         where, problem = self.explain(entry, error)
         return DataError(f"{where}: {problem} {SKIP_ADVICE}")
-
-
-def _transformed(transform: Transform, episode: Episode, where: str) -> Episode | list[Episode]:
-    try:
-        result: object = transform(episode)
-        if isinstance(result, Iterable) and not isinstance(result, Mapping | str | bytes | np.ndarray):
-            result = list(result) if isinstance(result, list | tuple) else [_snapshot(item) for item in result]
-    except StopIteration as error:
-        raise RuntimeError(f"`transform` raised StopIteration for {where}.") from error
-    except Exception as error:
-        error.add_note(f"Raised by `transform` for {where}.")
-        raise
-    if result is None or isinstance(result, Episode):
-        return [] if result is None else result
-    items: list[Any] = result if isinstance(result, list) else [result]
-    if wrong := [type(item).__name__ for item in items if not isinstance(item, Episode)]:
-        found = f"list with a {wrong[0]}" if items is result else wrong[0]
-        raise UsageError(f"`transform` must return an Episode, a list of them or None, but returned a {found}.")
-    return items
-
-
-def _snapshot(item: object) -> object:
-    """A generator may yield one episode, or one array, again and again with other values."""
-    if not isinstance(item, Episode):
-        return item
-    return replace(item, steps=_copied(item.steps), metadata=_copied(item.metadata))
-
-
-def _copied(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: copy.deepcopy(v) if isinstance(v, np.ndarray | list) else v for name, v in values.items()}
-
-
-def _writable(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value

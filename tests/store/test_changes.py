@@ -56,6 +56,22 @@ def test_open_and_pickled_sources_keep_their_episodes(old):
     assert_same(list(pickle.loads(early)), whole([2, 0]))
 
 
+def test_a_pickled_source_notices_that_its_frame_rates_were_overwritten(tmp_path):
+    with EpisodeWriter(tmp_path) as writer:
+        writer.write(coded(0, 3), fps=10)
+    sent = pickle.dumps(EpisodeSource(tmp_path))
+    write(tmp_path, [coded(0, 3)], overwrite=True)
+    with pytest.raises(pipeline.DataError, match="was replaced"):
+        pickle.loads(sent)[0]
+
+
+def test_an_attribute_may_be_nan(old):
+    for number in (3, 4):
+        grown = write(old, numbered([number]), append=True, attributes={"noise": np.nan})
+    assert np.isnan(grown.attributes["noise"])
+    assert_same(list(grown), whole(range(5)))
+
+
 def test_opening_survives_a_change_between_manifest_and_index(old, monkeypatch):
     def late(*arguments):
         monkeypatch.undo()

@@ -156,3 +156,18 @@ def test_an_append_goes_on_in_the_datasets_quality(tmp_path):
     for _ in range(2):
         source = write(tmp_path, [{"v": moving(9)}], append=True)
     assert_same(source[2], source[0])
+
+
+@pytest.mark.parametrize("empty", ["first part", "append"])
+def test_a_writer_without_episodes_does_not_reset_the_quality(tmp_path, empty):
+    settings = {"codecs": {"v": "h264"}, "keyframes": 2, "video_quality": 5}
+    if empty == "append":
+        write(tmp_path, [{"v": moving(9)}], **settings)
+        write(tmp_path, [], append=True, attributes={"day": 2})
+    else:
+        EpisodeWriter(tmp_path, part=(0, 2), keyframes=2, video_quality=5).close()
+        with EpisodeWriter(tmp_path, part=(1, 2), **settings) as writer:
+            writer.write({"v": moving(9)})
+        pipeline.join_parts(tmp_path)
+    source = write(tmp_path, [{"v": moving(9)}], append=True)
+    assert_same(source[1], source[0])

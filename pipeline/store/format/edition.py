@@ -25,7 +25,7 @@ class Edition:
 
     def within(self, current: Manifest) -> Manifest | None:
         """A manifest of this edition's episodes where they lie now, or None if they were replaced."""
-        if _digest(current, self.shard_count) != self.digest:
+        if _digest(current, self.shard_count) != self.digest or self.columns.keys() - current.columns.keys():
             return None
         moved = [(self.table, current.table), *((old, current.columns[name]) for name, old in self.columns.items())]
         has_grown = len(current.shards) > self.shard_count

@@ -1,6 +1,7 @@
 """Joins the parts of a change, and the dataset that they are appended to, into one manifest and index."""
 
 import contextlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -90,6 +91,7 @@ def join(change: Change, parts: list[Manifest], conversion: dict[str, Any], skip
         shards=[shard for each in filled.values() for shard in each.shards],
         stored_bytes=dict(stored),
         video=_summed_video(filled.values()),
+        encoding=next((each.encoding for each in (*parts, old) if each and each.video), {}),  # an empty part has none
         attributes=_merged_attributes(directory, parts),
         conversion=conversion,
     )
@@ -112,11 +114,16 @@ def _merged_attributes(directory: Location, parts: list[Manifest]) -> dict[str, 
     attributes: dict[str, Any] = {}
     for number, part in enumerate(parts):
         for key, value in part.attributes.items():
-            if attributes.setdefault(key, value) != value:
+            if _differ(attributes.setdefault(key, value), value):
                 raise DataError(
                     f"{directory}: part {number} gives the attribute {key!r} another value. Write it again."
                 )
     return attributes
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """By their text as well, since NaN does not equal itself."""
+    return bool(first != second) and json.dumps(first) != json.dumps(second)
 
 
 def _check_shards(directory: Location, shards: list[Shard]) -> None:
