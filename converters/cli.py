@@ -8,13 +8,13 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from converters.conversion import convert as conversion
-from converters.conversion.terminal import say, table
+from converters.conversion.terminal import from_here, say, table
 from converters.inspection import info as summary
 from converters.inspection import preview as pictures
 from converters.inspection import verify as verification
@@ -36,6 +36,11 @@ app = typer.Typer(
 
 Dataset = Annotated[str, typer.Argument(metavar="DIR", help="A converted dataset: a path or a URL.")]
 Many = list[str] | None
+
+
+def _tell(lines: Iterable[str], file: TextIO | None = None) -> None:
+    """The library makes paths absolute, but a user who gave relative ones expects to see those."""
+    say((from_here(line, sys.argv[1:]) for line in lines), file)
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -89,14 +94,14 @@ def convert(
     paths = list(itertools.takewhile(lambda word: not word.startswith("--"), inputs))
     results = conversion.convert(paths, out, beam_options=inputs[len(paths) :], **keywords)
     for result in results:
-        say(result.lines())
+        _tell(result.lines())
     if side_files := results[0].side_files:
-        say([f"Skipped {len(side_files):,} empty or side files: {some(side_files, 50)}"])
+        _tell([f"Skipped {len(side_files):,} empty or side files: {some(side_files, 50)}"])
     if keywords["dry_run"]:
-        say(["Dry run: nothing was written."])
+        _tell(["Dry run: nothing was written."])
     else:
         waiting = "" if results[0].finished else " Other tasks are still to finish."
-        say([f"Done in {time.monotonic() - began:.1f} s.{waiting}"])
+        _tell([f"Done in {time.monotonic() - began:.1f} s.{waiting}"])
 
 
 @app.command()
@@ -108,7 +113,9 @@ def info(directory: Dataset, as_json: Annotated[bool, _flag("--json", "Print JSO
         print(json.dumps(found.get(root) or {"splits": {d.name: about for d, about in found.items()}}, indent=1))
         return
     for about in found.values():
-        say([*summary.lines(about), ""])
+        path, *details = summary.lines(about)
+        _tell([path])
+        say([*details, ""])  # a path among the attributes stays as it is stored
 
 
 @app.command()
@@ -122,17 +129,13 @@ def verify(
         raise UsageError("verify takes one dataset. Put the inputs after --against.")
     verdict = verification.verify(directory, [*against, *(more or ())] if against else None)
     if not verdict.ok:
-        say(verdict.problems)
+        _tell(verdict.problems)
         raise DataError(f"Found {len(verdict.problems):,} problems.{' Keep the inputs.' if against else ''}")
     equal = ", and those from these inputs equal to them" if verdict.uncompared else " and equal to the inputs"
-    say([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
+    _tell([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
     if verdict.cautions:
-        say(
-            [
-                "The inputs hold more than the dataset, or leave doubts, so think before deleting them:",
-                *verdict.cautions,
-            ]
-        )
+        _tell(["The inputs hold more than the dataset, or leave doubts, so think before deleting them:"])
+        _tell(verdict.cautions)
 
 
 @app.command()
@@ -158,7 +161,7 @@ def preview(
     else:
         raise UsageError("--episode shows an episode, and --step and --seed a batch. Pass one or the other.")
     pictures.write(source, clips, field or (), file, fps)
-    say([f"Wrote {file}."])
+    _tell([f"Wrote {file}."])
 
 
 @app.command()
@@ -177,11 +180,11 @@ def stats(
     rows = [
         [name, str(s.mean.size), f"{s.count.max(initial=0):,}", f"{s.nan_count.sum():,}"] for name, s in result.items()
     ]
-    say([*table([["field", "dimensions", "values", "NaNs"], *rows]), f"Wrote {locate(out)}."])
+    _tell([*table([["field", "dimensions", "values", "NaNs"], *rows]), f"Wrote {locate(out)}."])
 
 
 def _warn(message: Warning | str, *details: Any, **more: Any) -> None:
-    say([f"Warning: {message}"], sys.stderr)
+    _tell([f"Warning: {message}"], sys.stderr)
 
 
 def main() -> None:
@@ -192,5 +195,5 @@ def main() -> None:
         message = str(error) or type(error).__name__
         if message.endswith(os.strerror(errno.ENOSPC)):
             message += ". Make room, then run the same command again."
-        say(f"Error: {message}".split("\n"), sys.stderr)
+        _tell(f"Error: {message}".split("\n"), sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

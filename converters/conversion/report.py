@@ -36,7 +36,7 @@ class Converted:
         skipped: The number of bad episodes, which `skipped.jsonl` lists.
         dropped: The number that `transform` dropped.
         psnr: By field, the quality in dB of what a lossy codec made.
-        side_files: Files among the inputs that hold no episodes.
+        side_files: Files among the inputs that were passed over.
         appended: The number of episodes that an append added.
     """
 
@@ -51,8 +51,8 @@ class Converted:
     finished: bool = False
     episodes: int = 0
     steps: int = 0
-    skipped: int = 0  # bad episodes, listed in skipped.jsonl
-    dropped: int = 0  # by `transform`
+    skipped: int = 0
+    dropped: int = 0
     psnr: dict[str, float] = field(default_factory=dict)
     side_files: list[str] = field(default_factory=list)
     appended: int = 0
@@ -75,9 +75,10 @@ class Converted:
             yield f"  Appended {self.appended:,} of these episodes."
         yield from (f"  {name} is lossy: PSNR {value:.1f} dB" for name, value in self.psnr.items())
         if self.skipped:
-            yield f"  Skipped {self.skipped:,} bad records; {self.path}/{Destination.SKIPPED} says which and why."
+            listing = f"{self.path}/{Destination.SKIPPED}"
+            yield f"  Skipped {counted(self.skipped, 'bad record')}; {listing} says which and why."
         if self.dropped:
-            yield f"  The transform dropped {self.dropped:,} episodes."
+            yield f"  The transform dropped {counted(self.dropped, 'episode')}."
         yield from (f"  {note}" for note in self.notes)
 
 

@@ -1,6 +1,8 @@
 """Text for the terminal. Names come from data, so nothing is printed as markup and no escape code gets through."""
 
 import contextlib
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
@@ -17,6 +19,17 @@ def say(lines: Iterable[str], file: TextIO | None = None) -> None:
     encoding = file.encoding or "utf-8"
     for line in lines:
         print(plain(line).encode(encoding, "backslashreplace").decode(encoding), file=file)
+
+
+def from_here(text: str, arguments: Iterable[str]) -> str:
+    """Shortens the paths below the current folder, unless the command's `arguments` spell one of them out."""
+    try:
+        here = f"{os.getcwd()}/"
+    except FileNotFoundError:  # the folder was removed
+        return text
+    if any(here in f"{argument}/" for argument in arguments):
+        return text
+    return re.sub(rf"(?<![^\s'(]){re.escape(here)}(?=\w)", "", text)
 
 
 def counted(count: int, noun: str) -> str:

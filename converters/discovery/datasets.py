@@ -30,6 +30,8 @@ def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]
         raise problem(
             f"There are no episodes in {found.root}: it has only empty or side files ({some(side) or 'none'})."
         )
+    if catalogue:
+        side = [path for path in side if path not in catalogue.own_files]  # they were read, not passed over
     whole = Members(files, kind, options.schema, record_counts=counts)
     if catalogue and catalogue.schema_file and options.schema is None:
         whole = replace(whole, schema=catalogue.schema, schema_file=catalogue.schema_file)

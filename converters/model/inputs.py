@@ -58,6 +58,11 @@ class Catalogue:
     split_of: dict[str, str] = field(default_factory=dict)
     record_counts: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def own_files(self) -> tuple[str, str]:
+        """The paths of the description itself."""
+        return self.schema_file, f"{self.schema_file.rpartition('/')[0]}/{self.listed_in}"
+
     def split(self, file: InputFile) -> str:
         if str(file) not in self.split_of:
             raise UsageError(f"{file} is in no split of {self.listed_in}. Move it away, or pass the shards by a glob.")

@@ -12,6 +12,7 @@ from PIL import Image
 import converters
 import pipeline
 from converters import Episode
+from tests.converters.inputs import npz, pickled
 from tests.helpers import (
     assert_same,
     coded,
@@ -93,6 +94,26 @@ def test_a_function_rewrites_or_drops_episodes_and_slices_keep_their_bytes(tmp_p
     assert converters.verify(tmp_path / "out", pictures[0], transform=rewrite).ok
 
 
+def test_an_edit_in_place_reaches_only_its_own_episode(tmp_path):
+    def double(episode):
+        episode.steps["reward"] *= 2
+        episode.metadata["goal"] *= 2
+        return episode
+
+    shared = {"reward": np.ones(4), "goal": np.ones(3)}  # a pickle holds each of these once
+    pickled(tmp_path / "a.pkl", [{"code": np.arange(4) + number, **shared} for number in range(3)])
+    converters.convert(tmp_path / "a.pkl", tmp_path / "out", axes="episode,step", per_episode="goal", transform=double)
+    found = [(episode["reward"].tolist(), episode["goal"].tolist()) for episode in everything(tmp_path / "out")]
+    assert found == [([2] * 4, [2] * 3)] * 3
+
+
+def test_a_renamed_field_never_replaces_one_that_only_later_episodes_have(tmp_path):
+    npz(tmp_path / "in" / "0.npz", act=np.zeros(4))
+    npz(tmp_path / "in" / "1.npz", act=np.zeros(4), action=np.ones(4))
+    with pytest.raises(pipeline.DataError, match="1.npz.*two fields the name 'action'"):
+        converters.convert(tmp_path / "in", tmp_path / "out", rename={"act": "action"})
+
+
 def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
     write_videos(tmp_path / "in", 3, 20, 20, (32, 32))
     result = episodes("convert", tmp_path / "in", "--out", tmp_path / "out", "--dry-run")
@@ -100,6 +121,17 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
     (planned,) = converters.convert(tmp_path / "in", tmp_path / "out", dry_run=True)
     assert not (tmp_path / "out").exists()
     assert 0.9 < planned.size / converters.convert(tmp_path / "in", tmp_path / "out")[0].size < 1.1
+
+
+def test_paths_are_shown_as_they_were_given(tmp_path, monkeypatch):
+    write_videos(tmp_path / "in", 1, 2)
+    put(tmp_path / "in" / "README", b"text")
+    monkeypatch.chdir(tmp_path)
+    summary = episodes("convert", "in", "--out", "data/out").out
+    assert (summary.startswith("data/out: "), "files: in/README\n" in summary) == (True, True)
+    assert episodes("convert", "in", "--out", "data/out").err.startswith("Error: data/out already holds")
+    assert episodes("info", "data/out").out.startswith("data/out\n")
+    assert episodes("info", tmp_path / "data/out").out.startswith(f"{tmp_path}/data/out\n")
 
 
 def test_the_progress_bar_reaches_the_end(tmp_path, capsys):

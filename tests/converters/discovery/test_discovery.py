@@ -10,6 +10,7 @@ from tests.helpers import (
     coded,
     episodes,
     everything,
+    example,
     framed,
     put,
     video_example,
@@ -36,6 +37,17 @@ def test_order_is_natural_and_side_files_are_listed(tmp_path):
         (report,) = converters.convert(inputs, tmp_path / str(number))
         assert_same(everything(tmp_path / str(number)), [{"video": video} for video in videos])
     assert {os.path.basename(path) for path in report.side_files} == set(side)
+
+
+def test_a_description_that_was_read_is_no_side_file(tmp_path):
+    step = {"featuresDict": {"features": {"say": {"text": {}}}}}
+    schema = {"featuresDict": {"features": {"steps": {"sequence": {"length": "-1", "feature": step}}}}}
+    info = {"name": "d", "splits": [{"name": "train", "shardLengths": ["1"]}]}
+    for name, document in {"features.json": schema, "dataset_info.json": info, "notes.json": {}}.items():
+        put(tmp_path / "in" / name, json.dumps(document).encode())
+    put(tmp_path / "in" / "d-train.tfrecord-00000-of-00001", framed(example({"steps/say": ["a", "b"]})))
+    (report,) = converters.convert(tmp_path / "in", tmp_path / "out")
+    assert (report.split, report.side_files) == ("train", [str(tmp_path / "in" / "notes.json")])
 
 
 def test_an_output_inside_the_input_is_not_read(tmp_path):
