@@ -30,6 +30,11 @@ class Frames(NamedTuple):
 
     @classmethod
     def of(cls, field: Field) -> "Frames | None":
+        """None unless one end of the shape is few enough to be channels.
+
+        `axes.looks_channels_first` picks the likelier reading of what is known to be an image. Here a field may be
+        none, and the choice decides what is stored, which `verify` must find again in datasets of any release.
+        """
         sides = [math.inf if side is None else side for side in field.shape]
         if not field.is_numeric or len(sides) < 2 or 0 in sides:
             return None

@@ -65,17 +65,15 @@ def plan(split: str, members: Members, destination: Destination, options: Option
     reader = reader_for(members, options)
     rewriter = Rewriter(reader, transform)
     total = sum(file.size for file in members.files) * reader.expansion
-    size = max(1, min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size) // reader.expansion)
+    expanded_task = min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size)
+    size = max(1, expanded_task // reader.expansion)  # of a task, in the input's bytes
     units = reader.units(size)
     appended_to = destination.directory if destination.change.mode == APPEND else None
     rewriter.trimming = Trimming() if transform and not appended_to else None
     estimator, growth = _sample(reader, rewriter, units, appended_to)
     attributes = _new_attributes(reader, appended_to) if appended_to else reader.attributes
-    fields, together, tasks = (
-        _trimmed(rewriter, estimator.fields),
-        estimator.compress_together,
-        list(_tasks(units, size)),
-    )
+    fields, together = _trimmed(rewriter, estimator.fields), estimator.compress_together
+    tasks = list(_tasks(units, size))
     return Job(split, destination, reader, rewriter, fields, together, attributes, units, tasks, growth)
 
 
@@ -114,7 +112,7 @@ def _sample(
 ) -> tuple[SizeEstimator, float]:
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     estimator: SizeEstimator | None = None
-    stored, kept, steps, first_problem = 0.0, 0, 0, ""
+    stored, kept, video_steps, first_problem = 0.0, 0, 0, ""
     reader.glimpse = None if rewriter.transform else _SAMPLED_VIDEO_STEPS
     with closing(reader.entries(units, 0, len(units))) as entries:
         for entry in entries:
@@ -133,8 +131,9 @@ def _sample(
             estimator, kept = trial, kept + 1  # only an episode that could be encoded settles the fields
             if rewriter.trimming:
                 add_shapes(rewriter.trimming.after, *pieces)
-            steps += sum(map(len, pieces)) * any(field.coder.holds_video for field in trial.fields.values())
-            if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4 or steps >= _SAMPLED_VIDEO_STEPS:
+            if any(field.coder.holds_video for field in trial.fields.values()):
+                video_steps += sum(map(len, pieces))
+            if kept >= _SAMPLED_EPISODES or stored > PIECE_BYTES // 4 or video_steps >= _SAMPLED_VIDEO_STEPS:
                 break
     if estimator is None:
         raise DataError(f"No episode is left to convert from {reader.files[0]} and on. {first_problem}".strip())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from converters.conversion.job import estimator_for
 from converters.conversion.rewrite import Output, Rewriter
+from converters.conversion.terminal import counted
 from converters.discovery import datasets
 from converters.discovery.search import Found
 from converters.model.episode import PIECE_BYTES, Entry, Transform
@@ -29,8 +30,8 @@ class Outcome:
 
     def __str__(self) -> str:
         count, low, high = len(self.lengths), min(self.lengths), max(self.lengths)
-        steps = f"{low:,} to {high:,} steps" if low < high else f"{low:,} step{'s' * (low != 1)}"
-        return f"{count:,} episode{'s' * (count != 1)} of {steps}{'' if self.is_whole else ' from a sample'}"
+        steps = f"{low:,} to {high:,} steps" if low < high else counted(low, "step")
+        return f"{counted(count, 'episode')} of {steps}{'' if self.is_whole else ' from a sample'}"
 
 
 def run(
@@ -60,13 +61,13 @@ class _Trial:
         if self._take(reader.entries(units, 0, len(units))):
             return
         self._outcome.is_whole = False
-        counted = len(self._outcome.lengths)
+        known = len(self._outcome.lengths)
         for number, unit in enumerate(units):
             file = reader.files[unit.file]
             if number and (file.location.parent.path if file.may_be_frame else str(file)) in blamed:
                 self._take(reader.entries(units, number, number + 1))
                 break
-        del self._outcome.lengths[counted:]  # they may have been counted already
+        del self._outcome.lengths[known:]  # they may have been counted already
 
     def _take(self, entries: Iterator[Entry]) -> bool:
         """Encodes the first episodes and counts some more. Says whether that was all of them."""
@@ -77,12 +78,11 @@ class _Trial:
                 if number < _ENCODED_EPISODES and self._encoded < _ENCODED_BYTES:
                     self._encode(entry)
                     file = entry.file
-                elif (
-                    entry.steps is None or entry.file != file or self._rewriter.transform or number > _COUNTED_EPISODES
-                ):
+                    continue
+                is_too_far = entry.file != file or number > _COUNTED_EPISODES
+                if is_too_far or entry.steps is None or self._rewriter.transform:
                     return False
-                else:
-                    self._outcome.lengths.append(entry.steps)
+                self._outcome.lengths.append(entry.steps)
         return True
 
     def _encode(self, entry: Entry) -> None:

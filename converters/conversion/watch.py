@@ -35,9 +35,8 @@ def _are_numbers(values: Any) -> bool:
 
 def _doubt(name: str, values: Any) -> str:
     if _START_FLAG.fullmatch(name):
-        return f"{name!r} is set inside an episode, which may be several. A transform can cut it" * bool(
-            values[1:].any()
-        )
+        restarts = values[1:].any()
+        return f"{name!r} is set inside an episode, which may be several. A transform can cut it" if restarts else ""
     rises = np.diff(values.astype(np.float64))
     if len(rises) and rises.min() < 0:
         return f"{name!r} goes back inside an episode, which may be several"

@@ -63,7 +63,10 @@ class Workspace:
             self._is_alone = has_locks and not self._is_task
             try:
                 with self._marker.turn():
-                    self._start_among_tasks() if self._is_task else self._start_alone(interrupted)
+                    if self._is_task:
+                        self._start_among_tasks()
+                    else:
+                        self._start_alone(interrupted)
                 yield
             finally:
                 self._marker.remove_if_unused()
@@ -253,11 +256,11 @@ class Workspace:
 
     def _clear_up(self) -> None:
         earlier = self._marker.read()
-        is_followed = earlier and self._marker.differences(
-            earlier
-        )  # another task has cleared up, and the next run begun
-        for name in () if is_followed else self._obsolete:
-            self._other(name).remove()
+        # Another task may have cleared up already, and the next run begun.
+        is_followed = earlier and self._marker.differences(earlier)
+        if not is_followed:
+            for name in self._obsolete:
+                self._other(name).remove()
         for job in self._jobs:
             job.destination.tidy(self._is_alone)
         if not is_followed:

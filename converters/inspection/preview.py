@@ -26,7 +26,7 @@ class Clip(NamedTuple):
 
 def episode_clip(source: EpisodeSource, episode: int, out: Location) -> list[Clip]:
     """Evenly spaced steps, so that a long episode makes a picture of bounded size."""
-    source.read(episode, 0, 0, [])
+    source.read(episode, 0, 0, [])  # refuses an episode that does not exist
     length = int(source.lengths[episode])
     if not length:
         raise UsageError(f"Episode {episode} is empty. Pick another with --episode.")

@@ -69,9 +69,9 @@ def verify(
         storage_options: The object store's settings, such as an endpoint or keys.
     """
     root, verdict = locate(path, storage_options), Verdict()
-    inputs = (
-        None if against is None else _Inputs(root, search.find(locate_all(against, storage_options), root), transform)
-    )
+    inputs = None
+    if against is not None:
+        inputs = _Inputs(root, search.find(locate_all(against, storage_options), root), transform)
     for directory in datasets_in(root):
         try:
             contents, source = Contents(directory), EpisodeSource(directory)
@@ -116,9 +116,8 @@ class _Inputs:
         for addition in contents.additions:
             if rewriter := self._rewriter(directory, addition.conversion):
                 verdict.problems += comparison.differences(source, rewriter, addition)
-                verdict.cautions += [
-                    f"{source.path}: {x}" for x in comparison.losses(source, rewriter, addition.conversion)
-                ]
+                losses = comparison.losses(source, rewriter, addition.conversion)
+                verdict.cautions += [f"{source.path}: {loss}" for loss in losses]
                 compared = True
             elif addition.episodes:
                 left_out.append(f"{addition.episodes.start:,} to {addition.episodes.stop - 1:,}")
@@ -165,9 +164,8 @@ class _Inputs:
     def report_the_rest(self, verdict: Verdict) -> None:
         if unread := [file for file in self._side_files if not _DESCRIPTIONS.search(file)]:
             verdict.cautions.append(f"Side files were not converted: {some(unread, 10)}")
-        if self._unmatched is None and (
-            left_over := [f for f in self._found.files if f.kind and f not in self._appended]
-        ):
+        left_over = [file for file in self._found.files if file.kind and file not in self._appended]
+        if left_over and self._unmatched is None:
             verdict.problems.append(f"{self._root} does not hold {some(left_over)}.")
         for split, left in (self._unmatched or {}).items():
             verdict.problems.append(f"{self._root} does not hold the inputs' split {split!r} ({some(left.files, 2)}).")

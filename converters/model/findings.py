@@ -27,6 +27,7 @@ class Findings:
     def lines(self, only_losses: bool = False) -> list[str]:
         lines = []
         for text, about in self._found.items():
-            more = f" and {about['files'] - 1:,} more" if about["files"] > 1 else ""
-            lines += [f"{about['first']}{more}: {text}."] if about["is_loss"] or not only_losses else []
+            if about["is_loss"] or not only_losses:
+                more = f" and {about['files'] - 1:,} more" if about["files"] > 1 else ""
+                lines.append(f"{about['first']}{more}: {text}.")
         return lines

@@ -211,10 +211,9 @@ class Options:
         """Checks the field names in the options against the input's, and accepts its raw keys for them."""
 
         def bind(given: str, option: str) -> str:
+            takes_wildcards = option in ("keep", "drop", "per_episode")
             for name in (given, given.removeprefix("steps/"), "video" if given == "raw_video" else given):
-                if name in names or (
-                    option in ("keep", "drop", "per_episode") and any(matches(n, [name]) for n in names)
-                ):
+                if name in names or (takes_wildcards and any(matches(known, [name]) for known in names)):
                     return name
             if option == "drop" and not difflib.get_close_matches(given, list(names), cutoff=0.8):
                 return given  # it may be a key that only later records have

@@ -152,9 +152,9 @@ class Manifest:
         for shard in manifest.shards:
             if not SHARD_NAME.fullmatch(shard.name):  # so that no name leads out of the directory
                 raise ValueError(f"{shard.name!r} is not the name of a shard")
-            _count(shard.episodes), _count(shard.size)
+            _check_counts(shard.episodes, shard.size)
         for section in (manifest.table, *manifest.columns.values()):
-            _count(section.offset), _count(section.size)
+            _check_counts(section.offset, section.size)
         if set(index["columns"]) != set(manifest.layout.columns):
             raise ValueError("its columns do not match its fields")
         return manifest
@@ -180,6 +180,11 @@ def _count(value: Any) -> int:
     number = arguments.integer("A size", value, 0)
     limits.check("A size", number, 2**56)
     return number
+
+
+def _check_counts(*values: Any) -> None:
+    for value in values:
+        _count(value)
 
 
 def _checksum(document: dict[str, Any]) -> str:

@@ -127,9 +127,8 @@ class Encoder:
         elif len(group.fields) == 1:
             self._cut(group, run, flat_bytes(first))
         elif len(first):
-            self._cut(
-                group, run, np.hstack([flat_bytes(values[n]).reshape(len(first), -1) for n in group.fields]).ravel()
-            )
+            step_by_step = [flat_bytes(values[member]).reshape(len(first), -1) for member in group.fields]
+            self._cut(group, run, np.hstack(step_by_step).ravel())
 
     def _image_files(self, name: str, spec: Field, values: Values) -> Iterator[Bytes]:
         if not isinstance(values, EncodedImages):

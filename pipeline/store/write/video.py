@@ -45,16 +45,18 @@ class VideoTrack:
         return not self._codec.is_lossy or (values.codec == self._field.codec and self._name not in self._lossy.fields)
 
     def _add_frames(self, frames: Iterable[Array]) -> Iterator[Bytes]:
-        keyframes = self._lossy.video.keyframes
         for frame in frames:
             if self._waiting and frame.shape != self._waiting[0].shape:
                 yield from self.flush()
             self._waiting.append(np.array(frame))
-            if (
-                len(self._waiting)
-                >= max(1, min(_CLIP_STEPS, _CLIP_BYTES // max(frame.nbytes, 1)) // keyframes) * keyframes
-            ):
+            if len(self._waiting) >= self._clip_length(frame):
                 yield from self.flush()
+
+    def _clip_length(self, frame: Array) -> int:
+        """Whole groups from one keyframe to the next, and at least one."""
+        keyframes = self._lossy.video.keyframes
+        most = min(_CLIP_STEPS, _CLIP_BYTES // max(frame.nbytes, 1))
+        return max(1, most // keyframes) * keyframes
 
     def flush(self) -> Iterator[Bytes]:
         if not self._waiting:
@@ -64,8 +66,9 @@ class VideoTrack:
             clip = self._codec.encode(frames, self._lossy.video)
         except UsageError as error:
             raise UsageError(f"{self._name!r}: {error}") from error
-        for given, stored in zip(frames, clip, strict=True) if self._codec.is_lossy else ():
-            self._lossy.count(self._name, given, stored)
+        if self._codec.is_lossy:
+            for given, stored in zip(frames, clip, strict=True):
+                self._lossy.count(self._name, given, stored)
         yield from self._add_clip(clip)
 
     def _add_clip(self, clip: Clip) -> Iterator[Bytes]:
@@ -87,7 +90,7 @@ class VideoTrack:
         """How many steps and entry points there are, and what all typical windows together would decode and deliver."""
         _, entries, shown = np.concatenate(self._by_step, axis=1)
         width = min(TYPICAL_WINDOW, self._steps)
-        windows = self._steps and self._steps - width + 1
+        windows = self._steps - width + 1 if self._steps else 0
         decoded = (abs(shown[self._steps - windows :] - entries[:windows]) + 1).sum()
         return Counter(
             steps=self._steps, keyframes=len(np.unique(entries)), decoded=int(decoded), delivered=windows * width
