@@ -1,14 +1,33 @@
 import contextlib
+import pickle
 import re
 
 import pytest
 
 import converters
 import pipeline
-from converters.conversion import advice, suggestions
+from converters.conversion import advice, suggestions, workers
+from converters.conversion import convert as conversion
+from converters.conversion.task import run_task
 from converters.model.request import Request
 
 _FIRST = re.compile(r"Pass --.*?, which gives ([\d,]+) episodes? of [\d, to]+ steps?( from a sample)?")
+_UNASKED = 1000  # more workers than any test asks for
+
+
+@pytest.fixture(autouse=True)
+def _only_workers_that_a_test_asks_for_are_processes(monkeypatch):
+    """One takes a second to start. The others' tasks run here, on jobs that were pickled just the same."""
+
+    def run(jobs, tasks, count, advance, real=workers.run):
+        if count != _UNASKED:
+            return real(jobs, tasks, count, advance)
+        sent = pickle.loads(workers.pickled(jobs))
+        for job, task in tasks:
+            run_task(sent[job], task, advance)
+
+    monkeypatch.setattr(conversion, "available_cores", lambda: _UNASKED)
+    monkeypatch.setattr(workers, "run", run)
 
 
 @pytest.fixture(autouse=True)

@@ -164,14 +164,8 @@ def test_a_split_cannot_name_a_path(tmp_path):
 
 
 def peak_megabytes(folder, *flags):
-    return (
-        int(
-            run_python(MEASURED, "convert", folder / "in", "--out", folder / "out", "--workers", 1, *flags).out.split()[
-                -1
-            ]
-        )
-        / 1000
-    )
+    result = run_python(MEASURED, "convert", folder / "in", "--out", folder / "out", "--workers", 1, *flags)
+    return int(result.out.split()[-1]) / 1000
 
 
 def test_memory_stays_within_four_records_and_200_mb(tmp_path):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import converters
-from tests.helpers import canonical, coded, everything, files_of, run_python, write
+from tests.helpers import canonical, coded, everything, files_of, write
+from tests.warm import WarmPython
 
 # Leaves in `stopped` what a fault just before each file operation leaves of `out`, and last what no fault does.
 SETUP = """
@@ -86,6 +87,12 @@ CHANGES = {
 }
 
 
+@pytest.fixture(scope="module")
+def python():
+    with WarmPython("tests.store.test_commit") as warm:
+        yield warm
+
+
 def state_of(out):
     return {split: canonical(everything(out / split)) for split in ("train", "val") if (out / split).exists()}
 
@@ -94,14 +101,14 @@ def state_of(out):
     ("name", "fault"),
     [*((name, "kill") for name in CHANGES if name != "convert over"), ("write more", "full"), ("convert over", "full")],
 )
-def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(tmp_path, monkeypatch, name, fault):
+def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(python, tmp_path, monkeypatch, name, fault):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     for number, split in enumerate(("train", "val") if name == "in place" else ("train",)):
         write(tmp_path / "old" / split, episodes_of([number, 2]))
         (tmp_path / "in" / split).mkdir(parents=True)
         np.savez(tmp_path / "in" / split / "good.npz", **coded(7 + number, 3), level=7)
     (tmp_path / "in" / "train" / "spoilt.npz").write_bytes(b"PK\x03\x04 and no more")
-    *statuses, last = map(int, run_python(SETUP + (KILL if fault == "kill" else FULL), tmp_path, name).out.split())
+    *statuses, last = map(int, python.run(SETUP + (KILL if fault == "kill" else FULL), tmp_path, name).out.split())
     *stopped, unbroken = (tmp_path / "stopped" / str(moment) for moment in range(len(statuses) + 1))
     old, new, seen = state_of(tmp_path / "old"), state_of(unbroken), set()
     assert (last, len(stopped) > 10, old["train"] != new["train"]) == (0, True, True)

@@ -15,9 +15,16 @@ import converters
 import pipeline
 from pipeline.files import local
 from pipeline.store.format.manifest import Manifest
-from tests.helpers import episodes, files_of, finish, put, run_python, start_python, write_videos
+from tests.helpers import episodes, files_of, finish, put, run_python, write_videos
+from tests.warm import WarmPython
 
 SIZE = 5000
+
+
+@pytest.fixture(scope="module")
+def python():
+    with WarmPython("converters.cli") as warm:
+        yield warm
 
 
 @pytest.fixture
@@ -40,9 +47,10 @@ def test_any_worker_count_writes_the_same_files(tmp_path, inputs, clean):
     assert set(psutil.Process().children()) <= before
 
 
-def test_a_kill_at_every_write_loses_nothing(tmp_path, inputs, clean):
+def test_a_kill_at_every_write_loses_nothing(python, tmp_path, monkeypatch, inputs, clean):
     code = f"""
         import itertools, os, signal, sys, converters
+        os.fsync = lambda descriptor: None  # a kill loses nothing that the kernel has
         for moment in itertools.count():
             if not (child := os.fork()):
                 calls = itertools.count()
@@ -56,7 +64,8 @@ def test_a_kill_at_every_write_loses_nothing(tmp_path, inputs, clean):
                 break
     """
     before = files_of(inputs)
-    run_python(code, inputs, tmp_path / "killed")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    python.run(code, inputs, tmp_path / "killed")
     outs = sorted((tmp_path / "killed").iterdir(), key=lambda path: int(path.name))
     assert len(outs) > 20
     for out in outs[:-1]:
@@ -87,18 +96,18 @@ HALTING = f"""
 
 
 @pytest.mark.parametrize("victim", ["parent", "worker"])
-def test_a_second_run_is_refused_and_a_death_is_no_hang(tmp_path, inputs, clean, victim):
+def test_a_second_run_is_refused_and_a_death_is_no_hang(python, tmp_path, inputs, clean, victim):
     out, gate = tmp_path / "out", put(tmp_path / "gate", b"")
-    process = start_python(HALTING, inputs, out, gate, 2)
-    worker = int(process.stdout.readline())
-    second = episodes("convert", inputs, "--out", out, "--overwrite")
-    assert (second.status, "Another conversion" in second.err) == (2, True)
-    os.kill(process.pid if victim == "parent" else worker, signal.SIGKILL)
-    # This returns only when the workers, which share the pipes, have gone too.
-    err = finish(process, -signal.SIGKILL if victim == "parent" else 1).err
+    with python.start(HALTING, inputs, out, gate, 2) as process:
+        worker = int(process.stdout.readline())
+        second = episodes("convert", inputs, "--out", out, "--overwrite")
+        assert (second.status, "Another conversion" in second.err) == (2, True)
+        os.kill(process.pid if victim == "parent" else worker, signal.SIGKILL)
+        # This returns only when the workers, which share the pipes, have gone too.
+        err = finish(process, -signal.SIGKILL if victim == "parent" else 1).err
     assert victim == "parent" or "killed by SIGKILL" in err
     gate.unlink()
-    run_python(HALTING, inputs, out, gate, 1)
+    python.run(HALTING, inputs, out, gate, 1)
     assert {n: d for n, d in files_of(out).items() if "manifest" not in n} == {
         n: d for n, d in clean.items() if "manifest" not in n
     }
@@ -128,7 +137,7 @@ def test_a_failed_run_carries_on_with_skip(tmp_path):
     assert "115 episodes" in episodes(*command, "--on-error", "skip").out
 
 
-def test_a_write_that_fails_is_an_error_and_the_run_carries_on(tmp_path, inputs, clean):
+def test_a_write_that_fails_is_an_error_and_the_run_carries_on(python, tmp_path, inputs, clean):
     code = """
         import resource, signal, sys
         from converters.cli import main
@@ -137,7 +146,7 @@ def test_a_write_that_fails_is_an_error_and_the_run_carries_on(tmp_path, inputs,
         main()
     """
     command = ("convert", inputs, "--out", tmp_path / "out", "--shard-size", SIZE)
-    err = run_python(code, *command, status=1).err
+    err = python.run(code, *command, status=1).err
     assert "Cannot write" in err
     assert "Traceback" not in err
     assert episodes(*command).status == 0
@@ -152,13 +161,14 @@ def test_too_little_space_is_reported_before_starting(tmp_path, inputs, monkeypa
     assert episodes("convert", inputs, "--out", tmp_path / "out", "--no-space-check").status == 0
 
 
-def test_a_job_array_gives_the_same_files(tmp_path, inputs, clean):
+def test_a_job_array_gives_the_same_files(python, tmp_path, inputs, clean):
     command = ("convert", inputs, "--out", tmp_path / "out", "--shard-size", SIZE, "--workers", 1, "--task")
     assert "still to finish" in episodes(*command, "2/4").out
     with pytest.raises(pipeline.DataError, match="unfinished"):
         pipeline.EpisodeSource(tmp_path / "out" / "train")
-    for process in [start_python("from converters.cli import main; main()", *command, f"{i}/4") for i in (0, 1, 3)]:
-        finish(process)
+    for process in [python.start("from converters.cli import main; main()", *command, f"{i}/4") for i in (0, 1, 3)]:
+        with process:
+            finish(process)
     assert episodes(*command, "1/4").status == 0
     assert files_of(tmp_path / "out") == clean
 

@@ -25,7 +25,8 @@ def test_verify_sees_any_difference_from_the_inputs(tmp_path, change):
     videos = write_videos(tmp_path / "in", 2, 2)
     converters.convert(tmp_path / "in", tmp_path / "out")
     assert episodes("verify", tmp_path / "out", "--against", *sorted((tmp_path / "in").iterdir())).status == 0
-    videos[3][2, 1, 1, 1] ^= change == "value"
+    if change == "value":
+        videos[3][2, 1, 1, 1] ^= 1
     changed = {"value": videos[2:], "missing": videos[2:3], "extra": videos[2:] + videos[:1]}[change]
     put(tmp_path / "in" / "part1.tfrecord", framed(*map(video_example, changed)))
     result = episodes("verify", tmp_path / "out", "--against", tmp_path / "in")
