@@ -1,4 +1,5 @@
 import contextlib
+import os
 import pickle
 import re
 
@@ -13,6 +14,12 @@ from converters.model.request import Request
 
 _FIRST = re.compile(r"Pass --.*?, which gives ([\d,]+) episodes? of [\d, to]+ steps?( from a sample)?")
 _UNASKED = 1000  # more workers than any test asks for
+
+
+@pytest.fixture(autouse=True)
+def _nothing_waits_for_the_disk(monkeypatch):
+    """Only a loss of power would show the difference, and some tests convert hundreds of times."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(autouse=True)

@@ -47,7 +47,7 @@ def test_any_worker_count_writes_the_same_files(tmp_path, inputs, clean):
     assert set(psutil.Process().children()) <= before
 
 
-def test_a_kill_at_every_write_loses_nothing(python, tmp_path, monkeypatch, inputs, clean):
+def test_a_kill_at_every_write_loses_nothing(python, tmp_path, inputs, clean):
     code = f"""
         import itertools, os, signal, sys, converters
         os.fsync = lambda descriptor: None  # a kill loses nothing that the kernel has
@@ -64,7 +64,6 @@ def test_a_kill_at_every_write_loses_nothing(python, tmp_path, monkeypatch, inpu
                 break
     """
     before = files_of(inputs)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     python.run(code, inputs, tmp_path / "killed")
     outs = sorted((tmp_path / "killed").iterdir(), key=lambda path: int(path.name))
     assert len(outs) > 20

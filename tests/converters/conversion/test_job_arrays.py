@@ -39,7 +39,6 @@ def firsts(path, **options):
 def _locks_keep_nobody_out(monkeypatch):
     """As on a mount whose locks bind one host only, which is worse than one that says that it has none."""
     monkeypatch.setattr(fcntl, "flock", lambda file, operation: None)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 class Array:
