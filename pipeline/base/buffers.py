@@ -64,7 +64,6 @@ def _allocate(size: int) -> mmap.mmap:
     return memory
 
 
-def scratch(shape: tuple[int, int]) -> Array:
+def scratch(size: int) -> Array:
     """Bytes for use within one read. Sizes are rounded up so that the memory can serve the next read too."""
-    size = shape[0] * shape[1]
-    return empty((1 << (size - 1).bit_length(),), np.uint8)[:size].reshape(shape)
+    return empty((1 << (size - 1).bit_length(),), np.uint8)[:size]

@@ -15,7 +15,7 @@ from pipeline.store.read.coming import ComingRead
 from pipeline.store.read.fetching import Means
 
 MOST_BYTES = 256 << 20  # fetched for the steps that no thread has begun; at most a sixteenth of the memory
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 1024
 _FIRST_ROWS, _MOST_ROWS = 256, 4096  # it starts small, for those who only want a batch or two
 _HELPERS = 2
 _STEPS_REMEMBERED = 64
@@ -39,6 +39,7 @@ class Lookahead:
         self._count = chain.steps_from(first)
         self._steps: dict[int, _Step | Exception] = {}  # by number, from 0 at `first`
         self._prepared = self._begun = 0
+        self._last_fetching = -_STEPS_REMEMBERED  # the last step that had something to fetch
         self._most_bytes = min(MOST_BYTES, available_memory() // 16)
         self._budget = Budget(self._most_bytes)
         self._sizes: deque[int] = deque(maxlen=_STEPS_REMEMBERED)
@@ -52,7 +53,9 @@ class Lookahead:
         if self._turns.acquire(blocking=number >= self._begun):
             try:
                 self._begin_up_to(number)
-                self._begin_up_to(number + self._reach(number))
+                # Steps that wait long only keep the garbage collector busy, if their bytes are in memory anyway.
+                if self._begun - self._last_fetching < _STEPS_REMEMBERED:
+                    self._begin_up_to(number + self._reach(number))
             finally:
                 self._turns.release()
         try:
@@ -90,6 +93,8 @@ class Lookahead:
         for read in step.reads:
             if not self._is_cancelled:
                 read.begin(means)
+            if read.head_start:
+                self._last_fetching = self._begun
             if self._is_cancelled:  # perhaps meanwhile
                 read.cancel()
 

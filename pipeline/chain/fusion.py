@@ -12,18 +12,26 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.grouping import FramePass, grouped
 from pipeline.ops.frames.program import Program
-from pipeline.ops.frames.transform import FrameTransform, deliver, programs
+from pipeline.ops.frames.stage import Stage
+from pipeline.ops.frames.transform import FrameTransform, deliver, stages_for
 from pipeline.ops.normalize import Normalize
 from pipeline.ops.transform import BatchTransform
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
 
+Stages = Mapping[str, Sequence[Stage]]  # by field
+
 
 class Fusion:
-    """A read goes `begin`, the reading with `scalings`, `finish`. Threads may share it once it has absorbed all."""
+    """A read goes `prepare`, `begin`, the reading with `scalings`, `finish`.
 
-    def __init__(self, component: Component, fields: Mapping[str, Field]) -> None:
-        self._component, self._fields = component, fields
+    `time_axes` has each field's, as `(length,)` or `()`. Threads may share it once it has absorbed all.
+    """
+
+    def __init__(
+        self, component: Component, fields: Mapping[str, Field], time_axes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        self._component, self._fields, self._time_axes = component, fields, time_axes
         self.scalings: dict[str, Array] = {}  # by stored name, for the `Request`
         self._normalized: dict[str, Normalize] = {}
         self._on_frames: Sequence[FrameTransform] = ()
@@ -72,19 +80,22 @@ class Fusion:
             return None
         return normalize.as_scaling_table(name, self._fields[name])
 
-    def begin(self, batch: Batch, steps: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
-        """What to read the fields into that it takes over. One may be a `FrameSink`, which takes any split into rows.
-
-        The batch has its masks, and `steps` has each field's time axis, as `(length,)` or `()`.
-        """
+    def prepare(self, batch: Batch) -> Stages:
+        """Makes the draws of the image transforms that it has taken over. The batch has its masks, and no data yet."""
+        if not self._sunk:
+            return {}
         rows = batch.samples.shape
-        outputs: dict[str, Any] = {}
-        if self._sunk:
-            kinds = {name: Frames.of_type(batch, name, rows + steps[name], self._fields[name]) for name in self._sunk}
-            # The rest of the pass must get the same draws, so the batch must not know that they have been made.
-            outputs |= programs(self._on_frames, batch.with_values(batch) if self._leaves_fields else batch, kinds)
+        kinds = {
+            name: Frames.of_type(batch, name, rows + self._time_axes[name], self._fields[name]) for name in self._sunk
+        }
+        # The rest of the pass must get the same draws, so the batch must not know that they have been made.
+        return stages_for(self._on_frames, batch.with_values(batch) if self._leaves_fields else batch, kinds)
+
+    def begin(self, rows: int, stages: Stages) -> dict[str, Any]:
+        """What to read the fields into that it takes over. A `FrameSink` among them takes any split into rows."""
+        outputs: dict[str, Any] = {name: Program(own) for name, own in stages.items()}
         for name in self._normalized:
-            outputs[name] = buffers.empty(rows + steps[name] + self._fields[name].known_shape, np.float32)
+            outputs[name] = buffers.empty((rows, *self._time_axes[name], *self._fields[name].known_shape), np.float32)
         return outputs
 
     def finish(self, batch: Batch, outputs: Mapping[str, Any], filler: Array | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.base import arguments, buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.chain.fusion import Fusion
+from pipeline.chain.fusion import Fusion, Stages
 from pipeline.chain.goal_reader import GoalReader, PreparedGoal
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
@@ -60,8 +60,7 @@ class SourceReader:
         self._masks = [key for key in self._offsets if key != MASK or window.pad]
         self._keys = [self._key(name, component.stored_names[name]) for name in self.fields]
         self._spec = self._declare()
-        self._fusion = Fusion(component, self.fields)
-        self._time_axes = {key.name: key.leading for key in self._keys}
+        self._fusion = Fusion(component, self.fields, {key.name: key.leading for key in self._keys})
         self.transforms = self.absorb(as_batch_transforms(component.transforms))
 
     def _key(self, name: str, stored: str) -> _Key:
@@ -122,15 +121,17 @@ class SourceReader:
             extra[STRIDE] = plan.stride.copy()
         filler = ~plan.valid if plan.finite and not plan.valid.all() else None
         goals = [goal.prepare(plan.goals[goal.name], filler) for goal in self.goals]
-        return functools.partial(self._read, plan, reading, extra, filler, goals)
+        outline = Batch(dict.fromkeys(self.fields) | extra, plan.sample, plan.seed, self._spec)
+        return functools.partial(self._read, outline, self._fusion.prepare(outline), reading, filler, goals)
 
     def _read(
-        self, plan: Plan, reading: Reading, extra: dict[str, Array], filler: Array | None, goals: list[PreparedGoal]
+        self, outline: Batch, stages: Stages, reading: Reading, filler: Array | None, goals: list[PreparedGoal]
     ) -> Batch:
-        batch, rows = Batch(dict.fromkeys(self.fields) | extra, plan.sample, plan.seed, self._spec), plan.sample.shape
+        # A copy, or the prepared read would keep the arrays alive that later transforms replace.
+        batch, rows = outline.with_values(outline, outline.spec), outline.samples.shape
         for read_goal in goals:
             read_goal(batch)
-        fused = self._fusion.begin(batch, self._time_axes)
+        fused = self._fusion.begin(rows[0], stages)
         out = {}
         for name, stored, field, _, leading, shape, dtype in self._keys:
             if name in fused:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.chain.fusion import Fusion
+from pipeline.chain.fusion import Fusion, Stages
 from pipeline.chain.plan import Plan
 from pipeline.chain.source_reader import PreparedRead, chosen_fields, longest_episode
 from pipeline.ops.batch import Batch
@@ -37,7 +37,7 @@ class StreamReader:
         self._stepwise = {name: field for name, field in self.fields.items() if self._backing.has_record_per_step(name)}
         self._chunked = {name: field for name, field in self.fields.items() if name not in self._stepwise}
         self._width = _chunk_width(length, component.source.lengths)
-        self._fusion = Fusion(component, self._stepwise)
+        self._fusion = Fusion(component, self._stepwise, dict.fromkeys(self._stepwise, (length,)))
         self._specs = {finite: self._declare(finite) for finite in (False, True)}
 
     def _declare(self, finite: bool) -> BatchSpec:
@@ -72,7 +72,9 @@ class StreamReader:
         assert plan.stream is not None
         stepwise = self._plan(self._stepwise, plan.stream.chunks(1)) if self._stepwise else None
         chunked = self._plan(self._chunked, plan.stream.chunks(self._width)) if self._chunked else None
-        return functools.partial(self._read, plan, self._own_keys(plan, plan.stream), stepwise, chunked)
+        values = dict.fromkeys(self.fields) | self._own_keys(plan, plan.stream)
+        outline = Batch(values, plan.sample, plan.seed, self._specs[plan.finite])
+        return functools.partial(self._read, plan, outline, self._fusion.prepare(outline), stepwise, chunked)
 
     def _plan(self, fields: Mapping[str, Field], chunks: Chunks) -> Reading:
         wanted = {name: chunks.steps if field.per_step else None for name, field in fields.items()}
@@ -89,18 +91,20 @@ class StreamReader:
             keys["_start"] = plan.start.copy()
         return keys
 
-    def _read(self, plan: Plan, extra: dict[str, Array], stepwise: Reading | None, chunked: Reading | None) -> Batch:
+    def _read(
+        self, plan: Plan, outline: Batch, stages: Stages, stepwise: Reading | None, chunked: Reading | None
+    ) -> Batch:
         assert plan.stream is not None
-        batch = Batch(dict.fromkeys(self.fields) | extra, plan.sample, plan.seed, self._specs[plan.finite])
+        batch = outline.with_values(outline, outline.spec)
         if chunked:
             self._read_chunks(batch, chunked, plan.stream.chunks(self._width))
         if stepwise:
-            self._read_steps(batch, stepwise)
+            self._read_steps(batch, stages, stepwise)
         return batch
 
-    def _read_steps(self, batch: Batch, reading: Reading) -> None:
+    def _read_steps(self, batch: Batch, stages: Stages, reading: Reading) -> None:
         rows, out = len(batch.samples), {}
-        fused = self._fusion.begin(batch, dict.fromkeys(self._stepwise, (self._length,)))
+        fused = self._fusion.begin(rows, stages)
         for name, field in self._stepwise.items():
             if name not in fused:
                 batch[name] = field.empty((rows, self._length))

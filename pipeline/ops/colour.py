@@ -1,6 +1,7 @@
 """`ColorJitter`."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -61,17 +62,20 @@ class ColorJitter(FrameTransform):
 
 
 def _of_bytes(levels: Levels, draws: Array) -> Change:
-    run, masked = loops.chosen(), levels.field.masked
-    brightnesses, contrasts = (draws[:, 0] * levels.span).tolist(), draws[:, 1].tolist()
-    saturations = np.rint((1 + draws[:, 2]) * SAME_SATURATION).astype(int).tolist()
-    turns = (np.rint(draws[:, 3] * FULL_TURN).astype(int) % FULL_TURN).tolist()
+    recolour, masked = loops.chosen().recolour, levels.field.masked
+    brightnesses, contrasts, saturations, hues = draws.T
+    factors = np.rint((1 + saturations) * SAME_SATURATION).astype(int)
+    turns = np.rint(hues * FULL_TURN).astype(int) % FULL_TURN
+    by_row = _rows(contrasts, brightnesses * levels.span, factors, turns)
 
     def jitter(row: int, clip: Array, out: Array) -> None:
-        contrast, real = contrasts[row], _real(clip, masked[row]) if row in masked else clip
-        mean = run.total(real) / (real.size or 1)
-        run.recolour((1 + contrast, brightnesses[row] - contrast * mean, saturations[row], turns[row]), clip, out)
+        recolour(by_row[row], _real(clip, masked[row]) if row in masked else clip, clip, out)
 
     return jitter
+
+
+def _rows(*columns: Array) -> list[Any]:
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _of_floats(levels: Levels, draws: Array) -> Change:

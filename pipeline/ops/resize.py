@@ -121,11 +121,11 @@ class RandomResizedCrop(_Resizing):
         self.scale, self.ratio = _bounds("scale", scale, 1), _bounds("ratio", ratio, math.inf)
 
     def stage_for(self, given: Frames, keys: Array) -> Stage:
-        parts = self._parts(keys).tolist()
+        tops, lefts, talls, wides = self._parts(keys).T.tolist()
 
         def place(row: int, height: int, width: int) -> Placement:
-            top, left, tall, wide = parts[row]
-            return Placement(Box(top * height, left * width, tall * height, wide * width), self.size)
+            box = Box(tops[row] * height, lefts[row] * width, talls[row] * height, wides[row] * width)
+            return Placement(box, self.size)
 
         return self._resampling(given, place)
 

@@ -15,21 +15,19 @@ class Loops(NamedTuple):
 
     copy: Callable[[Array, Array], None]
     blend: Callable[[Array, int, Array, Array], None]
-    total: Callable[[Array], int]
-    recolour: Callable[[Recolouring, Array, Array], None]
+    recolour: Callable[[Recolouring, Array, Array, Array], None]
     scale: Callable[[Array, Array, Array], None] | None  # by a `scaling_table`; the reference is Normalize itself
 
 
 @functools.cache
 def of_variant(variant: str) -> Loops:
     if variant == executors.REFERENCE:
-        return Loops(reference.copy, reference.blend, reference.total, reference.recolour, None)
+        return Loops(reference.copy, reference.blend, reference.recolour, None)
     from pipeline.store.read import _kernel
 
     return Loops(
         functools.partial(_kernel.copy, variant),
         functools.partial(_kernel.blend, variant),
-        _kernel.total,
         functools.partial(_kernel.recolour, variant),
         functools.partial(_kernel.scale, variant),
     )

@@ -1,13 +1,13 @@
 """Runs a field's stages on its frames as they arrive, into the batch."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pipeline.base import buffers
 from pipeline.base.types import Array, Bytes
-from pipeline.ops.frames.stage import Stage, View
+from pipeline.ops.frames.stage import Change, Stage, View
 from pipeline.store.codecs.sink import PIECE_BYTES, FrameSink
 
 
@@ -19,8 +19,10 @@ class Program(FrameSink):
         self._stages, self._per_clip = stages, self.given.per_clip
         early = list(itertools.takewhile(lambda stage: not stage.needs_clip, stages))
         self._early, self._late = early or [View.unchanged(self.given)], stages[len(early) :]
+        self._write, self._write_early, self._write_late = map(_joined, (stages, self._early, self._late))
+        self._write_file = _joined_from_file(self._early)
         self._values = buffers.empty(self.result.batch_shape, self.result.dtype)
-        self._out = self._values.reshape(self.given.rows, self._per_clip, *self.result.shape)
+        self._out = list(self._values.reshape(self.given.rows, self._per_clip, *self.result.shape))
         self._awaited = [self._per_clip] * self.given.rows
         self._blanks: dict[int, list[int]] = {}
         self._open_clips: dict[int, Array] = {}
@@ -54,14 +56,14 @@ class Program(FrameSink):
 
     def put_file(self, slots: list[int], file: Bytes) -> None:
         row, first = divmod(slots[0], self._per_clip)
-        clip = self._clip(row)
-        if len(self._early) == 1:
-            self._early[0].write_file(row, file, clip[first : first + 1])
-        else:
-            _run(self._early[1:], row, self._early[0].apply_file(row, file), clip[first : first + 1])
-        for slot in slots[1:]:
-            clip[slot % self._per_clip] = clip[first]
-        self._count(row, len(slots), clip)
+        clip = self._open_clips[row] if row in self._open_clips else self._clip(row)
+        self._write_file(row, file, clip[first : first + 1])
+        if len(slots) > 1:
+            for slot in slots[1:]:
+                clip[slot % self._per_clip] = clip[first]
+        self._awaited[row] -= len(slots)
+        if not self._awaited[row]:
+            self._complete(row, clip)
 
     def put_blank(self, slots: list[int]) -> None:
         # They are only noted, or every padded row would hold a clip's memory until its other frames came.
@@ -80,17 +82,17 @@ class Program(FrameSink):
     def _put_in_row(self, row: int, first: int, frames: Array) -> None:
         count = len(frames)
         if count == self._per_clip:
-            _run(self._stages, row, frames, self._out[row])
+            self._write(row, frames, self._out[row])
             self._awaited[row] -= count
         else:
             clip = self._clip(row)
-            _run(self._early, row, frames, clip[first : first + count])
+            self._write_early(row, frames, clip[first : first + count])
             self._count(row, count, clip)
 
     def _clip(self, row: int) -> Array:
         """Where the early stages' results go."""
         if not self._late:
-            return np.asarray(self._out[row])
+            return self._out[row]
         if row not in self._open_clips:
             spare = self._spare_clips
             self._open_clips[row] = spare.pop() if spare else self._late[0].given.empty(self._per_clip)
@@ -103,14 +105,27 @@ class Program(FrameSink):
 
     def _complete(self, row: int, clip: Array) -> None:
         if blanks := self._blanks.pop(row, None):
-            _run(self._early, row, self.blank[None], clip[blanks[0], None])
+            self._write_early(row, self.blank[None], clip[blanks[0], None])
             clip[blanks[1:]] = clip[blanks[0]]
         if self._late:
-            _run(self._late, row, clip, self._out[row])
+            self._write_late(row, clip, self._out[row])
             self._spare_clips.append(self._open_clips.pop(row))
 
 
-def _run(stages: Sequence[Stage], row: int, frames: Array, out: Array) -> None:
-    for stage in stages[:-1]:
-        frames = stage.apply(row, frames)
-    stages[-1].write(row, frames, out)
+def _joined(stages: Sequence[Stage]) -> Change:
+    """One `write` for several stages in a row."""
+
+    def write(row: int, frames: Array, out: Array) -> None:
+        for stage in stages[:-1]:
+            frames = stage.apply(row, frames)
+        stages[-1].write(row, frames, out)
+
+    return stages[0].write if len(stages) == 1 else write
+
+
+def _joined_from_file(stages: Sequence[Stage]) -> Callable[[int, Bytes, Array], None]:
+    """Likewise, one `write_file`."""
+    first, rest = stages[0], _joined(stages[1:])
+    if len(stages) == 1:
+        return first.write_file
+    return lambda row, file, out: rest(row, first.apply_file(row, file), out)

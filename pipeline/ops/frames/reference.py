@@ -7,7 +7,7 @@ from pipeline.base.types import Array
 SAME_SATURATION, FULL_TURN, FULL_WEIGHT = 1 << 13, 1 << 16, 1 << 22
 LUMA = np.array([77, 150, 29])  # BT.601's weights, in 256ths
 
-# `level * gain + shift`, then a factor of saturation, then a turn of hue. The last two are fixed-point.
+# The changes of contrast and of brightness, a factor of saturation, and a turn of hue. The last two are fixed-point.
 Recolouring = tuple[float, float, int, int]
 
 
@@ -22,12 +22,11 @@ def blend(taps: Array, line_bytes: int, frame: Array, out: Array) -> None:
     out[...] = ((sums + FULL_WEIGHT // 2) // FULL_WEIGHT).reshape(out.shape)
 
 
-def total(frames: Array) -> int:
-    return int(frames.sum(dtype=np.uint64))
-
-
-def recolour(by: Recolouring, frames: Array, out: Array) -> None:
-    gain, shift, saturation, turn = by
+def recolour(by: Recolouring, real: Array, frames: Array, out: Array) -> None:
+    """Contrast is about the mean level of the `real` frames."""
+    contrast, brightness, saturation, turn = by
+    mean = int(real.sum(dtype=np.uint64)) / (real.size or 1)
+    gain, shift = 1 + contrast, brightness - contrast * mean
     if saturation == SAME_SATURATION and not turn:
         out[...] = np.rint((np.arange(256) * gain + shift).clip(0, 255)).astype(np.uint8)[frames]
         return

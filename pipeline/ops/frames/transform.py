@@ -32,10 +32,10 @@ class FrameTransform(BatchTransform):
         run([self], batch, self.fields)
 
 
-def programs(
+def stages_for(
     transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Mapping[str, Frames | None]
-) -> dict[str, Program]:
-    """Makes the transforms' draws, and a program for each of these fields. One that the batch has may be None."""
+) -> dict[str, list[Stage]]:
+    """Makes the transforms' draws, and the stages of each of these fields. One that the batch has may be None."""
     stages: dict[str, list[Stage]] = {name: [] for name in fields}
     for transform in transforms:
         keys = transform.keys(batch) if transform.is_random else _NO_KEYS
@@ -45,7 +45,7 @@ def programs(
     for name, own in stages.items():
         if own[-1].result.varies:
             raise UsageError(f"The frames of {name!r} vary in size. Follow ChannelsLast with a Resize or a crop.")
-    return {name: Program(own) for name, own in stages.items()}
+    return stages
 
 
 def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given: Frames | None) -> Frames:
@@ -60,7 +60,8 @@ def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given:
 
 
 def run(transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Iterable[str]) -> None:
-    for name, program in programs(transforms, batch, dict.fromkeys(fields)).items():
+    for name, stages in stages_for(transforms, batch, dict.fromkeys(fields)).items():
+        program = Program(stages)
         program.put_all(np.asarray(batch[name]))
         deliver(program, batch)
 

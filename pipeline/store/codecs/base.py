@@ -21,6 +21,9 @@ class Payloads(NamedTuple):
     edges: Array
     steps: Array
 
+    def split(self) -> list[memoryview]:
+        return [self.data[low:high] for low, high in itertools.pairwise(self.edges.tolist())]
+
 
 class Wanted(NamedTuple):
     """Step `steps[i]`, counted through all the payloads, goes to `out[slots[i]]`. The slots rise."""

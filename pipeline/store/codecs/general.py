@@ -55,7 +55,7 @@ class General(SingleValueCodec):
         if np.array_equal(wanted.steps, np.arange(total)):  # each step once and in order, so nothing has to move
             self._expand(payloads, wanted.slots[firsts], target)
             return
-        plain = buffers.scratch((total, target.shape[1]))
+        plain = buffers.scratch(total * target.shape[1]).reshape(total, target.shape[1])
         self._expand(payloads, firsts, plain)
         low, high = wanted.slots[0], wanted.slots[-1] + 1
         if high - low == len(wanted.slots):

@@ -33,10 +33,10 @@ class ImageCodec(SingleValueCodec):
             imagefiles.decode(payload, kind.dtype, channels, out[slot])
 
     def decode_frames(self, kind: ValueType, payloads: Payloads, wanted: Wanted, sink: FrameSink) -> None:
-        edges = payloads.edges.tolist()
+        files = payloads.split()
         for record, slots in wanted.slots_by_step().items():
             try:
-                sink.put_file(slots, payloads.data[edges[record] : edges[record + 1]])
+                sink.put_file(slots, files[record])
             except DataError as error:
                 raise PayloadError(str(error), record) from error
 

@@ -41,13 +41,19 @@ def decode(file: Bytes, channels: int, out: Array | None = None) -> Array:
 
 def decode_into(file: Bytes, out: Array, reduction: int) -> None:
     """Fills `out`, which has one channel or four, with the image at 1, 1/2, 1/4 or 1/8 of its size."""
-    height, width, channels = out.shape
-    least = (height, width, reduction) if reduction > 1 else (0, 0, 1)
+    height, width, channels = shape = out.shape
+    space = "RGBX" if channels == 4 else "GRAY"
+    least_height, least_width = (height, width) if reduction > 1 else (0, 0)
     try:
-        pixels = _tolerantly(simplejpeg.decode_jpeg, file, "RGBX" if channels == 4 else "GRAY", *_EXACT, *least, out)
-    except ValueError as error:
-        raise DataError(f"An image cannot be decoded: {error}.") from error
-    if pixels.shape != out.shape:
+        pixels = simplejpeg.decode_jpeg(file, space, False, False, least_height, least_width, reduction, out)
+    except ValueError:
+        try:
+            pixels = _tolerantly(
+                simplejpeg.decode_jpeg, file, space, *_EXACT, least_height, least_width, reduction, out
+            )
+        except ValueError as error:
+            raise DataError(f"An image cannot be decoded: {error}.") from error
+    if pixels.shape != shape:
         raise DataError(f"An image is {pixels.shape[0]}x{pixels.shape[1]}, but its field is {height}x{width}.")
 
 

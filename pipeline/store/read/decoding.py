@@ -1,8 +1,7 @@
 """Reads a listed field, once its offsets are known, and has its codec decode it."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,10 +12,10 @@ from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
 from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.codecs.video.clip import Clip
 from pipeline.store.codecs.video.stream import Stream
-from pipeline.store.format.layout import Layout
-from pipeline.store.read import listed, packets
+from pipeline.store.format.fields import Field
+from pipeline.store.read import packets
 from pipeline.store.read.fetching import RowError
-from pipeline.store.read.listed import Listing
+from pipeline.store.read.listed import ListedSteps, Listing
 from pipeline.store.read.plan import ReadPlan, RecordRead
 from pipeline.store.read.shards import Shards
 
@@ -25,89 +24,90 @@ _Run = tuple[int, list[tuple[int, int]], Wanted]  # a row, and one of its `ClipR
 
 
 class ListedRead:
-    """`places` is the (rows, steps, 2) that the offsets group holds for `steps`."""
+    """Its `places` must have been filled from the offsets group before it is used."""
 
-    def __init__(
-        self, shards: Shards, layout: Layout, name: str, plan: ReadPlan, steps: Array, places: Array, zero_pad: bool
-    ) -> None:
-        self._shards, self._name, self._plan, self._steps, self._zero_pad = shards, name, plan, steps, zero_pad
-        self._field, self._active = layout.fields[name], plan.shards >= 0
-        self._listings = listed.listings(layout.group_of[name], plan, steps, places, zero_pad)
-        self._listed: list[Listing] = []
+    def __init__(self, shards: Shards, name: str, field: Field, plan: ReadPlan, listed: ListedSteps) -> None:
+        self._shards, self._name, self._field, self._plan, self._listed = shards, name, field, plan, listed
+        self.places = np.empty((listed.steps.size, 2), np.int64)
         self.bytes_read = 0
 
+    def _listings(self) -> list[Listing]:
+        listings = [choice.located(self.places) for choice in self._listed.choices]
+        return [listing.without_repeats() for listing in listings] if self._field.coder.holds_video else listings
+
     def decode(self, out: Array | FrameSink) -> None:
-        decode = self._into_sink(out) if isinstance(out, FrameSink) else self._into_array(out)
-        for listing in self._listings:
+        decode = self._into_array(out) if isinstance(out, np.ndarray) else self._into_sink(out)
+        for listing in self._listings():
             if self._field.coder.holds_video:
                 self._decode_packets(listing, decode)
                 continue
-            with self._blaming(listing.rows):
+            try:
                 decode(self._fetch_listed(listing), listing.wanted)
+            except DataError as error:
+                raise self._blamed(listing.rows, error) from error
 
     def _into_array(self, out: Array) -> _Decode:
         field = self._field
-        if self._zero_pad and field.per_step:
-            out[self._outside()] = field.blank((1,))
-        slots = out.reshape(self._steps.size, *out.shape[1 + field.per_step :])
+        slots = out.reshape(len(self.places), *out.shape[1 + field.per_step :])
+        if self._listed.blank_slots:
+            slots[self._listed.blank_slots] = field.blank((1,))
         return lambda payloads, wanted: field.coder.decode(field, payloads, wanted, slots)
 
     def _into_sink(self, sink: FrameSink) -> _Decode:
         field = self._field
-        if self._zero_pad and field.per_step:
-            sink.put_blank(np.flatnonzero(self._outside()).tolist())
+        sink.put_blank(self._listed.blank_slots)
         return lambda payloads, wanted: field.coder.decode_frames(field, payloads, wanted, sink)
-
-    def _outside(self) -> Array:
-        """Which of the steps their episodes lack."""
-        outside = (self._steps < 0) | (self._steps >= self._plan.entries["length"][:, None])
-        return np.asarray(self._active[:, None] & outside)
 
     def _runs(self, directories: Listing) -> list[_Run]:
         return [(read.row, *run) for read in self._clip_reads(directories) for run in read.runs()]
 
     def _decode_packets(self, directories: Listing, decode: _Decode) -> None:
         runs = self._runs(directories)
-        (data, edges, _), first = self._fetch(*_places(runs)), 0
+        (data, edges), first = self._fetch(*_places(runs)), 0
         for row, places, wanted in runs:
             own = edges[first : (first := first + len(places)) + 1]
-            with self._blaming(np.array([row])):
+            try:
                 decode(Payloads(data, own, np.ones(len(places), int)), wanted)
+            except DataError as error:
+                raise self._badly_stored(row, str(error)) from error
 
     def first_stage(self) -> list[RecordRead]:
         """For fetching ahead: the records that `decode` would read first."""
-        self._listed = list(self._listings)
-        return [self._records(*listing[:3]) for listing in self._listed]
+        return [self._records(*listing[:3]) for listing in self._listings()]
 
     def second_stage(self) -> list[RecordRead]:
         """Once those have been fetched: a video's packets."""
         if not self._field.coder.holds_video:
             return []
-        return [self._records(*_places(self._runs(directories))) for directories in self._listed]
+        return [self._records(*_places(self._runs(directories))) for directories in self._listings()]
 
     def records(self) -> list[bytes]:
         """The payloads that hold the steps, checked but not decoded."""
-        return [payload for listing in self._listings for payload in _split(self._fetch_listed(listing))]
+        return [payload for listing in self._listings() for payload in _split(*self._fetch(*listing[:3]))]
 
     def clips(self) -> list[Clip]:
         """The packets that hold the consecutive steps of a video's one row."""
-        clips = []
-        for read in (read for listing in self._listings for read in self._clip_reads(listing)):
-            _, entries, shown = np.array(read.needs).T
-            with self._blaming(np.array([read.row])):
-                starts, sizes, skippable = read.all_packets().T
-                places = np.array([read.header, *zip(starts, sizes, strict=True)])
-                header, *payloads = _split(self._fetch(np.full(len(places), read.row), *places.T))
-                first = entries.min()
-                clips.append(Clip(Stream.from_bytes(header), payloads, skippable > 0, shown - first, entries - first))
-        return clips
+        return [self._clip(read) for listing in self._listings() for read in self._clip_reads(listing)]
+
+    def _clip(self, read: packets.ClipRead) -> Clip:
+        _, entries, shown = np.array(read.needs).T
+        starts, sizes, skippable = read.all_packets().T
+        places = np.array([read.header, *zip(starts, sizes, strict=True)])
+        header, *payloads = _split(*self._fetch(np.full(len(places), read.row), *places.T))
+        first = entries.min()
+        try:
+            return Clip(Stream.from_bytes(header), payloads, skippable > 0, shown - first, entries - first)
+        except DataError as error:
+            raise self._badly_stored(read.row, str(error)) from error
 
     def _clip_reads(self, directories: Listing) -> list[packets.ClipRead]:
-        with self._blaming(directories.rows):
+        try:
             return packets.clip_reads(directories, self._fetch_listed(directories))
+        except DataError as error:
+            raise self._blamed(directories.rows, error) from error
 
     def _fetch_listed(self, listing: Listing) -> Payloads:
-        return self._fetch(listing.rows, listing.starts, listing.sizes)._replace(steps=listing.steps)
+        return Payloads(*self._fetch(listing.rows, listing.starts, listing.sizes), listing.steps)
 
     def _records(self, rows: Array, starts: Array, sizes: Array) -> RecordRead:
         room = self._shards.sizes[self._plan.shards[rows]] - starts
@@ -115,21 +115,17 @@ class ListedRead:
             raise self._badly_stored(rows[outside.argmax()], "A record lies outside its shard.")
         return RecordRead(self._name, np.array([rows, starts, sizes, sizes.cumsum() - sizes]).T.copy())
 
-    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> Payloads:
-        read, edges = self._records(rows, starts, sizes), np.append(0, sizes.cumsum())
-        data = buffers.scratch((1, int(edges[-1])))[0]
-        self.bytes_read += self._shards.run(self._plan._replace(reads=(read,)), {read.key: data})
-        return Payloads(data.data, edges, np.ones_like(sizes))
+    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> tuple[memoryview, Array]:
+        """The payloads end to end, and their edges."""
+        read, edges = self._records(rows, starts, sizes), np.zeros(len(sizes) + 1, np.int64)
+        sizes.cumsum(out=edges[1:])
+        data = buffers.scratch(int(edges[-1]))
+        self.bytes_read += self._shards.run(self._plan.with_reads((read,)), {read.key: data})
+        return data.data, edges
 
-    @contextlib.contextmanager
-    def _blaming(self, rows: Array) -> Iterator[None]:
+    def _blamed(self, rows: Array, error: DataError) -> RowError:
         """`rows` has the row of each record."""
-        try:
-            yield
-        except DataError as error:
-            raise self._badly_stored(
-                rows[error.record if isinstance(error, PayloadError) else 0], str(error)
-            ) from error
+        return self._badly_stored(rows[error.record if isinstance(error, PayloadError) else 0], str(error))
 
     def _badly_stored(self, row: int, problem: str) -> RowError:
         advice = "It was stored that way; leave the episode out with source.select."
@@ -141,5 +137,5 @@ def _places(runs: list[_Run]) -> Array:
     return np.array([(row, *place) for row, places, _ in runs for place in places]).T
 
 
-def _split(payloads: Payloads) -> list[bytes]:
-    return [bytes(payloads.data[low:high]) for low, high in itertools.pairwise(payloads.edges.tolist())]
+def _split(data: memoryview, edges: Array) -> list[bytes]:
+    return [bytes(data[low:high]) for low, high in itertools.pairwise(edges.tolist())]

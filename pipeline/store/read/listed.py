@@ -1,6 +1,5 @@
-"""Plans the read of a listed group, whose records vary in size, from what its offsets group says. No I/O."""
+"""Plans the read of a listed group, whose records vary in size: which are needed, and then where they lie. No I/O."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,31 +26,66 @@ class Listing(NamedTuple):
     wanted: Wanted
     numbers: Array  # of the wanted steps, in their episodes
 
+    def without_repeats(self) -> "Listing":
+        """For a video, whose steps share directories: each of a row's only once."""
+        ranks = np.unique(self.starts, return_inverse=True)[1]
+        leaders, record = _distinct((self.rows - self.rows[0] << _ROW_SHIFT) + ranks)
+        rows, starts, sizes, steps = (column[leaders] for column in self[:4])
+        return Listing(rows, starts, sizes, steps, Wanted(record[self.wanted.steps], self.wanted.slots), self.numbers)
 
-def listings(group: Group, plan: ReadPlan, steps: Array, places: Array, zero_pad: bool) -> Iterator[Listing]:
-    """Covers the plan's rows, in parts that bound the memory for decoding.
 
-    `places` is the (rows, steps, 2) that the offsets group holds for `steps`.
-    """
-    width, places = steps.shape[1], places.reshape(-1, 2)
+class Choice(NamedTuple):
+    """All of a `Listing` that is known before the offsets group has been read."""
+
+    rows: Array
+    episode_offsets: Array
+    listed_at: Array  # for each record, a slot whose entry in the offsets group locates it
+    steps: Array
+    wanted: Wanted
+    numbers: Array
+
+    def located(self, places: Array) -> Listing:
+        """`places` is the (slots, 2) that the offsets group holds."""
+        offsets, sizes = places.take(self.listed_at, axis=0).T
+        return Listing(self.rows, self.episode_offsets + offsets, sizes, self.steps, self.wanted, self.numbers)
+
+
+class ListedSteps(NamedTuple):
+    """The (rows, steps) to read of one field. Its `choices` are parts that bound the memory for decoding."""
+
+    steps: Array
+    choices: list[Choice]
+    blank_slots: list[int]  # which are padded with zeros
+
+
+def plan_listed(group: Group, plan: ReadPlan, steps: Array, zero_pad: bool) -> ListedSteps:
+    width, active = steps.shape[1], (plan.shards >= 0)[:, None]
     lengths = plan.entries["length"] if group.per_step else np.ones(len(plan.entries), np.int64)
     nearest = np.minimum(np.maximum(steps, 0), lengths[:, None] - 1)
-    needed = ((plan.shards >= 0) & (lengths > 0))[:, None] & (nearest == steps if zero_pad else np.ones(width, bool))
-    is_video = CODECS[group.codec].holds_video  # it is decoded in place, and its steps share directories
-    row_bytes = 0 if is_video else (width + 2 * group.steps_per_record) * group.step_bytes
-    at_once = min(_MOST_ROWS, max(1, _PART_BYTES // max(row_bytes, 1)))
+    found = (nearest >= 0) & (nearest == steps) if zero_pad else nearest >= 0
+    needed, at_once = active & found, _rows_at_once(group, width)
+    choices = []
     for first in range(0, len(steps), at_once):
-        slots = needed[first : first + at_once].ravel().nonzero()[0] + first * width
-        if not len(slots):
-            continue
-        row, numbers = slots // width, nearest.ravel()[slots]
-        number, step_in_record = np.divmod(numbers, group.steps_per_record)
-        names = np.unique(places[slots, 0], return_inverse=True)[1] if is_video else number
-        leaders, record = _distinct((row - first << _ROW_SHIFT) + names)
-        rows, (offsets, sizes) = row[leaders], places[slots[leaders]].T
-        counts = np.minimum(group.steps_per_record, lengths[rows] - number[leaders] * group.steps_per_record)
-        wanted = Wanted((counts.cumsum() - counts)[record] + step_in_record, slots)
-        yield Listing(rows, plan.entries["offset"][rows] + offsets, sizes, counts, wanted, numbers)
+        if len(slots := needed[first : first + at_once].ravel().nonzero()[0] + first * width):
+            choices.append(_choose(group, plan, lengths, slots // width, slots, nearest.take(slots)))
+    return ListedSteps(steps, choices, np.flatnonzero(active & ~found).tolist() if zero_pad else [])
+
+
+def _rows_at_once(group: Group, width: int) -> int:
+    if CODECS[group.codec].holds_video:  # it is decoded in place
+        return _MOST_ROWS
+    row_bytes = (width + 2 * group.steps_per_record) * group.step_bytes
+    return min(_MOST_ROWS, max(1, _PART_BYTES // max(row_bytes, 1)))
+
+
+def _choose(group: Group, plan: ReadPlan, lengths: Array, row: Array, slots: Array, numbers: Array) -> Choice:
+    """Each of the `slots` is in a `row`, and takes the step of that row's episode that `numbers` gives."""
+    number, step_in_record = np.divmod(numbers, group.steps_per_record)
+    leaders, record = _distinct((row - row[0] << _ROW_SHIFT) + number)
+    rows = row[leaders]
+    counts = np.minimum(group.steps_per_record, lengths[rows] - number[leaders] * group.steps_per_record)
+    wanted = Wanted((counts.cumsum() - counts)[record] + step_in_record, slots)
+    return Choice(rows, plan.entries["offset"][rows], slots[leaders], counts, wanted, numbers)
 
 
 def _distinct(keys: Array) -> tuple[Array, Array]:
@@ -59,5 +93,5 @@ def _distinct(keys: Array) -> tuple[Array, Array]:
     rises = keys[1:] - keys[:-1]
     if rises.min(initial=0) < 0:
         return np.unique(keys, return_index=True, return_inverse=True)[1:]
-    leads = np.append(True, rises > 0)
+    leads = np.concatenate([[True], rises > 0])
     return leads.nonzero()[0], leads.cumsum() - 1

@@ -12,7 +12,7 @@ from pipeline.store.read.plan import Failure, Outputs, ReadPlan, StepRead
 
 def execute(executor: Executor, plan: ReadPlan, extents: Extents, out: Outputs) -> tuple[int, list[Failure]]:
     """As `executor.execute`."""
-    if not any(isinstance(output, FrameSink) for output in out.values()):
+    if all(isinstance(output, np.ndarray) for output in out.values()):
         return executor.execute(plan, extents, out)
     whole, in_pieces = [], []
     for read in plan.reads:
@@ -21,7 +21,7 @@ def execute(executor: Executor, plan: ReadPlan, extents: Extents, out: Outputs) 
         in_pieces += [read._replace(targets=(target,)) for target in sunk]
         if others := tuple(target for target in read.targets if not isinstance(out[target.key], FrameSink)):
             whole.append(read._replace(targets=others))
-    total, failures = executor.execute(plan._replace(reads=tuple(whole)), extents, out)
+    total, failures = executor.execute(plan.with_reads(tuple(whole)), extents, out)
     for read in in_pieces:
         if not failures:
             bytes_read, failures = _feed(executor, plan, read, extents, out[read.targets[0].key])

@@ -53,6 +53,9 @@ class ReadPlan(NamedTuple):
     shards: Array
     reads: tuple[StepRead | RecordRead, ...]
 
+    def with_reads(self, reads: tuple[StepRead | RecordRead, ...]) -> "ReadPlan":
+        return ReadPlan(self.groups, self.entries, self.shards, reads)
+
 
 def group_table(layout: Layout) -> Array:
     """The `groups` of a plan: (step_bytes, steps_per_record, per_step) of each unlisted group."""

@@ -1,4 +1,4 @@
-"""Turns a request for windows into a plan for the groups whose records have one size. No I/O."""
+"""Turns a request for windows into a plan. No I/O."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS, Layout
+from pipeline.store.read.listed import ListedSteps, plan_listed
 from pipeline.store.read.plan import ReadPlan, StepRead, Target, group_table
 from pipeline.store.read.request import Request
 
@@ -15,17 +16,17 @@ class Planned(NamedTuple):
     """For each of the `listed` fields, the plan reads the offsets of these steps, to the output `(OFFSETS, name)`."""
 
     plan: ReadPlan
-    listed: dict[str, Array]
+    listed: dict[str, ListedSteps]
 
     def offsets_only(self) -> "Planned":
         keys = {(OFFSETS, name) for name in self.listed}
         reads = [read for read in self.plan.reads if isinstance(read, StepRead) and read.targets[0].key in keys]
-        return self._replace(plan=self.plan._replace(reads=tuple(reads)))
+        return self._replace(plan=self.plan.with_reads(tuple(reads)))
 
 
 class Planner:
     def __init__(self, layout: Layout, table: Array, episodes_by_shard: Sequence[int]) -> None:
-        self._table, self._groups = table, group_table(layout)
+        self._table, self._groups, self._group_of = table, group_table(layout), layout.group_of
         counts = np.array(episodes_by_shard, np.int64)
         self._first_episodes = counts.cumsum() - counts
         self._targets: dict[str, tuple[int, Target]] = {}
@@ -56,4 +57,8 @@ class Planner:
             shared.setdefault((group, id(given)), (steps, []))[1].append(target)
         reads = [StepRead(group, steps, request.zero_pad, tuple(own)) for (group, _), (steps, own) in shared.items()]
         shards = self._first_episodes.searchsorted(episodes, side="right") - 1
-        return Planned(ReadPlan(self._groups, self._table.take(episodes), shards, tuple(reads)), listed)
+        plan = ReadPlan(self._groups, self._table.take(episodes), shards, tuple(reads))
+        return Planned(
+            plan,
+            {name: plan_listed(self._group_of[name], plan, steps, request.zero_pad) for name, steps in listed.items()},
+        )

@@ -51,26 +51,26 @@ class Reader:
             return lambda out: 0
         columns = [name for name in request.steps if name in self._columns]
         planned = self._planner.plan(request)
-        early = ComingRead(functools.partial(self._begin, request, planned), functools.partial(self._guess, planned))
+        early = ComingRead(functools.partial(self._begin, planned), functools.partial(self._guess, planned))
         coming.announce(early)
         return functools.partial(self._read, request, planned, columns, early)
 
-    def _begin(self, request: Request, planned: Planned, means: Means) -> HeadStart | None:
-        stages = functools.partial(self._stages, planned, request.zero_pad)
+    def _begin(self, planned: Planned, means: Means) -> HeadStart | None:
+        stages = functools.partial(self._stages, planned)
         return self._shards.begin(planned.plan, stages, means) if planned.plan.reads else None
 
-    def _stages(self, planned: Planned, zero_pad: bool, fetcher: Fetcher) -> Iterator[ReadPlan]:
+    def _stages(self, planned: Planned, fetcher: Fetcher) -> Iterator[ReadPlan]:
         yield planned.plan
         if planned.listed:
-            _, reads = self._run(self._shards.through(fetcher), planned.offsets_only(), {}, zero_pad)
+            _, reads = self._run(self._shards.through(fetcher), planned.offsets_only(), {})
             for stage in (ListedRead.first_stage, ListedRead.second_stage):
                 if records := tuple(record for read in reads.values() for record in stage(read)):
-                    yield planned.plan._replace(reads=records)
+                    yield planned.plan.with_reads(records)
 
     def _guess(self, planned: Planned) -> int:
         """The bytes that a read will fetch, if its listed fields are of average size."""
         size = self._shards.bytes_to_fetch(planned.plan)
-        for name, steps in planned.listed.items():
+        for name, (steps, *_) in planned.listed.items():
             group, store = self._layout.group_of[name], max(self._stores, key=lambda store: len(store.table))
             stored_steps = store.table["length"].sum() if group.per_step else len(store.table)
             spanned = (np.ptp(steps, axis=1) + group.steps_per_record).sum()
@@ -81,7 +81,7 @@ class Reader:
         try:
             shards = self._shards.after(begun, planned.plan) if (begun := early.head_start) else self._shards
             if planned.listed:
-                bytes_read = self._read_and_decode(shards, planned, out, request.zero_pad)
+                bytes_read = self._read_and_decode(shards, planned, out)
             else:
                 bytes_read = shards.run(planned.plan, out) if planned.plan.reads else 0
         except RowError as error:
@@ -92,19 +92,20 @@ class Reader:
             self._copy_column(name, request.episodes, out[name])
         return bytes_read
 
-    def _read_and_decode(self, shards: Shards, planned: Planned, out: Outputs, zero_pad: bool) -> int:
-        bytes_read, reads = self._run(shards, planned, out, zero_pad)
+    def _read_and_decode(self, shards: Shards, planned: Planned, out: Outputs) -> int:
+        bytes_read, reads = self._run(shards, planned, out)
         for name, read in reads.items():
             read.decode(out[name])
             bytes_read += read.bytes_read
         return bytes_read
 
-    def _run(self, shards: Shards, planned: Planned, out: Outputs, zero_pad: bool) -> tuple[int, dict[str, ListedRead]]:
+    def _run(self, shards: Shards, planned: Planned, out: Outputs) -> tuple[int, dict[str, ListedRead]]:
         """Reads the unlisted fields, and the offsets of the others."""
-        outputs, reads = dict(out), {}
-        for name, steps in planned.listed.items():
-            places = outputs[OFFSETS, name] = np.empty((*steps.shape, 2), np.int64)
-            reads[name] = ListedRead(shards, self._layout, name, planned.plan, steps, places, zero_pad)
+        outputs: Outputs = {name: output for name, output in out.items() if name not in planned.listed}
+        reads = {}
+        for name, listed in planned.listed.items():
+            reads[name] = ListedRead(shards, name, self._layout.fields[name], planned.plan, listed)
+            outputs[OFFSETS, name] = reads[name].places
         return shards.run(planned.plan, outputs) if planned.plan.reads else 0, reads
 
     def undecoded(self, episode: int, name: str, steps: Array, form: Callable[[ListedRead], list[T]]) -> list[T]:
@@ -112,7 +113,7 @@ class Reader:
         request = Request(np.array([episode]), {name: steps[None]})
         planned = self._planner.plan(request)
         try:
-            _, reads = self._run(self._shards, planned, {}, zero_pad=False)
+            _, reads = self._run(self._shards, planned, {})
             return form(reads[name]) if reads else []
         except RowError as error:
             raise self._explained(error, planned.plan, request) from error.__cause__

@@ -43,9 +43,9 @@ typedef struct {
     const Extent *extents;  // sorted by shard and start
 } Plan;
 
-// level * gain + shift, then a factor of saturation, then a turn of hue in 65,536ths of the circle.
+// Contrast about the mean level, then brightness, a factor of saturation, and a turn of hue in 65,536ths of the circle.
 enum { SAME_SATURATION = 1 << 13 };
-typedef struct { double gain, shift; int16_t saturation; uint16_t turn; } Recolouring;
+typedef struct { double contrast, brightness; int16_t saturation; uint16_t turn; } Recolouring;
 
 // Bytes along frames, height, width and channels.
 typedef struct { uint8_t *pixels; int64_t strides[4]; } Frames;
@@ -57,11 +57,11 @@ typedef struct { int64_t lines, taps; const Tap *table; } Blend;
 typedef struct {
     void (*copy)(const Frames *to, const Frames *from, const int64_t shape[4]);
     void (*blend)(const Blend *by, uint8_t *to, const uint8_t *from, int64_t line_bytes);
-    void (*recolour)(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size);
+    void (*recolour)(const Recolouring *by, double mean, uint8_t *to, const uint8_t *from, size_t size);
 } PixelLoops;
 
 extern const PixelLoops PORTABLE_PIXELS, AVX2_PIXELS;
-uint64_t sum_bytes(const uint8_t *from, size_t count);
+double mean_level(const uint8_t *from, size_t count);
 
 // The inner loops for one instruction set. With `stream`, they may write past the caches.
 typedef struct {

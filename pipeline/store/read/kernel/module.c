@@ -164,8 +164,7 @@ static PyMethodDef methods[] = {
     {"variants", list_variants, METH_NOARGS, "The instruction sets that this CPU can run, fastest first."},
     {"copy", call_copy, METH_VARARGS, "copy(variant, frames, out), for bytes along four axes with any strides"},
     {"blend", call_blend, METH_VARARGS, "blend(variant, taps, bytes of a line, frame, out)"},
-    {"total", call_total, METH_O, "total(bytes) -> their sum"},
-    {"recolour", call_recolour, METH_VARARGS, "recolour(variant, recolouring, pixels, out)"},
+    {"recolour", call_recolour, METH_VARARGS, "recolour(variant, recolouring, pixels to take the mean of, pixels, out)"},
     {"scale", call_scale, METH_VARARGS, "scale(variant, table, bytes, floats)"},
     {0},
 };

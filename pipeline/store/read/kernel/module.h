@@ -12,6 +12,5 @@ int as_variant(PyObject *name, void *found);
 
 PyObject *call_copy(PyObject *module, PyObject *arguments);
 PyObject *call_blend(PyObject *module, PyObject *arguments);
-PyObject *call_total(PyObject *module, PyObject *array);
 PyObject *call_recolour(PyObject *module, PyObject *arguments);
 PyObject *call_scale(PyObject *module, PyObject *arguments);

@@ -54,25 +54,20 @@ PyObject *call_blend(PyObject *module, PyObject *arguments) {
     return finish(&arrays, valid);
 }
 
-PyObject *call_total(PyObject *module, PyObject *array) {
-    Py_buffer view;
-    uint64_t total;
-    if (PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)) return NULL;
-    WITHOUT_GIL(total = sum_bytes(view.buf, view.len));
-    PyBuffer_Release(&view);
-    return PyLong_FromUnsignedLongLong(total);
-}
-
 PyObject *call_recolour(PyObject *module, PyObject *arguments) {
     const Variant *variant;
     Arrays arrays = {0};
+    Py_buffer real;
     Recolouring by;
-    if (!PyArg_ParseTuple(arguments, "O&(ddhH)y*w*", as_variant, &variant, &by.gain, &by.shift, &by.saturation,
-                          &by.turn, &arrays.from, &arrays.to))
+    if (!PyArg_ParseTuple(arguments, "O&(ddhH)y*y*w*", as_variant, &variant, &by.contrast, &by.brightness,
+                          &by.saturation, &by.turn, &real, &arrays.from, &arrays.to))
         return NULL;
     bool by_pixel = by.saturation != SAME_SATURATION || by.turn;
     bool valid = fits(arrays.from.len == arrays.to.len && !(by_pixel && arrays.from.len % 3));
-    if (valid) WITHOUT_GIL(variant->pixels->recolour(&by, arrays.to.buf, arrays.from.buf, arrays.from.len));
+    if (valid)
+        WITHOUT_GIL(variant->pixels->recolour(&by, mean_level(real.buf, real.len), arrays.to.buf, arrays.from.buf,
+                                              arrays.from.len));
+    PyBuffer_Release(&real);
     return finish(&arrays, valid);
 }
 

@@ -57,22 +57,28 @@ INLINE void blend_lines(const Blend *by, uint8_t *restrict to, const uint8_t *re
         }
 }
 
-uint64_t sum_bytes(const uint8_t *from, size_t count) {
+double mean_level(const uint8_t *from, size_t count) {
     uint64_t total = 0;
-    for (; count >= 256; count -= 256, from += 256) {
+    size_t done = 0;
+    for (; done + 256 <= count; done += 256) {
         uint16_t part = 0;  // narrow sums make wide vectors
-        for (int i = 0; i < 256; i++) part += from[i];
+        for (int i = 0; i < 256; i++) part += from[done + i];
         total += part;
     }
-    while (count--) total += *from++;
-    return total;
+    while (done < count) total += from[done++];
+    return count ? (double)total / count : 0;
 }
 
-static void change_tones(const Recolouring *by, uint8_t *restrict to, const uint8_t *restrict from, size_t size) {
+// Rounds the product before the sum, as NumPy does and a fused instruction would not.
+static double multiply_add(double a, double b, double c) {
+    volatile double product = a * b;
+    return product + c;
+}
+
+static void change_tones(double gain, double shift, uint8_t *restrict to, const uint8_t *restrict from, size_t size) {
     uint8_t tones[256];
     for (int level = 0; level < 256; level++) {
-        volatile double stretched = level * by->gain;  // so that it is rounded before the sum, as in NumPy
-        double tone = stretched + by->shift;
+        double tone = multiply_add(level, gain, shift);
         tones[level] = (uint8_t)lrint(tone > 0 ? tone < 255 ? tone : 255 : 0);
     }
     for (size_t i = 0; i < size; i++) to[i] = tones[from[i]];
@@ -123,10 +129,12 @@ INLINE void turn_hue(int16_t *restrict r, int16_t *restrict g, int16_t *restrict
     }
 }
 
-INLINE void recolour(const Recolouring *by, uint8_t *restrict to, const uint8_t *restrict from, size_t size) {
-    if (by->saturation == SAME_SATURATION && !by->turn) return change_tones(by, to, from, size);
-    uint16_t gain = (uint16_t)lrint(by->gain * (1 << 13));
-    int16_t shift = (int16_t)lrint(by->shift * 32), r[BLOCK] = {0}, g[BLOCK] = {0}, b[BLOCK] = {0};
+INLINE void recolour(const Recolouring *by, double mean, uint8_t *restrict to, const uint8_t *restrict from,
+                     size_t size) {
+    double exact_gain = 1 + by->contrast, exact_shift = multiply_add(-by->contrast, mean, by->brightness);
+    if (by->saturation == SAME_SATURATION && !by->turn) return change_tones(exact_gain, exact_shift, to, from, size);
+    uint16_t gain = (uint16_t)lrint(exact_gain * (1 << 13));
+    int16_t shift = (int16_t)lrint(exact_shift * 32), r[BLOCK] = {0}, g[BLOCK] = {0}, b[BLOCK] = {0};
     for (size_t left = size / 3, count; left; left -= count, from += 3 * count, to += 3 * count) {
         count = left < BLOCK ? left : BLOCK;
         for (size_t i = 0; i < count; i++) {
@@ -148,8 +156,9 @@ INLINE void recolour(const Recolouring *by, uint8_t *restrict to, const uint8_t 
     TARGET static void blend_##NAME(const Blend *by, uint8_t *to, const uint8_t *from, int64_t line_bytes) {    \
         blend_lines(by, to, from, line_bytes);                                                                  \
     }                                                                                                           \
-    TARGET static void recolour_##NAME(const Recolouring *by, uint8_t *to, const uint8_t *from, size_t size) {  \
-        recolour(by, to, from, size);                                                                           \
+    TARGET static void recolour_##NAME(const Recolouring *by, double mean, uint8_t *to, const uint8_t *from,    \
+                                       size_t size) {                                                           \
+        recolour(by, mean, to, from, size);                                                                     \
     }                                                                                                           \
     const PixelLoops NAME = {copy_##NAME, blend_##NAME, recolour_##NAME}
 
