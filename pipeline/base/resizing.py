@@ -25,6 +25,11 @@ class Box(NamedTuple):
     height: float
     width: float
 
+    @property
+    def edges(self) -> tuple[float, float, float, float]:
+        """As Pillow takes them."""
+        return self.left, self.top, self.left + self.width, self.top + self.height
+
 
 def is_named_as_depth(name: str) -> bool:
     return bool(re.search("(?i)depth|disparity", name))
@@ -32,7 +37,7 @@ def is_named_as_depth(name: str) -> bool:
 
 def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear", box: Box | None = None) -> Array:
     """Resizes one (height, width, channels) image, or a part of it, with antialiasing, and keeps its dtype."""
-    top, left, height, width = box or (0, 0, *pixels.shape[:2])
+    top, left, height, width = box = box or Box(0, 0, *pixels.shape[:2])
     if pixels.shape[:2] == size == (height, width):
         return pixels
     if not pixels.size:  # padding in a field whose size varies
@@ -42,8 +47,7 @@ def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear", box: 
         return pixels.take(rows, axis=0).take(columns, axis=1)
 
     def scaled(plane: Array) -> Array:
-        edges = (left, top, left + width, top + height)
-        return np.asarray(Image.fromarray(plane).resize(size[::-1], RESIZE_METHODS[method], edges))
+        return np.asarray(Image.fromarray(plane).resize(size[::-1], RESIZE_METHODS[method], box.edges))
 
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return scaled(pixels)

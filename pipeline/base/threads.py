@@ -10,7 +10,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -55,7 +55,7 @@ class _Inbox:
     """All that the threads share with their pool, which they must not keep alive."""
 
     def __init__(self) -> None:
-        self.tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self.tasks: SimpleQueue[list[Task] | None] = SimpleQueue()
         self.closed = False
 
     def close(self) -> None:
@@ -69,9 +69,9 @@ class _Inbox:
                 stack.enter_context(setting())
             except Exception as error:  # a thread that died here would leave its tasks waiting
                 broken = error
-            while task := self.tasks.get():
-                task.run(CancelledError() if self.closed else broken)
-                del task
+            while tasks := self.tasks.get():
+                while tasks:  # it must not keep a result alive
+                    tasks.pop(0).run(CancelledError() if self.closed else broken)
         self.tasks.put(None)  # for the next thread
 
 
@@ -83,17 +83,22 @@ class Pool:
         self.threads: list[threading.Thread] = []
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Task:
+        return self.submit_together([functools.partial(function, *arguments)])[0]
+
+    def submit_together(self, calls: Sequence[Callable[[], Any]]) -> list[Task]:
+        """One thread makes these calls, in order."""
         if len(self.threads) < self._size:
             thread = threading.Thread(target=self._inbox.serve, args=(self._setting,), name=self._name, daemon=True)
             self.threads.append(thread)
             _running[thread] = self._inbox
             thread.start()
-        task = Task(functools.partial(function, *arguments))
+        tasks = [Task(call) for call in calls]
         if self._inbox.closed:
-            task.run(CancelledError())
+            for task in tasks:
+                task.run(CancelledError())
         else:
-            self._inbox.tasks.put(task)
-        return task
+            self._inbox.tasks.put(tasks.copy())
+        return tasks
 
     def cancel(self) -> None:
         """Drops the tasks that have not begun. The threads end when the others have."""

@@ -128,6 +128,11 @@ class ReadWindows(grain.transforms.Map):
         return functools.partial(_with_valid_rows, read, plan) if plan.finite else read
 
     @property
+    def treats_rows_apart(self) -> bool:
+        """Whether a row comes out the same among any others. A source's own transforms might mix them."""
+        return not any(reader.component.transforms for reader in self._readers)
+
+    @property
     def runs_users_code(self) -> bool:
         return any(reader.runs_users_code for reader in self._readers)
 

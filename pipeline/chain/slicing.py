@@ -56,7 +56,7 @@ class SliceWindows(grain.transforms.Map):
         )
         self.epoch_size = None if isinstance(source, Mixture) else self.planner.epoch_size
         self.num_samples = self.planner.num_samples
-        self._blocks: dict[tuple[int, int, Sequence[int]], Block] = {}
+        self._blocks: dict[tuple[int, int, int, Sequence[int]], Block] = {}
 
     def map(self, element: Rows) -> Plan:
         """The plan of some rows.
@@ -66,18 +66,24 @@ class SliceWindows(grain.transforms.Map):
         Args:
             element: What `ShardRows` gave.
         """
-        # NumPy's cost per call would outweigh the work for a few dozen rows, so steps are planned in blocks.
+        return self.joined(element, 1)
+
+    def joined(self, element: Rows, steps: int) -> Plan:
+        """One plan for these rows of so many training steps, end to end."""
+        # NumPy's cost per call would outweigh the work for a few dozen rows, so plans are made in blocks.
         first, batch_size, rows = element
         rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))
-        steps = max(1, self.planner.rows_at_once // len(rows))
-        step = first // batch_size % steps
-        key = (first - step * batch_size, batch_size, rows)
+        plans = max(1, self.planner.rows_at_once // (steps * len(rows)))
+        number = first // (steps * batch_size) % plans
+        first_of_block = first - number * steps * batch_size
+        key = (first_of_block, batch_size, steps, rows)
         block = self._blocks.get(key)
         if block is None:
             self.planner.check(batch_size, first)
-            block = self.planner.block(key[0] + batch_size * np.arange(steps)[:, None] + np.array(rows), batch_size)
+            samples = first_of_block + batch_size * np.arange(plans * steps)[:, None] + np.array(rows)
+            block = self.planner.block(samples.reshape(plans, -1), batch_size)
             self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
-        return block.plan(step)
+        return block.plan(number)
 
     def __getstate__(self) -> dict[str, Any]:
         # The planned blocks would add megabytes to what each worker process is sent.

@@ -44,9 +44,9 @@ class Chain:
         longer.listed = [*self.listed, transform]
         return longer
 
-    def prepare(self, sample: int) -> PreparedRead:
-        """The steps that need no data, for this host's batch that starts at a sample."""
-        return self.read.prepare(self.slice.map(Rows(sample, self.batch_size, self.shard.rows)))
+    def prepare(self, sample: int, steps: int = 1) -> PreparedRead:
+        """All that needs no data, for this host's rows of so many training steps from a sample on."""
+        return self.read.prepare(self.slice.joined(Rows(sample, self.batch_size, self.shard.rows), steps))
 
     def finish(self, sample: int, read: PreparedRead) -> Batch:
         return self._finish(Rows(sample, self.batch_size, self.shard.rows), read)

@@ -1,7 +1,6 @@
 """The loader's iterator: one integer of state, and the threads that run ahead of it."""
 
 import functools
-import itertools
 import os
 import sys
 import time
@@ -17,7 +16,7 @@ from pipeline.chain.ahead import Lookahead
 from pipeline.chain.steps import Chain
 from pipeline.loading import devices, state_files, states
 from pipeline.loading.devices import Placement
-from pipeline.loading.prefetch import Prefetcher
+from pipeline.loading.prefetch import Prefetcher, steps_per_read
 from pipeline.ops.batch import Batch
 
 _PATIENCE = 1.0
@@ -50,6 +49,7 @@ class Iterated(Protocol):
     placement: Placement | None
     num_threads: int
     prefetch: int
+    bundle_steps: int
 
 
 class LoaderIterator(grain.DatasetIterator):
@@ -145,11 +145,10 @@ class LoaderIterator(grain.DatasetIterator):
             self._stop(None)
         if self._prefetcher or self._closed or not loader.num_threads:
             return self._prefetcher
-        samples = itertools.islice(itertools.count(self._sample, chain.batch_size), chain.steps_from(self._sample))
+        count, depth = loader.num_threads, max(loader.prefetch, 1)
+        steps = steps_per_read(loader.bundle_steps, count, min(depth, chain.steps_from(self._sample)))
         finish, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
-        self._prefetcher = Prefetcher(
-            Lookahead(chain, self._sample), finish, samples, loader.num_threads, max(loader.prefetch, 1), setting
-        )
+        self._prefetcher = Prefetcher(Lookahead(chain, self._sample, steps), finish, count, depth, setting)
         self._prefetching_x64 = x64
         self._prefetcher.fill()
         return self._prefetcher

@@ -9,6 +9,7 @@ import jax
 
 from pipeline.base import arguments
 from pipeline.base.errors import RangeError, UsageError
+from pipeline.chain.bundles import useful_steps
 from pipeline.chain.plan import Plan, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
@@ -55,7 +56,7 @@ class Loader(grain.IterDataset):
         provenance: Adds `_episode`, `_start` and `_length`, which say where each row comes from.
         start_sample: The first sample of training step 0.
         num_threads: How many threads make batches. The default suits the machine, and 0 reads in the calling thread.
-        prefetch: How many batches to make ahead. The default is twice the threads, within 1 GiB.
+        prefetch: How many batches to make ahead. The default is two to eight for each thread, within 1 GiB.
     """
 
     def __init__(
@@ -98,11 +99,14 @@ class Loader(grain.IterDataset):
             as_batch_transforms(transforms),
         )
         self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples
+        row_bytes = self._try_out()
+        self.bundle_steps = useful_steps(self.chain, len(self.rows) * row_bytes)
         self.num_threads, self.prefetch = defaults(
             None if num_threads is None else arguments.integer("num_threads", num_threads, 0),
             None if prefetch is None else arguments.integer("prefetch", prefetch, 0),
             len(self.rows),
-            self._try_out(),
+            row_bytes,
+            self.bundle_steps,
         )
 
     def _try_out(self) -> int:

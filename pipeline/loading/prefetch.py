@@ -1,7 +1,6 @@
 """Makes the next few batches in threads, and says how many threads and batches suit this machine."""
 
 import contextlib
-import itertools
 import os
 import threading
 from collections import deque
@@ -19,14 +18,19 @@ _PREFETCH_BYTES = 1 << 30
 _TRANSFERS_AHEAD = 2  # device memory is scarcer than the host's
 
 
-def defaults(count: int | None, depth: int | None, rows: int, row_bytes: int) -> tuple[int, int]:
-    """Fills in the number of threads and of batches made ahead. Either at 0 means no threads."""
+def defaults(count: int | None, depth: int | None, rows: int, row_bytes: int, steps: int) -> tuple[int, int]:
+    """Fills in the number of threads and of batches made ahead, in bundles of `steps`. Either at 0 means none."""
     fitting = max(2, _PREFETCH_BYTES // max(rows * row_bytes, 1))
     if count is None:
         count = min(_useful_threads(rows, row_bytes), _MOST_THREADS, depth or fitting)
     if depth is None:
-        depth = max(count, min(2 * count, fitting))
+        depth = max(count, min(2 * count * steps, fitting))
     return (min(count, depth), depth) if count and depth else (0, 0)
+
+
+def steps_per_read(useful: int, count: int, depth: int) -> int:
+    """No more than leave each thread a bundle in hand and one to come."""
+    return max(1, min(useful, depth // (2 * count)))
 
 
 def _useful_threads(rows: int, row_bytes: int) -> int:
@@ -38,7 +42,7 @@ def _useful_threads(rows: int, row_bytes: int) -> int:
 
 
 class Prefetcher:
-    """Gives `finish(maker.batch(sample))` for each sample, in order. `finish` runs only a little ahead, in one thread.
+    """Gives `finish` of each of the maker's batches, in order. `finish` runs only a little ahead, in one thread.
 
     Grain's prefetching would drop an element that fails, and leave the state behind.
     """
@@ -47,7 +51,6 @@ class Prefetcher:
         self,
         maker: Lookahead,
         finish: Callable[[Any], Any] | None,
-        samples: Iterator[int],
         count: int,
         depth: int,
         setting: Setting,
@@ -58,15 +61,15 @@ class Prefetcher:
             with setting():
                 yield
 
-        self._maker, self._finish, self._samples, self._depth = maker, finish, samples, depth
+        self._maker, self._finish, self._work, self._depth = maker, finish, maker.work(), depth
         self.pid = os.getpid()
         self._readers, self._finisher = Pool(count, "episodes-read", recycling), Pool(1, "episodes-transfer", setting)
         self._ahead: deque[Task] = deque()
         self._finishing = 0
 
     def fill(self) -> None:
-        for sample in itertools.islice(self._samples, self._depth - len(self._ahead)):
-            self._ahead.append(self._readers.submit(self._maker.batch, sample))
+        while len(self._ahead) + self._maker.steps <= self._depth and (calls := next(self._work, None)):
+            self._ahead += self._readers.submit_together(calls)
         while self._finish and self._finishing < min(_TRANSFERS_AHEAD, len(self._ahead)):
             self._ahead[self._finishing] = self._finisher.submit(_then, self._ahead[self._finishing], self._finish)
             self._finishing += 1

@@ -21,12 +21,13 @@ def test_recolouring(native):
     for turn in range(300):
         levels = [0, 1, 127, 128, 254, 255] if turn % 2 else np.arange(256)  # ties and extremes, or anything
         pixels = rng.choice(levels, (1, 1, rng.integers(0, 900), 3)).astype(np.uint8)
-        tone = (1, 0) if turn % 3 else (rng.choice([0, 2, rng.uniform(0, 2)]), rng.uniform(-510, 510))
+        tone = (0, 0) if turn % 3 else (rng.choice([-1, 1, rng.uniform(-1, 1)]), rng.uniform(-255, 255))
         saturation = rng.choice([0, SAME_SATURATION, 2 * SAME_SATURATION, rng.integers(2 * SAME_SATURATION)])
         by = (*tone, int(saturation), int(rng.choice([0, 1, FULL_TURN - 1, rng.integers(FULL_TURN)])))
         found, expected = np.empty_like(pixels), np.empty_like(pixels)
-        native.recolour(by, pixels, found)
-        reference.recolour(by, pixels, expected)
+        real = pixels[:, :, : rng.integers(900)]
+        native.recolour(by, real, pixels, found)
+        reference.recolour(by, real, pixels, expected)
         assert_same(found, expected)
 
 
@@ -62,9 +63,12 @@ def test_blending_lines(native):
 
 
 @pytest.mark.parametrize("count", [0, 1, 255, 256, 257, 100_003])
-def test_sums_and_scaling(native, count):
+def test_means_and_scaling(native, count):
     white, pixels = np.full(count, 255, np.uint8), np.random.default_rng(0).integers(0, 256, (count, 3), np.uint8)
-    assert (native.total(white), native.total(pixels)) == (255 * count, reference.total(pixels))
+    for real in (white, pixels):
+        level = np.zeros(1, np.uint8)
+        native.recolour((-1, 0, SAME_SATURATION, 0), real, level.copy(), level)  # without contrast, all is the mean
+        assert level[0] == (np.rint(real.mean()) if count else 0)
     normalize, out = Normalize("x", mean=[0.5, 0.4, 0.3], std=0.2), np.empty(3 * count + 1, np.float32)[1:]
     native.scale(normalize.as_scaling_table("x", ValueType(pixels.dtype, (3,))), pixels, out)
     assert_same(out, normalize(pixels).ravel())
@@ -76,8 +80,8 @@ def test_arrays_that_do_not_fit_are_refused(native):
         lambda: native.copy(frames, frames[:, :1].copy()),
         lambda: native.copy(frames, frames.astype(np.int16)),
         lambda: native.copy(frames[0], frames[0].copy()),
-        lambda: native.recolour((1, 0, SAME_SATURATION, 0), frames, frames[:, :1].copy()),
-        lambda: native.recolour((1, 0, SAME_SATURATION, 1), frames[..., :1].copy(), frames[..., :1].copy()),
+        lambda: native.recolour((0, 0, SAME_SATURATION, 0), frames, frames, frames[:, :1].copy()),
+        lambda: native.recolour((0, 0, SAME_SATURATION, 1), frames, frames[..., :1].copy(), frames[..., :1].copy()),
         lambda: native.blend(np.full((2, 1, 2), 2, np.uint32), 6, frames, frames.copy()),
         lambda: native.scale(table, frames, frames.copy()),
         lambda: native.scale(table[1:], frames, frames.astype(np.float32)),

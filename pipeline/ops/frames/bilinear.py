@@ -7,7 +7,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -41,14 +41,6 @@ class Canvas:
         self.image: Any = rust_lib.PilImageWrapper(image) if rust_lib else image
 
 
-class Bilinear(NamedTuple):
-    """`run` fills `target` from `source`, without the GIL. The thread's other resizings may use the same canvases."""
-
-    source: Canvas
-    target: Canvas
-    run: Callable[[], None]
-
-
 class _Workbench(threading.local):
     def __init__(self) -> None:
         self.resizer: Any = rust_lib.RustResizer() if rust_lib else None
@@ -58,28 +50,37 @@ class _Workbench(threading.local):
 _workbench = _Workbench()
 
 
-def bilinear(given: tuple[int, ...], box: Box, size: tuple[int, ...], channels: int, run: Loops) -> Bilinear:
-    """Resizes the `box` of frames of the size `given`, which have up to four channels."""
-    source, target = _workbench.source(given, channels), _workbench.target(size, channels)
-    if not rust_lib:
-        return Bilinear(source, target, functools.partial(_with_pillow, source, box, target))
-    resize = _workbench.resizer.resize_pil
-    if box != (0, 0, *given) or given[0] == size[0]:
-        options = _OPTIONS.set_crop_box(box.left, box.top, box.width, box.height)
-        return Bilinear(source, target, functools.partial(resize, source.image, target.image, options))
-    between, taps = _workbench.between((given[0], size[1]), channels), _pillows_taps(given[0], size[0])
+class Bilinear:
+    """Resizes a frame of the size `given`, with up to four channels, from `source` to `target`, without the GIL.
 
-    # A whole frame must stay within one level of Pillow. Each pass of the resizer can be one off, so it makes only one.
-    def across_then_down() -> None:
-        resize(source.image, between.image, _OPTIONS)
-        run.blend(taps, between.memory.strides[0], between.memory, target.memory)
+    It serves the thread that made it, whose other resizings may use the same canvases.
+    """
 
-    return Bilinear(source, target, across_then_down)
+    def __init__(self, given: tuple[int, ...], size: tuple[int, ...], channels: int, loops: Loops) -> None:
+        self.source, self.target = _workbench.source(given, channels), _workbench.target(size, channels)
+        self._given, self._size, self._channels, self._blend = given, size, channels, loops.blend
+        self._whole = (0, 0, *given)
+        resize = _workbench.resizer.resize_pil if rust_lib else _with_pillow
+        self._in_one_go = functools.partial(resize, self.source.image, self.target.image)
+
+    def of_part(self, box: Box) -> tuple[Callable[[Any], None], Any]:
+        """A function that resizes this part of the frame, and what to call it with."""
+        if not rust_lib:
+            return self._in_one_go, box
+        if box == self._whole and self._given[0] != self._size[0]:
+            return self._across_then_down, _pillows_taps(self._given[0], self._size[0])
+        top, left, height, width = box
+        return self._in_one_go, _OPTIONS.set_crop_box(left, top, width, height)
+
+    def _across_then_down(self, taps: Array) -> None:
+        # A whole frame must stay within one level of Pillow. Each pass of the resizer can be one off, so it makes one.
+        between = _workbench.between((self._given[0], self._size[1]), self._channels)
+        _workbench.resizer.resize_pil(self.source.image, between.image, _OPTIONS)
+        self._blend(taps, between.memory.strides[0], between.memory, self.target.memory)
 
 
-def _with_pillow(source: Canvas, box: Box, target: Canvas) -> None:
-    edges = (box.left, box.top, box.left + box.width, box.top + box.height)
-    target.image.paste(source.image.resize(target.image.size, Image.Resampling.BILINEAR, edges))
+def _with_pillow(source: Image.Image, target: Image.Image, box: Box) -> None:
+    target.paste(source.resize(target.size, Image.Resampling.BILINEAR, box.edges))
 
 
 @functools.lru_cache(64)

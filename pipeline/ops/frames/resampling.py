@@ -1,15 +1,15 @@
 """The stage that resizes a part of each frame. Bilinear uint8 goes through cykooz.resizer, all else through Pillow."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.base import resizing
 from pipeline.base.resizing import Box
 from pipeline.base.types import Array, Bytes
-from pipeline.ops.frames.bilinear import Bilinear, bilinear
+from pipeline.ops.frames.bilinear import Bilinear
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.stage import Stage
 from pipeline.store.codecs import jpeg
@@ -25,8 +25,8 @@ class Placement(NamedTuple):
     size: tuple[int, int]
 
 
-Place = Callable[[int, int, int], Placement]  # of a row, and a frame's height and width
-_Plan = tuple[Bilinear, tuple[int, int], int]  # for a JPEG: with the size to give, and its reduction
+Place = Callable[[int, int, int], Placement]  # of a row, and a frame's height and width; all rows get one size
+_Plan = tuple["_FromJpeg", Callable[[Any], None], Any]  # and what `Bilinear.of_part` gives
 
 
 def resampling(given: Frames, size: tuple[int, int], place: Place, method: str, reduces_jpeg: bool) -> Stage:
@@ -53,40 +53,66 @@ class _Resample(Stage):
             target[...] = resizing.resize(frame, (out.shape[1], out.shape[2]), self._method, box)
 
 
+class _FromJpeg(NamedTuple):
+    """What the rows share whose JPEGs have one size and one reduction."""
+
+    decode: Callable[[Bytes], None]
+    resizer: Bilinear
+    result: Array
+    size: tuple[int, int] | None  # if it is smaller than the stage's
+
+
 class _FastResample(_Resample):
     def __init__(self, given: Frames, size: tuple[int, int], place: Place, reduces_jpeg: bool) -> None:
         super().__init__(given, size, place, "bilinear")
         self._reduces_jpeg, self._channels = reduces_jpeg, given.channels
+        self._jpeg_byte = jpeg.FIRST_BYTE if given.channels in (1, 3) else None
         self._plans: list[_Plan] = []
 
     def write_file(self, row: int, file: Bytes, out: Array) -> None:
         """Decodes a JPEG right where the resizer reads."""
-        if file[0] != jpeg.FIRST_BYTE or self._channels not in (1, 3):
+        if file[0] != self._jpeg_byte:
             return super().write_file(row, file, out)
-        if not self._plans and not self.given.varies:  # all at once is faster than between frames, from a cold cache
-            self._plans = [self._plan_for(each, *self.given.size) for each in range(self.given.rows)]
-        plan = self._plans[row] if self._plans else self._plan_for(row, *jpeg.size(file))
-        (source, target, run), size, reduction = plan
-        jpeg.decode_into(file, source.memory, reduction)
-        run()
-        return self._loops.copy(target.frame, out if size == self._size else _letterboxed(out, size))
+        (decode, _, result, size), resize, part = self._plans[row] if self._plans else self._first_plan(row, file)
+        decode(file)
+        resize(part)
+        return self._loops.copy(result, _letterboxed(out, size) if size else out)
 
-    def _plan_for(self, row: int, height: int, width: int) -> _Plan:
-        box, size = self._place(row, height, width)
-        reduction = _reduction(box, size) if self._reduces_jpeg else 1
-        if reduction > 1:
-            height, width = math.ceil(height / reduction), math.ceil(width / reduction)
-            box = Box(*(edge / reduction for edge in box))
-        return bilinear((height, width), box, size, self._channels, self._loops), size, reduction
+    def _first_plan(self, row: int, file: Bytes) -> _Plan:
+        if self.given.varies:
+            return self._plan([row], *jpeg.size(file))[0]
+        self._plans = self._plan(
+            range(self.given.rows), *self.given.size
+        )  # faster than between frames, from a cold cache
+        return self._plans[row]
+
+    def _plan(self, rows: Iterable[int], height: int, width: int) -> list[_Plan]:
+        plans, shared = [], dict[int, _FromJpeg]()
+        for row in rows:
+            box, size = self._place(row, height, width)
+            reduction = _reduction(box, size) if self._reduces_jpeg else 1
+            if reduction not in shared:
+                shared[reduction] = self._from_jpeg(height, width, reduction, size)
+            if reduction > 1:
+                box = Box(box.top / reduction, box.left / reduction, box.height / reduction, box.width / reduction)
+            plans.append((shared[reduction], *shared[reduction].resizer.of_part(box)))
+        return plans
+
+    def _from_jpeg(self, height: int, width: int, reduction: int, size: tuple[int, int]) -> _FromJpeg:
+        decoded = math.ceil(height / reduction), math.ceil(width / reduction)
+        resizer = Bilinear(decoded, size, self._channels, self._loops)
+        decode = jpeg.decoder_into(resizer.source.memory, reduction)
+        return _FromJpeg(decode, resizer, resizer.target.frame, None if size == self._size else size)
 
     def _resize(self, frames: Array, box: Box, out: Array) -> None:
         for first in range(0, self._channels, 4):
             given, wanted = frames[:, None, :, :, first : first + 4], out[:, None, :, :, first : first + 4]
-            source, target, run = bilinear(frames.shape[1:3], box, out.shape[1:3], given.shape[-1], self._loops)
+            resizer = Bilinear(frames.shape[1:3], out.shape[1:3], given.shape[-1], self._loops)
+            resize, part = resizer.of_part(box)
             for frame, result in zip(given, wanted, strict=True):
-                self._loops.copy(frame, source.frame)
-                run()
-                self._loops.copy(target.frame, result)
+                self._loops.copy(frame, resizer.source.frame)
+                resize(part)
+                self._loops.copy(resizer.target.frame, result)
 
 
 def _letterboxed(out: Array, size: tuple[int, int]) -> Array:
@@ -99,4 +125,7 @@ def _letterboxed(out: Array, size: tuple[int, int]) -> Array:
 def _reduction(box: Box, size: tuple[int, int]) -> int:
     """The most that a JPEG can shrink while it is decoded, and still have about a pixel for each of the result's."""
     most = min(box.height / size[0], box.width / size[1])
-    return next((reduction for reduction in _REDUCTIONS if reduction * _LEAST_DETAIL <= most), 1)
+    for reduction in _REDUCTIONS:
+        if reduction * _LEAST_DETAIL <= most:
+            return reduction
+    return 1

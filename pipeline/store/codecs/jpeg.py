@@ -35,29 +35,30 @@ def size(file: Bytes) -> tuple[int, int]:
 
 def decode(file: Bytes, channels: int, out: Array | None = None) -> Array:
     """To 1 or 3 channels, in the memory of `out` if that is given. Raises ValueError."""
-    pixels: Array = _tolerantly(simplejpeg.decode_jpeg, file, "RGB" if channels == 3 else "GRAY", *_EXACT, 0, 0, 1, out)
+    pixels: Array = _tolerantly(
+        simplejpeg.decode_jpeg, file, ("RGB" if channels == 3 else "GRAY", *_EXACT, 0, 0, 1, out)
+    )
     return pixels
 
 
-def decode_into(file: Bytes, out: Array, reduction: int) -> None:
-    """Fills `out`, which has one channel or four, with the image at 1, 1/2, 1/4 or 1/8 of its size."""
+def decoder_into(out: Array, reduction: int) -> Callable[[Bytes], None]:
+    """A function that fills `out`, which has one channel or four, with a file at 1, 1/2, 1/4 or 1/8 of its size."""
     height, width, channels = shape = out.shape
-    space = "RGBX" if channels == 4 else "GRAY"
-    least_height, least_width = (height, width) if reduction > 1 else (0, 0)
-    try:
-        pixels = simplejpeg.decode_jpeg(file, space, False, False, least_height, least_width, reduction, out)
-    except ValueError:
+    least = (height, width, reduction) if reduction > 1 else (0, 0, 1)
+    settings = ("RGBX" if channels == 4 else "GRAY", *_EXACT, *least, out.data)
+
+    def decode(file: Bytes) -> None:
         try:
-            pixels = _tolerantly(
-                simplejpeg.decode_jpeg, file, space, *_EXACT, least_height, least_width, reduction, out
-            )
+            pixels = _tolerantly(simplejpeg.decode_jpeg, file, settings)
         except ValueError as error:
             raise DataError(f"An image cannot be decoded: {error}.") from error
-    if pixels.shape != shape:
-        raise DataError(f"An image is {pixels.shape[0]}x{pixels.shape[1]}, but its field is {height}x{width}.")
+        if pixels.shape != shape:
+            raise DataError(f"An image is {pixels.shape[0]}x{pixels.shape[1]}, but its field is {height}x{width}.")
+
+    return decode
 
 
-def _tolerantly(read: Callable[..., T], file: Bytes, *arguments: Any) -> T:
+def _tolerantly(read: Callable[..., T], file: Bytes, arguments: tuple[Any, ...] = ()) -> T:
     try:
         return read(file, *arguments)
     except ValueError:

@@ -74,7 +74,7 @@ def plan_listed(group: Group, plan: ReadPlan, steps: Array, zero_pad: bool) -> L
 def _rows_at_once(group: Group, width: int) -> int:
     if CODECS[group.codec].holds_video:  # it is decoded in place
         return _MOST_ROWS
-    row_bytes = (width + 2 * group.steps_per_record) * group.step_bytes
+    row_bytes = (width + 2 * (group.steps_per_record - 1)) * group.step_bytes
     return min(_MOST_ROWS, max(1, _PART_BYTES // max(row_bytes, 1)))
 
 
