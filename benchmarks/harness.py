@@ -23,7 +23,8 @@ ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-_DRAINED = 12  # more batches than any contender makes ahead, per two cores
+_DRAINED = 20  # more batches than any contender makes ahead, per two cores
+_FEWEST, _BURST = 12, 4 * CORES  # ours gives batches in bursts, so a timing must end at the point of one where it began
 
 
 @dataclass
@@ -96,7 +97,7 @@ def _serve(connection, make):
             next(batches)
             drained += 1
         cpu, began, count = cpu_seconds(os.getpid()), time.perf_counter(), 0
-        while time.perf_counter() - began < seconds or count < _DRAINED:
+        while time.perf_counter() - began < seconds or count < _FEWEST or count % _BURST:
             next(batches)
             count += 1
         elapsed = time.perf_counter() - began

@@ -172,7 +172,7 @@ for _ in iterator:
 def gil_share(make_loader, path, folder, settings):
     """py-spy's samples that hold the GIL, over all its samples of a loader that keeps one thread busy."""
     spy, rate = shutil.which("py-spy", path=Path(sys.executable).parent), 250
-    seconds = max(1, round(4 * settings.seconds))
+    seconds = max(1, round(12 * settings.seconds))
     program = [sys.executable, "-c", _PROFILED, make_loader.__module__, make_loader.__name__, str(path)]
     with subprocess.Popen(program, stdout=subprocess.PIPE) as loader:
         try:

@@ -2,18 +2,36 @@
 
 from collections.abc import Sequence
 
-from pipeline.chain.source_reader import PreparedRead
+from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.chain.steps import Chain
+from pipeline.chain.stream_reader import StreamReader
 from pipeline.ops.batch import Batch
+from pipeline.store.format.fields import Field
+from pipeline.store.read import coming
 
 _MOST_STEPS, _MOST_BYTES = 4, 48 << 20
 
 
-def useful_steps(chain: Chain, batch_bytes: int) -> int:
-    """How many to read as one."""
-    if not chain.read.treats_rows_apart:
+def useful_steps(chain: Chain, row_bytes: int) -> int:
+    """How many to read as one, if a row takes so many bytes in a batch."""
+    readers = chain.read.readers
+    if any(reader.component.transforms for reader in readers):  # they run in the read, and might mix its rows
         return 1
-    return max(1, min(_MOST_STEPS, _MOST_BYTES // max(batch_bytes, 1)))
+    if any(_has_no_known_size(field) for reader in readers for field in reader.fields.values()):
+        return 1
+    batch_bytes = len(chain.shard.rows) * max(1, row_bytes, *map(_bytes_fetched_for_a_row, readers))
+    return max(1, min(_MOST_STEPS, _MOST_BYTES // batch_bytes))
+
+
+def _has_no_known_size(field: Field) -> bool:
+    return not field.is_fixed and field.dtype.kind != "U"  # texts are short
+
+
+def _bytes_fetched_for_a_row(reader: SourceReader | StreamReader) -> int:
+    """Far more than the row holds, if its frames shrink while they are read."""
+    with coming.collecting() as reads:
+        reader.prepare(reader.sample_plan(int(reader.component.source.lengths.any()), finite=False))
+    return sum(read.guess() for read in reads)
 
 
 class Bundle:

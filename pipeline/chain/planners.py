@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.base import hashing
 from pipeline.base.types import Array
 from pipeline.chain.left_out import report_left_out
-from pipeline.chain.plan import Plan
+from pipeline.chain.plan import Plan, Rows
 from pipeline.chain.settings import OrderSettings
 from pipeline.sampling.goals import Goal, GoalSampler, GoalSteps
 from pipeline.sampling.order import Order
@@ -37,14 +37,36 @@ class Sampling(NamedTuple):
 
 
 class Block(Protocol):
-    def plan(self, step: int) -> Plan:
-        """Of one of the block's training steps. Its arrays are its own."""
+    def plan(self, number: int) -> Plan:
+        """One of the block's plans. Its arrays are its own."""
 
 
 class Planner(abc.ABC):
     epoch_size: int
     num_samples: int | None
     rows_at_once: int
+    _blocks: Mapping[tuple[int, int, int, Sequence[int]], Block] = {}
+
+    def plan(self, some: Rows, steps: int = 1) -> Plan:
+        """One plan for these rows of so many training steps, end to end."""
+        # NumPy's cost per call would outweigh the work for a few dozen rows, so plans are made in blocks.
+        first, batch_size, rows = some
+        rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))
+        plans = max(1, self.rows_at_once // (steps * len(rows)))
+        number = first // (steps * batch_size) % plans
+        first_of_block = first - number * steps * batch_size
+        key = (first_of_block, batch_size, steps, rows)
+        block = self._blocks.get(key)
+        if block is None:
+            self.check(batch_size, first)
+            samples = first_of_block + batch_size * np.arange(plans * steps)[:, None] + np.array(rows)
+            block = self.block(samples.reshape(plans, -1), batch_size)
+            self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
+        return block.plan(number)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The planned blocks would add megabytes to what each worker process is sent.
+        return {**vars(self), "_blocks": {}}
 
     @abc.abstractmethod
     def check(self, batch_size: int, first: int) -> None:
@@ -56,23 +78,23 @@ class Planner(abc.ABC):
 
     @abc.abstractmethod
     def block(self, samples: Array, batch_size: int) -> Block:
-        """`samples` is (training steps, rows)."""
+        """`samples` is (plans, rows)."""
 
     @abc.abstractmethod
     def settings(self, batch_size: int) -> OrderSettings: ...
 
 
 class _WindowBlock(NamedTuple):
-    """`table` is (training steps, columns, rows): sample, source, episode, start, stride, and three for each goal."""
+    """`table` is (plans, columns, rows): sample, source, episode, start, stride, and three for each goal."""
 
     table: Array
     sampling: Sampling
     has_strides: bool
     goals: tuple[str, ...]
 
-    def plan(self, step: int) -> Plan:
-        sample, source, episode, start, stride, *rest = self.table[step].copy()
-        goals = {name: GoalSteps(*rest[3 * number :][:3]) for number, name in enumerate(self.goals)}
+    def plan(self, number: int) -> Plan:
+        sample, source, episode, start, stride, *rest = self.table[number].copy()
+        goals = {name: GoalSteps(*rest[3 * place :][:3]) for place, name in enumerate(self.goals)}
         seed, finite = self.sampling.seed, self.sampling.num_epochs is not None
         return Plan(sample, source, episode, start, seed, finite, stride if self.has_strides else None, goals)
 
@@ -147,16 +169,16 @@ class _Part:
 
 
 class _StreamBlock(NamedTuple):
-    """`table` is (training steps, columns, rows): sample, source, and the episode and step that a row begins with."""
+    """`table` is (plans, columns, rows): sample, source, and the episode and step that a row begins with."""
 
     table: Array
     passage: Passage
     sampling: Sampling
 
-    def plan(self, step: int) -> Plan:
-        sample, source, episode, start = self.table[step].copy()
+    def plan(self, number: int) -> Plan:
+        sample, source, episode, start = self.table[number].copy()
         seed, finite = self.sampling.seed, self.sampling.num_epochs is not None
-        return Plan(sample, source, episode, start, seed, finite, stream=StreamSteps(self.passage, step))
+        return Plan(sample, source, episode, start, seed, finite, stream=StreamSteps(self.passage, number))
 
 
 class StreamPlanner(Planner):

@@ -65,12 +65,12 @@ class ReadWindows(grain.transforms.Map):
             "provenance": provenance,
             "sampling": sampling,
         }
-        self._readers: Sequence[SourceReader | StreamReader]
+        self.readers: Sequence[SourceReader | StreamReader]
         self._joiner: Joiner | None = None
         if self.is_stream:
-            self._readers = [StreamReader(components[0], windows[0].length, names, provenance)]
+            self.readers = [StreamReader(components[0], windows[0].length, names, provenance)]
         else:
-            self._readers = readers = [
+            self.readers = readers = [
                 SourceReader(part, own, names, provenance, goals) for part, own in zip(components, windows, strict=True)
             ]
             self._joiner = Joiner(readers) if mixed else None
@@ -82,7 +82,7 @@ class ReadWindows(grain.transforms.Map):
     def _report_varying_fields(self) -> None:
         left_out = {
             name: field
-            for reader in self._readers
+            for reader in self.readers
             for name, field in reader.component.schema.items()
             if reader.component.fields is None and field.per_step and field.is_numeric and not field.is_fixed
         }
@@ -95,7 +95,7 @@ class ReadWindows(grain.transforms.Map):
 
     def _check_all_are_given(self, names: Sequence[str], known: Mapping[str, Field], template: Batch) -> None:
         for name in arguments.names(names, {**known, **template}):
-            if name not in template and not any(name in reader.fields for reader in self._readers):
+            if name not in template and not any(name in reader.fields for reader in self.readers):
                 raise UsageError(f"No source gives {name!r}: Mixture's `fields` or `absent` leave it out everywhere.")
 
     def over(self, source: EpisodeSource | Mixture) -> "ReadWindows":
@@ -104,7 +104,7 @@ class ReadWindows(grain.transforms.Map):
 
     def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
         """Takes over what it can do of the transforms that follow it, and returns the rest."""
-        return (self._joiner or self._readers[0]).absorb(transforms)
+        return (self._joiner or self.readers[0]).absorb(transforms)
 
     def map(self, element: Plan) -> Batch:
         """Reads the windows of one plan.
@@ -114,31 +114,26 @@ class ReadWindows(grain.transforms.Map):
         Args:
             element: What `SliceWindows` gave.
         """
-        if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self._readers):
+        if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self.readers):
             raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
         if (element.stream is not None) != self.is_stream:
             raise UsageError("Only one of SliceWindows and ReadWindows has sampling='stream'. Give it to both.")
-        for number, reader in enumerate(self._readers):
+        for number, reader in enumerate(self.readers):
             reader.check_fit(element.of_rows(element.source == number) if self._joiner else element)
         return self.prepare(element)()
 
     def prepare(self, plan: Plan) -> PreparedRead:
         """The part of `map` that needs no data, for a plan that is known to be of this source and window."""
-        read = (self._joiner or self._readers[0]).prepare(plan)
+        read = (self._joiner or self.readers[0]).prepare(plan)
         return functools.partial(_with_valid_rows, read, plan) if plan.finite else read
 
     @property
-    def treats_rows_apart(self) -> bool:
-        """Whether a row comes out the same among any others. A source's own transforms might mix them."""
-        return not any(reader.component.transforms for reader in self._readers)
-
-    @property
     def runs_users_code(self) -> bool:
-        return any(reader.runs_users_code for reader in self._readers)
+        return any(reader.runs_users_code for reader in self.readers)
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         """A plan of no rows or one, to try transforms on."""
-        return self._readers[0].sample_plan(rows, finite)
+        return self.readers[0].sample_plan(rows, finite)
 
 
 def _with_valid_rows(read: PreparedRead, plan: Plan) -> Batch:

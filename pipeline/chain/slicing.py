@@ -1,15 +1,13 @@
 """`SliceWindows`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import grain
-import numpy as np
 
 from pipeline.base import arguments
 from pipeline.chain.combinations import check_combination, checked_goals
 from pipeline.chain.plan import Plan, Rows
-from pipeline.chain.planners import Block, Planner, Sampling, StreamPlanner, WindowPlanner
+from pipeline.chain.planners import Planner, Sampling, StreamPlanner, WindowPlanner
 from pipeline.sampling.goals import Goal
 from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import Window, as_window
@@ -56,7 +54,6 @@ class SliceWindows(grain.transforms.Map):
         )
         self.epoch_size = None if isinstance(source, Mixture) else self.planner.epoch_size
         self.num_samples = self.planner.num_samples
-        self._blocks: dict[tuple[int, int, int, Sequence[int]], Block] = {}
 
     def map(self, element: Rows) -> Plan:
         """The plan of some rows.
@@ -66,25 +63,4 @@ class SliceWindows(grain.transforms.Map):
         Args:
             element: What `ShardRows` gave.
         """
-        return self.joined(element, 1)
-
-    def joined(self, element: Rows, steps: int) -> Plan:
-        """One plan for these rows of so many training steps, end to end."""
-        # NumPy's cost per call would outweigh the work for a few dozen rows, so plans are made in blocks.
-        first, batch_size, rows = element
-        rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))
-        plans = max(1, self.planner.rows_at_once // (steps * len(rows)))
-        number = first // (steps * batch_size) % plans
-        first_of_block = first - number * steps * batch_size
-        key = (first_of_block, batch_size, steps, rows)
-        block = self._blocks.get(key)
-        if block is None:
-            self.planner.check(batch_size, first)
-            samples = first_of_block + batch_size * np.arange(plans * steps)[:, None] + np.array(rows)
-            block = self.planner.block(samples.reshape(plans, -1), batch_size)
-            self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
-        return block.plan(number)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The planned blocks would add megabytes to what each worker process is sent.
-        return {**vars(self), "_blocks": {}}
+        return self.planner.plan(element)

@@ -18,6 +18,7 @@ from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.turns import OverlapError
 from pipeline.ops.user.wrapping import rows_to_try
+from pipeline.sources.backing import executors_of
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
 
@@ -46,7 +47,7 @@ class Chain:
 
     def prepare(self, sample: int, steps: int = 1) -> PreparedRead:
         """All that needs no data, for this host's rows of so many training steps from a sample on."""
-        return self.read.prepare(self.slice.joined(Rows(sample, self.batch_size, self.shard.rows), steps))
+        return self.read.prepare(self.slice.planner.plan(Rows(sample, self.batch_size, self.shard.rows), steps))
 
     def finish(self, sample: int, read: PreparedRead) -> Batch:
         return self._finish(Rows(sample, self.batch_size, self.shard.rows), read)
@@ -95,7 +96,7 @@ class Chain:
 
     @property
     def executor(self) -> str:
-        return ", ".join(sorted({source.backing.executor for source in self.sources.values()}))
+        return executors_of(source.backing for source in self.sources.values())
 
     @property
     def runs_users_code(self) -> bool:

@@ -100,7 +100,7 @@ class Loader(grain.IterDataset):
         )
         self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples
         row_bytes = self._try_out()
-        self.bundle_steps = useful_steps(self.chain, len(self.rows) * row_bytes)
+        self.bundle_steps = useful_steps(self.chain, row_bytes)
         self.num_threads, self.prefetch = defaults(
             None if num_threads is None else arguments.integer("num_threads", num_threads, 0),
             None if prefetch is None else arguments.integer("prefetch", prefetch, 0),

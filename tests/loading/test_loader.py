@@ -202,17 +202,19 @@ def test_a_failed_batch_is_tried_again(long_enough, threads, raised, seen):
     assert iterator.stats().batches == 6
 
 
-def test_memory_is_reused_only_when_nothing_refers_to_it(tmp_path):
-    loader = Loader(write_coded(tmp_path, [40] * 5, (64, 64)), 8, 4, fields="video", num_threads=1)
+@pytest.mark.parametrize("bundled", [1, 3])
+def test_memory_is_reused_only_when_nothing_refers_to_it(tmp_path, bundled):
+    source = write_coded(tmp_path, [40] * 5, (64, 64))
+    loader = Loader(source, 8, 4, fields="video", num_threads=1, prefetch=2 * bundled)
     kept, addresses = {}, []
-    for step, batch in zip(range(60), loader, strict=False):
+    for step, batch in zip(range(60 * bundled), loader, strict=False):
         addresses.append(batch["video"].ctypes.data)
-        if step % 7 == 0:
+        if step % (7 * bundled) == 0:
             kept[step] = batch["video"][1:, ::2] if step % 2 else jax.device_put(batch["video"])
     for step, held in kept.items():
         expected = loader.batch_at(step)["video"]
         assert_same(np.asarray(held), expected[1:, ::2] if step % 2 else expected)
-    assert len(set(addresses)) < 30
+    assert len(set(addresses)) < 30 * bundled
 
 
 def test_stats_show_a_slow_input(long_enough):
@@ -237,11 +239,12 @@ def test_defaults_follow_cores_and_batch_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
     assert (cores.available_cores(), cores.available_memory()) == (3, 123456789)
     monkeypatch.setattr(prefetch, "available_cores", lambda: 6)
-    assert prefetch.defaults(None, None, 32, 10**6) == (6, 12)
-    assert prefetch.defaults(None, None, 32, 10**7) == (3, 3)
-    assert prefetch.defaults(None, None, 1024, 2000) == (4, 8)
-    assert prefetch.defaults(None, None, 32, 2000) == (1, 2)
-    assert prefetch.defaults(None, 0, 32, 10**6) == (0, 0)
+    assert prefetch.defaults(None, None, 32, 10**6, 1) == (6, 12)
+    assert prefetch.defaults(None, None, 32, 10**6, 4) == (6, 33)
+    assert prefetch.defaults(None, None, 32, 10**7, 1) == (3, 3)
+    assert prefetch.defaults(None, None, 1024, 2000, 4) == (4, 32)
+    assert prefetch.defaults(None, None, 32, 2000, 4) == (1, 8)
+    assert prefetch.defaults(None, 0, 32, 10**6, 1) == (0, 0)
 
 
 @pytest.mark.parametrize("threads", [0, 2])

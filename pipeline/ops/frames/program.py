@@ -22,7 +22,7 @@ class Program(FrameSink):
         self._write, self._write_early, self._write_late = map(_joined, (stages, self._early, self._late))
         self._write_file = _joined_from_file(self._early)
         self._values = buffers.empty(self.result.batch_shape, self.result.dtype)
-        self._out = list(self._values.reshape(self.given.rows, self._per_clip, *self.result.shape))
+        self._out: list[Array] = list(self._values.reshape(self.given.rows, self._per_clip, *self.result.shape))
         self._awaited = [self._per_clip] * self.given.rows
         self._blanks: dict[int, list[int]] = {}
         self._open_clips: dict[int, Array] = {}
