@@ -86,11 +86,9 @@ def pairs(flag: str, optional_name: bool = False) -> Callable[[list[str]], dict[
 
 
 def shard_size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)(i?)b?", text.lower())
-    if not match:
+    if (size := arguments.bytes_in(text)) is None:
         raise UsageError(f"--shard-size takes a size such as 64MiB, but is {text!r}.")
-    number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    return size
 
 
 def task(text: str) -> tuple[int, int]:

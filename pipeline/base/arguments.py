@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -36,6 +37,14 @@ def positive(name: str, value: Any) -> float:
     if real(name, value) <= 0:
         raise UsageError(f"{name} must be positive, but is {value!r}.")
     return float(value)
+
+
+def bytes_in(text: str) -> int | None:
+    """Of a size such as "64MiB" or "1.5 GB", or None if the text is none."""
+    if not (match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgtp]?)(i?)b?", text.strip().lower())):
+        return None
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " "))
 
 
 def interval(name: str, ends: Any) -> tuple[float, float]:

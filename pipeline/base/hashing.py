@@ -10,6 +10,7 @@ from pipeline.base.types import Array
 
 _GOLDEN, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _30, _27, _31 = np.uint64(30), np.uint64(27), np.uint64(31)
+_ALL_BITS = (1 << 64) - 1
 
 
 @functools.lru_cache(1024, typed=True)
@@ -28,6 +29,14 @@ def draw(key: np.uint64 | Array, counters: ArrayLike) -> Array:
     x *= _SECOND
     x ^= x >> _31
     return x
+
+
+def draw_one(key: int, counter: int) -> int:
+    """`draw`, far faster for one counter."""
+    x = counter * int(_GOLDEN) + key & _ALL_BITS
+    x = (x ^ x >> 30) * int(_FIRST) & _ALL_BITS
+    x = (x ^ x >> 27) * int(_SECOND) & _ALL_BITS
+    return x ^ x >> 31
 
 
 def below(key: np.uint64 | Array, counters: ArrayLike, bound: ArrayLike) -> Array:

@@ -10,7 +10,6 @@ there is no count that a kill could leave wrong.
 
 import contextlib
 import os
-import re
 import shutil
 import time
 import warnings
@@ -76,10 +75,8 @@ class Cache:
 def _byte_count(size: float | str) -> int:
     if not isinstance(size, str):
         return arguments.integer("cache_size", int(size) if isinstance(size, float) and size.is_integer() else size, 1)
-    if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgtp])(i?))?b?", size.strip().lower()):
-        number, prefix, binary = match.groups()
-        if count := int(float(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " ")):
-            return count
+    if count := arguments.bytes_in(size):
+        return count
     raise UsageError(f"cache_size must be a number of bytes or a size such as '200GiB', but is {size!r}.")
 
 

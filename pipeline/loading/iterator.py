@@ -74,6 +74,7 @@ class LoaderIterator(grain.DatasetIterator):
         self._uses_jax, self._prefetching_x64 = bool(loader.placement) or loader.chain.runs_users_code, False
         self._turns = PortableLock()
         self._batches, self._waited, self._bytes_read = 0, 0.0, 0
+        self._batches_when_stopped = 0
 
     @property
     def sample(self) -> int:
@@ -207,7 +208,9 @@ class LoaderIterator(grain.DatasetIterator):
         prefetcher, self._prefetcher = self._prefetcher, None
         if prefetcher:
             prefetcher.stop(patience)
-        if prefetcher or self._batches:
+        # Only once, since other iterators may be reading the same files by the time that this one is collected.
+        if prefetcher or self._batches > self._batches_when_stopped:
+            self._batches_when_stopped = self._batches
             self._chain.close_files()
 
     def __enter__(self) -> "LoaderIterator":

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pipeline.base.hashing import draw
+from pipeline.base.hashing import draw, draw_one
 from pipeline.base.types import Array
 
 OPTIONS = "group_size:1,uncompressed"
@@ -54,3 +54,8 @@ def masks(seals: Array | np.uint64, logical: Array) -> Array:
     The mask ties a record to its episode and place: a valid record from anywhere else fails.
     """
     return draw(seals, logical).astype(np.uint32)
+
+
+def mask_of(seal: int, logical: int) -> int:
+    """`masks`, for one word."""
+    return draw_one(seal, logical) & 0xFFFFFFFF

@@ -45,9 +45,7 @@ class Extents:
 
     def read(self, shard: int, position: int, size: int) -> Bytes:
         """Gives fewer bytes than `size` if they are not all there."""
-        low, high = (bisect.bisect(self.ordered, (shard, at), key=_place) for at in (-_UNKNOWN_END, position))
-        covering = (self.ordered[i] for i in reversed(range(low, high)) if position + size <= self.ordered[i].stop)
-        if (extent := next(covering, None)) is None:
+        if (extent := self._covering(shard, position, size)) is None:
             return b""
         if extent.memory is not None:
             return extent.memory.data[position - extent.start :][:size]
@@ -55,6 +53,16 @@ class Extents:
         while len(data) < size and (more := os.pread(extent.descriptor, size - len(data), position + len(data))):
             data += more
         return data
+
+    def _covering(self, shard: int, position: int, size: int) -> Extent | None:
+        # The extents of two windows may overlap, so the last to start need not reach furthest.
+        for number in reversed(range(bisect.bisect(self.ordered, (shard, position), key=_place))):
+            extent = self.ordered[number]
+            if extent.shard != shard:
+                break
+            if position + size <= extent.stop:
+                return extent
+        return None
 
 
 def _place(extent: Extent) -> tuple[int, int]:

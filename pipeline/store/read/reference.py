@@ -31,10 +31,7 @@ def execute(plan: ReadPlan, extents: Extents, out: Outputs) -> tuple[int, list[F
         if isinstance(read, RecordRead):
             _read_records(rows, read, out[read.key])
         elif rows and read.steps.size:
-            steps = np.array([row.steps(read) for row in rows.values()])
-            for target in read.targets:
-                values = _cut_out(steps, target)
-                out[target.key].view(np.uint8).reshape(len(plan.shards), *values.shape[1:])[list(rows)] = values
+            _read_steps(rows, read, out, len(plan.shards))
     return sum(row.bytes_read for row in rows.values()), [row.failure for row in rows.values() if row.failure]
 
 
@@ -56,6 +53,7 @@ class _Row:
             begin += whole * _chunk_size(per_record * step_bytes) + (rest and _chunk_size(rest * step_bytes))
         step_bytes, per_record, per_step = self._groups[read.group]
         length, held = self._length if per_step else 1, -1
+        chunk_size = _chunk_size(per_record * step_bytes)
         result = np.zeros((read.steps.shape[1], step_bytes), np.uint8)
         for column, step in enumerate(read.steps[self._number].tolist()):
             if not length or (read.zero_pad and not 0 <= step < length):
@@ -63,7 +61,7 @@ class _Row:
             number, place = divmod(min(max(step, 0), length - 1), per_record)
             if number != held:
                 size = min(per_record, length - number * per_record) * step_bytes
-                start = begin + number * _chunk_size(per_record * step_bytes) + container.lead_of(size)
+                start = begin + number * chunk_size + container.lead_of(size)
                 payload, held = self.load(start, size), number
             if payload is None:
                 break
@@ -86,14 +84,22 @@ class _Row:
             return self.fail(CUT_SHORT, position)
         block_starts = range(-(first % BLOCK_DATA), span, BLOCK_DATA + BLOCK_HEADER)
         record = b"".join(stored[max(at, 0) : at + BLOCK_DATA] for at in block_starts)
-        masks = container.masks(np.uint64(self._seal), np.array([first, start + size]))
-        before, after = (np.frombuffer(record[:CHECK] + record[-CHECK:], np.uint32) ^ masks).tolist()
-        payload = np.frombuffer(record, np.uint8)[CHECK:-CHECK]
+        before = int.from_bytes(record[:CHECK], "little") ^ container.mask_of(self._seal, first)
+        after = int.from_bytes(record[-CHECK:], "little") ^ container.mask_of(self._seal, start + size)
+        payload = np.frombuffer(record, np.uint8, size, CHECK)
         return payload if crc32c(payload.data, before) == after else self.fail(FAILS_CHECKSUM, position)
 
     def fail(self, code: int, position: int) -> Array | None:
         self.failure = self.failure or (self._number, code, position)
         return None
+
+
+def _read_steps(rows: dict[int, _Row], read: StepRead, out: Outputs, count: int) -> None:
+    by_row = [out[target.key].view(np.uint8).reshape(count, read.steps.shape[1], -1) for target in read.targets]
+    for number, row in rows.items():
+        steps = row.steps(read)
+        for target, values in zip(read.targets, by_row, strict=True):
+            values[number] = _cut_out(steps, target)
 
 
 def _read_records(rows: dict[int, _Row], read: RecordRead, out: Array) -> None:
@@ -105,7 +111,7 @@ def _read_records(rows: dict[int, _Row], read: RecordRead, out: Array) -> None:
 
 
 def _cut_out(steps: Array, target: Target) -> Array:
-    """One field's bytes, from (rows, steps, step_bytes)."""
+    """One field's bytes, from (steps, step_bytes)."""
     values = steps[..., target.offset : target.offset + target.size]
     if target.scaling is None:
         return values
