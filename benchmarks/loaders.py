@@ -40,7 +40,7 @@ class AsNumpy:
 
 
 def tf_data(folder, shape, to_float):
-    """The loader being replaced."""
+    """The usual way: a TFRecord per episode, parsed whole and cut to a window."""
     import tensorflow as tf
 
     spec = {key: tf.io.FixedLenFeature([], tf.int64) for key in ("height", "width", "channels", "sequence_length")}
@@ -125,7 +125,7 @@ def granular_loader(path, shape, by_frame):
 
 
 def in_threads(make):
-    """make(0), make(1), ... from as many threads, and as far ahead, as our loader uses."""
+    """make(0), make(1), ... from as many threads as our loader uses, each with a batch in hand and one to come."""
     with ThreadPoolExecutor(CORES) as pool:
         ahead = deque(pool.submit(make, step) for step in range(2 * CORES))
         for step in itertools.count(len(ahead)):

@@ -39,6 +39,10 @@ class MissingExtraError(UsageError, ImportError):
     """An optional dependency is not installed."""
 
 
+class OutageError(OSError):
+    """A request failed again and again, until its time was up."""
+
+
 class DataWarning(UserWarning):
     """Some of the data is left out.
 

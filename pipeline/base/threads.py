@@ -20,7 +20,7 @@ Setting = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class CancelledError(Exception):
-    """The pool was stopped before the task began."""
+    """Before the task began, the pool was stopped or a task that came with it failed."""
 
 
 class Task:
@@ -32,13 +32,16 @@ class Task:
         self._done = threading.Lock()
         self._done.acquire()
 
-    def run(self, refusal: BaseException | None = None) -> None:
+    def run(self, refusal: BaseException | None = None) -> bool:
+        """Returns whether it succeeded."""
         call, self._call, self._error = self._call, None, refusal
         try:
             self._result = call() if call and not refusal else None
         except BaseException as error:
             self._error = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)  # without a cycle
+        succeeded = self._error is None
         self._done.release()
+        return succeeded
 
     def result(self) -> Any:
         """Waits for the task. Only one call may ask."""
@@ -70,8 +73,9 @@ class _Inbox:
             except Exception as error:  # a thread that died here would leave its tasks waiting
                 broken = error
             while tasks := self.tasks.get():
+                goes_on = True
                 while tasks:  # it must not keep a result alive
-                    tasks.pop(0).run(CancelledError() if self.closed else broken)
+                    goes_on = tasks.pop(0).run(broken if goes_on and not self.closed else CancelledError())
         self.tasks.put(None)  # for the next thread
 
 
@@ -86,7 +90,7 @@ class Pool:
         return self.submit_together([functools.partial(function, *arguments)])[0]
 
     def submit_together(self, calls: Sequence[Callable[[], Any]]) -> list[Task]:
-        """One thread makes these calls, in order."""
+        """One thread makes these calls in order, until one fails."""
         if len(self.threads) < self._size:
             thread = threading.Thread(target=self._inbox.serve, args=(self._setting,), name=self._name, daemon=True)
             self.threads.append(thread)

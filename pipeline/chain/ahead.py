@@ -20,6 +20,7 @@ from pipeline.store.read.fetching import Means
 MOST_BYTES = 256 << 20  # fetched for the steps that no thread has begun; at most a sixteenth of the memory
 _ROWS_AT_ONCE = 2048
 _FIRST_ROWS, _MOST_ROWS = 256, 4096  # it starts small, for those who only want a batch or two
+_MOST_STEPS = 1 << 19  # in either number of rows, since a plan takes up to 50 bytes for each step of each field
 _HELPERS = 2
 _READS_REMEMBERED = 64
 
@@ -41,11 +42,12 @@ class Lookahead:
 
     def __init__(self, chain: Chain, first: int, steps: int) -> None:
         self._chain, self._first, self.steps, self._rows = chain, first, steps, steps * len(chain.shard.rows)
+        affordable = _MOST_STEPS // max(reader.steps_read for reader in chain.read.readers)
+        self._rows_at_once, self._most_rows = min(_ROWS_AT_ONCE, affordable), min(_MOST_ROWS, affordable)
         self._all_steps = chain.steps_from(first)
         self._count = -(-self._all_steps // steps)
         self._reads: dict[int, _Read | Exception] = {}  # by the bundle's number, from 0 at `first`
         self._prepared = self._begun = 0
-        self._last_fetching = -_READS_REMEMBERED  # the last bundle that had something to fetch
         self._most_bytes = min(MOST_BYTES, available_memory() // 16)
         self._budget = Budget(self._most_bytes)
         self._sizes: deque[int] = deque(maxlen=_READS_REMEMBERED)
@@ -83,9 +85,7 @@ class Lookahead:
         if self._turns.acquire(blocking=number >= self._begun):
             try:
                 self._begin_up_to(number)
-                # Reads that wait long only keep the garbage collector busy, if their bytes are in memory anyway.
-                if self._begun - self._last_fetching < _READS_REMEMBERED:
-                    self._begin_up_to(number + self._reach(number))
+                self._begin_up_to(number + self._reach(number))
             finally:
                 self._turns.release()
 
@@ -94,7 +94,7 @@ class Lookahead:
         if self._guess is None:
             self._guess = sum(each.guess() for each in _coming(self._reads[number]))
         fitting = self._most_bytes // max(max(self._sizes.copy(), default=self._guess), 1)
-        rows = min(_FIRST_ROWS + 3 * number * self._rows, _MOST_ROWS)
+        rows = min(_FIRST_ROWS + 3 * number * self._rows, self._most_rows)
         return min(fitting, max(2, rows // self._rows))
 
     def _begin_up_to(self, last: int) -> None:
@@ -110,13 +110,11 @@ class Lookahead:
         for each in read.coming:
             if not self._is_cancelled:
                 each.begin(means)
-            if each.head_start:
-                self._last_fetching = self._begun
             if self._is_cancelled:  # perhaps meanwhile
                 each.cancel()
 
     def _prepare_more(self) -> None:
-        more = max(1, min(self._prepared, _ROWS_AT_ONCE // self._rows))  # few at first, so the first batch comes soon
+        more = max(1, min(self._prepared, self._rows_at_once // self._rows))  # few at first, for a quick start
         for number in range(self._prepared, min(self._prepared + more, self._count)):
             samples = self._samples(number)
             try:

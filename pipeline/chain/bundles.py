@@ -1,12 +1,14 @@
 """Reads a few training steps as one, since a read costs the same Python whatever its number of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from pipeline.base.dtypes import TEXT
+from pipeline.base.errors import OutageError
 from pipeline.chain.source_reader import PreparedRead, SourceReader
 from pipeline.chain.steps import Chain
 from pipeline.chain.stream_reader import StreamReader
 from pipeline.ops.batch import Batch
-from pipeline.store.format.fields import Field
+from pipeline.sampling.goals import Goal
 from pipeline.store.read import coming
 
 _MOST_STEPS, _MOST_BYTES = 4, 48 << 20
@@ -17,14 +19,16 @@ def useful_steps(chain: Chain, row_bytes: int) -> int:
     readers = chain.read.readers
     if any(reader.component.transforms for reader in readers):  # they run in the read, and might mix its rows
         return 1
-    if any(_has_no_known_size(field) for reader in readers for field in reader.fields.values()):
+    if not all(_sizes_are_known(reader, chain.read.goals.values()) for reader in readers):
         return 1
     batch_bytes = len(chain.shard.rows) * max(1, row_bytes, *map(_bytes_fetched_for_a_row, readers))
     return max(1, min(_MOST_STEPS, _MOST_BYTES // batch_bytes))
 
 
-def _has_no_known_size(field: Field) -> bool:
-    return not field.is_fixed and field.dtype.kind != "U"  # texts are short
+def _sizes_are_known(reader: SourceReader | StreamReader, goals: Iterable[Goal]) -> bool:
+    names = set(reader.fields).union(*(goal.fields for goal in goals))
+    fields = [field for name, field in reader.component.schema.items() if name in names]
+    return all(field.is_fixed or field.dtype == TEXT for field in fields)  # texts are short
 
 
 def _bytes_fetched_for_a_row(reader: SourceReader | StreamReader) -> int:
@@ -39,23 +43,26 @@ class Bundle:
 
     def __init__(self, chain: Chain, samples: Sequence[int], read: PreparedRead) -> None:
         self._chain, self._samples, self._read = chain, samples, read
-        self._parts: list[Batch] = []
+        self._parts: dict[int, Batch] = {}  # by first sample
 
     def batch(self, sample: int) -> Batch:
         if len(self._samples) == 1:
             return self._chain.finish(sample, self._read)
         if sample == self._samples[0]:
-            self._parts = self._read_together()
-        return self._chain.finish(sample, self._parts.pop) if self._parts else self._chain.batch(sample)
+            self._read_together()
+        if sample not in self._parts:
+            return self._chain.batch(sample)
+        return self._chain.finish(sample, lambda: self._parts.pop(sample))
 
-    def _read_together(self) -> list[Batch]:
-        """Last to first. If one has a fault it gives none, so that each is read alone and those before it come out."""
+    def _read_together(self) -> None:
+        """After a fault there are no parts. Each batch is then read alone, so that those before the fault come out."""
         try:
-            return _split(self._read(), len(self._samples))[::-1]
-        except OSError:  # an outage has been waited out once already
+            whole = self._read()
+        except (OutageError, InterruptedError):  # it has waited long enough, or was called off
             raise
         except Exception:
-            return []
+            return
+        self._parts = dict(zip(self._samples, _split(whole, len(self._samples)), strict=True))
 
 
 def _split(whole: Batch, count: int) -> list[Batch]:

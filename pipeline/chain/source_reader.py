@@ -1,6 +1,7 @@
 """Reads, pads and masks the windows of one source."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,6 +60,7 @@ class SourceReader:
         }
         self._masks = [key for key in self._offsets if key != MASK or window.pad]
         self._keys = [self._key(name, component.stored_names[name]) for name in self.fields]
+        self.steps_read = sum(math.prod(key.leading) for key in self._keys)  # for a row, of all fields
         self._spec = self._declare()
         self._fusion = Fusion(component, self.fields, {key.name: key.leading for key in self._keys})
         self.transforms = self.absorb(as_batch_transforms(component.transforms))

@@ -36,6 +36,7 @@ class StreamReader:
         self.fields, self._backing = chosen_fields(component, fields), component.source.backing
         self._stepwise = {name: field for name, field in self.fields.items() if self._backing.has_record_per_step(name)}
         self._chunked = {name: field for name, field in self.fields.items() if name not in self._stepwise}
+        self.steps_read = length * len(self.fields)
         self._width = _chunk_width(length, component.source.lengths)
         self._fusion = Fusion(component, self._stepwise, dict.fromkeys(self._stepwise, (length,)))
         self._specs = {finite: self._declare(finite) for finite in (False, True)}

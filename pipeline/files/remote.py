@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO, TypeVar
 
-from pipeline.base.errors import MissingExtraError, UsageError
+from pipeline.base.errors import MissingExtraError, OutageError, UsageError
 from pipeline.base.types import Bytes
 from pipeline.files import background, redaction, retry
 from pipeline.files.clients import failures, registry
@@ -78,7 +78,9 @@ class Remote(Location):
                 problem = f"{self}: {self._scrub(failure.text)}"
                 attempts = attempts or retry.Attempts(retry.Policy.from_environment())
                 if not failure.may_pass or not await attempts.pause(problem):
-                    final = failure.kind(f"{problem}{attempts.summary() if failure.may_pass else '.'}")
+                    final = (
+                        OutageError(problem + attempts.summary()) if failure.may_pass else failure.kind(f"{problem}.")
+                    )
                     break
         finally:
             slots.give_back(taken)

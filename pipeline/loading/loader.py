@@ -99,22 +99,19 @@ class Loader(grain.IterDataset):
             as_batch_transforms(transforms),
         )
         self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples
-        row_bytes = self._try_out()
-        self.bundle_steps = useful_steps(self.chain, row_bytes)
-        self.num_threads, self.prefetch = defaults(
-            None if num_threads is None else arguments.integer("num_threads", num_threads, 0),
-            None if prefetch is None else arguments.integer("prefetch", prefetch, 0),
-            len(self.rows),
-            row_bytes,
-            self.bundle_steps,
-        )
+        self._asked_threads = None if num_threads is None else arguments.integer("num_threads", num_threads, 0)
+        self._asked_prefetch = None if prefetch is None else arguments.integer("prefetch", prefetch, 0)
+        self._try_out()
 
-    def _try_out(self) -> int:
-        """Refuses what cannot work, and returns the most bytes that a row takes on the way."""
+    def _try_out(self) -> None:
+        """Refuses what cannot work, and fits the defaults to the most bytes that a row takes on the way."""
         last, row_bytes = self.chain.try_out()
         if self.placement and last is not None:
             self.placement.check(last)
-        return row_bytes
+        self.bundle_steps = useful_steps(self.chain, row_bytes)
+        self.num_threads, self.prefetch = defaults(
+            self._asked_threads, self._asked_prefetch, len(self.rows), row_bytes, self.bundle_steps
+        )
 
     @property
     def sharding(self) -> jax.sharding.Sharding | None:

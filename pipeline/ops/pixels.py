@@ -72,7 +72,7 @@ class PixelNoise(FrameTransform):
 
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         levels = Levels.of(given, self.range, type(self).__name__)
-        noise = _truncated_normal(self.truncate) * np.float32(self.std * levels.span)
+        noise = _truncated_normal(self.truncate, self.std * levels.span)
 
         def disturb(row: int, clip: Array, out: Array) -> None:
             levels.check(clip)
@@ -130,9 +130,14 @@ def _bits(key: np.uint64, name: str, shape: tuple[int, ...]) -> Array:
     return np.asarray(raw).view(np.uint16)[:count].reshape(shape)
 
 
+@functools.lru_cache(32)
+def _truncated_normal(bound: float, deviation: float) -> Array:
+    return _standard_quantiles(bound) * np.float32(deviation)
+
+
 @functools.lru_cache(8)
-def _truncated_normal(bound: float) -> Array:
-    """The distribution's 65,536 quantiles, so that 16 random bits make one draw."""
+def _standard_quantiles(bound: float) -> Array:
+    """The truncated distribution's 65,536 quantiles, so that 16 random bits make one draw."""
     normal = NormalDist()
     tail = normal.cdf(-bound)
     points = tail + (1 - 2 * tail) * (np.arange(1 << 16) + 0.5) / (1 << 16)

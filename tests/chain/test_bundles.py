@@ -1,5 +1,7 @@
 """Small batches are read a few at a time, and nothing but speed shows it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,25 @@ def test_large_frames_are_not_bundled_for_being_cropped_small(tmp_path):
 def test_values_of_unknown_size_are_not_bundled_but_texts_are(tmp_path):
     source = write(tmp_path, [{"boxes": [np.zeros((1, 4)), np.zeros((2, 4))], "word": ["a", "b"]}])
     assert [Loader(source, 1, 1, fields=name, num_threads=1).prefetch for name in ("word", "boxes")] == [8, 2]
+    assert Loader(source, 1, 1, fields="word", goals={"goal": Goal("boxes")}, num_threads=1).prefetch == 2
+
+
+def test_a_transform_that_is_added_later_counts_towards_the_size(source):
+    enlarge = pipeline.Resize("video", 1024)
+    loader = Loader(source, 1, 64, num_threads=4)
+    assert loader.map(enlarge).prefetch == Loader(source, 1, 64, num_threads=4, transforms=[enlarge]).prefetch == 5
+    assert loader.prefetch == 32
+
+
+@pytest.mark.parametrize(("window", "transforms"), [(1, [pipeline.PixelNoise("x", 0.1)]), (10_000, [])])
+def test_what_is_prepared_ahead_takes_little_memory(tmp_path, window, transforms):
+    source = write(tmp_path, [{"x": np.zeros((10_000, 1, 1, 1), np.uint8)}], codecs={"x": "zstd"})
+    loader = Loader(source, window, 1, transforms=transforms, num_threads=1, prefetch=2)
+    tracemalloc.start()
+    try:
+        with iter(loader) as batches:
+            for _ in range(3):
+                next(batches)
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()

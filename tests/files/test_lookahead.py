@@ -161,6 +161,24 @@ def test_an_outage_that_is_given_up_keeps_the_state(web, both, monkeypatch):
         assert_same(list(iterator), list(Loader(local, 1, 4, num_epochs=1)))
 
 
+def test_a_refusal_is_reported_at_its_own_step(tmp_path, web):
+    write(tmp_path / "d", [{"x": np.full((1, 4096), episode, np.uint8)} for episode in range(16)], shard_size=1)
+    iterator = iter(Loader(pipeline.EpisodeSource("s3://d", storage_options=web.options), 1, 1, shuffle=False))
+    web.hook = lambda request: "403 AccessDenied" if request.path.endswith("00007.array_record") else None
+    assert [batch["x"].max() for batch in take(iterator, 7)] == list(range(7))
+    with pytest.raises(PermissionError):
+        next(iterator)
+
+
+def test_an_outage_is_waited_out_only_once_for_batches_that_are_read_together(web, both, monkeypatch):
+    monkeypatch.setenv(retry.SWITCH, "0")
+    loader = Loader(both(lengths=[1] * 8)[1], 1, 1, fields="code", num_epochs=1, num_threads=1)
+    web.hook, web.requests = lambda request: "503 SlowDown", []
+    with iter(loader) as iterator, pytest.raises(OSError, match="Gave up"):
+        next(iterator)
+    assert len(web.ranges) == len(set(web.ranges))
+
+
 def test_a_straggler_is_overtaken(web, both, gate, monkeypatch):
     monkeypatch.setattr(stragglers, "SOONEST", 0.05)
     monkeypatch.setattr(retry, "LONGEST_STALL", 600)

@@ -16,11 +16,12 @@ class Program(FrameSink):
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.given, self.result = stages[0].given, stages[-1].result
-        self._stages, self._per_clip = stages, self.given.per_clip
+        self._per_clip = self.given.per_clip
         early = list(itertools.takewhile(lambda stage: not stage.needs_clip, stages))
-        self._early, self._late = early or [View.unchanged(self.given)], stages[len(early) :]
-        self._write, self._write_early, self._write_late = map(_joined, (stages, self._early, self._late))
-        self._write_file = _joined_from_file(self._early)
+        self._late, self._begins_late = stages[len(early) :], not early
+        early = early or [View.unchanged(self.given)]
+        self._write, self._write_early, self._write_late = map(_joined, (stages, early, self._late))
+        self._write_file = _joined_from_file(early)
         self._values = buffers.empty(self.result.batch_shape, self.result.dtype)
         self._out: list[Array] = list(self._values.reshape(self.given.rows, self._per_clip, *self.result.shape))
         self._awaited = [self._per_clip] * self.given.rows
@@ -40,7 +41,7 @@ class Program(FrameSink):
             return
         clips = values.reshape(self.given.rows, self._per_clip, *self.given.shape)
         at_once = max(1, PIECE_BYTES // max(1, self.blank.nbytes))
-        if self._stages[0].needs_clip:
+        if self._begins_late:
             at_once = max(1, self._per_clip)
         for row, first in itertools.product(range(len(clips)), range(0, self._per_clip, at_once)):
             self._put_in_row(row, first, clips[row, first : first + at_once])
@@ -55,6 +56,7 @@ class Program(FrameSink):
         self._put_in_row(row, first, frames)
 
     def put_file(self, slots: list[int], file: Bytes) -> None:
+        # It spares calls, since each one runs from a cache that the last frame has emptied.
         row, first = divmod(slots[0], self._per_clip)
         clip = self._open_clips[row] if row in self._open_clips else self._clip(row)
         self._write_file(row, file, clip[first : first + 1])
@@ -87,7 +89,9 @@ class Program(FrameSink):
         else:
             clip = self._clip(row)
             self._write_early(row, frames, clip[first : first + count])
-            self._count(row, count, clip)
+            self._awaited[row] -= count
+            if not self._awaited[row]:
+                self._complete(row, clip)
 
     def _clip(self, row: int) -> Array:
         """Where the early stages' results go."""
@@ -97,11 +101,6 @@ class Program(FrameSink):
             spare = self._spare_clips
             self._open_clips[row] = spare.pop() if spare else self._late[0].given.empty(self._per_clip)
         return self._open_clips[row]
-
-    def _count(self, row: int, frames: int, clip: Array) -> None:
-        self._awaited[row] -= frames
-        if not self._awaited[row]:
-            self._complete(row, clip)
 
     def _complete(self, row: int, clip: Array) -> None:
         if blanks := self._blanks.pop(row, None):

@@ -26,7 +26,6 @@ class Placement(NamedTuple):
 
 
 Place = Callable[[int, int, int], Placement]  # of a row, and a frame's height and width; all rows get one size
-_Plan = tuple["_FromJpeg", Callable[[Any], None], Any]  # and what `Bilinear.of_part` gives
 
 
 def resampling(given: Frames, size: tuple[int, int], place: Place, method: str, reduces_jpeg: bool) -> Stage:
@@ -62,6 +61,9 @@ class _FromJpeg(NamedTuple):
     size: tuple[int, int] | None  # if it is smaller than the stage's
 
 
+_Plan = tuple[_FromJpeg, Callable[[Any], None], Any]  # of a row, ending in what `Bilinear.of_part` gives
+
+
 class _FastResample(_Resample):
     def __init__(self, given: Frames, size: tuple[int, int], place: Place, reduces_jpeg: bool) -> None:
         super().__init__(given, size, place, "bilinear")
@@ -81,9 +83,8 @@ class _FastResample(_Resample):
     def _first_plan(self, row: int, file: Bytes) -> _Plan:
         if self.given.varies:
             return self._plan([row], *jpeg.size(file))[0]
-        self._plans = self._plan(
-            range(self.given.rows), *self.given.size
-        )  # faster than between frames, from a cold cache
+        # All at once is faster than between frames, when the cache is cold.
+        self._plans = self._plan(range(self.given.rows), *self.given.size)
         return self._plans[row]
 
     def _plan(self, rows: Iterable[int], height: int, width: int) -> list[_Plan]:
