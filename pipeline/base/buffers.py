@@ -1,4 +1,4 @@
-"""Memory for batches. A reading thread reuses a batch's memory once nothing refers to it any more.
+"""Memory for batches. An iterator's threads reuse a batch's memory once nothing refers to it any more.
 
 Fresh memory must be faulted in and zeroed by the kernel, which costs as much as reading into it.
 """
@@ -8,6 +8,7 @@ import math
 import mmap
 import threading
 import weakref
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,42 +16,52 @@ from numpy.typing import DTypeLike
 from pipeline.base.types import Array
 
 _SMALLEST = 1 << 18
-_SPARE = 2
-_WATCHED = 32  # buffers of one size; a user who keeps more batches than this keeps their memory too
+_SPARE = 2  # buffers of one size, for each thread
+_WATCHED = 16  # likewise; a user who keeps more batches than this keeps their memory too
 _SIZES = 16
 
 # Memory, and the array that was last made of it. NumPy points all views at that array, so it outlives them.
 _Lease = tuple[mmap.mmap, "weakref.ref[Array]"]
 
 
+class Recycler:
+    """The memory of some threads. What is spare goes when they have ended."""
+
+    def __init__(self, threads: int) -> None:
+        self._spare, self._watched = _SPARE * threads, _WATCHED * threads
+        self._by_size: dict[int, list[_Lease]] = {}
+        self._turns = threading.Lock()
+
+    def serve_this_thread(self) -> None:
+        _local.recycler = self
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+        with self._turns:
+            free: list[_Lease] = []
+            in_use: list[_Lease] = []
+            for lease in self._by_size.pop(size, ()):
+                (free if lease[1]() is None else in_use).append(lease)
+            if len(self._by_size) >= _SIZES:
+                del self._by_size[next(iter(self._by_size))]
+            memory = free.pop()[0] if free else _allocate(size)
+            array: Array = np.ndarray(shape, dtype, memory)
+            self._by_size[size] = [*free[: self._spare], *in_use[-self._watched :], (memory, weakref.ref(array))]
+        return array
+
+
 class _Local(threading.local):
-    leases: dict[int, list[_Lease]] | None = None  # by size
+    recycler: Recycler | None = None
 
 
 _local = _Local()
 
 
-def recycle_in_this_thread() -> None:
-    """Turns reuse on. The spare memory goes when the thread ends."""
-    _local.leases = {}
-
-
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    dtype, by_size = np.dtype(dtype), _local.leases
+    dtype, recycler = np.dtype(dtype), _local.recycler
     size = math.prod(shape) * dtype.itemsize
-    if by_size is None or size < _SMALLEST or dtype.hasobject:
+    if recycler is None or size < _SMALLEST or dtype.hasobject:
         return np.empty(shape, dtype)
-    leases = by_size.pop(size, [])
-    if len(by_size) >= _SIZES:
-        del by_size[next(iter(by_size))]
-    free: list[_Lease] = []
-    in_use: list[_Lease] = []
-    for lease in leases:
-        (free if lease[1]() is None else in_use).append(lease)
-    memory = free.pop()[0] if free else _allocate(size)
-    array: Array = np.ndarray(shape, dtype, memory)
-    by_size[size] = [*free[:_SPARE], *in_use[-_WATCHED:], (memory, weakref.ref(array))]
-    return array
+    return recycler.empty(shape, dtype, size)
 
 
 def _allocate(size: int) -> mmap.mmap:

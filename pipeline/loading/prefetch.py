@@ -55,9 +55,11 @@ class Prefetcher:
         depth: int,
         setting: Setting,
     ) -> None:
+        recycler = buffers.Recycler(count)
+
         @contextlib.contextmanager
         def recycling() -> Iterator[None]:
-            buffers.recycle_in_this_thread()
+            recycler.serve_this_thread()
             with setting():
                 yield
 

@@ -13,7 +13,7 @@ from pipeline.store.read.plan import ReadPlan
 
 _ROW_SHIFT = limits.STEPS.bit_length()
 _MOST_ROWS = 1 << (62 - _ROW_SHIFT)
-_PART_BYTES = 32 << 20
+_PART_BYTES = 64 << 20
 
 
 class Listing(NamedTuple):
@@ -72,9 +72,11 @@ def plan_listed(group: Group, plan: ReadPlan, steps: Array, zero_pad: bool) -> L
 
 
 def _rows_at_once(group: Group, width: int) -> int:
-    if CODECS[group.codec].holds_video:  # it is decoded in place
+    codec = CODECS[group.codec]
+    if codec.holds_video:  # only its packets are held
         return _MOST_ROWS
-    row_bytes = (width + 2 * (group.steps_per_record - 1)) * group.step_bytes
+    copies = 1 if codec.holds_images else 2  # the payloads, and what they expand to before it is handed out
+    row_bytes = copies * (width + 2 * (group.steps_per_record - 1)) * group.step_bytes
     return min(_MOST_ROWS, max(1, _PART_BYTES // max(row_bytes, 1)))
 
 
