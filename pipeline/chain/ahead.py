@@ -20,7 +20,7 @@ from pipeline.store.read.fetching import Means
 MOST_BYTES = 256 << 20  # fetched for the steps that no thread has begun; at most a sixteenth of the memory
 _ROWS_AT_ONCE = 2048
 _FIRST_ROWS, _MOST_ROWS = 256, 4096  # it starts small, for those who only want a batch or two
-_MOST_STEPS = 1 << 19  # in either number of rows, since a plan takes up to 50 bytes for each step of each field
+_MOST_STEPS = 1 << 19  # caps both numbers of rows, since a plan takes up to 50 bytes for each step of each field
 _HELPERS = 2
 _READS_REMEMBERED = 16
 

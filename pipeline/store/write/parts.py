@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -82,24 +82,27 @@ def join(change: Change, parts: list[Manifest], conversion: dict[str, Any], skip
             filled[change.part_file((number, len(parts)), "index")] = part
     _check_shards(directory, [shard for part in parts for shard in part.shards])
 
-    stored: Counter[str] = Counter()
-    for each in filled.values():
-        stored.update(each.stored_bytes)
     whole = replace(
-        parts[0],
+        _with_contents(parts[0], filled.values()),
         layout=layout,
-        shards=[shard for each in filled.values() for shard in each.shards],
-        stored_bytes=dict(stored),
-        video=_summed_video(filled.values()),
         encoding=next((each.encoding for each in (*parts, old) if each and each.video), {}),  # an empty part has none
         attributes=_merged_attributes(directory, parts),
         conversion=conversion,
     )
     if old:
+        if not conversion and (whole.shards, whole.attributes) == (old.shards, old.attributes):
+            return
         whole = replace(whole, conversion=old.conversion, appends=(*old.appends, Append(old.episodes, conversion)))
-    if old and not conversion and (whole.shards, whole.attributes) == (old.shards, old.attributes):
-        return
     commit.publish(change, whole, *_join_indexes(filled, layout.columns), skipped)
+
+
+def _with_contents(first: Manifest, parts: Collection[Manifest]) -> Manifest:
+    """With the shards of all these parts, and the sums of their tallies."""
+    stored: Counter[str] = Counter()
+    for part in parts:
+        stored.update(part.stored_bytes)
+    shards = [shard for part in parts for shard in part.shards]
+    return replace(first, shards=shards, stored_bytes=dict(stored), video=_summed_video(parts))
 
 
 def _summed_video(parts: Iterable[Manifest]) -> dict[str, dict[str, int]]:
