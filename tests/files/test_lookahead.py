@@ -173,10 +173,11 @@ def test_a_refusal_is_reported_at_its_own_step(tmp_path, web):
 def test_an_outage_is_waited_out_only_once_for_batches_that_are_read_together(web, both, monkeypatch):
     monkeypatch.setenv(retry.SWITCH, "0")
     loader = Loader(both(lengths=[1] * 8)[1], 1, 1, fields="code", num_epochs=1, num_threads=1)
-    web.hook, web.requests = lambda request: "503 SlowDown", []
+    web.hook, read_alone = lambda request: "503 SlowDown", []
+    monkeypatch.setattr(loader.chain, "batch", read_alone.append)
     with iter(loader) as iterator, pytest.raises(OSError, match="Gave up"):
         next(iterator)
-    assert len(web.ranges) == len(set(web.ranges))
+    assert (loader.prefetch, read_alone) == (8, [])
 
 
 def test_a_straggler_is_overtaken(web, both, gate, monkeypatch):
