@@ -110,14 +110,14 @@ class SingleValueCodec(Codec):
     def decode_value(self, kind: ValueType, payload: Bytes, out: Array, slot: int) -> None: ...
 
     def decode(self, kind: ValueType, payloads: Payloads, wanted: Wanted, out: Array) -> None:
-        edges, decoded_at = payloads.edges.tolist(), dict[int, int]()
+        records, decoded_at = payloads.split(), dict[int, int]()
         for record, slot in zip(wanted.steps.tolist(), wanted.slots.tolist(), strict=True):
             if record in decoded_at:
                 value = out[decoded_at[record]]
                 out[slot] = value if kind.is_fixed else copy.deepcopy(value)  # so that editing one leaves the rest
                 continue
             try:
-                self.decode_value(kind, payloads.data[edges[record] : edges[record + 1]], out, slot)
+                self.decode_value(kind, records[record], out, slot)
             except DataError as error:
                 raise PayloadError(str(error), record) from error
             decoded_at[record] = slot

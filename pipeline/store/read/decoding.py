@@ -1,7 +1,7 @@
 """Reads a listed field, once its offsets are known, and has its codec decode it."""
 
-import itertools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -41,10 +41,8 @@ class ListedRead:
             if self._field.coder.holds_video:
                 self._decode_packets(listing, decode)
                 continue
-            try:
+            with self._blaming(listing.rows):
                 decode(self._fetch_listed(listing), listing.wanted)
-            except DataError as error:
-                raise self._blamed(listing.rows, error) from error
 
     def _into_array(self, out: Array) -> _Decode:
         field = self._field
@@ -63,13 +61,11 @@ class ListedRead:
 
     def _decode_packets(self, directories: Listing, decode: _Decode) -> None:
         runs = self._runs(directories)
-        (data, edges), first = self._fetch(*_places(runs)), 0
+        (data, edges, _), first = self._fetch(*_places(runs)), 0
         for row, places, wanted in runs:
             own = edges[first : (first := first + len(places)) + 1]
-            try:
+            with self._blaming([row] * len(places)):
                 decode(Payloads(data, own, np.ones(len(places), int)), wanted)
-            except DataError as error:
-                raise self._badly_stored(row, str(error)) from error
 
     def first_stage(self) -> list[RecordRead]:
         """For fetching ahead: the records that `decode` would read first."""
@@ -83,7 +79,7 @@ class ListedRead:
 
     def records(self) -> list[bytes]:
         """The payloads that hold the steps, checked but not decoded."""
-        return [payload for listing in self._listings() for payload in _split(*self._fetch(*listing[:3]))]
+        return [bytes(payload) for listing in self._listings() for payload in self._fetch_listed(listing).split()]
 
     def clips(self) -> list[Clip]:
         """The packets that hold the consecutive steps of a video's one row."""
@@ -93,21 +89,17 @@ class ListedRead:
         _, entries, shown = np.array(read.needs).T
         starts, sizes, skippable = read.all_packets().T
         places = np.array([read.header, *zip(starts, sizes, strict=True)])
-        header, *payloads = _split(*self._fetch(np.full(len(places), read.row), *places.T))
+        header, *payloads = map(bytes, self._fetch(np.full(len(places), read.row), *places.T).split())
         first = entries.min()
-        try:
+        with self._blaming([read.row]):
             return Clip(Stream.from_bytes(header), payloads, skippable > 0, shown - first, entries - first)
-        except DataError as error:
-            raise self._badly_stored(read.row, str(error)) from error
 
     def _clip_reads(self, directories: Listing) -> list[packets.ClipRead]:
-        try:
+        with self._blaming(directories.rows):
             return packets.clip_reads(directories, self._fetch_listed(directories))
-        except DataError as error:
-            raise self._blamed(directories.rows, error) from error
 
     def _fetch_listed(self, listing: Listing) -> Payloads:
-        return Payloads(*self._fetch(listing.rows, listing.starts, listing.sizes), listing.steps)
+        return self._fetch(listing.rows, listing.starts, listing.sizes)._replace(steps=listing.steps)
 
     def _records(self, rows: Array, starts: Array, sizes: Array) -> RecordRead:
         room = self._shards.sizes[self._plan.shards[rows]] - starts
@@ -115,17 +107,21 @@ class ListedRead:
             raise self._badly_stored(rows[outside.argmax()], "A record lies outside its shard.")
         return RecordRead(self._name, np.array([rows, starts, sizes, sizes.cumsum() - sizes]).T.copy())
 
-    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> tuple[memoryview, Array]:
-        """The payloads end to end, and their edges."""
+    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> Payloads:
         read, edges = self._records(rows, starts, sizes), np.zeros(len(sizes) + 1, np.int64)
         sizes.cumsum(out=edges[1:])
         data = buffers.scratch(int(edges[-1]))
         self.bytes_read += self._shards.run(self._plan.with_reads((read,)), {read.key: data})
-        return data.data, edges
+        return Payloads(data.data, edges, np.ones_like(sizes))
 
-    def _blamed(self, rows: Array, error: DataError) -> RowError:
+    @contextlib.contextmanager
+    def _blaming(self, rows: Array | Sequence[int]) -> Iterator[None]:
         """`rows` has the row of each record."""
-        return self._badly_stored(rows[error.record if isinstance(error, PayloadError) else 0], str(error))
+        try:
+            yield
+        except DataError as error:
+            record = error.record if isinstance(error, PayloadError) else 0
+            raise self._badly_stored(rows[record], str(error)) from error
 
     def _badly_stored(self, row: int, problem: str) -> RowError:
         advice = "It was stored that way; leave the episode out with source.select."
@@ -135,7 +131,3 @@ class ListedRead:
 def _places(runs: list[_Run]) -> Array:
     """The rows, starts and sizes of their packets."""
     return np.array([(row, *place) for row, places, _ in runs for place in places]).T
-
-
-def _split(data: memoryview, edges: Array) -> list[bytes]:
-    return [bytes(data[low:high]) for low, high in itertools.pairwise(edges.tolist())]

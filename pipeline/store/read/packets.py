@@ -48,10 +48,10 @@ class ClipRead(NamedTuple):
 def clip_reads(listing: Listing, payloads: Payloads) -> list[ClipRead]:
     """`listing` is of the directories, which `payloads` holds."""
     reads: dict[tuple[int, tuple[int, int]], ClipRead] = {}
-    opened = []
+    opened, records = [], payloads.split()
     for record, (row, start) in enumerate(zip(listing.rows.tolist(), listing.starts.tolist(), strict=True)):
         try:
-            directory = clips.parse(payloads.data[payloads.edges[record] : payloads.edges[record + 1]], start)
+            directory = clips.parse(records[record], start)
         except DataError as error:
             raise PayloadError(str(error), record) from error
         read = reads.setdefault((row, directory.header), ClipRead(row, directory.header, {}, []))
