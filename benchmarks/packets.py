@@ -130,7 +130,7 @@ def _convert(files, out, **options):
     (report,) = converters.convert(files, out, workers=1, **options)
     records = [record for shard in out.glob("*.array_record") for record in ArrayRecordReader(str(shard)).read_all()]
     sizes = np.array([len(record) - 2 * container.CHECK for record in records])
-    return int(container.chunk_size(sizes).sum()) + (out / "index.bin").stat().st_size, report.psnr.get("video")
+    return int(container.chunk_size(sizes).sum()) + next(out.glob("index-*")).stat().st_size, report.psnr.get("video")
 
 
 def _size(files):

@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -88,6 +89,20 @@ def everything(path):
 
 def files_of(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(Path(folder).rglob("*")) if p.is_file()}
+
+
+def index_of(folder):
+    (file,) = Path(folder).glob("index*.bin")
+    return file
+
+
+def shards_of(folder):
+    return sorted(Path(folder).glob("shard-*.array_record"))
+
+
+def listing(folder):
+    """The files' names, without the checksums in them."""
+    return sorted(re.sub("-[0-9a-f]{16}", "", name) for name in files_of(folder))
 
 
 def write_manifest(folder, document):

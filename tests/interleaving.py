@@ -6,7 +6,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-READS, WRITES = ("stat", "children", "read"), ("write", "take", "remove")
+READS, WRITES = ("stat", "children", "read"), ("write", "create", "take", "remove")
 
 
 def no_locks(file, operation):

@@ -24,7 +24,7 @@ from converters.readers.example import tensors
 from converters.readers.jasmine import unpickle
 from converters.readers.records import tfrecord
 from tests.converters import inputs
-from tests.helpers import coded, example, framed, put, video_example, write, write_manifest
+from tests.helpers import coded, example, framed, index_of, put, video_example, write, write_manifest
 from tests.store.test_store import png
 
 OURS = (pipeline.DataError, pipeline.UsageError)
@@ -260,7 +260,7 @@ def reads(dataset, document, index):
     """Or is refused. The checksums are made to match, so that the parsers behind them are reached."""
     with tempfile.TemporaryDirectory() as name, contextlib.suppress(*OURS):
         shutil.copytree(dataset, name, dirs_exist_ok=True)
-        Path(name, "index.bin").write_bytes(index)
+        index_of(name).write_bytes(index)
         write_manifest(name, document)
         source = pipeline.EpisodeSource(name)
         for episode, length in enumerate(source.lengths):
@@ -283,18 +283,18 @@ def reads_with_index(dataset, index):
 
 
 def test_an_edit_gets_past_the_checksums(dataset):
-    index = (dataset / "index.bin").read_bytes()
+    index = index_of(dataset).read_bytes()
     assert reads_with_index(dataset, index[:8] + bytes(8) + index[16:])  # another id
 
 
 @given(st.data())
 def test_manifests(dataset, data):
-    reads(dataset, mutated(data, manifest_of(dataset)), (dataset / "index.bin").read_bytes())
+    reads(dataset, mutated(data, manifest_of(dataset)), index_of(dataset).read_bytes())
 
 
 @given(st.data())
 def test_indexes(dataset, data):
-    reads_with_index(dataset, mangled(data, (dataset / "index.bin").read_bytes()))
+    reads_with_index(dataset, mangled(data, index_of(dataset).read_bytes()))
 
 
 @given(st.data())

@@ -7,7 +7,7 @@ from typing import Any
 from converters.model.inputs import InputFile
 from pipeline.base.errors import UsageError, some
 from pipeline.files.location import Location
-from pipeline.store.toolkit import Contents, Field
+from pipeline.store.toolkit import Addition, Field
 
 
 class RepeatError(UsageError):
@@ -22,9 +22,10 @@ def repeated(inputs: str, directory: Location) -> RepeatError:
     )
 
 
-def fitted(found: Mapping[str, Field], asked: Mapping[str, str], directory: Location) -> dict[str, Field]:
-    """The dataset's fields, if the input's fit them. `asked` has the codecs that the user chose."""
-    stored = Contents(directory).fields
+def fitted(
+    found: Mapping[str, Field], asked: Mapping[str, str], stored: Mapping[str, Field], directory: Location
+) -> dict[str, Field]:
+    """The dataset's `stored` fields, if the input's fit them. `asked` has the codecs that the user chose."""
     if not stored:
         return dict(found)
     if missing := [name for name in stored if name not in found]:
@@ -51,9 +52,11 @@ def listing(files: Sequence[InputFile]) -> dict[str, list[Any]]:
     return {str(file): [file.size, file.stamp] for file in files}
 
 
-def check_new(files: Sequence[InputFile], inputs_digest: str, directory: Location) -> None:
+def check_new(
+    files: Sequence[InputFile], inputs_digest: str, directory: Location, additions: Sequence[Addition]
+) -> None:
     """Refuses files that the manifest knows. `Repeats` finds the others, by their episodes."""
-    for addition in Contents(directory).additions:
+    for addition in additions:
         recorded = addition.conversion.get("inputs", {})
         known = [path for path, about in listing(files).items() if recorded.get(path) == about]
         if known or addition.conversion.get("signature", {}).get("inputs") == inputs_digest:

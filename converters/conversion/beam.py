@@ -9,6 +9,7 @@ from converters.conversion.job import Job
 from converters.conversion.task import run_task
 from pipeline.base.errors import DataError, UsageError, import_extra
 from pipeline.files.location import Location
+from pipeline.store.toolkit import tidy
 
 _FAILURES: dict[str, type[Exception]] = {"repeat": RepeatError, "usage": UsageError, "data": DataError}
 
@@ -26,13 +27,13 @@ def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, opti
         pipeline | beam.Create(tasks) | beam.Reshuffle() | beam.Map(run_one, workers.pickled(jobs))
     for job, task in tasks:
         file = _failure_file(jobs[job], task)
-        if file.exists() and not jobs[job].destination.has_finished(jobs[job].part(task)):
+        if file.exists() and not jobs[job].change.has_finished(jobs[job].part(task)):
             kind, _, message = file.read().decode(errors="replace").partition("\n")
             raise _FAILURES.get(kind, DataError)(message)
 
 
 def _failure_file(job: Job, task: int) -> Location:
-    return job.destination.failure_file(job.part(task))
+    return job.change.folder / f"failure-{task}"
 
 
 def run_one(pair: tuple[int, int], payload: bytes) -> None:
@@ -44,5 +45,5 @@ def run_one(pair: tuple[int, int], payload: bytes) -> None:
         # Beam would retry in vain, then bury the message in its own.
         kind = next(name for name, error_type in _FAILURES.items() if isinstance(error, error_type))
         _failure_file(job, task).write(f"{kind}\n{error}".encode(errors="replace"))
-    if job.destination.is_published():  # a spare attempt that outlived the job: nobody else will remove its files
-        job.destination.tidy(is_alone=False)
+    if not job.change.is_open():  # a spare attempt that outlived the job: nobody else will remove its files
+        tidy(job.out)

@@ -1,47 +1,106 @@
 """What a conversion checks of its output directory before it touches anything."""
 
+import contextlib
 import errno
+import os
 import shutil
 from collections.abc import Sequence
 
-from converters.conversion import appending
+from converters.conversion import appending, runs
 from converters.conversion.job import Job
+from converters.conversion.runs import Run
+from converters.conversion.signature import differences
 from converters.conversion.terminal import size_text
-from pipeline.base.errors import UsageError, some
+from converters.model.request import Request
+from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.local import Local
 from pipeline.files.location import Location
-from pipeline.store.toolkit import APPEND, OVERWRITE, Destination
+from pipeline.store.toolkit import APPEND, OVERWRITE, Change, additions_of, folders_in, splits_in
+
+
+def is_same_place(first: Location, second: Location) -> bool:
+    """Whether two locations are one, perhaps through a symbolic link."""
+    return os.path.realpath(first.path) == os.path.realpath(second.path)
 
 
 def check_targets(out: Location, jobs: Sequence[Job], mode: str, inputs_digest: str) -> None:
-    root = Destination.at(out, mode)
-    if mode == APPEND:
-        _check_splits(root, [job.split for job in jobs if job.split])
-    root.check_target(mode)
+    if splits := [job.split for job in jobs if job.split]:
+        root = Change.of(out, mode)
+        if mode == APPEND and root.has_dataset:
+            raise UsageError(f"The inputs have splits ({some(splits)}), but {out} has none. Pass --merge-splits.")
+        root.check_target("--{}")
+    elif mode == APPEND and not jobs[0].change.has_dataset and (names := splits_in(out)):
+        raise UsageError(f"{out} holds one dataset per split ({some(names)}). Pass one of them as --out.")
     for job in jobs:
-        job.destination.check_target(mode)
-        if job.destination.change.mode == APPEND:
-            appending.check_new(job.reader.files, inputs_digest, job.out)
+        job.change.check_target("--{}")
+        if job.change.base:
+            appending.check_new(job.reader.files, inputs_digest, job.out, additions_of(job.change.base))
 
 
-def _check_splits(root: Destination, splits: list[str]) -> None:
-    if splits and root.has_dataset():
-        raise UsageError(
-            f"The inputs have splits ({some(splits)}), but {root.directory} has none. Pass --merge-splits."
-        )
-    if not splits and not root.has_dataset() and (names := root.splits()):
-        raise UsageError(f"{root.directory} holds one dataset per split ({some(names)}). Pass one of them as --out.")
-
-
-def check_space(out: Location, needed: int, mode: str, cleared: Sequence[Destination]) -> None:
-    if not isinstance(out, Local):
+def check_rivals(out: Location, run: Run, earlier: Sequence[Run], changes: Sequence[Change], request: Request) -> None:
+    """Refuses to overtake the finished parts of another run."""
+    if request.mode == OVERWRITE or run in earlier:
         return
-    free = shutil.disk_usage(out.path).free + sum(destination.spare_bytes() for destination in cleared)
-    if needed > free:
-        beside = " beside the old dataset, which goes last" if mode == OVERWRITE else ""
+    # An append has no --overwrite to start afresh with, so it drops an unfinished one.
+    dropped = {other.job for other in earlier if other.appends and run.appends and not request.task}
+    if rivals := {job for change in changes for job in change.jobs_with_parts()} - dropped:
+        raise unfinished_other(out, run, [other for other in earlier if other.job in rivals])
+
+
+def unfinished_other(out: Location, run: Run, others: Sequence[Run]) -> UsageError:
+    causes = differences(others[0].signature, run.signature) if others else ["origin"]
+    if others and others[0].appends != run.appends:
+        causes.append("use of --append")
+    afresh = "pass --overwrite to start afresh"
+    if any(each.appends for each in (run, *others)):
+        afresh = f"give it up by removing the folders {runs.FOLDER} and .unfinished there"
+    return UsageError(
+        f"{out} holds an unfinished conversion whose {' and '.join(causes)} differed from this one's. Run the "
+        f"original command to finish it, or {afresh}."
+    )
+
+
+def obsolete_datasets(out: Location, jobs: Sequence[Job], mode: str, earlier: Sequence[Run]) -> dict[str, Change]:
+    """What earlier conversions left beside the new datasets, by split. Its episodes could overlap theirs."""
+    read = [file.location for job in jobs for file in job.reader.files if file.kind and file.kind.is_directory]
+    spared = [*read, *(job.out for job in jobs)]
+    begun = {"", *(split for run in earlier for split in run.generations)}
+    obsolete = {}
+    for split in sorted({*begun, *(folders_in(out) if mode == OVERWRITE else ())}):
+        place = runs.place_of(out, split)
+        if any(is_same_place(place, other) for other in spared):
+            continue
+        with contextlib.suppress(DataError):  # a damaged one is not known to be ours
+            change = Change.of(place, APPEND)
+            is_abandoned = not change.has_dataset and split in begun and change.work.exists()
+            if is_abandoned or (mode == OVERWRITE and (_is_replaced(change, split) or change.is_only_begun())):
+                obsolete[split] = change
+    return obsolete
+
+
+def _is_replaced(change: Change, split: str) -> bool:
+    """The dataset in the output directory itself, a split that a conversion wrote, or what is left of either."""
+    head = change.parent
+    return head is not None and (not split or head.is_removed or head.conversion.get("split") == split)
+
+
+def check_space(out: Location, jobs: Sequence[Job], tasks: Sequence[tuple[int, int]]) -> None:
+    needed = sum(jobs[job].estimate(task) for job, task in tasks)
+    if not isinstance(out, Local) or needed <= _free_bytes(out):
+        return
+    for job in jobs:
+        job.change.remove_work_of_the_dead()
+    if needed > (free := _free_bytes(out)):
+        beside = " beside the old dataset, which goes last" if any(job.change.has_dataset for job in jobs) else ""
+        others = [job.change.work / name for job in jobs for name in job.change.other_jobs()]
+        spare = f" Other unfinished work lies in {some(others)}." if others else ""
         raise OSError(
             errno.ENOSPC,
-            f"{out} needs about {size_text(needed)}{beside}, but only {size_text(free)} of space is free. Make room, "
-            "choose another --out, or shrink the data with --codec, --resize or --drop. If the estimate is wrong, pass "
-            "--no-space-check.",
+            f"{out} needs about {size_text(needed)}{beside}, but only {size_text(free)} of space is free.{spare} Make "
+            "room, choose another --out, or shrink the data with --codec, --resize or --drop. If the estimate is "
+            "wrong, pass --no-space-check.",
         )
+
+
+def _free_bytes(place: Location) -> int:
+    return shutil.disk_usage(place.path).free if place.exists() else _free_bytes(place.parent)

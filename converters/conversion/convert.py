@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Sequence
 
-from converters.conversion import advice, beam, report, trial
+from converters.conversion import advice, beam, report, runs, trial
 from converters.conversion import workers as processes
-from converters.conversion.appending import RepeatError
-from converters.conversion.job import Job, all_tasks, plan
+from converters.conversion.checks import is_same_place
+from converters.conversion.job import Job, plan
 from converters.conversion.report import Converted
-from converters.conversion.signature import Signature
+from converters.conversion.signature import signature_of, with_plan
 from converters.conversion.task import run_task
 from converters.conversion.terminal import progress_bar
-from converters.conversion.workspace import Workspace, is_same_place, was_rewritten
+from converters.conversion.workspace import Tasks, carry_out
 from converters.discovery import datasets, search
 from converters.model.declaration import with_arguments_of
 from converters.model.inputs import Members
@@ -21,7 +21,7 @@ from pipeline.base.cores import available_cores
 from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import locate, locate_all
-from pipeline.store.toolkit import Destination
+from pipeline.store.toolkit import Change
 
 
 @with_arguments_of(Request)
@@ -48,16 +48,17 @@ def convert(request: Request) -> list[Converted]:
         labels: Fields whose images hold ids. They are resized by nearest neighbour, and never coded lossily.
         fps: Resamples video files to this frame rate.
         transform: Gets each `Episode`, and returns the one to write, a list of several, or None to drop it.
-        transform_version: Change it when the transform changes in a way that its code does not show, so that an
-            unfinished conversion is not carried on with.
+        transform_version: Names this version of `transform`. Only then can an interrupted conversion be carried on
+            with, or a job array share the work. Change it whenever the transform's results would change.
         merge_splits: Makes one dataset of all splits.
         on_error: "fail", or "skip" to leave bad episodes out and list them in `skipped.jsonl`.
 
     How it is stored:
         codecs: A codec for all images, or codecs by field: "raw", "lz4", "zstd", "png", "jpeg", "h264" or "av1".
-        jpeg_quality: From 1 to 100, for "jpeg".
-        keyframes: For "h264" and "av1", the steps from one keyframe to the next.
-        video_quality: Their CRF, where lower is better and larger.
+        jpeg_quality: From 1 to 100, for "jpeg". The default is 95 or, in an append, the dataset's.
+        keyframes: For "h264" and "av1", the steps from one keyframe to the next. The default is 8 or, in an append, the
+            dataset's.
+        video_quality: Their CRF, where lower is better and larger. An append takes the dataset's by default.
         shard_size: The largest shard to aim at, in bytes.
 
     Where steps and episodes are, if the input does not say (a refusal names the keyword to pass):
@@ -102,56 +103,45 @@ def _convert(
     reads_files = not all(own.kind.is_directory for own in members.values())
     if reads_files and any(is_same_place(source, target) for source in sources):
         raise UsageError(f"{target} is an input. Pass another directory as --out.")
-    destinations = {split: Destination.at(target / split if split else target, request.mode) for split in members}
-    signature = Signature(members, options, request, _rewritten(members, destinations, request))
+    if (stat := target.stat()) and not stat.is_dir:
+        raise UsageError(f"{target} is a file. Pass a directory as --out.")
+    # Before the inputs are opened, so that a rewrite in place cannot replace episodes that it has not read.
+    changes = {split: Change.of(runs.place_of(target, split), request.mode) for split in members}
+    rewritten = _rewritten(members, changes, request)
+    signature, is_in_place = signature_of(members, options, request, rewritten), bool(rewritten)
+    transformed = runs.published_before(target, changes, signature, request, True) if is_in_place else set()
     jobs = []
-    for split, destination in destinations.items():
-        if was_rewritten(target, destination, signature):  # only the report needs a plan
-            jobs.append(plan(split, members[split], destination, Options(), None))
+    for split, change in changes.items():
+        if split in transformed:  # only the report needs a plan
+            jobs.append(plan(split, members[split], change, Options(), None))
         else:
-            jobs.append(plan(split, members[split], destination, options, request.transform))
-    signature.add_plan(jobs)
-    finished = not request.dry_run and _carry_out(Workspace(target, jobs, signature, request), jobs, request, options)
+            jobs.append(plan(split, members[split], change, options, request.transform))
+    if not is_in_place:  # there, the plan follows from the generation that is read
+        signature = with_plan(signature, jobs)
+    run_tasks = functools.partial(_run_tasks, request)
+    finished = not request.dry_run and carry_out(target, jobs, signature, request, options, is_in_place, run_tasks)
     if not finished and not request.dry_run and request.task is None:
         raise OSError(f"Some tasks left no output in {target}. All workers must be able to write there.")
-    return [report.describe(job, side_files, finished) for job in jobs]
+    return [report.describe(job, signature, side_files, finished) for job in jobs]
 
 
-def _rewritten(members: dict[str, Members], destinations: dict[str, Destination], request: Request) -> list[Location]:
+def _rewritten(members: dict[str, Members], changes: dict[str, Change], request: Request) -> list[Location]:
     """The input datasets that the output replaces."""
     read = [file.location for own in members.values() if own.kind.is_directory for file in own.files]
-    both = [one for one in read if any(is_same_place(one, other.directory) for other in destinations.values())]
+    both = [one for one in read if any(is_same_place(one, other.directory) for other in changes.values())]
     if both and not request.overwrite:
         raise UsageError(f"{both[0]} is an input. Pass another directory as --out, or --overwrite to rewrite it.")
     return both
 
 
-def _carry_out(workspace: Workspace, jobs: Sequence[Job], request: Request, options: Options) -> bool:
-    with workspace.claim():
-        try:
-            _run_pending(workspace, jobs, request)
-        except RepeatError:
-            if request.task is None:
-                workspace.give_up()
-            raise
-        return workspace.finish(options.to_json(), request.transform is not None)
-
-
-def _run_pending(workspace: Workspace, jobs: Sequence[Job], request: Request) -> None:
-    pending = workspace.pending()
-    if request.task is not None:
-        own_share = all_tasks(jobs)[request.task[0] :: request.task[1]]
-        pending = sorted(set(pending) & set(own_share))
-    workspace.check_space(pending)
+def _run_tasks(request: Request, jobs: Sequence[Job], pending: Tasks) -> None:
     if request.runner and pending:
         beam.run(jobs, pending, request.runner, request.beam_options)
     else:
         _run_here(jobs, pending, request.workers, request.progress)
 
 
-def _run_here(
-    jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], workers: int | None, progress: bool | None
-) -> None:
+def _run_here(jobs: Sequence[Job], tasks: Tasks, workers: int | None, progress: bool | None) -> None:
     with progress_bar("Converting", sum(jobs[job].input_bytes(task) for job, task in tasks), progress) as advance:
         if (workers or min(available_cores(), len(tasks))) > 1:
             processes.run(jobs, tasks, workers or available_cores(), advance)

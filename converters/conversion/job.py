@@ -18,7 +18,7 @@ from converters.readers.base import Reader, Unit, closing
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
-from pipeline.store.toolkit import APPEND, Contents, Destination, Field, Lossy, SizeEstimator
+from pipeline.store.toolkit import Change, Field, Lossy, SizeEstimator
 
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
@@ -32,7 +32,7 @@ class Job:
     """All that a worker needs to write any part of one dataset."""
 
     split: str
-    destination: Destination
+    change: Change
     reader: Reader
     rewriter: Rewriter
     fields: dict[str, Field]
@@ -44,7 +44,7 @@ class Job:
 
     @property
     def out(self) -> Location:
-        return self.destination.directory
+        return self.change.directory
 
     def part(self, task: int) -> tuple[int, int]:
         return task, len(self.tasks)
@@ -61,20 +61,19 @@ def all_tasks(jobs: Sequence[Job]) -> list[tuple[int, int]]:
     return [(number, task) for number, job in enumerate(jobs) for task in range(len(job.tasks))]
 
 
-def plan(split: str, members: Members, destination: Destination, options: Options, transform: Transform | None) -> Job:
+def plan(split: str, members: Members, change: Change, options: Options, transform: Transform | None) -> Job:
     reader = reader_for(members, options)
     rewriter = Rewriter(reader, transform)
     total = sum(file.size for file in members.files) * reader.expansion
     expanded_task = min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size)
     size = max(1, expanded_task // reader.expansion)  # of a task, in the input's bytes
     units = reader.units(size)
-    appended_to = destination.directory if destination.change.mode == APPEND else None
-    rewriter.trimming = Trimming() if transform and not appended_to else None
-    estimator, growth = _sample(reader, rewriter, units, appended_to)
-    attributes = _new_attributes(reader, appended_to) if appended_to else reader.attributes
+    rewriter.trimming = Trimming() if transform and not change.base else None
+    estimator, growth = _sample(reader, rewriter, units, change)
+    attributes = _new_attributes(reader, change.base.attributes) if change.base else reader.attributes
     fields, together = _trimmed(rewriter, estimator.fields), estimator.compress_together
     tasks = list(_tasks(units, size))
-    return Job(split, destination, reader, rewriter, fields, together, attributes, units, tasks, growth)
+    return Job(split, change, reader, rewriter, fields, together, attributes, units, tasks, growth)
 
 
 def _trimmed(rewriter: Rewriter, fields: dict[str, Field]) -> dict[str, Field]:
@@ -89,8 +88,7 @@ def _trimmed(rewriter: Rewriter, fields: dict[str, Field]) -> dict[str, Field]:
     return fields
 
 
-def _new_attributes(reader: Reader, appended_to: Location) -> dict[str, Any]:
-    old = Contents(appended_to).attributes
+def _new_attributes(reader: Reader, old: dict[str, Any]) -> dict[str, Any]:
     for key, value in reader.attributes.items():
         if old.get(key, value) != value:
             reader.notes.append(f"The attribute {key!r} stays {old[key]!r}, though the inputs have {value!r}.")
@@ -107,9 +105,7 @@ def _tasks(units: list[Unit], size: int) -> Iterator[range]:
     yield range(first, len(units))
 
 
-def _sample(
-    reader: Reader, rewriter: Rewriter, units: list[Unit], appended_to: Location | None
-) -> tuple[SizeEstimator, float]:
+def _sample(reader: Reader, rewriter: Rewriter, units: list[Unit], change: Change) -> tuple[SizeEstimator, float]:
     """Encodes the first few episodes, which also brings out most mistakes before anything is written."""
     estimator: SizeEstimator | None = None
     stored, kept, video_steps, first_problem = 0.0, 0, 0, ""
@@ -120,7 +116,7 @@ def _sample(
                 rewriter.settled = estimator.fields if estimator else {}
                 if not (pieces := [next(output.pieces) for output in rewriter.outputs(entry)]):
                     continue
-                trial = estimator or estimator_for(rewriter, pieces[0], appended_to)
+                trial = estimator or estimator_for(rewriter, pieces[0], change)
                 least = 0 if rewriter.transform else entry.steps or rewriter.steps_at_hand
                 stored += sum(trial.stored_bytes(p.steps, p.metadata, max(least, len(p))) for p in pieces)
             except DataError as error:
@@ -142,14 +138,15 @@ def _sample(
     return estimator, growth
 
 
-def estimator_for(rewriter: Rewriter, first: Episode, appended_to: Location | None) -> SizeEstimator:
+def estimator_for(rewriter: Rewriter, first: Episode, change: Change | None) -> SizeEstimator:
     fields = settle(rewriter, first)
-    if appended_to:
-        fields = appending.fitted(fields, asked_codecs(rewriter, fields), appended_to)
+    base = change.base if change else None
+    if change and base:
+        fields = appending.fitted(fields, asked_codecs(rewriter, fields), base.layout.fields, change.directory)
     rewriter.settled = fields
     options, asked = rewriter.reader.options, frozenset(asked_codecs(rewriter, fields))
     estimator = SizeEstimator(
-        fields, Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked)
+        fields, Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked, base)
     )
     estimator.choose_runs(first.steps, first.metadata)
     return estimator

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from converters.conversion import keyframes
 from converters.conversion.job import Job
+from converters.conversion.signature import Signature
 from converters.conversion.terminal import counted, field_table, size_text
 from converters.model.findings import Findings
 from converters.model.options import flag
 from converters.readers.base import Reader
 from pipeline.base.errors import some
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Contents, Destination, Field
+from pipeline.store.toolkit import SKIPPED, Addition, Contents, Field, additions_of, read_commit
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,14 @@ class Converted:
             yield f"  Appended {self.appended:,} of these episodes."
         yield from (f"  {name} is lossy: PSNR {value:.1f} dB" for name, value in self.psnr.items())
         if self.skipped:
-            listing = f"{self.path}/{Destination.SKIPPED}"
+            listing = f"{self.path}/{SKIPPED}"
             yield f"  Skipped {counted(self.skipped, 'bad record')}; {listing} says which and why."
         if self.dropped:
             yield f"  The transform dropped {counted(self.dropped, 'episode')}."
         yield from (f"  {note}" for note in self.notes)
 
 
-def describe(job: Job, side_files: list[str], finished: bool) -> Converted:
+def describe(job: Job, signature: Signature, side_files: list[str], finished: bool) -> Converted:
     reader = job.reader
     planned = Converted(
         path=job.out.path,
@@ -95,7 +96,7 @@ def describe(job: Job, side_files: list[str], finished: bool) -> Converted:
         notes=_notes(reader) + ([] if finished else reader.findings.lines()),
         side_files=side_files,
     )
-    return _as_finished(planned, job) if finished else planned
+    return _as_finished(planned, job, signature) if finished else planned
 
 
 def _notes(reader: Reader) -> list[str]:
@@ -107,9 +108,12 @@ def _notes(reader: Reader) -> list[str]:
     return notes
 
 
-def _as_finished(planned: Converted, job: Job) -> Converted:
+def _as_finished(planned: Converted, job: Job, signature: Signature) -> Converted:
     contents, lengths = Contents(job.out), EpisodeSource(job.out).lengths
-    added, conversion = contents.additions[-1]
+    additions = contents.additions
+    if not _own(additions, signature) and (commit := read_commit(job.out, job.change.generation)):
+        additions = additions_of(commit)  # another writer has replaced it already
+    added, conversion = own = _own(additions, signature) or additions[-1]
     reader, notes = job.reader, list(planned.notes)
     notes += Findings([conversion.get("findings", {})]).lines()
     notes += [
@@ -125,8 +129,12 @@ def _as_finished(planned: Converted, job: Job) -> Converted:
         finished=True,
         episodes=len(lengths),
         steps=int(lengths.sum()),
-        skipped=conversion["skipped"],
-        dropped=conversion["dropped"],
-        psnr=conversion["psnr"],
-        appended=len(added) if len(contents.additions) > 1 else 0,
+        skipped=conversion.get("skipped", 0),
+        dropped=conversion.get("dropped", 0),
+        psnr=conversion.get("psnr", {}),
+        appended=0 if own is additions[0] else len(added),
     )
+
+
+def _own(additions: list[Addition], signature: Signature) -> Addition | None:
+    return next((added for added in reversed(additions) if added.conversion.get("signature") == signature), None)

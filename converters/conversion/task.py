@@ -20,7 +20,7 @@ def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size
     try:
         _write_part(job, number, advance)
     except Exception:
-        if not job.destination.has_finished(job.part(number)):  # else another attempt did, and this one is spare
+        if not job.change.has_finished(job.part(number)):  # else another attempt did, and this one is spare
             raise
 
 
@@ -30,7 +30,7 @@ def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
     reader.findings = Findings()
     size, repeats = job.input_bytes(number), Repeats(job.out)
     with PartWriter(
-        job.destination,
+        job.change,
         attributes=job.attributes,
         fields=job.fields,
         codecs=asked_codecs(job.rewriter, job.fields),

@@ -15,7 +15,7 @@ from converters.readers.base import closing
 from converters.readers.registry import reader_for
 from pipeline.base.errors import DataError
 from pipeline.files.location import Location
-from pipeline.store.toolkit import APPEND, Destination, SizeEstimator
+from pipeline.store.toolkit import APPEND, Change, SizeEstimator
 
 _ENCODED_EPISODES = 64
 _ENCODED_BYTES = 2 * PIECE_BYTES
@@ -41,8 +41,8 @@ def run(
     splits, outcome = datasets.sort(found, options)[0], Outcome()
     for split, members in itertools.islice(splits.items(), _SPLITS):
         out = appended_to / split if appended_to and split else appended_to
-        old = out if out and Destination.at(out, APPEND).change.mode == APPEND else None
-        _Trial(Rewriter(reader_for(members, options), transform), old, outcome).run(blamed)
+        append = Change.of(out, APPEND) if out else None
+        _Trial(Rewriter(reader_for(members, options), transform), append, outcome).run(blamed)
     outcome.is_whole &= len(splits) <= _SPLITS
     if not outcome.lengths:
         raise DataError("No episode is left.")
@@ -50,9 +50,9 @@ def run(
 
 
 class _Trial:
-    def __init__(self, rewriter: Rewriter, appended_to: Location | None, outcome: Outcome) -> None:
+    def __init__(self, rewriter: Rewriter, append: Change | None, outcome: Outcome) -> None:
         self._rewriter, self._reader = rewriter, rewriter.reader
-        self._appended_to, self._outcome = appended_to, outcome
+        self._append, self._outcome = append, outcome
         self._estimator: SizeEstimator | None = None
         self._encoded = 0.0
 
@@ -96,7 +96,7 @@ class _Trial:
     def _length(self, entry: Entry, output: Output) -> int:
         """Encodes an episode's first piece. The rest is read only if nothing else tells its length."""
         first = next(output.pieces)
-        estimator = self._estimator or estimator_for(self._rewriter, first, self._appended_to)
+        estimator = self._estimator or estimator_for(self._rewriter, first, self._append)
         self._encoded += estimator.stored_bytes(first.steps, first.metadata, len(first))
         self._estimator = estimator
         if (second := next(output.pieces, None)) is None:

@@ -11,9 +11,8 @@ from converters.model.declaration import Flag, Option, declared_in, switch
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError, unknown
 from pipeline.files.paths import PathLike
-from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field
+from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field, Lossy
 
-_KEYFRAMES = 8
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 BOUNDARIES = (*CUTS, "episode_per_file")  # the ways to say where episodes end that need no array of offsets
 AXES = ("episode,step", "step,episode", "step", "none")
@@ -99,13 +98,15 @@ class Options:
         lambda rate: None if rate is None else arguments.positive("--fps", rate),
     )
     merge_splits: Switch = Option(False, switch("Make one dataset of all splits."), bool)
-    jpeg_quality: Option[int, int] = Option(
-        95, Flag("1-100", "For --codec jpeg.", int), lambda quality: arguments.integer("--jpeg-quality", quality)
+    jpeg_quality: Option[int | None, int | None] = Option(
+        None,
+        Flag("1-100", "For --codec jpeg; 95 by default.", int),
+        lambda quality: None if quality is None else arguments.integer("--jpeg-quality", quality),
     )
-    keyframes: Option[int, int] = Option(
-        _KEYFRAMES,
-        Flag("N", "For --codec h264 or av1: the steps from one keyframe to the next.", int),
-        lambda distance: arguments.integer("--keyframes", distance, 1),
+    keyframes: Option[int | None, int | None] = Option(
+        None,
+        Flag("N", "For --codec h264 or av1: the steps from one keyframe to the next; 8 by default.", int),
+        lambda distance: None if distance is None else arguments.integer("--keyframes", distance, 1),
     )
     video_quality: Option[int | None, int | None] = Option(
         None,
@@ -129,13 +130,14 @@ class Options:
             if isinstance(spec, parsing.Declared):
                 self._adopt(name, spec.field)
         arguments.choice("--on-error", self.on_error, ("fail", "skip"))
-        arguments.real("--jpeg-quality", self.jpeg_quality, 1, 100)
+        if self.jpeg_quality is not None:
+            arguments.real("--jpeg-quality", self.jpeg_quality, 1, 100)
         for codec in self.codecs.values():
             arguments.choice("codec", codec, CODECS)
         for spec in self.fields.values():
             parsing.field_type(spec)
         reencodes = any(CODECS[codec].holds_video and CODECS[codec].is_lossy for codec in self.codecs.values())
-        if self.has_video_settings and not reencodes:
+        if (self.keyframes not in (None, Lossy().video.keyframes) or self.video_quality is not None) and not reencodes:
             raise UsageError("--keyframes and --video-quality apply only to video that is encoded. Add --codec h264.")
         if len(given := [flag(name) for name in (*BOUNDARIES, "episode_ends") if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
@@ -152,10 +154,6 @@ class Options:
         """Leaves out defaults, so that an option added later changes nothing that is stored."""
         defaults = asdict(Options())
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
-
-    @property
-    def has_video_settings(self) -> bool:
-        return self.keyframes != _KEYFRAMES or self.video_quality is not None
 
     def asked_for(self, settings: Mapping[str, T], name: str) -> T | None:
         """The entry of `codecs` or `resize` for one of the input's image fields."""

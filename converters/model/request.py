@@ -61,6 +61,11 @@ class Request(Options):
         share, shares = self.task[0], self.task[1]
         if not 0 <= arguments.integer("--task", share) < arguments.integer("--task", shares):
             raise UsageError(f"--task I/N needs 0 <= I < N, but is {share}/{shares}.")
+        if not self.is_resumable:
+            raise UsageError(
+                "The tasks of a job array must all apply the same transform, and nothing shows that they do. Pass "
+                'transform_version, as in transform_version="1", and change it whenever the transform changes.'
+            )
         if self.runner or self.overwrite:
             raise UsageError(
                 "--task goes with neither --runner nor --overwrite, which would undo the other tasks' work."
@@ -69,6 +74,11 @@ class Request(Options):
     @property
     def mode(self) -> str:
         return OVERWRITE if self.overwrite else APPEND if self.append else CREATE
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether another run's parts can be known to be this one's."""
+        return self.transform is None or self.transform_version is not None
 
     def options(self) -> Options:
         values = {keyword: getattr(self, keyword) for keyword in declared_in(Options)}

@@ -7,6 +7,7 @@ VALUE_BYTES = 2**30  # one step of one field, decompressed
 IMAGE_PIXELS = 2**26
 FIELDS = 4096
 NESTING = 32
+ATTRIBUTE_NESTING = 100
 JSON_BYTES = 2**28
 STEPS = 2**40 - 1  # of one episode
 SAMPLES = 2**62

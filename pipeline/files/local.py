@@ -6,13 +6,15 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, TypeVar
 
 from pipeline.files.location import Location, Stat
 
-_LOCK_ATTEMPTS = 5
-_ENOTSUPP = 524  # Linux's own number, which some cluster mounts let out
+T = TypeVar("T")
+
+_ATTEMPTS = 5
+_UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, 524)  # some cluster mounts let out Linux's own ENOTSUPP
 
 
 class Local(Location):
@@ -39,14 +41,31 @@ class Local(Location):
         return open(self.path, "rb")
 
     def write(self, data: bytes) -> None:
-        os.makedirs(self.parent.path, exist_ok=True)
+        self.parent.within(lambda: self._put(data, os.replace))
+
+    def create(self, data: bytes) -> bool:
+        return self.parent.within(lambda: self._put(data, _link_if_absent) or self.read() == data)
+
+    def _put(self, data: bytes, give_name: Callable[[str, str], T]) -> T:
         temporary = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
         try:
             with open(temporary.path, "wb") as file:
                 file.write(data)
-            self.take(temporary.path)
+            _sync(temporary.path)
+            outcome = give_name(temporary.path, self.path)
         finally:
             temporary.remove()
+        _sync(self.parent.path)
+        return outcome
+
+    def within(self, action: Callable[[], T]) -> T:
+        """Makes this directory and calls `action`, again if another process clears the directory away meanwhile."""
+        for _ in range(_ATTEMPTS):
+            with contextlib.suppress(FileNotFoundError, FileExistsError):
+                os.makedirs(self.path, exist_ok=True)
+                return action()
+        os.makedirs(self.path, exist_ok=True)
+        return action()
 
     def take(self, local_file: str) -> None:
         _sync(local_file)
@@ -60,12 +79,16 @@ class Local(Location):
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self.path)
 
+    def remove_if_empty(self) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self.path)
+
     @contextlib.contextmanager
     def lock(self, *, shared: bool = False, wait: bool = False) -> Iterator[bool]:
         operation = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
         process = os.getpid()
         while True:
-            with self._open_lock_file() as file:
+            with self.parent.within(lambda: open(self.path, "a+b")) as file:
                 is_locked = _flock(file, operation)
                 if is_locked and not self._names(file):
                     continue  # its last holder removed it, so it would keep nobody out
@@ -76,18 +99,24 @@ class Local(Location):
                         _flock(file, fcntl.LOCK_UN)
                 return
 
-    def _open_lock_file(self) -> BinaryIO:
-        for _ in range(_LOCK_ATTEMPTS):
-            with contextlib.suppress(FileNotFoundError, FileExistsError):  # its folder is being removed
-                os.makedirs(self.parent.path, exist_ok=True)
-                return open(self.path, "a+b")
-        return open(self.path, "a+b")
-
     def _names(self, file: BinaryIO) -> bool:
         try:
             return os.path.samestat(os.fstat(file.fileno()), os.stat(self.path))
         except FileNotFoundError:
             return False
+
+
+def _link_if_absent(existing: str, new: str) -> bool:
+    """Unlike O_EXCL, a link gives the name to a file that is whole already."""
+    try:
+        os.link(existing, new)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno in (*_UNSUPPORTED, errno.EPERM, errno.EACCES, errno.EMLINK, errno.EXDEV):
+            raise NotImplementedError("the mount has no hard links") from error
+        raise
+    return True
 
 
 def _flock(file: BinaryIO, operation: int) -> bool:
@@ -106,7 +135,7 @@ def _sync(path: str) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, _ENOTSUPP):
+        if error.errno not in _UNSUPPORTED:
             raise
     finally:
         os.close(descriptor)

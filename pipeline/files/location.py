@@ -58,12 +58,24 @@ class Location(abc.ABC):
         """Writes the whole file or none of it, durably."""
 
     @abc.abstractmethod
+    def create(self, data: bytes) -> bool:
+        """`write`, but only if there is no such file. True if the file now holds `data`, whoever wrote it.
+
+        Raises NotImplementedError where the store has no such write. Some stores ignore the condition instead.
+        """
+
+    @abc.abstractmethod
     def take(self, local_file: str) -> None:
         """Moves a finished local file here, whole or not at all."""
 
     @abc.abstractmethod
     def remove(self) -> None:
         """Removes a file or a whole directory, if it exists."""
+
+    def remove_if_empty(self) -> None:
+        """Removes a directory, unless it holds something."""
+        if self.exists() and not self.children():  # in a bucket, only a placeholder keeps an empty folder there
+            self.remove()
 
     def lock(self, *, shared: bool = False, wait: bool = False) -> contextlib.AbstractContextManager[bool]:
         """Holds this name against other processes; raises BlockingIOError if one has it.

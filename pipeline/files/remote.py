@@ -148,6 +148,25 @@ class Remote(Location):
     def write(self, data: bytes) -> None:
         self._run(lambda client: client.write(self._url, data))
 
+    def create(self, data: bytes) -> bool:
+        if (holds_data := self._run(lambda client: self._create(client, data))) is None:
+            raise NotImplementedError("the store has no conditional writes")
+        return holds_data
+
+    async def _create(self, client: Client, data: bytes) -> bool | None:
+        try:
+            await client.create(self._url, data)
+            return True
+        except Exception as error:
+            if failures.is_not_implemented(error):
+                return None
+            if not failures.is_conflict(error):
+                raise
+        try:
+            return bytes(await self._read(client, 0, None, None)) == data  # an attempt that timed out may have landed
+        except FileNotFoundError:
+            raise ConnectionError("another upload of it is under way") from None
+
     def take(self, local_file: str) -> None:
         self._run(lambda client: client.upload(self._url, local_file))
         os.remove(local_file)

@@ -5,7 +5,7 @@ from pipeline.base.errors import NotFoundError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import Paths, locate_all
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.format import manifest
+from pipeline.store.format import history, names
 
 
 def open_videos(paths: Paths, frame: tuple[int, int, int]) -> EpisodeSource:
@@ -26,7 +26,7 @@ def _open(paths: Paths, frame_text: str) -> EpisodeSource:
     files = locate_all(paths)
     if not files:
         raise UsageError("paths is empty. Pass a converted directory, or the list of all its shard files.")
-    if all(manifest.SHARD_NAME.fullmatch(file.name) for file in files):
+    if all(names.SHARD.fullmatch(file.name) for file in files):
         return EpisodeSource(_directory_of(files))
     if len(files) == 1 and (stat := files[0].stat()) and stat.is_dir:
         return EpisodeSource(files[0])
@@ -36,12 +36,12 @@ def _open(paths: Paths, frame_text: str) -> EpisodeSource:
 def _no_dataset(files: list[Location], frame_text: str) -> UsageError:
     if missing := [file for file in files if "*" not in file.path and not file.exists()]:
         return NotFoundError(f"{some(missing)} does not exist. Pass a converted directory, or all its shard files.")
-    if any((file / manifest.NAME).exists() for file in files[:2]):
+    if any((file / names.MANIFEST).exists() for file in files[:2]):
         return UsageError("paths names more than one dataset. To train on several, use Loader with a Mixture.")
     shape = f" --field video=uint8:{frame_text}" if "array_record" in files[0].name else ""
     return UsageError(
         "These files are not converted yet. Run this once, then pass its --out directory as paths:\n"
-        f"{manifest.convert_command(files)}{shape}"
+        f"{history.convert_command(files)}{shape}"
     )
 
 
@@ -51,7 +51,7 @@ def _directory_of(files: list[Location]) -> Location:
     if len(directories) > 1:
         raise UsageError(f"paths has shards of several datasets ({some(directories)}). Use Loader with a Mixture.")
     directory = directories.pop()
-    given, shards = {file.name for file in files}, {shard.name for shard in manifest.read_dataset(directory).shards}
+    given, shards = {file.name for file in files}, {shard.name for shard in history.read_dataset(directory).shards}
     if given - shards:
         raise UsageError(f"{some(sorted(given - shards))} is no shard of {directory}. Pass the directory itself.")
     if shards - given:

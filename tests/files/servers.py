@@ -50,9 +50,9 @@ class Server:
     def __call__(self, environment, respond):
         request = Request(environment, populate_request=False)
         self.requests.append(request)
-        return self._answer(self.hook(request), environment)(environment, respond)
+        return self.answer(self.hook(request), environment)(environment, respond)
 
-    def _answer(self, fault, environment):
+    def answer(self, fault, environment):
         if isinstance(fault, Response):
             return fault
         if fault == "drop":

@@ -143,7 +143,7 @@ def test_a_damaged_entry_is_fetched_again(tmp_path, web, local, cached, harm, is
 
 
 def test_damage_at_the_source_is_reported_and_not_kept(tmp_path, local, cached):
-    shard, expected = next((tmp_path / "data").glob("shard-*-00000.*")), local.read(0)
+    shard, expected = next((tmp_path / "data").glob("shard-*-*-00000-*")), local.read(0)
     intact = shard.read_bytes()
     shard.write_bytes(intact[:20_000] + b"damage" + intact[20_006:])
     with pytest.raises(pipeline.DataError, match="s3://data/shard.*episode 0.*checksum"):

@@ -59,9 +59,9 @@ def test_a_file_without_a_size_does_not_seem_empty(web, tmp_path, options):
 
 @both_clients
 def test_a_refusal_or_an_outage_is_not_called_absence(web, local, options):
-    file, faults = locate(f"{web.url}/data/index.bin", options), iter(["503 Down", "drop", "503 Down", "drop"])
+    file, faults = locate(f"{web.url}/data/manifest.json", options), iter(["503 Down", "drop", "503 Down", "drop"])
     web.hook = lambda request: next(faults, None)
-    assert file.stat().size == locate(f"{local.path}/index.bin").stat().size
+    assert file.stat().size == locate(f"{local.path}/manifest.json").stat().size
     assert (file.parent / "absent").stat() is None
     web.hook = lambda request: "403 Forbidden"
     with pytest.raises(PermissionError, match="refused"):
@@ -227,7 +227,7 @@ def test_any_fsspec_url_works(tmp_path):
     memory.put(str(tmp_path / "a.npz"), "/remote-test/in/a.npz")
     converters.convert("memory://remote-test/in", "memory://remote-test/out")
     assert_same(everything("memory://remote-test/out"), [coded(0, 5)])
-    shard = "/remote-test/out/shard-00000-00000.array_record"
+    (shard,) = memory.glob("/remote-test/out/shard-*")
     memory.pipe(shard, memory.cat(shard)[:500])
     with pytest.raises(pipeline.DataError, match="cut short"):
         everything("memory://remote-test/out")

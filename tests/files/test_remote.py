@@ -20,7 +20,7 @@ from pipeline.files import retry
 from pipeline.files.clients import gcs, objects, s3
 from pipeline.files.paths import locate
 from tests.files import servers
-from tests.helpers import LENGTHS, assert_same, coded, everything, run_python, write_videos
+from tests.helpers import LENGTHS, assert_same, coded, everything, listing, run_python, write_videos
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -221,7 +221,7 @@ def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server)
             signal.alarm(60)
             os._exit(int(source.read(4)["code"][0] != 5000))
         print(os.waitpid(child, 0)[1])
-        file = source.backing.store.directory / "index.bin"
+        file = source.backing.store.directory / "manifest.json"
         jobs = [background.Job(lambda: file.fetch(0, 8, 1)) for _ in range(8)]
     """
     assert vars(run_python(code)) == {"out": "0\n8\n", "err": ""}
@@ -260,13 +260,12 @@ def test_a_dataset_in_the_store_grows_and_is_rewritten_in_place(tmp_path, server
     before = pipeline.EpisodeSource(url, **options)
     np.savez(tmp_path / "a.npz", **coded(1, 4), level=1)
     with pipeline.EpisodeWriter(url, append=True, **options) as writer:
-        with pytest.raises(pipeline.UsageError, match="Another writer"):
-            converters.convert(tmp_path / "a.npz", url, append=True, workers=1, **options)
         writer.write(coded(2, 2), {"level": 2})
     converters.convert(tmp_path / "a.npz", url, append=True, workers=1, **options)
     assert before.column("level").tolist() == [0]
     converters.convert(url, url, overwrite=True, keep=["code", "level"], workers=1, **options)
     expected = [{"code": coded(level, length)["code"], "level": level} for level, length in ((0, 3), (2, 2), (1, 4))]
     assert_same(list(pipeline.EpisodeSource(url, **options)), expected)
-    names = [path.rpartition("/")[2] for path in s3fs.S3FileSystem(**server.options).find("bucket/grown")]
-    assert names == ["index.bin", "manifest.json", "shard-00003-00000.array_record"]
+    s3fs.S3FileSystem(**server.options).get("bucket/grown", str(tmp_path / "copy"), recursive=True)
+    own = ["index-00003.bin", "manifest.json", "shard-00003-00000-00000.array_record"]
+    assert listing(tmp_path / "copy") == [*(f"commits/{generation}.json" for generation in range(4)), *own]

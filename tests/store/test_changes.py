@@ -2,8 +2,10 @@
 
 import errno
 import fcntl
+import functools
 import os
 import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,10 +13,12 @@ import pytest
 
 import pipeline
 from pipeline import EpisodeSource, EpisodeWriter, Field, Loader, Mixture
+from pipeline.base import limits
 from pipeline.files import local
 from pipeline.store.format import index
-from tests.helpers import assert_same, coded, everything, files_of, run_python, take, write
+from tests.helpers import assert_same, coded, everything, files_of, index_of, put, run_python, shards_of, take, write
 from tests.interleaving import no_locks
+from tests.videos import moving
 
 
 def numbered(numbers):
@@ -32,15 +36,15 @@ def old(tmp_path):
 
 
 def test_appending_equals_writing_at_once_and_leaves_old_shards_alone(tmp_path, old):
-    shard = (old / "shard-00000-00000.array_record").stat()
+    shard = shards_of(old)[0].stat()
     write(old, numbered([3, 4]), append=True, attributes={"day": 2})
     grown = write(old, numbered([5]), append=True)
     at_once = write(tmp_path / "at once", numbered(range(6)), codecs={"video": "zstd"})
     assert_same(list(grown), whole(range(6)))
     assert (grown.fields, grown.attributes) == (at_once.fields, {"fps": 10, "day": 2})
-    assert (grown.fingerprint, np.fromfile(old / "index.bin", "<u8", 2)[1]) == (at_once.fingerprint, grown.ids[0])
-    assert len(files_of(old)["index.bin"]) == len(files_of(tmp_path / "at once")["index.bin"])
-    assert os.path.samestat(shard, (old / "shard-00000-00000.array_record").stat())
+    assert (grown.fingerprint, np.fromfile(index_of(old), "<u8", 2)[1]) == (at_once.fingerprint, grown.ids[0])
+    assert index_of(old).stat().st_size == index_of(tmp_path / "at once").stat().st_size
+    assert os.path.samestat(shard, shards_of(old)[0].stat())
     before = files_of(old)
     write(old, [], append=True)
     assert files_of(old) == before
@@ -134,23 +138,119 @@ def test_hosts_append_in_parts(old):
     assert_same(everything(old), whole(range(6)))
 
 
-def test_hosts_without_locks_may_join_the_same_parts_at_once(old, monkeypatch):
-    def overtaken(file, data, real=local.Local.write):
-        if file.name == "manifest.json":
-            monkeypatch.setattr(local.Local, "write", real)
-            pipeline.join_parts(old)
-        real(file, data)
-
-    write(old, numbered([3]), append=True, part=(0, 1))
-    monkeypatch.setattr(fcntl, "flock", no_locks)
-    monkeypatch.setattr(local.Local, "write", overtaken)
-    pipeline.join_parts(old)
-    assert_same(everything(old), whole(range(4)))
-
-
-def test_a_damaged_dataset_can_be_overwritten(old):
-    (old / "manifest.json").write_text("{")
+@pytest.mark.parametrize(("appends", "damaged"), [(0, "manifest.json"), (2, "manifest.json"), (2, "commits/3.json")])
+def test_a_damaged_dataset_can_be_overwritten(old, appends, damaged):
+    for number in range(appends):
+        write(old, numbered([number]), append=True)
+    (old / damaged).write_text("{")
+    with pytest.raises(pipeline.DataError, match=damaged):
+        write(old, numbered([4]), append=True)
     assert_same(list(write(old, numbered([4]), overwrite=True)), whole([4]))
+    assert len(shards_of(old)) == 1
+
+
+def test_a_part_is_appended_to_once_in_a_round(old):
+    write(old, numbered([3]), append=True, part=(0, 1))
+    with pytest.raises(pipeline.UsageError, match="finished already. Call pipeline.join_parts"):
+        EpisodeWriter(old, append=True, part=(0, 1))
+    pipeline.join_parts(old)
+    write(old, numbered([4]), append=True, part=(0, 1))
+    pipeline.join_parts(old)
+    assert_same(everything(old), whole(range(5)))
+
+
+def test_a_part_of_a_new_dataset_may_be_written_again_only_with_the_same_episodes(tmp_path):
+    def write_part(number):
+        with EpisodeWriter(tmp_path, part=(0, 1)) as writer:
+            writer.write(*numbered([number])[0])
+
+    write_part(0)
+    write_part(0)
+    with pytest.raises(pipeline.UsageError, match="finished already"):
+        write_part(1)
+    pipeline.join_parts(tmp_path)
+    assert_same(everything(tmp_path), whole([0]))
+
+
+def test_an_overtaken_part_is_named_once_and_the_others_are_joined(old):
+    with EpisodeWriter(old, append=True, part=(1, 2)) as writer:
+        writer.write(*numbered([3])[0], id=77)
+    write(old, numbered([4]), overwrite=True)
+    write(old, numbered([5]), append=True, part=(0, 1))
+    with pytest.raises(
+        pipeline.DataError, match=r"part 1 of 2 \(episodes: 1, with the ids 77\).*other parts are joined"
+    ):
+        pipeline.join_parts(old)
+    pipeline.join_parts(old)
+    assert_same(everything(old), whole([4, 5]))
+    assert not list(old.glob(".*"))
+
+
+def test_the_shards_of_a_killed_writer_are_freed_before_the_next_one_writes(old):
+    code = """
+        import os, sys, pipeline
+        writer = pipeline.EpisodeWriter(sys.argv[1], overwrite=True, shard_size=1)
+        for number in range(3):
+            writer.write({"x": [number]})
+        os._exit(0)
+    """
+    run_python(code, old)
+    assert len(list(old.rglob("*.array_record"))) == 3
+    with EpisodeWriter(old, append=True):
+        assert len(list(old.rglob("*.array_record"))) == 1
+
+
+def test_a_dataset_copied_over_another_is_refused(tmp_path, old):
+    write(old, numbered([3]), append=True)
+    shutil.copytree(write(tmp_path / "other", numbered([7])).path, old, dirs_exist_ok=True)
+    with pytest.raises(pipeline.DataError, match="1.json belongs to another dataset"):
+        EpisodeSource(old)
+
+
+def test_parts_of_an_earlier_release_are_not_swept_away(old):
+    put(old / ".unfinished" / "append-0123456789abcdef" / "part-00000-of-00002.json", b"{}")
+    for call in (pipeline.join_parts, functools.partial(EpisodeWriter, append=True)):
+        with pytest.raises(pipeline.UsageError, match="earlier release"):
+            call(old)
+
+
+@pytest.mark.parametrize(
+    ("codec", "setting", "first", "default"), [("jpeg", "jpeg_quality", 30, 95), ("h264", "keyframes", 2, 8)]
+)
+def test_an_append_has_the_datasets_settings_unless_given_others(tmp_path, codec, setting, first, default):
+    steps = [{"v": moving(9)}]
+    write(tmp_path / "d", steps, codecs={"v": codec}, **{setting: first})
+    write(tmp_path / "d", steps, append=True)
+    grown = write(tmp_path / "d", steps, append=True, **{setting: default})
+    plain = write(tmp_path / "plain", steps, codecs={"v": codec})
+    assert_same([grown[1], grown[2]], [grown[0], plain[0]])
+    assert not np.array_equal(grown[0]["v"], plain[0]["v"])
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), 0)
+
+
+VARYING = {"fields": {"x": Field("uint8", (None, None, 1), codec="video")}}
+
+
+@pytest.mark.parametrize(
+    ("steps", "settings", "message"),
+    [
+        (np.zeros((2**40, 0)), {}, "steps in an episode"),
+        ([np.broadcast_to(np.uint8(0), (2**13 + 1, 2**13, 1))], VARYING, "pixels in a frame"),
+        ([np.zeros((0, 4, 1), np.uint8)], VARYING, "holds images"),
+        ([1], {"attributes": {"deep": nested(200)}}, "nested more than 100"),
+        ([1], {"attributes": {"deep": nested(5000)}}, "plain JSON"),
+        ([1], {"attributes": {"long": "a" * 10_000}}, "size in bytes"),
+    ],
+)
+def test_what_no_reader_could_open_is_refused(old, monkeypatch, steps, settings, message):
+    monkeypatch.setattr(limits, "JSON_BYTES", 10_000)
+    before = files_of(old)
+    with pytest.raises(ValueError, match=message):
+        write(old, [{"x": steps}], overwrite=True, **settings)
+    assert files_of(old) == before
 
 
 def test_a_state_from_before_an_append_names_the_selection_that_continues_it(tmp_path):
@@ -173,12 +273,12 @@ def test_a_state_from_before_an_append_names_the_selection_that_continues_it(tmp
             assert_same(take(resumed, 1), take(running, 1))
 
 
-def test_without_locks_the_later_writer_wins_and_the_earlier_says_so(old, monkeypatch):
+def test_without_locks_the_first_to_close_wins_and_the_other_says_so(old, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", no_locks)
     earlier = EpisodeWriter(old, append=True)
     earlier.write(*numbered([9])[0])
     write(old, numbered([3]), append=True)
-    with pytest.raises(pipeline.UsageError, match="taken over"):
+    with pytest.raises(pipeline.UsageError, match="Another writer has changed"):
         earlier.close()
     assert_same(everything(old), whole(range(4)))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import converters
-from tests.helpers import canonical, coded, everything, files_of, write
+from tests.helpers import canonical, coded, everything, files_of, index_of, write
 from tests.warm import WarmPython
 
 # Leaves in `stopped` what a fault just before each file operation leaves of `out`, and last what no fault does.
@@ -36,7 +36,7 @@ KILL = """
         print(status)
         is_copying = False
     def hook(event, arguments):
-        changes = writes(event, arguments) or event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
+        changes = writes(event, arguments) or event in ("os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir")
         if changes and not is_copying and not changes_nothing(event, arguments):
             copy(-9)
     shutil.copytree(f"{folder}/old", out)
@@ -78,12 +78,13 @@ def episodes_of(numbers):
 
 
 QUICK = {"workers": 1, "on_error": "skip"}
+DOUBLING = {"transform": doubled, "transform_version": 1}
 CHANGES = {
     "write over": lambda inputs, out: write(f"{out}/train", episodes_of([5, 6]), overwrite=True, shard_size=1),
     "write more": lambda inputs, out: write(f"{out}/train", episodes_of([5, 6]), append=True),
     "convert over": lambda inputs, out: converters.convert(f"{inputs}/train", f"{out}/train", overwrite=True, **QUICK),
     "convert more": lambda inputs, out: converters.convert(f"{inputs}/train", f"{out}/train", append=True, **QUICK),
-    "in place": lambda inputs, out: converters.convert(out, out, overwrite=True, transform=doubled, **QUICK),
+    "in place": lambda inputs, out: converters.convert(out, out, overwrite=True, **DOUBLING, **QUICK),
 }
 
 
@@ -111,7 +112,7 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(python, tmp_pat
     *statuses, last = map(int, python.run(SETUP + (KILL if fault == "kill" else FULL), tmp_path, name).out.split())
     *stopped, unbroken = (tmp_path / "stopped" / str(moment) for moment in range(len(statuses) + 1))
     old, new, seen = state_of(tmp_path / "old"), state_of(unbroken), set()
-    assert (last, len(stopped) > 10, old["train"] != new["train"]) == (0, True, True)
+    assert (last, len(stopped) > 5, old["train"] != new["train"]) == (0, True, True)
     for moment, status in zip(stopped, statuses, strict=True):
         out = moment.rename(tmp_path / "out")  # a conversion in place knows its input by its path
         found = state_of(out)
@@ -127,6 +128,6 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(python, tmp_pat
             write(out / "train", [], append=True)
         assert state_of(out) == new, moment
         assert files_of(out).keys() == files_of(unbroken).keys(), moment
-        assert files_of(out)["train/index.bin"] == files_of(unbroken)["train/index.bin"]
+        assert index_of(out / "train").read_bytes() == index_of(unbroken / "train").read_bytes()
         shutil.rmtree(out)
     assert seen == {False, True}

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -10,9 +11,13 @@ import pytest
 
 import converters
 import pipeline
-from tests.helpers import assert_same, coded, episodes, take, write, write_manifest
+from tests.helpers import assert_same, coded, episodes, index_of, shards_of, take, write, write_manifest
 
-SHARD = "shard-00000-00001.array_record"
+FILES = {
+    "shard": lambda folder: shards_of(folder)[1],
+    "index": index_of,
+    "manifest": lambda folder: folder / "manifest.json",
+}
 
 
 def make(path, shift):
@@ -60,14 +65,15 @@ def outcome(batches, expected):
     return None
 
 
-@pytest.mark.parametrize(("name", "stride"), [(SHARD, 509), ("index.bin", 3), ("manifest.json", 29)])
-def test_flipped_bits(copy, originals, name, stride):
+@pytest.mark.parametrize(("kind", "stride"), [("shard", 509), ("index", 3), ("manifest", 29)])
+def test_flipped_bits(copy, originals, kind, stride):
+    name = FILES[kind](copy).name
     data, errors = (copy / name).read_bytes(), 0
     for place in range(0, min(len(data), 66_000), stride):
         (copy / name).write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
         error = outcome(lambda: loader(copy, num_threads=0), originals[2])
         assert error is None or name in error
-        assert error is None or name != SHARD or "episode 2" in error or "episode 3" in error
+        assert error is None or kind != "shard" or "episode 2" in error or "episode 3" in error
         errors += error is not None
     assert errors > 60
 
@@ -77,13 +83,14 @@ DAMAGE = {
     "emptied": lambda file, twin: file.write_bytes(b""),
     "zeroed": lambda file, twin: file.write_bytes(bytes(file.stat().st_size)),
     "deleted": lambda file, twin: file.unlink(),
-    "swapped": lambda file, twin: shutil.copyfile(twin / file.name, file),
+    "swapped": lambda file, twin: shutil.copyfile(next(twin.glob(re.sub("[0-9a-f]{16}", "*", file.name))), file),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("name", [SHARD, "index.bin", "manifest.json"])
-def test_damage_before_opening(copy, originals, name, damage):
+@pytest.mark.parametrize("kind", FILES)
+def test_damage_before_opening(copy, originals, kind, damage):
+    name = FILES[kind](copy).name
     DAMAGE[damage](copy / name, originals[1])
     error = outcome(lambda: loader(copy), originals[2])
     assert name in error
@@ -98,14 +105,14 @@ def repair(file, original):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_a_shard_during_iteration_and_its_repair(copy, originals, damage):
     iterator = iter(loader(copy, num_threads=1, prefetch=1))
-    found = take(iterator, 1)
-    DAMAGE[damage](copy / SHARD, originals[1])
+    found, shard = take(iterator, 1), FILES["shard"](copy)
+    DAMAGE[damage](shard, originals[1])
     try:
         found.extend(iterator)
     except pipeline.DataError as error:
-        assert SHARD in str(error)
+        assert shard.name in str(error)
         assert iterator.sample == 3 * len(found)
-        repair(copy / SHARD, originals[0])
+        repair(shard, originals[0])
         found.extend(iterator)
     else:
         assert damage == "deleted"  # an open file outlives its name
@@ -114,11 +121,11 @@ def test_damage_to_a_shard_during_iteration_and_its_repair(copy, originals, dama
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_the_index_before_a_column_is_first_read_and_its_repair(copy, originals, damage):
-    source = pipeline.EpisodeSource(copy)
-    DAMAGE[damage](copy / "index.bin", originals[1])
-    with pytest.raises(pipeline.DataError, match="index.bin"):
+    source, index = pipeline.EpisodeSource(copy), index_of(copy)
+    DAMAGE[damage](index, originals[1])
+    with pytest.raises(pipeline.DataError, match=index.name):
         source.column("level")
-    repair(copy / "index.bin", originals[0])
+    repair(index, originals[0])
     assert source.column("level").tolist() == list(range(6))
 
 
@@ -133,14 +140,15 @@ def test_damage_to_the_manifest_before_a_worker_reopens_the_source_and_its_repai
 
 
 def test_shards_of_one_dataset_cannot_trade_places(copy, originals):
-    shutil.copyfile(copy / "shard-00000-00000.array_record", copy / SHARD)
-    with pytest.raises(pipeline.DataError, match=f"{SHARD}, episode 2"):
+    first, second, _ = shards_of(copy)
+    shutil.copyfile(first, second)
+    with pytest.raises(pipeline.DataError, match=f"{second.name}, episode 2"):
         pipeline.EpisodeSource(copy).read(2, 5, 7, "video")
 
 
 def test_records_cannot_trade_places(tmp_path):
     frames = np.random.default_rng(0).integers(0, 256, (4, 3000), np.uint8)
-    source, shard = write(tmp_path, [{"x": frames}]), tmp_path / "shard-00000-00000.array_record"
+    source, shard = write(tmp_path, [{"x": frames}]), shards_of(tmp_path)[0]
     data = bytearray(shard.read_bytes())
     first, second = (data.index(frame.tobytes()) - 4 for frame in frames[1:3])
     data[first : first + 3008] = data[second : second + 3008]
@@ -160,31 +168,29 @@ def test_a_newer_format_says_to_upgrade_and_reformatting_is_harmless(copy):
     document = json.loads((copy / "manifest.json").read_text())
     (copy / "manifest.json").write_text(json.dumps(document, indent=4).replace("\n", "\r\n"), "utf-8-sig")
     assert len(pipeline.EpisodeSource(copy)) == 6
-    (copy / "manifest.json").write_text(json.dumps({**document, "version": 3}))
-    with pytest.raises(pipeline.DataError, match=r"version 3.*Upgrade"):
+    (copy / "manifest.json").write_text(json.dumps({**document, "version": 4}))
+    with pytest.raises(pipeline.DataError, match=r"version 4.*Upgrade"):
         pipeline.EpisodeSource(copy)
 
 
 def test_verify_lists_every_damaged_episode_and_sees_unused_bytes(copy):
     assert converters.verify(copy).ok
-    for name, place in (
-        (SHARD, 50_000),
-        ("shard-00000-00000.array_record", 5000),
-        ("shard-00000-00002.array_record", -9),
-    ):
-        data = bytearray((copy / name).read_bytes())
+    for shard, place in zip(shards_of(copy), (5000, 50_000, -9), strict=True):
+        data = bytearray(shard.read_bytes())
         data[place] ^= 1
-        (copy / name).write_bytes(data)
+        shard.write_bytes(data)
     problems = converters.verify(copy).problems
     assert [text.split("episode ")[1][0] for text in problems if ", episode " in text] == ["0", "3"]
     assert sum("has changed" in text for text in problems) == 3
 
 
 def test_an_error_through_a_view_gives_both_numbers(copy):
-    DAMAGE["zeroed"](copy / SHARD, None)
+    DAMAGE["zeroed"](shard := FILES["shard"](copy), None)
     view = pipeline.EpisodeSource(copy).select([5, 0, 3]).select([2, 1])
     for read in (lambda: view[0], lambda: pipeline.Loader(view, 4, 2).batch_at(0)):
-        with pytest.raises(pipeline.DataError, match=rf"{SHARD}, episode 0 of this source \(number 3 in the dataset\)"):
+        with pytest.raises(
+            pipeline.DataError, match=rf"{shard.name}, episode 0 of this source \(number 3 in the dataset\)"
+        ):
             read()
 
 

@@ -16,7 +16,7 @@ import pipeline
 from pipeline import Field
 from pipeline.base.dtypes import DTYPE_NAMES, as_dtype
 from pipeline.store.format import container
-from tests.helpers import assert_same, coded, everything, files_of, write, write_coded
+from tests.helpers import assert_same, coded, everything, files_of, listing, write, write_coded
 
 NUMERIC = [name for name in DTYPE_NAMES if name not in ("text", "bytes")]
 BLOCK = container.BLOCK_DATA
@@ -228,7 +228,7 @@ def test_an_interrupted_writer_leaves_an_unfinished_dataset(tmp_path):
     with pytest.raises(pipeline.DataError, match="unfinished"):
         pipeline.EpisodeSource(tmp_path)
     assert len(write(tmp_path, [coded(5, 2)])) == 1
-    assert sorted(os.listdir(tmp_path)) == ["index.bin", "manifest.json", "shard-00000-00000.array_record"]
+    assert listing(tmp_path) == ["index-00000.bin", "manifest.json", "shard-00000-00000-00000.array_record"]
 
 
 def test_a_dataset_is_only_replaced_on_request(tmp_path):

@@ -1,6 +1,5 @@
 """The writer's video codecs, frame rates, and all that takes frames taking video."""
 
-import json
 import pickle
 
 import fsspec
@@ -96,7 +95,7 @@ def test_statistics_preview_verify_and_object_stores_take_video(twins, tmp_path)
     memory.put(twins[0].path, "/video-test", recursive=True)
     assert_same(list(EpisodeSource("memory://video-test")), list(twins[1]))
     assert converters.verify("memory://video-test").ok
-    shard = "/video-test/shard-00000-00000.array_record"
+    (shard,) = memory.glob("/video-test/shard-*")
     data = memory.cat(shard)
     for place in range(1500, 6000, 450):
         memory.pipe(shard, data[:place] + bytes(byte ^ 1 for byte in data[place : place + 60]) + data[place + 60 :])
@@ -127,10 +126,6 @@ def test_decoders_survive_a_fork_and_pyav_loads_only_for_video(twins):
     run_python(code, twins[0].path)
 
 
-def test_only_datasets_with_video_have_version_2(twins):
-    assert [json.loads(files_of(source.path)["manifest.json"])["version"] for source in twins] == [2, 1]
-
-
 def test_frame_rates_are_stored_apart_from_fields_and_ids(tmp_path):
     steps = {"x": np.arange(3)}
     before = write(tmp_path, [(steps, {"level": 0})])
@@ -147,7 +142,6 @@ def test_frame_rates_are_stored_apart_from_fields_and_ids(tmp_path):
     np.testing.assert_array_equal(pipeline.concat([opened.select([2, 1]), before]).fps, [5, 30000 / 1001, np.nan])
     assert before.join(source.select([2])).fps.tolist() == [5]
     assert (len(set(source.ids)), list(source.fields)) == (1, ["x", "level"])
-    assert json.loads(files_of(tmp_path)["manifest.json"])["version"] == 1
     assert converters.verify(tmp_path).ok
 
 

@@ -68,12 +68,12 @@ class DatasetReader(Reader):
         return replace(field, dtype=declared.dtype, shape=declared.shape or field.shape)
 
     def _needs_decoding(self, name: str) -> bool:
-        """Files that already have the codec keep their bytes, unless another quality is asked for."""
+        """Files that already have the codec keep their bytes, unless a quality is asked for."""
         options = self.options
         if self.fields[name].coder.holds_video:
             return options.recodes(name)
         codec = None if options.is_labels(name) else options.asked_for(options.codecs, name)
-        return codec is not None and CODECS[codec].is_lossy and options.jpeg_quality != Options().jpeg_quality
+        return codec is not None and CODECS[codec].is_lossy and options.jpeg_quality is not None
 
     def has_changed(self, file: InputFile) -> bool:
         return False  # an append does no harm, and reading refuses a dataset that was replaced

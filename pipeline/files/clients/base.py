@@ -50,6 +50,10 @@ class Client(abc.ABC):
     async def write(self, url: str, data: bytes) -> None: ...
 
     @abc.abstractmethod
+    async def create(self, url: str, data: bytes) -> None:
+        """A `write` that the store refuses if the file exists."""
+
+    @abc.abstractmethod
     async def upload(self, url: str, local_file: str) -> None: ...
 
     @abc.abstractmethod

@@ -49,6 +49,15 @@ def lacks_credentials(error: Exception) -> bool:
     return bool(_METADATA_SERVICE.search(str(error)))
 
 
+def is_conflict(error: Exception) -> bool:
+    """Whether a conditional write was refused because the file exists, or is being written."""
+    return isinstance(error, FileExistsError) or status_of(error) in (409, 412)
+
+
+def is_not_implemented(error: Exception) -> bool:
+    return isinstance(error, NotImplementedError) or status_of(error) == 501 or "NotImplemented" in str(error)
+
+
 def is_past_the_end(error: Exception) -> bool:
     """Whether a range was refused because the file ends before it."""
     return status_of(error) == 416 or bool(_PAST_THE_END.search(str(error)))

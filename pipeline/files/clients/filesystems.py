@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 _S3, _BUCKETS = ("s3", "s3a"), ("s3", "s3a", "gs", "gcs")
 _LOGINS = ("ftp", "sftp", "ssh", "smb")  # their servers take few connections from one user
+_WITH_CONDITIONAL_WRITES = ("s3fs", "gcsfs", "adlfs")  # the others look first and then write, which is a race
 _AT_ONCE, _LOGINS_AT_ONCE = 64, 8
 _ANY_SIZE = 16 << 20  # what a call of unknown size is given time for
 _LISTING_SIZE = 4 << 20
@@ -130,6 +131,16 @@ class FileSystem(Client):
 
     async def write(self, url: str, data: bytes) -> None:
         await self._call(url, len(data), lambda filesystem, path: self._made(filesystem, path).pipe_file(path, data))
+
+    async def create(self, url: str, data: bytes) -> None:
+        def create(filesystem: Any, path: str) -> None:
+            if type(filesystem).__module__.partition(".")[0] not in _WITH_CONDITIONAL_WRITES:
+                raise NotImplementedError
+            filesystem.pipe_file(path, data, mode="create")
+
+        if self._is_chain:  # a cache in it would hide what other writers have done
+            raise UsageError("a chain of file systems cannot be written safely. Write to the store's own URL.")
+        await self._call(url, len(data), create)
 
     async def upload(self, url: str, local_file: str) -> None:
         size = os.path.getsize(local_file)

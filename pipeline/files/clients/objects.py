@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import obstore
 
@@ -26,6 +26,7 @@ from pipeline.files.stragglers import Stragglers
 
 # Takes `client_options` and `retry_config`, and gives one of obstore's stores.
 MakeStore = Callable[..., Any]
+_Mode = Literal["create", "overwrite"]
 
 _PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 8 << 20, 10_000, 8
 _PART_RETRIES = 4
@@ -112,18 +113,25 @@ class Bucket(Client):
     async def write(self, url: str, data: bytes) -> None:
         await self._put(url, data, len(data))
 
+    async def create(self, url: str, data: bytes) -> None:
+        try:
+            await self._put(url, data, len(data), "create")
+        except obstore.exceptions.AlreadyExistsError as error:
+            raise FileExistsError from error
+
     async def upload(self, url: str, local_file: str) -> None:
         await self._put(url, Path(local_file), os.path.getsize(local_file))
 
-    async def _put(self, url: str, content: bytes | Path, size: int) -> None:
+    async def _put(self, url: str, content: bytes | Path, size: int, mode: _Mode = "overwrite") -> None:
         _, key = self._place(url)
-        in_parts = size > _PART_BYTES
+        in_parts = size > _PART_BYTES and mode == "overwrite"  # obstore sets no condition on an upload in parts
         part = max(_PART_BYTES, -(-size // _MOST_PARTS))
         async with asyncio.timeout(self._policy.time_for(size)):
             await obstore.put_async(
                 self._uploader(in_parts),
                 key,
                 content,
+                mode=mode,
                 use_multipart=in_parts,
                 chunk_size=part,
                 max_concurrency=_PARTS_AT_ONCE,

@@ -70,7 +70,7 @@ class _Server(Bucket):
     async def children(self, url: str) -> dict[str, Stat | None]:
         raise UnsupportedError("obstore cannot list a web page's links")
 
-    async def _put(self, url: str, content: Any, size: int) -> None:
+    async def _put(self, url: str, content: Any, size: int, mode: str = "overwrite") -> None:
         raise UnsupportedError("a web server is only read")
 
     async def delete(self, url: str, *, is_dir: bool) -> None:

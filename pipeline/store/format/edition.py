@@ -24,7 +24,7 @@ class Edition:
         return cls(count, _digest(manifest, count), manifest.table, manifest.columns, manifest.attributes)
 
     def within(self, current: Manifest) -> Manifest | None:
-        """A manifest of this edition's episodes where they lie now, or None if they were replaced."""
+        """A manifest of this edition's episodes in the `current` index, or None if they were replaced."""
         if _digest(current, self.shard_count) != self.digest or self.columns.keys() - current.columns.keys():
             return None
         moved = [(self.table, current.table), *((old, current.columns[name]) for name, old in self.columns.items())]

@@ -12,7 +12,8 @@ from pipeline.files.location import Location
 from pipeline.store.codecs.general import SIZE_BYTES
 from pipeline.store.codecs.registry import RAW
 from pipeline.store.format.fields import Field
-from pipeline.store.format.manifest import NAME, Manifest, Section
+from pipeline.store.format.manifest import Manifest, Section
+from pipeline.store.format.names import MANIFEST
 
 # `offset` is the logical offset of the episode's first chunk in its shard. `seal` keys its checksums.
 ROW = np.dtype([("length", "<i8"), ("id", "<u8"), ("seal", "<u8"), ("offset", "<i8")])
@@ -24,28 +25,24 @@ def column_entry(value: Array, field: Field) -> bytes:
     return value.tobytes() if field.is_fixed else bytes(RAW.encode(field, value[None]))
 
 
-def sections(table: bytes, columns: Mapping[str, bytes], offset: int = 0) -> tuple[Section, dict[str, Section]]:
-    found = []
+def sections(table: bytes, columns: Mapping[str, bytes]) -> tuple[Section, dict[str, Section]]:
+    """Where they lie once they are joined in this order."""
+    found, offset = [], 0
     for data in (table, *columns.values()):
         found.append(Section(offset, len(data), xxhash.xxh3_64_hexdigest(data)))
         offset += len(data)
     return found[0], dict(zip(columns, found[1:], strict=True))
 
 
-def write(
-    file: Location, table: bytes, columns: Mapping[str, bytes], before: bytes = b"", after: bytes = b""
-) -> tuple[Section, dict[str, Section]]:
-    """`before` and `after` hold the sections of a manifest that is about to be replaced."""
-    file.write(b"".join([before, table, *columns.values(), after]))
-    return sections(table, columns, len(before))
-
-
 def read_section(file: Location, section: Section) -> bytes:
+    return checked(file, read_bytes(file, section.offset, section.size), section)
+
+
+def read_bytes(file: Location, start: int = 0, size: int | None = None) -> bytes:
     try:
-        data = file.read(section.offset, section.size)
+        return file.read(start, size)
     except FileNotFoundError:
-        raise DataError(f"{file} is missing. Restore it from a copy, or convert again.") from None
-    return checked(file, data, section)
+        raise DataError(f"{file} is missing, or {MANIFEST} is another dataset's. Restore it from a copy.") from None
 
 
 def checked(file: Location, data: bytes, section: Section) -> bytes:
@@ -83,4 +80,4 @@ def parse_column(file: Location, data: bytes, field: Field, count: int) -> Array
 
 
 def _damaged(file: Location, problem: str) -> DataError:
-    return DataError(f"{file} {problem}: it is damaged, or it and {NAME} are of different datasets. Restore them.")
+    return DataError(f"{file} {problem}: it is damaged, or it and {MANIFEST} are of different datasets. Restore them.")

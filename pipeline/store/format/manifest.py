@@ -1,8 +1,6 @@
-"""The JSON file that describes a dataset, and whose presence says that it is finished."""
+"""The JSON document that describes one generation of a dataset."""
 
 import json
-import re
-import shlex
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,19 +9,17 @@ import xxhash
 
 from pipeline.base import arguments, jsonfile, limits
 from pipeline.base.dtypes import DTYPE_NAMES
-from pipeline.base.errors import DataError, NotFoundError, UsageError, some
+from pipeline.base.errors import DataError
 from pipeline.files.location import Location
 from pipeline.store.codecs.registry import CODECS
-from pipeline.store.format.container import SUFFIX
+from pipeline.store.format import names
 from pipeline.store.format.layout import Layout
 
-NAME = "manifest.json"
-INDEX = "index.bin"
-WORK = ".unfinished"  # holds all that a writer needs only until the manifest exists
 FORMAT = "episode-pipeline"
-VERSION = 2
-FPS = "_fps"  # the frame rates lie in the index like a column, under a name that no field can have
-SHARD_NAME = re.compile(rf"shard-(\d+)-\d+{re.escape(SUFFIX)}")
+VERSION = 3
+# The frame rates and the list of bad episodes lie in the index like columns, under names that no field can have.
+FPS, SKIPPED = "_fps", "_skipped"
+_NO_FIELDS = {"fps": FPS, "skipped": SKIPPED}
 VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
 
@@ -64,31 +60,31 @@ class Manifest:
     conversion: dict[str, Any]
     appends: tuple[Append, ...] = ()
     video: dict[str, dict[str, int]] = field(default_factory=dict)  # by field: what its keyframes cost
-    encoding: dict[str, int] = field(default_factory=dict)  # the writer's settings for video, if it had any
-
-    @property
-    def version(self) -> int:
-        """The lowest that can hold it, so that older releases open what they can."""
-        return max((_version_of(spec.codec) for spec in self.layout.fields.values()), default=1)
+    encoding: dict[str, int] = field(default_factory=dict)  # the lossy codecs' settings, but for the defaults
+    index: str = names.OLD_INDEX  # the name of the file with the sections
+    generation: int = 0
+    parent: str | None = None  # the checksum of the generation before, unless that was damaged
+    parts: tuple[str, ...] = ()  # the checksums of the parts that this generation has joined
+    is_removed: bool = False
 
     @property
     def episodes(self) -> int:
         return sum(shard.episodes for shard in self.shards)
 
     @cached_property
-    def content_checksum(self) -> str:
-        """Stays the same when the sections move within the index."""
-        sections = [section.checksum for section in (self.table, *self.columns.values())]
-        return _checksum({**self._document(), "index": sections})
-
-    @cached_property
     def checksum(self) -> str:
         return _checksum(self._document())
+
+    @cached_property
+    def text(self) -> bytes:
+        return json.dumps({**self._document(), "checksum": self.checksum}, indent=1).encode() + b"\n"
 
     def _document(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "version": self.version,
+            "version": VERSION,
+            "generation": self.generation,
+            "parent": self.parent,
             "algorithms": _CHECKSUMS,
             **self.layout.to_json(),
             "shards": [vars(shard) for shard in self.shards],
@@ -99,19 +95,23 @@ class Manifest:
             **({"appends": [vars(append) for append in self.appends]} if self.appends else {}),
             **({"video": self.video} if self.video else {}),
             **({"encoding": self.encoding} if self.encoding else {}),
+            **({"parts": self.parts} if self.parts else {}),
+            **({"removed": True} if self.is_removed else {}),
         }
 
     def _index(self) -> dict[str, Any]:
         columns = {name: asdict(section) for name, section in self.columns.items()}
-        fps = {"fps": columns.pop(FPS)} if FPS in columns else {}  # apart, where version 1's readers pass over it
-        return {"table": asdict(self.table), "columns": columns, **fps}
-
-    def to_bytes(self) -> bytes:
-        return json.dumps({**self._document(), "checksum": self.checksum}, indent=1).encode() + b"\n"
+        others = {key: columns.pop(name) for key, name in _NO_FIELDS.items() if name in columns}
+        return {"name": self.index, "table": asdict(self.table), "columns": columns, **others}
 
     @classmethod
     def read(cls, file: Location) -> "Manifest":
-        document = file.read_json()
+        return cls.parse(file.read(0, limits.JSON_BYTES + 1), file)
+
+    @classmethod
+    def parse(cls, text: bytes, file: object) -> "Manifest":
+        """The result keeps the `text` and the `checksum` that it came with, whichever release wrote it."""
+        document = jsonfile.parse_object(text, file)
         version = document.get("version")
         if document.get("format") != FORMAT:
             raise DataError(f"{file} is damaged, or is not an {FORMAT} manifest. Restore it, or convert the data.")
@@ -119,11 +119,13 @@ class Manifest:
             raise DataError(
                 f"{file} has format version {version}, but this release reads up to {VERSION}. Upgrade {FORMAT}."
             )
-        if document.pop("checksum", None) != _checksum(document):
+        if (checksum := document.pop("checksum", None)) != _checksum(document):
             raise DataError(f"{file} fails its checksum: it was damaged or edited. Restore it from a copy.")
         try:
             if (novelty := _novelty(document)) is None:
-                return cls._parse(document)
+                manifest = cls._parse(document)
+                vars(manifest).update(text=text, checksum=checksum)
+                return manifest
         except jsonfile.MALFORMED as error:
             raise DataError(f"{file} is malformed: {jsonfile.explain(error)}. Restore it from a copy.") from error
         raise DataError(f"{file} uses {novelty}, which this release does not know. Upgrade {FORMAT}.")
@@ -133,7 +135,7 @@ class Manifest:
         if document["version"] not in range(1, VERSION + 1):
             raise ValueError("its version is unknown")
         index = document["index"]
-        columns = {**index["columns"], **({FPS: index["fps"]} if "fps" in index else {})}
+        columns = {**index["columns"], **{name: index[key] for key, name in _NO_FIELDS.items() if key in index}}
         manifest = cls(
             Layout.from_json(document),
             [Shard(**shard) for shard in document["shards"]],
@@ -147,10 +149,17 @@ class Manifest:
                 name: {key: _count(tally[key]) for key in VIDEO_TALLIES}
                 for name, tally in document.get("video", {}).items()
             },
-            {name: _count(value) for name, value in document.get("encoding", {}).items()},
+            {name: _count(value) for name, value in _encoding(document).items()},
+            index.get("name", names.OLD_INDEX),
+            _count(document.get("generation", 0)),
+            document.get("parent"),
+            tuple(document.get("parts", ())),
+            bool(document.get("removed")),
         )
+        if not names.INDEX.fullmatch(manifest.index):  # so that no name leads out of the directory
+            raise ValueError(f"{manifest.index!r} is not the name of an index")
         for shard in manifest.shards:
-            if not SHARD_NAME.fullmatch(shard.name):  # so that no name leads out of the directory
+            if not names.SHARD.fullmatch(shard.name):
                 raise ValueError(f"{shard.name!r} is not the name of a shard")
             _check_counts(shard.episodes, shard.size)
         for section in (manifest.table, *manifest.columns.values()):
@@ -160,15 +169,17 @@ class Manifest:
         return manifest
 
 
-def _version_of(codec: str) -> int:
-    return 2 if CODECS[codec].holds_video else 1
+def _encoding(document: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, the JPEG quality stood only among the options of a conversion."""
+    quality = document["conversion"].get("options", {}).get("jpeg_quality") if document["version"] < 3 else None
+    return {**({"jpeg_quality": quality} if quality else {}), **document.get("encoding", {})}
 
 
 def _novelty(document: dict[str, Any]) -> str | None:
     """What an intact manifest names that only a newer release can have written."""
     if document["algorithms"] != _CHECKSUMS:
         return f"the checksums {document['algorithms']}"
-    codecs = [name for name in CODECS if _version_of(name) <= max(document["version"], 1)]
+    codecs = [name for name, codec in CODECS.items() if document["version"] > 1 or not codec.holds_video]
     for spec in document["fields"]:
         for what, known in (("codec", codecs), ("dtype", DTYPE_NAMES)):
             if isinstance(spec[what], str) and spec[what] not in known:
@@ -190,39 +201,3 @@ def _check_counts(*values: Any) -> None:
 def _checksum(document: dict[str, Any]) -> str:
     # Of the content, not the bytes, so that changed line endings or indentation do no harm.
     return xxhash.xxh3_64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
-
-
-def splits_in(directory: Location) -> list[str]:
-    """The names of the datasets, finished or not, that lie directly in a directory."""
-    folders = sorted(name for name, stat in directory.children().items() if stat and stat.is_dir)
-    return [name for name in folders if (directory / name / NAME).exists() or (directory / name / WORK).exists()]
-
-
-def read_dataset(directory: Location) -> Manifest:
-    """Reads a dataset's manifest, or says what the directory holds in its place."""
-    try:
-        return Manifest.read(directory / NAME)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    stat, names = directory.stat(), directory.children()
-    if stat is None:
-        raise NotFoundError(f"{directory} does not exist. Pass the directory that `episodes convert` wrote.")
-    if splits := splits_in(directory):
-        raise UsageError(f"{directory} holds one dataset per split ({some(splits)}). Open {directory / splits[0]}.")
-    if WORK in names:
-        raise DataError(
-            f"{directory} is unfinished. Run the command that was writing it again; if it is written in parts, "
-            "finish them all and call pipeline.join_parts."
-        )
-    if any(SHARD_NAME.fullmatch(name) for name in names):
-        raise DataError(f"{directory / NAME} is missing: the dataset is unfinished or was copied in part. Restore it.")
-    if SHARD_NAME.fullmatch(directory.name):
-        raise UsageError(f"{directory} is one shard. Pass its directory, {directory.parent}.")
-    raise UsageError(f"{directory} is no converted dataset (it has no {NAME}). Run: {convert_command([directory])}")
-
-
-def convert_command(inputs: list[Location]) -> str:
-    """A command, ready to paste, that converts these inputs into a directory beside them."""
-    stat = inputs[0].stat()
-    out = f"{inputs[0]}-converted" if stat and stat.is_dir else str(inputs[0].parent / "converted")
-    return shlex.join(["episodes", "convert", *map(str, inputs), "--out", out])

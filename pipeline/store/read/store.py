@@ -10,7 +10,7 @@ from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
-from pipeline.store.format import index, manifest
+from pipeline.store.format import history, index, manifest
 from pipeline.store.format.edition import Edition
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import Manifest
@@ -26,9 +26,9 @@ class Store:
 
     def __init__(self, directory: Location, edition: Edition | None = None, cache: Cache | None = None) -> None:
         self.cache = cache
-        self.directory, self._index = directory, directory / manifest.INDEX
+        self.directory = directory
         self.manifest, self.table = self._read_index(
-            self._locate(edition), edition, lambda found: index.read_table(self._index, found)
+            self._locate(edition), edition, lambda found: index.read_table(directory / found.index, found)
         )
         self.layout = self.manifest.layout
         self._columns: dict[str, Array] = {}
@@ -38,7 +38,7 @@ class Store:
         return Edition.of(self.manifest)
 
     def _locate(self, edition: Edition | None) -> Manifest:
-        current = manifest.read_dataset(self.directory)
+        current = history.read_dataset(self.directory)
         if found := edition.within(current) if edition else current:
             return found
         raise self.replaced()
@@ -49,7 +49,7 @@ class Store:
     def _read_index(
         self, known: Manifest, edition: Edition | None, read: Callable[[Manifest], T]
     ) -> tuple[Manifest, T]:
-        """A writer may have moved the sections since `known` was read. Then the manifest says where to."""
+        """A change may have replaced the index since `known` was read. Then the newest manifest names the new one."""
         while True:
             try:
                 return known, read(known)
@@ -60,7 +60,7 @@ class Store:
 
     def was_replaced(self) -> bool:
         try:
-            current = self.edition.within(manifest.read_dataset(self.directory))
+            current = self.edition.within(history.read_dataset(self.directory))
         except (DataError, UsageError, OSError):
             return False
         return current is None or current.shards != self.manifest.shards
@@ -73,8 +73,10 @@ class Store:
 
     def column(self, name: str, field: Field) -> Array:
         if name not in self._columns:
-            _, data = self._read_index(
-                self.manifest, self.edition, lambda found: index.read_section(self._index, found.columns[name])
-            )
-            self._columns[name] = index.parse_column(self._index, data, field, len(self.table))
+
+            def read(found: Manifest) -> Array:
+                file = self.directory / found.index
+                return index.parse_column(file, index.read_section(file, found.columns[name]), field, len(self.table))
+
+            _, self._columns[name] = self._read_index(self.manifest, self.edition, read)
         return self._columns[name]

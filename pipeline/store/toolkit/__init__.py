@@ -6,15 +6,17 @@ from pipeline.store.codecs.imagefiles import probe as probe_image
 from pipeline.store.codecs.imagefiles import sniff as sniff_image
 from pipeline.store.codecs.registry import CODECS, PNG, RAW, VIDEO, ZSTD, for_image_files
 from pipeline.store.format.fields import Field, check_names
+from pipeline.store.format.history import folders_in, read_commit, splits_in
+from pipeline.store.format.names import SKIPPED
 from pipeline.store.toolkit import video
-from pipeline.store.toolkit.contents import Addition, Contents, datasets_in, is_dataset
-from pipeline.store.toolkit.destination import Destination, PartWriter
+from pipeline.store.toolkit.contents import Addition, Contents, additions_of, datasets_in, is_dataset
 from pipeline.store.toolkit.episodes import StoredEpisodes
 from pipeline.store.toolkit.estimate import SizeEstimator
-from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
+from pipeline.store.toolkit.tasks import FinishedParts, PartWriter
+from pipeline.store.write.change import APPEND, CREATE, OVERWRITE, Change, is_private, private_job
+from pipeline.store.write.commit import remove_dataset, tidy
 from pipeline.store.write.digest import Digest
 from pipeline.store.write.lossy import Lossy
-from pipeline.store.write.sharing import remove_if_empty
 from pipeline.store.write.values import MismatchError, as_steps, conform, conform_all, decoded, infer
 from pipeline.store.write.writer import SHARD_SIZE
 
@@ -26,7 +28,9 @@ __all__ = [  # noqa: RUF022
     # Video, and the settings of lossy codecs
     "Lossy", "VIDEO", "video",
     # Writing a dataset in parts
-    "Destination", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE", "remove_if_empty",
+    "Change", "FinishedParts", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE",
+    "is_private", "private_job", "remove_dataset", "tidy",
     # Looking at a finished one
-    "Addition", "Contents", "Digest", "StoredEpisodes", "datasets_in", "is_dataset",
+    "Addition", "Contents", "Digest", "SKIPPED", "StoredEpisodes", "additions_of", "datasets_in", "folders_in",
+    "is_dataset", "read_commit", "splits_in",
 ]  # fmt: skip

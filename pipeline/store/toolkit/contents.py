@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pipeline.base.errors import some
 from pipeline.files.location import Location
-from pipeline.store.format import manifest
+from pipeline.store.format import history, manifest, names
 from pipeline.store.write.shard import file_checksum
 
 
@@ -25,6 +25,12 @@ class Addition(NamedTuple):
     conversion: dict[str, Any]  # empty if no conversion made them
 
 
+def additions_of(described: manifest.Manifest) -> list[Addition]:
+    starts = [manifest.Append(0, described.conversion), *described.appends]
+    stops = [*(append.first for append in described.appends), described.episodes]
+    return [Addition(range(a.first, stop), a.conversion) for a, stop in zip(starts, stops, strict=True)]
+
+
 class Contents:
     """What the manifest in `directory` says. Raises if there is no finished dataset, and says what is there instead.
 
@@ -33,13 +39,11 @@ class Contents:
     """
 
     def __init__(self, directory: Location) -> None:
-        described = manifest.read_dataset(directory)
-        self._directory, self._shards = directory, described.shards
-        starts = [manifest.Append(0, described.conversion), *described.appends]
-        stops = [*(append.first for append in described.appends), described.episodes]
-        self.additions = [Addition(range(a.first, stop), a.conversion) for a, stop in zip(starts, stops, strict=True)]
+        described = history.read_dataset(directory)
+        self._directory, self._shards, self._index = directory, described.shards, directory / described.index
+        self.additions = additions_of(described)
         self.fields, self.attributes = described.layout.fields, described.attributes
-        self.checksum = described.content_checksum
+        self.checksum = described.checksum
         self.stored_bytes = described.stored_bytes  # by field
         self.columns = described.layout.columns  # the fields that lie in the index, not in shards
         self.video = described.video  # by field: tallies of its keyframes
@@ -48,7 +52,7 @@ class Contents:
 
     def index_bytes(self) -> int:
         """The size of the index: `contents.shard_bytes + contents.index_bytes()` is that of the dataset."""
-        stat = (self._directory / manifest.INDEX).stat()
+        stat = self._index.stat()
         return stat.size if stat else 0
 
     def check_shards(self) -> Iterator[CheckedShard]:
@@ -76,12 +80,12 @@ def datasets_in(directory: Location) -> list[Location]:
 
     datasets_in(locate("data/bridge"))  # data/bridge/train and data/bridge/val
     """
-    splits = [] if (directory / manifest.NAME).exists() else manifest.splits_in(directory)
+    splits = [] if (directory / names.MANIFEST).exists() else history.splits_in(directory)
     return [directory / split for split in splits] or [directory]
 
 
-def is_dataset(names: Collection[str]) -> bool:
-    """Whether a directory with these `names` is a dataset, finished or not: `is_dataset(directory.children())`."""
-    is_just_begun = manifest.WORK in names and all(name.startswith(".") for name in names)
-    is_finished = manifest.NAME in names and manifest.INDEX in names
-    return is_just_begun or is_finished or any(map(manifest.SHARD_NAME.fullmatch, names))
+def is_dataset(children: Collection[str]) -> bool:
+    """Whether a directory with these `children` is a dataset, finished or not: `is_dataset(directory.children())`."""
+    is_just_begun = names.WORK in children and all(name.startswith(".") for name in children)
+    is_finished = names.MANIFEST in children and any(map(names.INDEX.fullmatch, children))
+    return is_just_begun or is_finished or any(map(names.SHARD.fullmatch, children))

@@ -1,106 +1,204 @@
-"""A change to a directory that is not published yet: what it builds on, and where its files go."""
+"""A change that is not published yet: the generation that it is to become, and the folder where its work waits."""
 
+import contextlib
+import os
 import re
-from dataclasses import dataclass
+import socket
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import xxhash
 
-from pipeline.base.errors import UsageError, some
+from pipeline.base.errors import DataError, UsageError, some
+from pipeline.files.local import Local
 from pipeline.files.location import Location
-from pipeline.store.format import manifest
+from pipeline.store.format import history, names
 from pipeline.store.format.container import SUFFIX
+from pipeline.store.format.manifest import Manifest
+from pipeline.store.write import exclusive
+from pipeline.store.write.part import PartNumber, part_file, parts_in
 
 CREATE, APPEND, OVERWRITE = "create", "append", "overwrite"
-_PART = re.compile(r"part-(\d+)-of-(\d+)\.json")
+WRITERS = "parts"  # the job of all `EpisodeWriter`s that are given a part
+_PRIVATE = re.compile(r"private-(\w+)-(\d+)-\w+")
 
 
 @dataclass(frozen=True)
 class Change:
-    """All of it follows from the manifest, so hosts agree on it without a word, and so does a later run."""
+    """It follows from the newest commit, so hosts agree on it without a word. Those with the same `job` share parts."""
 
     directory: Location
-    mode: str = CREATE
-    basis: str | None = None  # a digest of the manifest that it builds on
-    first_part: int = 0  # in the names of its shards, past all that the manifest lists
+    mode: str
+    generation: int
+    parent: Manifest | None  # None if there is no commit yet, or the newest is damaged
+    job: str = WRITERS
+    _probed: dict[int, bool] = field(default_factory=dict, compare=False)  # a sweep can spoil a generation's probe
 
     @classmethod
     def of(cls, directory: Location, mode: str) -> "Change":
-        """Where there is no dataset, appending and overwriting both create one."""
-        if mode == CREATE or (text := _manifest_text(directory)) is None:
-            return cls(directory)
-        # Not parsed, since a damaged manifest, or a newer release's, may be overwritten too.
-        parts = manifest.SHARD_NAME.findall(text.decode(errors="replace").replace("\0", ""))
-        return cls(directory, mode, xxhash.xxh3_64_hexdigest(text), max(map(int, parts), default=-1) + 1)
+        try:
+            head = history.read_head(directory)
+        except DataError:
+            if mode == APPEND:
+                raise
+            return cls(directory, mode, history.newest_generation(directory) + 1, None)
+        return cls(directory, mode, head.generation + 1 if head else 0, head)
+
+    @property
+    def has_dataset(self) -> bool:
+        return self.generation > 0 and not self.is_after_removal
+
+    @property
+    def is_after_removal(self) -> bool:
+        return self.parent is not None and self.parent.is_removed
+
+    @property
+    def base(self) -> Manifest | None:
+        """The dataset that is appended to."""
+        return self.parent if self.mode == APPEND and self.has_dataset else None
+
+    @property
+    def commit_file(self) -> Location:
+        return self.directory / (names.commit(self.generation) if self.generation else names.MANIFEST)
 
     def is_open(self) -> bool:
-        """False once this change, or any other, is published."""
-        text = _manifest_text(self.directory)
-        return self.basis == (None if text is None else xxhash.xxh3_64_hexdigest(text))
+        """False once this change, or a rival, is published."""
+        return not self.commit_file.exists()
 
     def check_open(self) -> None:
         if not self.is_open():
-            raise UsageError(f"Another writer has changed {self.directory} meanwhile. Write these episodes again.")
+            raise self.overtaken()
+
+    def overtaken(self) -> UsageError:
+        return UsageError(f"Another writer has changed {self.directory} meanwhile. Write these episodes again.")
+
+    @property
+    def work(self) -> Location:
+        """Holds a folder for each job that would become this generation."""
+        return self.directory / names.WORK / str(self.generation)
 
     @property
     def folder(self) -> Location:
-        """Named for the basis, so that parts which were published can never be taken up again."""
-        work = self.directory / manifest.WORK
-        return work if self.mode == CREATE else work / f"{self.mode}-{self.basis}"
+        return self.work / self.job
 
-    @property
-    def conversion_mark(self) -> Location:
-        """Exists if the parts are a conversion's, and names it."""
-        return self.folder / "started"
+    def finished_parts(self) -> list[PartNumber]:
+        return parts_in(self.folder)
 
-    @property
-    def votes(self) -> Location:
-        """Where hosts without locks settle whose files count."""
-        return self.folder / "votes"
+    def has_finished(self, part: PartNumber) -> bool:
+        # In this order, since a part is removed once the change is published.
+        return part_file(self.folder, part).exists() or not self.is_open()
 
-    def part_file(self, part: tuple[int, int], suffix: str) -> Location:
-        return self.folder / f"part-{part[0]:05d}-of-{part[1]:05d}.{suffix}"
+    def other_jobs(self) -> list[str]:
+        return [job for job in history.folders_in(self.work) if job != self.job]
 
-    def shard_file(self, part: int, number: int, checksum: str = "") -> Location:
-        """With its `checksum`, the name is one that no other bytes can have."""
-        digits = f"{int(checksum, 16):020d}" if checksum else ""
-        return self.directory / f"shard-{self.first_part + part:05d}-{number:05d}{digits}{SUFFIX}"
+    def jobs_with_parts(self) -> list[str]:
+        """The other jobs that have finished parts, and can be carried on with."""
+        return [job for job in self.other_jobs() if not is_private(job) and parts_in(self.work / job)]
 
-    def has_finished(self, part: tuple[int, int]) -> bool:
-        # In this order, since a part's files are removed once the change is published.
-        return self.part_file(part, "json").exists() or not self.is_open()
+    def is_only_begun(self) -> bool:
+        """Whether the directory holds nothing but unfinished work, none of which is an `EpisodeWriter`'s."""
+        jobs = history.folders_in(self.work)
+        return self.directory.children().keys() == {names.WORK} and not any(j == WRITERS or is_private(j) for j in jobs)
 
-    def finished_parts(self) -> set[tuple[int, int]]:
-        matches = map(_PART.fullmatch, self.folder.children())
-        return {(int(match[1]), int(match[2])) for match in matches if match}
+    def remove_work_of_the_dead(self) -> None:
+        """A killed writer's files could fill the disk before the next sweep."""
+        for job in filter(_has_died, self.other_jobs()):
+            (self.work / job).remove()
 
+    def _has_conditional_writes(self) -> bool:
+        if self.generation not in self._probed:
+            self._probed[self.generation] = exclusive.has_conditional_writes(self.work)
+        return self._probed[self.generation]
 
-def _manifest_text(directory: Location) -> bytes | None:
-    try:
-        return (directory / manifest.NAME).read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    def create(self, file: Location, data: bytes) -> bool:
+        """Writes a file unless it exists, and tells whether it holds `data`. It settles every race."""
+        if self._has_conditional_writes():
+            return file.create(data)
+        topic = xxhash.xxh3_64_hexdigest(os.fsencode(file.path.removeprefix(self.directory.path)))
+        return exclusive.create_by_vote(file, data, self.work / f"votes-{topic}")
 
+    @contextlib.contextmanager
+    def hold(self, *, shared: bool, rival: str = "writer") -> Iterator[None]:
+        """Begins the change. Where there are locks it refuses a second writer early; nothing else relies on them."""
+        lock = self.work / "lock"
+        if not isinstance(lock, Local):
+            self._has_conditional_writes()  # a store that cannot be written says so now
+            if not self.has_dataset:
+                lock.write(b"")  # here as on a disk, it says that the dataset is unfinished
+            yield
+            return
+        with contextlib.ExitStack() as held:
+            held.callback(self.work.parent.remove_if_empty)
+            held.callback(self.work.remove_if_empty)
+            held.enter_context(self.locked(lock, shared=shared, rival=rival))
+            if self.has_dataset and not shared:
+                held.callback(lock.remove)
+            self.remove_work_of_the_dead()
+            yield
 
-def check_target(directory: Location, mode: str, flag: str) -> None:
-    """Refuses a directory in which the change would harm, or be mixed with, other files.
+    @contextlib.contextmanager
+    def locked(self, file: Location, *, shared: bool = False, rival: str = "writer") -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(file.lock(shared=shared))
+            except BlockingIOError:
+                raise UsageError(f"Another {rival} is at work on {self.directory}. Wait for it, or stop it.") from None
+            yield
 
-    `flag` is how the caller's user asks for a mode, as in "--{}".
-    """
-    stat, names = directory.stat(), directory.children()
-    if stat and not stat.is_dir:
-        raise UsageError(f"{directory} is a file. Choose a directory to write to.")
-    ours = [name for name in names if name == manifest.INDEX or manifest.SHARD_NAME.fullmatch(name)]
-    if manifest.NAME in names:
-        if mode == CREATE:
+    def check_target(self, flag: str) -> None:
+        """Refuses a directory in which the change would harm, or be mixed with, other files.
+
+        `flag` is how the caller's user asks for a mode, as in "--{}".
+        """
+        directory = self.directory
+        stat, children = directory.stat(), directory.children()
+        if stat and not stat.is_dir:
+            raise UsageError(f"{directory} is a file. Choose a directory to write to.")
+        ours = [name for name in children if names.SHARD.fullmatch(name) or names.INDEX.fullmatch(name)]
+        if self.has_dataset and self.mode == CREATE:
             raise UsageError(
                 f"{directory} already holds a dataset. Choose another directory, or pass {flag.format(OVERWRITE)} to "
                 f"replace it or {flag.format(APPEND)} to add to it."
             )
-        if not ours:
-            raise UsageError(f"{directory / manifest.NAME} does not belong to a dataset. Choose another directory.")
-    elif ours and manifest.WORK not in names and mode != OVERWRITE:
-        raise UsageError(
-            f"{directory} holds files of a dataset ({some(ours)}). Choose another, or pass {flag.format(OVERWRITE)}."
-        )
-    if foreign := [name for name in names if name.endswith(SUFFIX) and name not in ours]:
-        raise UsageError(f"{directory} holds other ArrayRecord files ({some(foreign)}). Choose another directory.")
+        if self.has_dataset and not self.parent and not ours:
+            raise UsageError(f"{directory / names.MANIFEST} does not belong to a dataset. Choose another directory.")
+        if foreign := [name for name in children if name.endswith(SUFFIX) and name not in ours]:
+            raise UsageError(f"{directory} holds other ArrayRecord files ({some(foreign)}). Choose another directory.")
+        if self.mode == OVERWRITE:
+            return
+        if ours and not self.generation and not {names.MANIFEST, names.WORK} & children.keys():
+            raise UsageError(
+                f"{directory} holds files of a dataset ({some(ours)}). Choose another, or pass "
+                f"{flag.format(OVERWRITE)}."
+            )
+        self.check_no_older_work()
+
+    def check_no_older_work(self) -> None:
+        """Parts in format 1 or 2 cannot be joined, and the next commit would sweep them away."""
+        work = self.work.parent
+        if any(name.startswith(("part-", "append-")) for name in work.children()):
+            raise UsageError(f"{work} holds work of an earlier release. Finish it with that release, or remove {work}.")
+
+
+def private_job() -> str:
+    """A name for work that only this process can finish."""
+    return f"private-{_host()}-{os.getpid()}-{uuid.uuid4().hex}"
+
+
+def is_private(job: str) -> bool:
+    return bool(_PRIVATE.fullmatch(job))
+
+
+def _host() -> str:
+    return xxhash.xxh3_64_hexdigest(os.fsencode(socket.gethostname()))
+
+
+def _has_died(job: str) -> bool:
+    """Whether a private job's process is known to be gone."""
+    if (match := _PRIVATE.fullmatch(job)) and match[1] == _host():
+        try:
+            os.kill(int(match[2]), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False

@@ -1,180 +1,106 @@
-"""Publishes a change by one swap of the manifest, and clears away what is no longer needed.
+"""Publishes a change by creating its commit, and sweeps away what the dataset no longer needs.
 
-A kill between any two file operations here leaves a manifest whose shards and index sections are all in place.
+docs/format.md says why no request here can do harm, however late or often it lands.
 """
 
 import contextlib
-import re
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
-from pipeline.base.errors import DataError
+import xxhash
+
+from pipeline.base.errors import DataError, OutageError, UsageError
+from pipeline.files.local import Local
 from pipeline.files.location import Location
-from pipeline.store.format import index, manifest
-from pipeline.store.format.manifest import Manifest
-from pipeline.store.write import locks, sharing
-from pipeline.store.write.change import APPEND, OVERWRITE, Change
+from pipeline.store.format import history, index, manifest, names
+from pipeline.store.format.layout import Layout
+from pipeline.store.format.manifest import Manifest, Shard
+from pipeline.store.write.change import WRITERS, Change
+from pipeline.store.write.part import Part, part_file, parts_in
 
-SKIPPED = "skipped.jsonl"
-_HALF_WRITTEN = re.compile(rf"\.({manifest.NAME}|{manifest.INDEX}|{SKIPPED})\.[0-9a-f]+\.tmp")
+REPORTED = "reported"  # among overtaken parts, it lets them be swept
 
 
-def publish(change: Change, new: Manifest, table: bytes, columns: Mapping[str, bytes], skipped: bytes) -> None:
-    """`new` gets its sections here. `skipped` is the change's lines for the list of bad episodes.
+def publish(change: Change, whole: Part) -> None:
+    """Makes `whole` the dataset, or raises if a rival has taken the change's generation. The caller then tidies."""
+    directory, parent = change.directory, change.parent
+    commit = replace(
+        whole.manifest,
+        index=names.index(change.generation, xxhash.xxh3_64_hexdigest(whole.index)),
+        generation=change.generation,
+        parent=parent.checksum if parent else None,
+    )
+    Manifest.parse(commit.text, f"The new manifest of {directory}")  # what no reader could open is never published
+    was_on_disk = isinstance(directory, Local) and (directory / names.MANIFEST).exists()
+    change.check_open()
+    _gather(change, [shard for shard in commit.shards if names.generation_of(shard.name) == change.generation])
+    (directory / commit.index).write(whole.index)
+    if parent and not parent.generation:  # its own file is about to be replaced
+        (directory / names.commit(0)).write(parent.text)
+    _create_commit(change, commit)
+    if was_on_disk and not (directory / names.MANIFEST).exists():  # its commits went with it, and so refused nobody
+        change.commit_file.remove()
+        raise UsageError(f"{directory} was removed meanwhile. Write these episodes again.")
+    if change.generation and not parent:  # no reader gets past the damaged manifest
+        (directory / names.MANIFEST).write(commit.text)
 
-    Hosts that publish the same parts at once write the same bytes, so it does not matter which of them is last.
-    """
+
+def _gather(change: Change, shards: list[Shard]) -> None:
+    """Checks that the new shards are in the directory. On a disk, they have waited in the job's folder until now."""
     directory = change.directory
-    if change.mode == APPEND:
-        skipped = _skipped_of(directory, manifest.read_dataset(directory)) + skipped
-    is_listed = skipped == _read_if_there(directory / SKIPPED)
-    # The index has one name, so for a moment it serves both manifests. The gap leaves room for `_compact_index`.
-    old = _index_in_use(directory) if change.basis else b""
-    before = old and old.ljust(len(table) + sum(map(len, columns.values())), b"\0")
-    table_section, column_sections = index.sections(table, columns, len(before))
-    new = replace(new, table=table_section, columns=column_sections)
-    with _announced(directory, new) if before else contextlib.nullcontext():
-        change.check_open()  # after all reading, which thus saw the old dataset and no other host's result
-        index.write(directory / manifest.INDEX, table, columns, before=before)
-        if not is_listed:
-            _staged_skipped(directory, new).write(skipped)
-        (directory / manifest.NAME).write(new.to_bytes())
+    if isinstance(directory, Local):
+        for shard in shards:
+            with contextlib.suppress(FileNotFoundError):  # another joiner has moved it
+                (directory / shard.name).take((change.folder / shard.name).path)
+    present = directory.children()
+    for shard in shards:
+        if (stat := present.get(shard.name)) is None or stat.size != shard.size:
+            raise DataError(
+                f"{directory / shard.name} is missing or has changed. Remove {change.folder}, and write again."
+            )
 
 
-def _index_in_use(directory: Location) -> bytes:
-    """The index without what an earlier attempt to publish has put behind the manifest's sections."""
-    data = _read_if_there(directory / manifest.INDEX)
+def _create_commit(change: Change, commit: Manifest) -> None:
+    """A refusal or an error may follow an attempt that succeeded, so what the commit holds decides."""
     try:
-        current = Manifest.read(directory / manifest.NAME)
-    except DataError:  # a damaged dataset may be overwritten
-        return data
-    return data[: max(section.offset + section.size for section in (current.table, *current.columns.values()))]
-
-
-@contextlib.contextmanager
-def _announced(directory: Location, new: Manifest) -> Iterator[None]:
-    """Tells other hosts that this one may yet write the index and the manifest, so that they move no section."""
-    notice = directory / manifest.WORK / f"{_notice_prefix(new)}{uuid.uuid4().hex}"
-    notice.write(b"")
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            notice.remove()
-
-
-def _notice_prefix(new: Manifest) -> str:
-    return f"publishing-{new.table.checksum}-"
-
-
-def clean(directory: Location) -> None:
-    """Completes the last change that was published, and drops any other. The caller must have the directory alone."""
-    try:
-        current = Manifest.read(directory / manifest.NAME)
-    except (FileNotFoundError, DataError):  # without a sound manifest, no shard is known to be spare
-        _remove_work(directory)
-        return
-    _remove_work(directory, keep=_staged_skipped(directory, current).name)
-    _remove_shards(directory, directory.children().keys() - {shard.name for shard in current.shards})
-    _publish_skipped(directory, current)
-    _compact_index(directory, current)
-
-
-def finish(directory: Location) -> None:
-    """Cleans, and gives up the locks. It raises no OSError: the caller would repeat a change that has been made."""
-    with contextlib.suppress(OSError):
-        clean(directory)
-        (directory / manifest.WORK).remove()
-
-
-def finish_among_others(directory: Location) -> None:
-    """`finish`, where other hosts may still be at work on the published change, or have begun the next.
-
-    It removes only what was there before it read the manifest. Whoever is last finds the rest.
-    """
-    work = directory / manifest.WORK
-    with contextlib.suppress(OSError):
-        files, leftovers = directory.children().keys(), work.children().keys()
-        if any(Change.of(directory, mode).folder.name in leftovers for mode in (APPEND, OVERWRITE)):
+        if change.create(change.commit_file, commit.text):
             return
-        current = Manifest.read(directory / manifest.NAME)
-        notices = {name for name in leftovers if name.startswith(_notice_prefix(current))}
-        _remove_shards(directory, files - {shard.name for shard in current.shards})
-        _publish_skipped(directory, current)
-        for name in leftovers - notices:
-            (work / name).remove()
-        sharing.remove_if_empty(work)
-        if not notices:
-            _compact_index(directory, current)
+        failure: Exception = change.overtaken()
+    except OutageError as error:
+        raise OutageError(f"{error} The change may be published all the same: look before you repeat it.") from None
+    except OSError as error:
+        failure = error
+    found = history.read_commit(change.directory, change.generation)
+    if not found or found.checksum != commit.checksum:
+        raise failure
 
 
-def remove_dataset(directory: Location) -> None:
-    """Removes the dataset's own files and no others. The manifest goes first, so what is left never opens."""
-    _remove_work(directory)
-    for name in (manifest.NAME, manifest.INDEX, SKIPPED):
-        (directory / name).remove()
-    _remove_shards(directory, directory.children())
+def tidy(directory: Location) -> None:
+    """Renews the copies of the newest commit, and sweeps. Anyone may do so at any time.
+
+    It raises nothing, or the caller would repeat a change that has been made. The next change does what is left.
+    """
+    with contextlib.suppress(OSError, DataError):
+        if head := history.read_head(directory):
+            if not head.is_removed:
+                _renew(directory / names.MANIFEST, head.text)
+            _renew(directory / names.SKIPPED, skipped_lines(directory, head))
+            _sweep(directory, head)
 
 
-def _remove_shards(directory: Location, among: Iterable[str]) -> None:
-    for name in among:
-        if manifest.SHARD_NAME.fullmatch(name) or _HALF_WRITTEN.fullmatch(name):
-            (directory / name).remove()
+def skipped_lines(directory: Location, commit: Manifest) -> bytes:
+    if commit.index == names.OLD_INDEX:  # before format 3, the list had no other home
+        return _read_if_there(directory / names.SKIPPED)
+    section = commit.columns.get(manifest.SKIPPED)
+    return index.read_section(directory / commit.index, section) if section else b""
 
 
-def _remove_work(directory: Location, keep: str = "") -> None:
-    work = directory / manifest.WORK
-    for name in work.children():
-        if name != keep and not name.endswith(locks.SUFFIX):
-            (work / name).remove()
-
-
-def _compact_index(directory: Location, current: Manifest) -> None:
-    """Moves the sections to the start of the index, and cuts off the rest."""
-    file, sections = directory / manifest.INDEX, [current.table, *current.columns.values()]
-    size, start, stat = sum(section.size for section in sections), current.table.offset, file.stat()
-    if stat is None or (start, stat.size) == (0, size) or 0 < start < size:
-        return
-    data = file.read()
-    # Without locks, a host that joins the same parts may have moved them already.
-    shift = start if len(data) == size else 0
-    try:
-        table, *values = (index.checked(file, data[s.offset - shift :][: s.size], s) for s in sections)
-    except DataError:  # readers will say so, and an overwrite can still replace it
-        return
-    columns = dict(zip(current.columns, values, strict=True))
-    table_section, column_sections = index.sections(table, columns)
-    compact = replace(current, table=table_section, columns=column_sections)
-    if compact != current:
-        index.write(file, table, columns, after=data[size:])
-        (directory / manifest.NAME).write(compact.to_bytes())
-    index.write(file, table, columns)
-
-
-def _staged_skipped(directory: Location, owner: Manifest) -> Location:
-    """The list of bad episodes waits here until the manifest that it belongs to is published."""
-    return directory / manifest.WORK / f"{owner.content_checksum}-{SKIPPED}"
-
-
-def _skipped_of(directory: Location, current: Manifest) -> bytes:
-    try:
-        return _staged_skipped(directory, current).read()
-    except FileNotFoundError:
-        return _read_if_there(directory / SKIPPED)
-
-
-def _publish_skipped(directory: Location, current: Manifest) -> None:
-    staged = _staged_skipped(directory, current)
-    try:
-        lines = staged.read()
-    except FileNotFoundError:
-        return
-    if lines:
-        (directory / SKIPPED).write(lines)
-    else:
-        (directory / SKIPPED).remove()
-    staged.remove()
+def _renew(copy: Location, data: bytes) -> None:
+    if _read_if_there(copy) != data:
+        if data:
+            copy.write(data)
+        else:
+            copy.remove()
 
 
 def _read_if_there(file: Location) -> bytes:
@@ -182,3 +108,59 @@ def _read_if_there(file: Location) -> bytes:
         return file.read()
     except FileNotFoundError:
         return b""
+
+
+def _sweep(directory: Location, head: Manifest) -> None:
+    """No later commit can list a file that is named for a generation up to the `head`'s, unless the head does."""
+    listed = set() if head.is_removed else {head.index, *(shard.name for shard in head.shards)}
+    _remove_up_to(head.generation, directory, directory.children().keys() - listed)
+    if isinstance(directory, Local):
+        _remove_up_to(head.generation, directory / names.COMMITS, (directory / names.COMMITS).children())
+    work = directory / names.WORK
+    for name in work.children():
+        if not name.isdecimal():  # of an earlier release
+            (work / name).remove()
+        elif int(name) <= head.generation:
+            kept = {WRITERS} if overtaken_parts(directory, int(name)) else set()
+            for job in (work / name).children().keys() - kept:
+                (work / name / job).remove()
+            (work / name).remove_if_empty()
+    work.remove_if_empty()
+
+
+def _remove_up_to(generation: int, folder: Location, among: Iterable[str]) -> None:
+    for name in among:
+        if (own := names.generation_of(name)) is not None and own <= generation:
+            (folder / name).remove()
+
+
+def overtaken_parts(directory: Location, generation: int) -> list[Part]:
+    """The writers' parts for a generation that has been published without them, unless they have been reported."""
+    folder, parts = directory / names.WORK / str(generation) / WRITERS, []
+    for number in [] if REPORTED in folder.children() else parts_in(folder):
+        with contextlib.suppress(FileNotFoundError):  # another host has swept it
+            parts.append(Part.read(part_file(folder, number)))
+    joined = joined_parts(directory, generation) if parts else ()
+    return [part for part in parts if part.manifest.checksum not in joined]
+
+
+def joined_parts(directory: Location, generation: int) -> Iterable[str]:
+    commit = history.read_commit(directory, generation)
+    return set(commit.parts if commit else ())
+
+
+def remove_dataset(change: Change) -> None:
+    """Removes a dataset, finished or not, and no other files. A commit says so first, which keeps rivals out."""
+    directory = change.directory
+    # Generation 0 is manifest.json, which is about to go.
+    while change.has_dataset or change.generation < 2 or change.work.exists():
+        removal = Manifest(Layout({}, ()), [], *index.sections(b"", {}), {}, {}, {}, is_removed=True)
+        publish(change, Part(removal, b"", directory))
+        published = history.read_commit(directory, change.generation)
+        change = replace(change, generation=change.generation + 1, parent=published)
+    (directory / names.MANIFEST).remove()
+    tidy(directory)
+    if isinstance(directory, Local):  # in a bucket the commits stay, since a late request may still come
+        for generation in range(change.generation):
+            (directory / names.commit(generation)).remove()
+        (directory / names.COMMITS).remove_if_empty()

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 from crc32c import crc32c
 
+from pipeline.base import limits
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs import imagefiles
@@ -76,12 +77,15 @@ class Encoder:
         self.length = 0
 
     def append(self, steps: Mapping[str, Any]) -> None:
-        values = self._add(steps, per_step=True)
+        values = conform_all(steps, self._layout.fields, per_step=True)
         self.length += len(next(iter(values.values())))
+        limits.check("The number of steps in an episode", self.length, limits.STEPS)
+        self._add(values, per_step=True)
 
     def finish(self, metadata: Mapping[str, Any], outside_id: Collection[str] = ()) -> Encoded:
         layout = self._layout
-        values = self._add(metadata, per_step=False)
+        values = conform_all(metadata, layout.fields, per_step=False)
+        self._add(values, per_step=False)
         for group, run in self._runs.items():
             if run.rest:
                 run.add([self._payload(group, run.rest)])
@@ -100,14 +104,12 @@ class Encoder:
         video = {name: track.tallies() for name, track in self._tracks.items()}
         return Encoded(self.length, self._digest.finish(self.length, outside_id), seal, runs, columns, stored, video)
 
-    def _add(self, given: Mapping[str, Any], per_step: bool) -> dict[str, Values]:
-        values = conform_all(given, self._layout.fields, per_step)
+    def _add(self, values: Mapping[str, Values], per_step: bool) -> None:
         for name, value in values.items():
             self._digest.update(name, value)
         for group in self._layout.groups:
             if group.per_step == per_step and group.codec != OFFSETS:
                 self._encode(group, values)
-        return values
 
     def _encode(self, group: Group, values: Mapping[str, Values]) -> None:
         name, run = group.fields[0], self._runs[group]

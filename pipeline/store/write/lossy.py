@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,41 +9,53 @@ import numpy as np
 from pipeline.base import arguments
 from pipeline.base.types import Array
 from pipeline.store.codecs.video.encoding import Settings
+from pipeline.store.format.manifest import Manifest
 
 _MOST_KEYFRAMES = 1024
+_DEFAULTS = {"jpeg_quality": 95, **Settings()._asdict()}  # by their names in a manifest
 
 
 @dataclass
 class Lossy:
     """What the encoder needs for the lossy codecs. `checked` makes one from a user's arguments.
 
-    lossy = Lossy.checked(jpeg_quality=95, keyframes=8, video_quality=None, fields=frozenset({"video"}))
+    lossy = Lossy.checked(jpeg_quality=80, keyframes=None, video_quality=None, fields=frozenset({"video"}))
     """
 
-    quality: int = 95  # of JPEG
+    quality: int = _DEFAULTS["jpeg_quality"]
     fields: frozenset[str] = frozenset()  # what comes encoded in another way is transcoded only in these
     video: Settings = field(default_factory=Settings)
     squared_error: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def checked(cls, jpeg_quality: int, keyframes: int, video_quality: int | None, fields: frozenset[str]) -> "Lossy":
-        """Takes the arguments of `EpisodeWriter` of these names. `fields` are those whose codec the user chose."""
-        arguments.real("jpeg_quality", jpeg_quality, 1, 100)
-        arguments.real("keyframes", keyframes, 1, _MOST_KEYFRAMES)
-        quality = None if video_quality is None else arguments.integer("video_quality", video_quality, 0)
-        video = Settings(arguments.integer("keyframes", keyframes), quality)
-        return cls(arguments.integer("jpeg_quality", jpeg_quality), fields, video)
+    def checked(
+        cls,
+        jpeg_quality: int | None,
+        keyframes: int | None,
+        video_quality: int | None,
+        fields: frozenset[str],
+        base: Manifest | None = None,
+    ) -> "Lossy":
+        """Takes the arguments of `EpisodeWriter` of these names. `fields` are those whose codec the user chose.
+
+        A setting that is None is that of `base`, the dataset that is appended to, or else the default.
+        """
+        settings = {**_DEFAULTS, **(base.encoding if base else {})}
+        if jpeg_quality is not None:
+            arguments.real("jpeg_quality", jpeg_quality, 1, 100)
+            settings["jpeg_quality"] = arguments.integer("jpeg_quality", jpeg_quality)
+        if keyframes is not None:
+            arguments.real("keyframes", keyframes, 1, _MOST_KEYFRAMES)
+            settings["keyframes"] = arguments.integer("keyframes", keyframes)
+        if video_quality is not None:
+            settings["quality"] = arguments.integer("video_quality", video_quality, 0)
+        return cls(settings["jpeg_quality"], fields, Settings(settings["keyframes"], settings["quality"]))
 
     def encoding(self) -> dict[str, int]:
-        """The settings for video that are not the default."""
-        pairs = zip(self.video._fields, self.video, Settings(), strict=True)
-        return {name: value for name, value, default in pairs if value != default and value is not None}
-
-    def continue_with(self, encoding: Mapping[str, int]) -> None:
-        """Takes a dataset's settings for video, where it has none of its own."""
-        known = {name: value for name, value in encoding.items() if name in Settings._fields}
-        self.video = Settings(**{**known, **self.encoding()})
+        """The settings that are not the default."""
+        settings = {"jpeg_quality": self.quality, **self.video._asdict()}
+        return {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
 
     def count(self, name: str, given: Array, stored: Array) -> None:
         """Tallies the error between the pixels that were `given` and those that are `stored`, for the field `name`."""

@@ -1,28 +1,29 @@
 """Joins the parts of a change, and the dataset that they are appended to, into one manifest and index."""
 
-import contextlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.errors import DataError, OutageError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
-from pipeline.store.format import index, manifest
+from pipeline.store.format import history, index, manifest, names
 from pipeline.store.format.layout import Layout
-from pipeline.store.format.manifest import Append, Manifest, Shard
-from pipeline.store.write import commit, locks
-from pipeline.store.write.change import APPEND, OVERWRITE, Change
+from pipeline.store.format.manifest import Append, Manifest
+from pipeline.store.write import commit
+from pipeline.store.write.change import APPEND, Change
+from pipeline.store.write.part import Part, part_file
 
 
 def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
     """Makes one dataset of the parts that `EpisodeWriter(path, part=(i, n))` wrote, in order. No shard is rewritten.
 
-    Call it when all parts are finished. Calling it again, or from several hosts, does no harm.
+    Call it when all parts are finished. Calling it again, or from several hosts, does no harm. If another writer has
+    changed the dataset since a part was finished, it raises `DataError` and names that part.
 
         pipeline.join_parts("data/robot")
 
@@ -31,96 +32,112 @@ def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] 
         storage_options: The object store's settings, such as an endpoint or keys.
     """
     directory = locate(path, storage_options)
-    if not (directory / manifest.WORK).exists():
-        manifest.read_dataset(directory)  # says what is there, unless another host has just joined
-        return
-    with locks.turn(directory) as has_locks:
-        change = Change.of(directory, APPEND)
-        is_others = Change.of(directory, OVERWRITE).conversion_mark.exists() or change.conversion_mark.exists()
-        if locks.rival(directory, locks.PARTS) or (change.basis and is_others):
-            if change.basis:
-                return
-            raise UsageError(f"Another writer is at work on {directory}. Wait for it, or stop it.")
-        if change.folder.exists():
-            with unless_overtaken(change):
-                join(change, read_parts(change), {})
-            if change.is_open():  # the parts added nothing
-                change.folder.remove()
-        (commit.finish if has_locks else commit.finish_among_others)(directory)
-
-
-@contextlib.contextmanager
-def unless_overtaken(change: Change) -> Iterator[None]:
-    """Where there are no locks, another host may join the same parts first, and remove them."""
+    change = Change.of(directory, APPEND)
+    change.check_no_older_work()
     try:
-        yield
-    except (DataError, UsageError, OSError):
-        if change.is_open():
+        if change.finished_parts():
+            parts = read_parts(change)
+            whole = merge(change, parts)
+            checksums = tuple(part.manifest.checksum for part in parts)
+            commit.publish(change, replace(whole, manifest=replace(whole.manifest, parts=checksums)))
+    except OutageError:
+        raise
+    except (DataError, UsageError, OSError) as error:
+        if change.is_open():  # or else another host has joined them, or they are among the overtaken ones
+            _report_overtaken(directory, change.generation - 1, str(error))
             raise
+    head = history.read_dataset(directory)
+    commit.tidy(directory)
+    _report_overtaken(directory, head.generation, "All other parts are joined.")
 
 
-def read_parts(change: Change) -> list[Manifest]:
+def _report_overtaken(directory: Location, head: int, remark: str) -> None:
+    """Raises, once, for the parts that were finished and can no longer be joined."""
+    work = directory / names.WORK
+    published = [int(name) for name in work.children() if name.isdecimal() and int(name) <= head]
+    if lost := [part for generation in published for part in commit.overtaken_parts(directory, generation)]:
+        problem = f"Another writer changed {directory} before these parts were joined, so it lacks their episodes"
+        for folder in {part.file.parent for part in lost}:
+            (folder / commit.REPORTED).write(b"")  # last, so that a kill before it leaves them to be reported
+        raise DataError(f"{problem}: {'; '.join(map(_described, lost))}. Write them again. {remark}")
+
+
+def _described(part: Part) -> str:
+    ids = np.frombuffer(part.section(part.manifest.table), index.ROW)["id"]
+    return f"{part} (episodes: {len(ids):,}, with the ids {some(ids, 3) or 'none'})"
+
+
+def read_parts(change: Change) -> list[Part]:
     directory, finished = change.directory, change.finished_parts()
     counts = sorted({count for _, count in finished})
     if len(counts) != 1:
         found = f"parts from runs of {some(counts)} parts" if counts else "no finished part"
-        raise DataError(f"{directory} holds {found}. Write all parts with one count, into a new directory.")
-    if missing := [i for i in range(counts[0]) if (i, counts[0]) not in finished]:
+        raise DataError(f"{directory} holds {found}. Remove {change.folder}, and write all parts with one count.")
+    if missing := sorted(set(range(counts[0])) - {number for number, _ in finished}):
         raise DataError(f"{directory} is unfinished: part {some(missing)} of {counts[0]} must be written (again).")
-    return [Manifest.read(change.part_file(part, "json")) for part in sorted(finished)]
+    return [Part.read(part_file(change.folder, number)) for number in finished]
 
 
-def join(change: Change, parts: list[Manifest], conversion: dict[str, Any], skipped: bytes = b"") -> None:
-    """Publishes the change. `skipped` is its lines for the list of bad episodes."""
-    directory = change.directory
-    old = manifest.read_dataset(directory) if change.mode == APPEND else None
-    filled = {directory / manifest.INDEX: old} if old and old.shards else {}  # by index file
-    layout = next((each.layout for each in (old, *parts) if each and each.shards), parts[0].layout)
-    for number, part in enumerate(parts):
-        if part.shards:
-            _check_agreement(directory, layout, part.layout, number)
-            filled[change.part_file((number, len(parts)), "index")] = part
-    _check_shards(directory, [shard for part in parts for shard in part.shards])
-
-    whole = replace(
-        _with_contents(parts[0], filled.values()),
-        layout=layout,
-        encoding=next((each.encoding for each in (*parts, old) if each and each.video), {}),  # an empty part has none
-        attributes=_merged_attributes(directory, parts),
-        conversion=conversion,
+def merge(change: Change, parts: list[Part], conversion: dict[str, Any] | None = None, skipped: bytes = b"") -> Part:
+    """The dataset as the change leaves it. `skipped` is the change's lines for the list of bad episodes."""
+    base, conversion = change.base, conversion or {}
+    filled = [part for part in (*_as_parts(change), *parts) if part.manifest.shards]
+    layout = (filled or parts)[0].manifest.layout
+    for part in filled:
+        _check_agreement(layout, part)
+    if base:
+        skipped = commit.skipped_lines(change.directory, base) + skipped
+    table = b"".join(part.section(part.manifest.table) for part in filled)
+    columns = _columns(filled, layout) | ({manifest.SKIPPED: skipped} if skipped else {})
+    manifests = [part.manifest for part in filled]
+    newest = next((part.manifest for part in parts if part.manifest.shards), base or parts[0].manifest)
+    whole = Manifest(
+        layout,
+        [shard for each in manifests for shard in each.shards],
+        *index.sections(table, columns),
+        _summed(each.stored_bytes for each in manifests),
+        _merged_attributes(parts),
+        base.conversion if base else conversion,
+        appends=(*base.appends, Append(base.episodes, conversion)) if base else (),
+        video={name: _summed(each.video.get(name, {}) for each in manifests) for name in newest.video},
+        encoding=newest.encoding,
     )
-    if old:
-        if not conversion and (whole.shards, whole.attributes) == (old.shards, old.attributes):
-            return
-        whole = replace(whole, conversion=old.conversion, appends=(*old.appends, Append(old.episodes, conversion)))
-    commit.publish(change, whole, *_join_indexes(filled, layout.columns), skipped)
+    return Part(whole, b"".join([table, *columns.values()]), change.directory)
 
 
-def _with_contents(first: Manifest, parts: Collection[Manifest]) -> Manifest:
-    """With the shards of all these parts, and the sums of their tallies."""
-    stored: Counter[str] = Counter()
-    for part in parts:
-        stored.update(part.stored_bytes)
-    shards = [shard for part in parts for shard in part.shards]
-    return replace(first, shards=shards, stored_bytes=dict(stored), video=_summed_video(parts))
+def _as_parts(change: Change) -> list[Part]:
+    """The dataset that is appended to, if any."""
+    if not change.base:
+        return []
+    file = change.directory / change.base.index
+    return [Part(change.base, index.read_bytes(file), file)]
 
 
-def _summed_video(parts: Iterable[Manifest]) -> dict[str, dict[str, int]]:
-    sums: dict[str, Counter[str]] = {}
-    for part in parts:
-        for name, tallies in part.video.items():
-            sums.setdefault(name, Counter()).update(tallies)
-    return {name: dict(tallies) for name, tallies in sums.items()}
+def _columns(parts: list[Part], layout: Layout) -> dict[str, bytes]:
+    columns = {name: b"".join(part.section(part.manifest.columns[name]) for part in parts) for name in layout.columns}
+    if any(manifest.FPS in part.manifest.columns for part in parts):
+        columns[manifest.FPS] = b"".join(map(_frame_rates, parts))
+    return columns
 
 
-def _merged_attributes(directory: Location, parts: list[Manifest]) -> dict[str, Any]:
+def _frame_rates(part: Part) -> bytes:
+    section = part.manifest.columns.get(manifest.FPS)
+    return part.section(section) if section else np.full(part.manifest.episodes, np.nan).tobytes()
+
+
+def _summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    sums: Counter[str] = Counter()
+    for tally in tallies:
+        sums.update(tally)
+    return dict(sums)
+
+
+def _merged_attributes(parts: list[Part]) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
-    for number, part in enumerate(parts):
-        for key, value in part.attributes.items():
+    for part in parts:
+        for key, value in part.manifest.attributes.items():
             if _differ(attributes.setdefault(key, value), value):
-                raise DataError(
-                    f"{directory}: part {number} gives the attribute {key!r} another value. Write it again."
-                )
+                raise _misfit(part, f"The attribute {key!r} has another value in {part} than before it", "attributes")
     return attributes
 
 
@@ -129,35 +146,14 @@ def _differ(first: Any, second: Any) -> bool:
     return bool(first != second) and json.dumps(first) != json.dumps(second)
 
 
-def _check_shards(directory: Location, shards: list[Shard]) -> None:
-    present = directory.children()
-    for shard in shards:
-        if (stat := present.get(shard.name)) is None or stat.size != shard.size:
-            raise DataError(f"{directory / shard.name} is missing or has changed. Write its part again.")
+def _check_agreement(layout: Layout, part: Part) -> None:
+    own = part.manifest.layout
+    for name in {**layout.fields, **own.fields}:
+        if (expected := layout.fields.get(name, "missing")) != (found := own.fields.get(name, "missing")):
+            raise _misfit(part, f"{name!r} is {found} in {part}, but {expected} before it", "fields")
+    if layout.groups != own.groups:
+        raise _misfit(part, f"The records in {part} hold other steps than those before it", "compress_together")
 
 
-def _join_indexes(indexes: Mapping[Location, Manifest], column_names: list[str]) -> tuple[bytes, dict[str, bytes]]:
-    table = b"".join(index.read_section(file, part.table) for file, part in indexes.items())
-    columns = {
-        name: b"".join(index.read_section(file, part.columns[name]) for file, part in indexes.items())
-        for name in column_names
-    }
-    if any(manifest.FPS in part.columns for part in indexes.values()):
-        columns[manifest.FPS] = b"".join(_frame_rates(file, part) for file, part in indexes.items())
-    return table, columns
-
-
-def _frame_rates(file: Location, part: Manifest) -> bytes:
-    section = part.columns.get(manifest.FPS)
-    return index.read_section(file, section) if section else np.full(part.episodes, np.nan).tobytes()
-
-
-def _check_agreement(directory: Location, first: Layout, other: Layout, number: int) -> None:
-    for name in {**first.fields, **other.fields}:
-        if first.fields.get(name) != other.fields.get(name):
-            raise DataError(
-                f"{directory}: {name!r} is {other.fields.get(name, 'missing')} in part {number}, but "
-                f"{first.fields.get(name, 'missing')} before it. Give every writer the same `fields`."
-            )
-    if first.groups != other.groups:
-        raise DataError(f"{directory}: part {number} was written by another release. Write it again.")
+def _misfit(part: Part, problem: str, setting: str) -> DataError:
+    return DataError(f"{problem}. Remove {part.file}, and write it again with the other parts' `{setting}`.")

@@ -22,8 +22,10 @@ from pipeline.store.write.encoder import Encoded
 
 
 class ShardWriter:
-    def __init__(self, temporary: Local, target: Location) -> None:
-        self._temporary, self._target = temporary, target
+    """`dataset` is for messages."""
+
+    def __init__(self, temporary: Local, dataset: Location) -> None:
+        self._temporary, self._subject = temporary, f"a shard of {dataset}"
         self._writer = ArrayRecordWriter(temporary.path, container.OPTIONS)
         self._landmarks: list[tuple[int, int, int]] = []
         self.offset = container.FIRST_CHUNK
@@ -46,16 +48,14 @@ class ShardWriter:
         self.offset = int(ends[-1]) if at else self.offset
         self.episodes += 1
 
-    def publish(self, check: Callable[[], None], place: Callable[[str], Location]) -> Shard:
-        """`check` raises if the shard is no longer this writer's to give. `place` says where one of a checksum goes."""
+    def finish(self, place: Callable[[str], Location]) -> Shard:
+        """`place` says where a shard with a given checksum goes."""
         with self._naming_failures():
             self._writer.close()
-        check()  # first too, or a writer whose files were removed would blame the disk
         self._prove_layout()
         with self._temporary.open() as file:
             checksum, size = file_checksum(file), file.tell()
         target = place(checksum)
-        check()
         target.take(self._temporary.path)
         return Shard(target.name, self.episodes, size, checksum)
 
@@ -71,8 +71,8 @@ class ShardWriter:
             _read_back(file, np.array(self._landmarks, np.uint64).reshape(-1, 3))
         except RowError as error:
             raise OSError(
-                f"{self._target} did not read back as written. The disk is faulty, or this version of array-record "
-                "lays files out in a new way; install the version in constraints.txt."
+                f"What was written to {self._subject} did not read back. The disk is faulty, or this version of "
+                "array-record lays files out in a new way; install the version in constraints.txt."
             ) from error
 
     @contextlib.contextmanager
@@ -81,7 +81,7 @@ class ShardWriter:
             yield
         except RuntimeError as error:  # how ArrayRecord reports a full disk, without the file's name
             code = errno.ENOSPC if os.strerror(errno.ENOSPC) in str(error) else errno.EIO
-            raise OSError(code, f"Cannot write {self._target}: {error}. Make room, then run it again") from error
+            raise OSError(code, f"Cannot write {self._subject}: {error}. Make room, then run it again") from error
 
 
 def _read_back(file: Shards, landmarks: Array) -> None:

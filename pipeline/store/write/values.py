@@ -1,10 +1,12 @@
 """Turns what a user hands to the writer into checked values, and tells their fields from them."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from pipeline.base import limits
 from pipeline.base.dtypes import BYTES, TEXT, as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.types import Array
@@ -132,6 +134,10 @@ def _conform_item(name: str, value: Any, field: Field) -> Array:
     if not array.size and array.ndim != len(field.shape) and 0 in field.known_shape:
         array = array.reshape(field.known_shape)
     _check_shape(name, array.shape, field)
+    if field.coder.holds_images or field.coder.holds_video:  # the field's own check cannot see sides that vary
+        limits.check(f"The number of pixels in a frame of {name!r}", math.prod(array.shape[:2]), limits.IMAGE_PIXELS)
+        if not array.size:
+            raise MismatchError(f"{name!r} holds images, but found one of shape {array.shape}.", name)
     return array
 
 

@@ -14,19 +14,19 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from pipeline.base import arguments
+from pipeline.base import arguments, limits
 from pipeline.base.errors import DataError, DataWarning, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.codecs.registry import CODECS
-from pipeline.store.format import manifest
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
-from pipeline.store.write import appending, parts, values
+from pipeline.store.write import appending, commit, draft, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
-from pipeline.store.write.claim import Claim, WriterClaim
+from pipeline.store.write.draft import Draft
 from pipeline.store.write.encoder import Encoder
 from pipeline.store.write.lossy import Lossy
+from pipeline.store.write.part import Part, PartNumber
 from pipeline.store.write.written import Written
 
 SHARD_SIZE = 512 << 20
@@ -56,13 +56,14 @@ class EpisodeWriter:
             frames, and slow short windows.
         part: `(i, n)` writes part `i` of `n`, from 0. `join_parts` then makes a dataset of all the parts.
         shard_size: The bytes after which a new shard begins. An episode is never split between shards.
-        jpeg_quality: From 1 to 100, for frames that the "jpeg" codec encodes.
-        keyframes: For "h264" and "av1", the steps from one keyframe to the next.
+        jpeg_quality: From 1 to 100, for frames that the "jpeg" codec encodes. The default is 95.
+        keyframes: For "h264" and "av1", the steps from one keyframe to the next. The default is 8.
         video_quality: Their CRF, where lower is better and larger. The default is 24 for "h264" and 32 for "av1".
         attributes: Plain JSON values about the whole dataset, which come back as `source.attributes`. They can be
             changed in `writer.attributes` until the writer closes.
         overwrite: Replaces the dataset at `path`. Without this or `append`, an existing dataset is an error.
-        append: Adds to the dataset at `path`, in its fields and codecs, or makes one if there is none.
+        append: Adds to the dataset at `path`, or makes one if there is none. It keeps the dataset's fields and
+            codecs, and its `jpeg_quality`, `keyframes` and `video_quality` unless others are given.
         storage_options: The object store's settings, such as an endpoint or keys.
     """
 
@@ -75,8 +76,8 @@ class EpisodeWriter:
         compress_together: Mapping[str, int] | None = None,
         part: tuple[int, int] | None = None,
         shard_size: int = SHARD_SIZE,
-        jpeg_quality: int = 95,
-        keyframes: int = 8,
+        jpeg_quality: int | None = None,
+        keyframes: int | None = None,
         video_quality: int | None = None,
         attributes: Mapping[str, Any] | None = None,
         overwrite: bool = False,
@@ -91,31 +92,27 @@ class EpisodeWriter:
         for codec in self._codecs.values():
             arguments.choice("codec", codec, CODECS)
         self._together = {n: arguments.integer("compress_together", k, 1) for n, k in (compress_together or {}).items()}
-        part, self._alone = _checked_part(part), part is None
+        part = _checked_part(part)
         shard_size = arguments.integer("shard_size", shard_size, 1)
-        self._lossy = Lossy.checked(jpeg_quality, keyframes, video_quality, frozenset(self._codecs))
+        lossy = jpeg_quality, keyframes, video_quality, frozenset(self._codecs)
+        Lossy.checked(*lossy)  # before a file is touched
         self.attributes = _plain_json(attributes or {})
         self._layout: Layout | None = None
         self._outside_id: frozenset[str] = frozenset()  # fields that do not count for an episode's id
         self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
-        self._claim = self._make_claim(_mode(overwrite, append, self._alone), part)
-        self._written = Written(self._claim, shard_size)
-        try:
-            if self._claim.change.mode == APPEND:
-                self._continue(manifest.read_dataset(self._directory))
-        except BaseException:
-            self.abort()
-            raise
+        with contextlib.ExitStack() as held:
+            self._draft = held.enter_context(self._begin(_mode(overwrite, append, part is None), part))
+            self._written = Written(self._draft, shard_size)
+            self._lossy = Lossy.checked(*lossy, base := self._draft.change.base)
+            if base:
+                self.attributes = {**base.attributes, **self.attributes}
+            if base and base.layout.fields:
+                appending.check_settings(base.layout, self._declared, self._codecs)
+                self._layout = base.layout
+            self._held = held.pop_all()
 
-    def _make_claim(self, mode: str, part: tuple[int, int] | None) -> Claim:
-        return WriterClaim(self._directory, mode, part)
-
-    def _continue(self, dataset: manifest.Manifest) -> None:
-        self.attributes = {**dataset.attributes, **self.attributes}
-        self._lossy.continue_with(dataset.encoding)
-        if dataset.layout.fields:
-            appending.check_settings(dataset.layout, self._declared, self._codecs)
-            self._layout = dataset.layout
+    def _begin(self, mode: str, part: PartNumber | None) -> contextlib.AbstractContextManager[Draft]:
+        return draft.for_writer(self._directory, mode, part)
 
     def write(
         self,
@@ -159,7 +156,9 @@ class EpisodeWriter:
         """
         with self._turn():
             self._check_open()
-            with tempfile.TemporaryFile(dir=self._claim.scratch.path) as spill:
+            with self._draft.blaming_rivals():
+                spill = tempfile.TemporaryFile(dir=self._draft.scratch.path)  # noqa: SIM115
+            with spill:
                 self._write(pieces, metadata or {}, id, fps, spill)
 
     def _write(
@@ -189,7 +188,8 @@ class EpisodeWriter:
         episode = encoder.finish(metadata, self._outside_id)
         self._layout = layout
         self._state = "failed"  # a shard with half an episode in it must never be published
-        self._written.add(episode, episode.id if id is None else id % 2**64, rate)
+        with self._draft.blaming_rivals():
+            self._written.add(episode, episode.id if id is None else id % 2**64, rate)
         self._state = "open"
 
     def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:
@@ -212,7 +212,7 @@ class EpisodeWriter:
     def _turn(self) -> contextlib.AbstractContextManager[object]:
         """Refuses a forked child before it waits for the lock, which a thread of its parent may have held."""
         if os.getpid() != self._process:
-            with contextlib.suppress(OSError), open((self._claim.scratch / _FORK_MARK).path, "wb"):
+            with contextlib.suppress(OSError), open((self._draft.scratch / _FORK_MARK).path, "wb"):
                 pass  # the error below may never reach the parent
             raise UsageError(f"The writer of {self._directory} was used in a forked process. {_ONE_PROCESS}")
         return self._turns
@@ -243,22 +243,27 @@ class EpisodeWriter:
             try:
                 self._check_open()
                 self._report_forks()
-                self._finish_part()
-                if self._alone:
-                    parts.join(self._claim.change, parts.read_parts(self._claim.change), {})
+                layout = self._layout or Layout.for_fields(self._declared, self._together)
+                attributes = _plain_json(self.attributes)
+                with self._draft.blaming_rivals():
+                    self._finish(self._written.finish(layout, attributes, self._conversion(), self._lossy))
             finally:
                 self.abort()
+            if not self._draft.part:
+                commit.tidy(self._directory)
+
+    def _finish(self, written: Part) -> None:
+        if not self._draft.part:
+            self._draft.publish(written)
+        elif not self._draft.finish_part(written):
+            raise draft.finished_already(self._draft.change, self._draft.part)
 
     def _report_forks(self) -> None:
-        if (self._claim.scratch / _FORK_MARK).exists():
+        if (self._draft.scratch / _FORK_MARK).exists():
             problem = f"What forked processes gave to the writer of {self._directory} was refused. {_ONE_PROCESS}"
             if not self._written:
                 raise UsageError(problem)
             warnings.warn(problem, DataWarning, stacklevel=3)
-
-    def _finish_part(self) -> None:
-        layout = self._layout or Layout.for_fields(self._declared, self._together)
-        self._written.finish(layout, _plain_json(self.attributes), self._conversion(), self._lossy)
 
     def _conversion(self) -> dict[str, Any]:
         """What the part's manifest says of the conversion that wrote it."""
@@ -280,7 +285,7 @@ class EpisodeWriter:
             try:
                 self._written.discard()
             finally:
-                self._claim.release()
+                self._held.close()
 
     def __enter__(self) -> Self:
         return self
@@ -318,6 +323,14 @@ def _checked_part(part: tuple[int, int] | None) -> tuple[int, int] | None:
 
 def _plain_json(attributes: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        return dict(json.loads(json.dumps(dict(attributes), default=lambda value: value.tolist())))
-    except (TypeError, ValueError, AttributeError) as error:
+        plain = dict(json.loads(json.dumps(dict(attributes), default=lambda value: value.tolist())))
+    except (TypeError, ValueError, AttributeError, RecursionError) as error:
         raise UsageError(f"attributes must be plain JSON values: {error}") from error
+    # How deep a JSON parser can go depends on the stack of the program that opens the dataset.
+    level: list[Any] = [plain]
+    for _ in range(limits.ATTRIBUTE_NESTING):
+        inner = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise UsageError(f"attributes are nested more than {limits.ATTRIBUTE_NESTING} deep. Flatten them.")
+    return plain

@@ -1,24 +1,24 @@
 """What a writer has stored so far: its shards, and what the index and the manifest will say of them."""
 
 import array
-import functools
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pipeline.store.format import index, manifest
+from pipeline.files.location import Location
+from pipeline.store.format import index, manifest, names
 from pipeline.store.format.layout import Layout
-from pipeline.store.write.claim import Claim
+from pipeline.store.write.draft import Draft
 from pipeline.store.write.encoder import Encoded
 from pipeline.store.write.lossy import Lossy
+from pipeline.store.write.part import Part
 from pipeline.store.write.shard import ShardWriter
 
 
 class Written:
-    def __init__(self, claim: Claim, shard_size: int) -> None:
-        self._claim, self._shard_size = claim, shard_size
+    def __init__(self, draft: Draft, shard_size: int) -> None:
+        self._draft, self._shard_size = draft, shard_size
         self._shard: ShardWriter | None = None
         self._shards: list[manifest.Shard] = []
         self._table = bytearray()
@@ -47,33 +47,40 @@ class Written:
 
     def _shard_with_room(self, size: int) -> ShardWriter:
         if self._shard and self._shard.offset + size > self._shard_size:
-            self._publish_shard()
+            self._finish_shard()
         if self._shard is None:
-            target = self._claim.change.shard_file(self._claim.part[0], len(self._shards))
-            self._shard = ShardWriter(self._claim.scratch / "shard", target)
+            self._shard = ShardWriter(self._draft.scratch / "shard", self._draft.change.directory)
         return self._shard
 
-    def _publish_shard(self) -> None:
+    def _finish_shard(self) -> None:
         if self._shard:
-            place = functools.partial(self._claim.place_shard, len(self._shards))
-            self._shards.append(self._shard.publish(self._claim.check, place))
+            self._draft.change.check_open()  # so that a writer who has lost stops soon
+            self._shards.append(self._shard.finish(self._place))
             self._shard = None
 
-    def finish(self, layout: Layout, attributes: dict[str, Any], conversion: dict[str, Any], lossy: Lossy) -> None:
-        """Publishes the last shard, and then the part's index and manifest."""
-        self._publish_shard()
-        self._claim.check()
+    def _place(self, checksum: str) -> Location:
+        part, _ = self._draft.part or (0, 1)
+        return self._draft.shard_folder / names.shard(self._draft.change.generation, part, len(self._shards), checksum)
+
+    def finish(self, layout: Layout, attributes: dict[str, Any], conversion: dict[str, Any], lossy: Lossy) -> Part:
+        self._finish_shard()
         columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
         if not np.isnan(self._rates).all():
             columns[manifest.FPS] = self._rates.tobytes()
         sections = index.sections(bytes(self._table), columns)
         video = {name: dict(tallies) for name, tallies in self._video.items()}
-        part = manifest.Manifest(
-            layout, self._shards, *sections, dict(self._stored), attributes, conversion, video=video
+        described = manifest.Manifest(
+            layout,
+            self._shards,
+            *sections,
+            dict(self._stored),
+            attributes,
+            conversion,
+            video=video,
+            encoding=lossy.encoding(),
         )
-        if video:
-            part = replace(part, encoding=lossy.encoding())
-        self._claim.finish(b"".join([self._table, *columns.values()]), part.to_bytes())
+        manifest.Manifest.parse(described.text, f"The new manifest of {self._draft.change.directory}")
+        return Part(described, b"".join([self._table, *columns.values()]), self._draft.scratch)
 
     def discard(self) -> None:
         """Drops the shard that is still open."""

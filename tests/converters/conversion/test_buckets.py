@@ -1,6 +1,8 @@
 """Job arrays and writers in a bucket, against an S3 server on loopback."""
 
+import contextlib
 import functools
+import shutil
 
 import pytest
 import s3fs
@@ -56,3 +58,68 @@ def test_folders_placeholders_do_not_stop_a_writer(server):
         with pipeline.EpisodeWriter(url, append=True, **options) as writer:
             writer.write(coded(number, 3))
     assert firsts(url, **options) == [0, 1]
+
+
+def append_three_times(url, options):
+    for number in range(3):
+        with pipeline.EpisodeWriter(url, append=True, storage_options=options) as writer:
+            writer.write(coded(number, 3))
+
+
+@pytest.mark.parametrize("client", [{}, {"use_ssl": False}], ids=["obstore", "s3fs"])
+@pytest.mark.parametrize("condition", ["obeyed", "ignored", "refused"])
+def test_of_two_writers_who_publish_at_once_one_is_told(server, monkeypatch, client, condition):
+    def hook(request):
+        if "HTTP_IF_NONE_MATCH" in request.environ and condition == "refused":
+            return "501 NotImplemented"
+        if condition == "ignored":
+            request.environ.pop("HTTP_IF_NONE_MATCH", None)
+        if request.method == "PUT" and "/commits/1" in request.path and rivals:
+            with contextlib.suppress(pipeline.UsageError), rivals.pop() as rival:
+                rival.write(coded(2, 3))
+                rival.close()
+                succeeded.append(2)
+        return None
+
+    url, options = f"s3://arrays/{condition}{len(client)}", {"storage_options": {**server.options, **client}}
+    monkeypatch.setattr(server, "hook", hook)
+    with pipeline.EpisodeWriter(url, **options) as writer:
+        writer.write(coded(0, 3))
+    rivals, succeeded = [pipeline.EpisodeWriter(url, append=True, **options)], []
+    with contextlib.suppress(pipeline.UsageError):
+        with pipeline.EpisodeWriter(url, append=True, **options) as writer:
+            writer.write(coded(1, 3))
+        succeeded.append(1)
+    assert (len(succeeded), rivals, firsts(url, **options)) == (1, [], [0, *succeeded])
+
+
+def test_opening_asks_for_one_commit_and_an_append_moves_no_old_shard(server):
+    append_three_times("s3://arrays/counted", server.options)
+    old = {name for name in objects(server, "arrays/counted") if name.endswith(".array_record")}
+    server.reset()
+    pipeline.EpisodeSource("s3://arrays/counted", storage_options=server.options)
+    assert [request.path.split("/")[3][:5] for request in server.requests] == ["manif", "manif", "commi", "index"]
+    append_three_times("s3://arrays/counted", server.options)
+    assert not old & {request.path.rpartition("/")[2] for request in server.requests}
+
+
+@pytest.mark.parametrize("absent", [None, "403 Forbidden"])
+def test_a_copy_with_an_old_manifest_opens_from_a_server_that_cannot_list(tmp_path, absent):
+    append_three_times(tmp_path / "d", None)
+    copy = shutil.copytree(tmp_path / "d", tmp_path / "served" / "d")
+    shutil.copyfile(copy / "commits" / "0.json", copy / "manifest.json")
+    with servers.files(copy.parent) as web:
+        web.hook = lambda request: None if (copy.parent / request.path.lstrip("/")).is_file() else absent
+        assert firsts(f"{web.url}/d") == [0, 1, 2]
+        assert firsts("s3://d", storage_options=web.options) == [0, 1, 2]
+
+
+def test_a_chain_is_read_and_not_written(server, tmp_path):
+    append_three_times("s3://arrays/chained", server.options)
+    url, options = (
+        "simplecache::s3://arrays/chained",
+        {"s3": server.options, "simplecache": {"cache_storage": str(tmp_path)}},
+    )
+    assert firsts(url, storage_options=options) == [0, 1, 2]
+    with pytest.raises(pipeline.UsageError, match="the store's own URL"):
+        pipeline.EpisodeWriter(url, append=True, storage_options=options)

@@ -1,11 +1,10 @@
 """Conversions that append, that read our own datasets, and that meet other runs."""
 
-import dataclasses
+import contextlib
 import functools
 import os
 import re
 import shutil
-import sys
 import threading
 
 import numpy as np
@@ -17,8 +16,8 @@ import pipeline
 from converters import Episode
 from converters.conversion import convert as conversion
 from pipeline import EpisodeSource, Field
-from pipeline.store.toolkit.destination import FinishedParts
-from tests.helpers import assert_same, coded, episodes, everything, files_of, put, write
+from pipeline.store.toolkit import FinishedParts
+from tests.helpers import assert_same, coded, episodes, everything, files_of, listing, put, write
 from tests.store.test_store import all_records, png
 
 convert = functools.partial(converters.convert, workers=1)
@@ -114,7 +113,7 @@ def test_overwriting_with_other_splits_removes_the_old_ones_last(tmp_path, out):
     convert(tmp_path / "in", out, overwrite=True)
     assert sorted(os.listdir(out)) == ["train", "val"]
     convert(tmp_path / "monday", out, overwrite=True)
-    assert sorted(files_of(out)) == ["index.bin", "manifest.json", "shard-00000-00000.array_record"]
+    assert listing(out) == ["index-00000.bin", "manifest.json", "shard-00000-00000-00000.array_record"]
 
 
 @pytest.fixture
@@ -231,68 +230,102 @@ def test_a_generator_may_yield_one_array_again_and_again(tmp_path, out):
     assert [episode["code"][0] for episode in EpisodeSource(tmp_path / "a")][:3] == [0, 1, 2]
 
 
-SCALE = 2
+@pytest.mark.parametrize("how", [{}, {"append": True}, {"overwrite": True}])
+@pytest.mark.parametrize("version", [None, 1])
+def test_only_a_transform_with_a_version_is_carried_on_with(tmp_path, out, how, version):
+    def scaled(episode):
+        if episode.file_name.endswith("2.npz") and settings["fails"] and list(target.glob(".unfinished/*/*/part-*")):
+            raise ZeroDivisionError
+        return Episode({**episode.steps, "code": episode.steps["code"] * 0 + settings["scale"]})
+
+    settings, target = {"scale": 1, "fails": True}, out if how else tmp_path / "new"
+    run = functools.partial(convert, arrays(tmp_path / "in", [4, 5, 6]), target, shard_size=1, transform=scaled, **how)
+    with pytest.raises(ZeroDivisionError):
+        run(transform_version=version)
+    settings.update(scale=2, fails=False)
+    run(transform_version=version)
+    assert [episode["code"][0] for episode in everything(target)[-3:]] == ([1, 1, 2] if version else [2, 2, 2])
+    assert not list(target.glob(".*"))
 
 
-@dataclasses.dataclass
-class Settings:
-    scale: int
-    task: int = 0
-
-
-SETTINGS = Settings(2)
-
-
-class Scaler:
-    def __call__(self, episode):
-        return self.scaled(episode)
-
-    def scaled(self, episode):
-        return in_a_comprehension(episode)
-
-
-def in_a_comprehension(episode):
-    return Episode({name: values * SCALE for name, values in episode.steps.items()})
-
-
-def from_settings(episode):
-    return episode[: SETTINGS.scale]
-
-
-@pytest.mark.parametrize("transform", [in_a_comprehension, Scaler(), from_settings, None])
-def test_a_changed_constant_or_version_stops_a_resume(tmp_path, monkeypatch, transform):
-    def run(version, **more):
-        settings = {"transform": transform} if transform else {"transform": lambda e: e, "transform_version": version}
-        return convert(tmp_path / "in", tmp_path / "out", shard_size=1, **settings, **more)
-
-    arrays(tmp_path / "in", [0, 1])
-    run("one", task=(0, 2))
-    with monkeypatch.context() as patch:
-        patch.setattr(sys.modules[__name__], "SCALE", 3)
-        patch.setattr(SETTINGS, "scale", 3)
+def test_a_job_array_needs_a_version_and_keeps_to_it(tmp_path):
+    run = functools.partial(convert, arrays(tmp_path / "in", [0, 1]), tmp_path / "out", shard_size=1, transform=cut(1))
+    with pytest.raises(pipeline.UsageError, match="Pass transform_version"):
+        run(task=(0, 2))
+    assert not (tmp_path / "out").exists()
+    run(task=(0, 2), transform_version="one")
+    for how in ({}, {"task": (1, 2)}):
         with pytest.raises(pipeline.UsageError, match="transform differed"):
-            run("two")
-    monkeypatch.setattr(SETTINGS, "task", 1)
-    assert run("one")[0].episodes == 2
+            run(transform_version="two", **how)
+    assert run(task=(1, 2), transform_version="one")[0].episodes == 2
 
 
-def test_splits_that_were_rewritten_in_place_are_not_transformed_again(tmp_path, monkeypatch):
-    def full_at_val(parts, conversion, real=FinishedParts.join):
+def cut(steps):
+    return lambda episode: episode[steps:]
+
+
+@contextlib.contextmanager
+def full_at_val(monkeypatch):
+    def join(parts, conversion, real=FinishedParts.join):
         if conversion["split"] == "val":
             raise OSError("full")
         real(parts, conversion)
 
-    def run(cut):
-        return convert(tmp_path, tmp_path, overwrite=True, transform=lambda episode: episode[cut:])
-
-    for split in ("train", "val"):
-        write(tmp_path / split, stored([0]))
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
-        patch.setattr(FinishedParts, "join", full_at_val)
+        patch.setattr(FinishedParts, "join", join)
+        yield
+
+
+@pytest.fixture
+def splits(tmp_path):
+    for split in ("train", "val"):
+        write(tmp_path / "splits" / split, stored([0]))
+    return tmp_path / "splits"
+
+
+def lengths(out):
+    return [EpisodeSource(out / split).lengths.tolist() for split in ("train", "val")]
+
+
+def test_splits_that_were_rewritten_in_place_are_not_transformed_again(splits, monkeypatch):
+    def run(steps):
+        return convert(splits, splits, overwrite=True, transform=cut(steps), transform_version=steps)
+
+    with full_at_val(monkeypatch):
         run(1)
     with pytest.raises(pipeline.UsageError, match="had rewritten .*train"):
         run(2)
     assert [report.steps for report in run(1)] == [3, 3]
+
+
+@pytest.mark.parametrize(("how", "expected"), [("overwrite", [3]), ("append", [4, 3])])
+def test_without_a_version_what_cannot_be_taken_back_is_completed_once(tmp_path, splits, monkeypatch, how, expected):
+    inputs = splits if how == "overwrite" else tmp_path / "in"
+    for split in ("train", "val"):
+        arrays(tmp_path / "in" / split, [1])
+    with full_at_val(monkeypatch):
+        convert(inputs, splits, transform=cut(1), **{how: True})
+    for _ in range(2):
+        with pytest.raises(pipeline.UsageError, match="is now complete"):
+            convert(inputs, splits, transform=cut(2), **{how: True})
+        assert lengths(splits) == [expected, expected]
+
+
+def test_without_a_version_the_splits_of_an_interrupted_run_are_all_written_anew(tmp_path, splits, monkeypatch):
+    with full_at_val(monkeypatch):
+        convert(splits, tmp_path / "new", transform=cut(1))
+    convert(splits, tmp_path / "new", transform=cut(2))
+    assert lengths(tmp_path / "new") == [[2], [2]]
+    assert not list((tmp_path / "new").rglob(".*"))
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, 30), (95, 95)])
+def test_an_append_has_the_datasets_jpeg_quality_unless_given_another(tmp_path, given, used):
+    first, second = arrays(tmp_path / "a", [0]), arrays(tmp_path / "b", [1])
+    convert(first, tmp_path / "out", codecs="jpeg", jpeg_quality=30)
+    convert(second, tmp_path / "out", append=True, jpeg_quality=given)
+    convert(second, tmp_path / "alone", codecs="jpeg", jpeg_quality=used)
+    assert jpegs(tmp_path / "out")[4:] == jpegs(tmp_path / "alone")
 
 
 def test_a_field_gives_its_codec_and_whether_it_is_per_step(tmp_path):

@@ -1,7 +1,6 @@
 """What all kinds of input share: finding files, options, and the commands that look at data."""
 
 import json
-import os
 import re
 import sys
 
@@ -20,6 +19,7 @@ from tests.helpers import (
     everything,
     example,
     framed,
+    listing,
     put,
     write_videos,
 )
@@ -179,7 +179,13 @@ def test_a_dataset_is_replaced_only_on_request_and_only_by_input_that_reads(tmp_
     assert episodes("convert", put(tmp_path / "bad.tfrecord", b"garbage"), *command[2:], "--overwrite").status == 1
     assert len(everything(tmp_path / "out")) == 4
     assert episodes(*command, "--overwrite", "--drop", "code").status == 0
-    assert sorted(os.listdir(tmp_path / "out")) == ["index.bin", "manifest.json", "shard-00001-00000.array_record"]
+    assert listing(tmp_path / "out") == [
+        "commits/0.json",
+        "commits/1.json",
+        "index-00001.bin",
+        "manifest.json",
+        "shard-00001-00000-00000.array_record",
+    ]
 
 
 @pytest.mark.parametrize(("module", "name", "extra"), [("av", "a.mp4", "video"), ("h5py", "a.h5", "hdf5")])

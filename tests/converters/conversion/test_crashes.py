@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -14,7 +13,6 @@ import pytest
 import converters
 import pipeline
 from pipeline.files import local
-from pipeline.store.format.manifest import Manifest
 from tests.helpers import episodes, files_of, finish, put, run_python, write_videos
 from tests.warm import WarmPython
 
@@ -57,7 +55,7 @@ def test_a_kill_at_every_write_loses_nothing(python, tmp_path, inputs, clean):
                 def deadly(real):
                     die = lambda: os.kill(os.getpid(), signal.SIGKILL)
                     return lambda *a, **k: die() if next(calls) == moment else real(*a, **k)
-                os.replace, os.rmdir = deadly(os.replace), deadly(os.rmdir)
+                os.replace, os.link, os.rmdir = map(deadly, (os.replace, os.link, os.rmdir))
                 converters.convert(sys.argv[1], f"{{sys.argv[2]}}/{{moment}}", shard_size={SIZE}, workers=1)
                 os._exit(0)
             if not os.waitpid(child, 0)[1]:
@@ -74,11 +72,12 @@ def test_a_kill_at_every_write_loses_nothing(python, tmp_path, inputs, clean):
             else:
                 with pytest.raises((pipeline.DataError, pipeline.UsageError)):
                     pipeline.EpisodeSource(out / split)
-        parts = [file.name.split("-")[1] for file in out.glob("train/.unfinished/part-*.json")]
-        done = {file: file.stat().st_ino for part in parts for file in out.glob(f"train/shard-{part}-*")}
+        parts = [int(file.name.split("-")[1]) for file in out.glob("train/.unfinished/*/*/part-*")]
+        shards = [file for part in parts for file in (out / "train").rglob(f"shard-00000-{part:05d}-*")]
+        done = {file.name: file.stat().st_ino for file in shards if "private" not in file.parent.name}
         converters.convert(inputs, out, shard_size=SIZE, workers=1)
         assert files_of(out) == clean
-        assert done == {file: file.stat().st_ino for file in done}
+        assert done == {name: (out / "train" / name).stat().st_ino for name in done}
     assert files_of(inputs) == before
 
 
@@ -117,11 +116,13 @@ def test_changes_since_an_unfinished_run_are_noticed(tmp_path, inputs, change):
     def cut(steps):
         return lambda episode: episode[:steps]
 
-    settings = {"shard_size": SIZE, "workers": 1, "transform": cut(3)}
+    settings = {"shard_size": SIZE, "workers": 1, "transform": cut(3), "transform_version": 3}
     assert not converters.convert(inputs, tmp_path / "out", task=(0, 2), **settings)[0].finished
     if change == "inputs":
         write_videos(inputs / "val", 1, 3, length=7)
-    settings |= {"options": {"codecs": "lz4"}, "transform": {"transform": cut(4)}}.get(change, {})
+    settings |= {"options": {"codecs": "lz4"}, "transform": {"transform": cut(4), "transform_version": 4}}.get(
+        change, {}
+    )
     with pytest.raises(pipeline.UsageError, match=f"{change} differed.*--overwrite"):
         converters.convert(inputs, tmp_path / "out", **settings)
     assert converters.convert(inputs, tmp_path / "out", overwrite=True, **settings)[0].episodes == 15
@@ -239,11 +240,10 @@ def test_tiny_files_share_a_shard_and_a_huge_one_is_shared_out(tmp_path):
     assert len(list((tmp_path / "a").glob("*.array_record"))) == 1
     write_videos(tmp_path / "huge", 1, 100, 100, (32, 32))
     converters.convert(tmp_path / "huge", tmp_path / "b", workers=1)
-    assert len({shard.name.split("-")[1] for shard in (tmp_path / "b").glob("*.array_record")}) == 4
+    assert len({shard.name.split("-")[2] for shard in (tmp_path / "b").glob("*.array_record")}) == 4
 
 
-@pytest.mark.parametrize("as_in_first_release", [False, True])
-def test_the_tallies_of_finished_parts_survive_a_resume(tmp_path, as_in_first_release):
+def test_the_tallies_of_finished_parts_survive_a_resume(tmp_path):
     write_videos(tmp_path / "in", 3, 40)
     os.truncate(tmp_path / "in" / "part0.tfrecord", 40_000)
     settings = {"shard_size": 20_000, "workers": 1, "on_error": "skip", "codecs": "jpeg"}
@@ -251,12 +251,5 @@ def test_the_tallies_of_finished_parts_survive_a_resume(tmp_path, as_in_first_re
     assert (whole.skipped, list(whole.psnr)) == (1, ["video"])
     for share in (0, 1):
         converters.convert(tmp_path / "in", tmp_path / "out", task=(share, 3), **settings)
-    files = list((tmp_path / "out").glob(".unfinished/part-*.json"))
-    assert files
-    for file in files:
-        part = Manifest.read(local.Local(str(file)))
-        assert part.attributes == {}
-        if as_in_first_release:
-            file.write_bytes(replace(part, attributes=part.conversion, conversion={}).to_bytes())
     converters.convert(tmp_path / "in", tmp_path / "out", **settings)
     assert files_of(tmp_path / "out") == files_of(tmp_path / "whole")

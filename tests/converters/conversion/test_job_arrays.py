@@ -20,7 +20,7 @@ from tests.helpers import assert_same, coded, everything, files_of, put, write
 from tests.interleaving import Hosts, Shuffle, Stall, no_locks
 
 ORDERS = int(os.environ.get("FUZZ_EXAMPLES", 6))
-STRIDE = 1 if "FUZZ_EXAMPLES" in os.environ else 3
+STRIDE = 1 if "FUZZ_EXAMPLES" in os.environ else 2
 SETTINGS = {"shard_size": 1, "workers": 1, "on_error": "skip", "progress": False}
 
 
@@ -92,7 +92,7 @@ def stalls(first=0, stride=STRIDE):
     for moment in itertools.count(first, stride):
         yield (policy := Stall(moment))
         if not policy.has_stalled:
-            assert moment > 10
+            assert moment > 3
             return
 
 
@@ -137,13 +137,13 @@ def test_attempts_that_write_other_bytes_are_never_mixed(array):
 
     def check_unchanged(file):
         """Or two tasks that finish at once could join different attempts."""
-        if file.name.startswith("part-") and file.name.endswith((".json", ".index")) and file.exists():
+        if file.name.startswith("part-") and file.exists() and not (array.out / "manifest.json").exists():
             assert contents.setdefault(file.name, file.read()) == file.read()
 
     array.hosts.check = check_unchanged
     for policy in itertools.chain(stalls(stride=1), map(Shuffle, range(ORDERS))):
         contents = {}
-        array.run([0, 1, 0], policy, transform=noisy)
+        array.run([0, 1, 0], policy, transform=noisy, transform_version=1)
         assert (converters.verify(array.out).ok, firsts(array.out)) == (True, [2, 3])
         assert len(files_of(array.out)) == len(array.expected)
 
@@ -221,4 +221,4 @@ def test_hosts_may_join_a_writer_s_parts_in_any_order(tmp_path, monkeypatch):
         write(out, [coded(1, 3)], append=True, part=(0, 1))
         hosts.run([functools.partial(pipeline.join_parts, out)] * 3, Shuffle(seed))
         assert_same(everything(out), [coded(0, 3), coded(1, 3)])
-        assert len(files_of(out)) == 4
+        assert len(files_of(out)) == 6

@@ -131,10 +131,7 @@ def test_a_false_keyframe_is_no_entry_point(tmp_path):
 def test_what_cannot_be_kept_is_stored_without_loss_and_noted(tmp_path, monkeypatch):
     old = write_video(tmp_path / "in/a.avi", FRAMES, "mpeg4")
     report, source = convert(old, tmp_path / "alone")
-    assert (report.fields["video"].codec, json.loads((tmp_path / "alone/manifest.json").read_text())["version"]) == (
-        "zstd",
-        1,
-    )
+    assert report.fields["video"].codec == "zstd"
     new = write_video(tmp_path / "in/b.mp4", FRAMES, options=CLOSED)
     report, source = convert(tmp_path / "in", tmp_path / "both")
     assert next(note for note in report.notes if "cannot be kept" in note).startswith(f"{old}: mpeg4")

@@ -1,0 +1,94 @@
+"""The parts that a conversion's tasks write, and what each tells of the episodes that it left out."""
+
+import contextlib
+import json
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from pipeline.store.format import index
+from pipeline.store.write import commit, draft, parts
+from pipeline.store.write.change import Change
+from pipeline.store.write.lossy import Lossy
+from pipeline.store.write.part import Part, PartNumber
+from pipeline.store.write.writer import EpisodeWriter
+
+_HIGHEST_PSNR = 999.0  # JSON has no infinity
+
+
+class PartWriter(EpisodeWriter):
+    """Writes one part. Its tallies go into the part's own manifest, so they are finished exactly when it is.
+
+        with PartWriter(change, part=(0, 4), fields=fields) as writer:
+            writer.write(steps)
+
+    Args:
+        change: One that has been begun. If several attempts write the same part of it, the first to finish counts.
+        settings: The keywords of `EpisodeWriter`.
+    """
+
+    def __init__(self, change: Change, **settings: Any) -> None:
+        self._change = change
+        self._skipped: list[dict[str, str]] = []
+        self._dropped = 0
+        self.findings: dict[str, Any] = {}  # the reader's, as plain JSON
+        self._old_ids = np.zeros(0, np.uint64)
+        if change.base:
+            self._old_ids = np.sort(index.read_table(change.directory / change.base.index, change.base)["id"])
+        super().__init__(change.directory, **settings)
+
+    def _begin(self, mode: str, part: PartNumber | None) -> contextlib.AbstractContextManager[draft.Draft]:
+        return draft.within(self._change, part)
+
+    def _finish(self, written: Part) -> None:
+        self._draft.finish_part(written)
+
+    def last_was_repeat(self) -> bool:
+        """Whether the dataset that is appended to already has the id of the episode that was just written."""
+        if not len(self._old_ids):
+            return False
+        last = self._written.last_id
+        place = self._old_ids.searchsorted(last)
+        return bool(place < len(self._old_ids) and self._old_ids[place] == last)
+
+    def count_skipped(self, where: str, why: str) -> None:
+        """Lists a bad episode by its place and its fault: `writer.count_skipped("a.npz", "It is cut short.")`."""
+        self._skipped.append({"where": where, "why": why})
+
+    def leave_out_of_ids(self, names: frozenset[str]) -> None:
+        """Makes the episodes' ids what they would be without the fields of these `names`."""
+        self._outside_id = names
+
+    def count_dropped(self) -> None:
+        """Counts an episode that the transform left out."""
+        self._dropped += 1
+
+    def _conversion(self) -> dict[str, Any]:
+        lossy = {name: [error, self._lossy.values[name]] for name, error in self._lossy.squared_error.items()}
+        return {"skipped": self._skipped, "dropped": self._dropped, "lossy": lossy, "findings": self.findings}
+
+
+class FinishedParts:
+    """All the parts of a `change`, with what they `skipped` and their `findings`. Raises if one is unfinished."""
+
+    def __init__(self, change: Change) -> None:
+        self._change, self._parts = change, parts.read_parts(change)
+        self._tallies = [part.manifest.conversion for part in self._parts]
+        self.skipped: list[dict[str, str]] = [record for tally in self._tallies for record in tally["skipped"]]
+        self.findings: list[dict[str, Any]] = [tally["findings"] for tally in self._tallies]
+
+    def join(self, conversion: dict[str, Any]) -> None:
+        """Publishes the change. The manifest gets `conversion`, with the totals of the parts' tallies."""
+        lines = "".join(json.dumps(record) + "\n" for record in self.skipped).encode()
+        dropped = sum(tally["dropped"] for tally in self._tallies)
+        totals = {"skipped": len(self.skipped), "dropped": dropped, "psnr": self._psnr()}
+        commit.publish(self._change, parts.merge(self._change, self._parts, {**conversion, **totals}, lines))
+
+    def _psnr(self) -> dict[str, float]:
+        lossy = Lossy()
+        for tally in self._tallies:
+            for name, (error, count) in tally["lossy"].items():
+                lossy.squared_error += Counter({name: error})
+                lossy.values += Counter({name: count})
+        return {name: min(value, _HIGHEST_PSNR) for name, value in lossy.psnr().items()}
