@@ -1,15 +1,16 @@
 """Files behind a URL."""
 
+import asyncio
 import contextlib
 import functools
 import io
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, BinaryIO, TypeVar
 
 from pipeline.base.errors import MissingExtraError, OutageError, UsageError
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Bytes
 from pipeline.files import background, redaction, retry
 from pipeline.files.clients import failures, registry
@@ -178,6 +179,43 @@ class Remote(Location):
             # Without fsspec, a folder's placeholder stays. It holds nothing.
             with contextlib.suppress(FileNotFoundError, *[MissingExtraError] * stat.is_dir):
                 self._run(lambda client: client.delete(self._url, is_dir=stat.is_dir))
+
+
+class RangeFailure(Exception):
+    """One of several ranges cannot be had. The cause is the OSError."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+async def read_ranges(ranges: Sequence[tuple[Remote, int, int]], turn: int) -> list[Bytes]:
+    """Each (file, start, size), with many requests at once. A range gives fewer bytes if its file ends early."""
+    sent = []
+    try:
+        for file, start, size in ranges:
+            sent.append(await file.send(start, size, turn))
+        if pending := [request for request in sent if request]:
+            await asyncio.wait(pending)
+    finally:
+        for unanswered in filter(None, sent):
+            unanswered.cancel()
+
+    async def take_over(number: int) -> Bytes:
+        file, start, size = ranges[number]
+        try:
+            return await file.fetch(start, size, turn, sent[number])
+        except OSError as error:
+            raise RangeFailure(number) from error
+
+    answers: dict[int, Bytes] = {
+        number: request.result()
+        for number, request in enumerate(sent)
+        if request and not request.exception() and len(request.result()) == ranges[number][2]
+    }
+    troubled = [number for number in range(len(ranges)) if number not in answers]
+    answers.update(zip(troubled, await background.together(list(map(take_over, troubled))), strict=True))
+    return [answers[number] for number in range(len(ranges))]
 
 
 def _give_back(slots: background.Slots, taken: int, sent: Sent) -> None:

@@ -1,7 +1,6 @@
 """Fetches a plan's bytes into memory, with many requests at once."""
 
 import abc
-import asyncio
 import functools
 from collections.abc import Awaitable, Iterator, Sequence
 
@@ -10,8 +9,7 @@ import numpy as np
 from pipeline.base.errors import DataError
 from pipeline.base.types import Bytes
 from pipeline.files import background
-from pipeline.files.clients.base import Sent
-from pipeline.files.remote import Remote
+from pipeline.files.remote import RangeFailure, Remote, read_ranges
 from pipeline.store.read.budget import Share
 from pipeline.store.read.extents import Extent, Extents
 from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Means, RowError, ShardFile, Stages
@@ -60,25 +58,14 @@ class RangeRequests(RangeFetcher):
         return await self._location(shard).fetch(start, stop - start, turn)
 
     async def gather(self, plan: ReadPlan, needed: list[Span], turn: int) -> list[Extent]:
-        sent = []
         try:
-            for _, shard, start, stop in needed:
-                sent.append(await self._location(shard).send(start, stop - start, turn))
-            if pending := [request for request in sent if request]:
-                await asyncio.wait(pending)
-        finally:
-            for unanswered in filter(None, sent):
-                unanswered.cancel()
-        extents, troubled = [], []
-        for (_, shard, start, stop), request in zip(needed, sent, strict=True):
-            if request and not request.exception() and len(request.result()) == stop - start:
-                extents.append(Extent(shard, start, np.frombuffer(request.result(), np.uint8)))
-            else:
-                troubled.append(self._take_over(shard, start, stop, turn, request))
-        return extents + await background.together(troubled)
-
-    async def _take_over(self, shard: int, start: int, stop: int, turn: int, sent: Sent | None) -> Extent:
-        return await _as_extent(shard, start, self._location(shard).fetch(start, stop - start, turn, sent))
+            ranges = [(self._location(shard), start, stop - start) for _, shard, start, stop in needed]
+            answers = await read_ranges(ranges, turn)
+        except RangeFailure as failure:
+            raise FetchError(needed[failure.number][1]) from failure.__cause__
+        return [
+            Extent(span[1], span[2], np.frombuffer(data, np.uint8)) for span, data in zip(needed, answers, strict=True)
+        ]
 
 
 async def _as_extent(shard: int, start: int, answer: Awaitable[Bytes]) -> Extent:
