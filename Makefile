@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-KERNEL := pipeline/store/read/kernel
+KERNEL := pipeline/kernel
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard $(KERNEL)/*.[ch])
 
 .PHONY: demo test lint bench wheel kernel bounds

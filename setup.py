@@ -4,10 +4,10 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-SOURCES = "pipeline/store/read/kernel"
+SOURCES = "pipeline/kernel"
 
 kernel = Extension(
-    "pipeline.store.read._kernel",
+    "pipeline.kernel._kernel",
     sorted(glob(f"{SOURCES}/*.c")),
     depends=sorted(glob(f"{SOURCES}/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],

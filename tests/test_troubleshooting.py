@@ -14,8 +14,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 
 import pipeline
-from pipeline import EpisodeSource, EpisodeWriter, Loader, Window
-from pipeline.store.read import executors
+from pipeline import EpisodeSource, EpisodeWriter, Loader, Window, kernel
 from tests import manual
 from tests.helpers import coded, episodes, put, write, write_coded, write_videos
 
@@ -180,11 +179,10 @@ def grain_state():
 
 @cause("The native kernel is missing")
 def no_kernel():
-    only_numpy = {executors.REFERENCE: executors.available()[executors.REFERENCE]}
-    executors.warn_once_if_the_kernel_is_missing.cache_clear()
+    kernel.warn_once_if_missing.cache_clear()
     with (
-        mock.patch.object(executors, "available", lambda: only_numpy),
-        mock.patch.dict("os.environ", {executors.SWITCH: ""}),
+        mock.patch.object(kernel, "variants", lambda: [kernel.REFERENCE]),
+        mock.patch.dict("os.environ", {kernel.SWITCH: ""}),
     ):
         Loader(robot(), 4, 8).batch_at(0)
 

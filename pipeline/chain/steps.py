@@ -4,10 +4,10 @@ import copy
 import math
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from pipeline.base.lazy import cached_property
 from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.settings import OrderSettings

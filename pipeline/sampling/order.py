@@ -1,10 +1,9 @@
 """The endless stream of windows from one source."""
 
-from functools import cached_property
-
 import numpy as np
 
 from pipeline.base import hashing
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.sampling.permutation import permute
 from pipeline.sampling.ranges import Ranges

@@ -1,11 +1,11 @@
 """The steps of a stream's batches, as tables that are worked out for many batches at once."""
 
 import itertools
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.sampling.ranges import spread
 from pipeline.sampling.streams import Pieces

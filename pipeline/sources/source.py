@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from pipeline.base import arguments, hashing
 from pipeline.base.errors import DataWarning, RangeError, UsageError
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location

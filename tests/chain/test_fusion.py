@@ -7,8 +7,7 @@ import pytest
 import simplejpeg
 
 import pipeline
-from pipeline import ColorJitter, Loader, Normalize, RandomResizedCrop, Resize, Window
-from pipeline.store.read import executors
+from pipeline import ColorJitter, Loader, Normalize, RandomResizedCrop, Resize, Window, kernel
 from tests.helpers import assert_same, write
 from tests.ops.pictures import difference, picture
 
@@ -128,7 +127,7 @@ def test_without_the_kernel(sources, name, monkeypatch):
         return Loader(sources["jpeg"], WINDOWS[0], 5, transforms=LISTS[name]).batch_at(0)
 
     native = batch()
-    monkeypatch.setenv(executors.SWITCH, executors.REFERENCE)
+    monkeypatch.setenv(kernel.SWITCH, kernel.REFERENCE)
     assert_same(batch(), native)
 
 

@@ -164,7 +164,7 @@ def test_an_outage_that_is_given_up_keeps_the_state(web, both, monkeypatch):
 def test_a_refusal_is_reported_at_its_own_step(tmp_path, web):
     write(tmp_path / "d", [{"x": np.full((1, 4096), episode, np.uint8)} for episode in range(16)], shard_size=1)
     iterator = iter(Loader(pipeline.EpisodeSource("s3://d", storage_options=web.options), 1, 1, shuffle=False))
-    web.hook = lambda request: "403 AccessDenied" if request.path.endswith("00007.array_record") else None
+    web.hook = lambda request: "403 AccessDenied" if "-00007-" in request.path else None
     assert [batch["x"].max() for batch in take(iterator, 7)] == list(range(7))
     with pytest.raises(PermissionError):
         next(iterator)

@@ -3,15 +3,14 @@
 import numpy as np
 import pytest
 
-from pipeline import Normalize
+from pipeline import Normalize, kernel
 from pipeline.base.dtypes import ValueType
 from pipeline.ops.frames import loops, reference
 from pipeline.ops.frames.reference import FULL_TURN, SAME_SATURATION
-from pipeline.store.read import executors
 from tests.helpers import assert_same
 
 
-@pytest.fixture(params=[name for name in executors.available() if name != executors.REFERENCE])
+@pytest.fixture(params=[name for name in kernel.variants() if name != kernel.REFERENCE])
 def native(request):
     return loops.of_variant(request.param)
 

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pipeline import kernel
 from pipeline.base.types import Array
 from pipeline.ops.frames import reference
 from pipeline.ops.frames.reference import Recolouring
-from pipeline.store.read import executors
 
 
 class Loops(NamedTuple):
@@ -21,9 +21,9 @@ class Loops(NamedTuple):
 
 @functools.cache
 def of_variant(variant: str) -> Loops:
-    if variant == executors.REFERENCE:
+    if variant == kernel.REFERENCE:
         return Loops(reference.copy, reference.blend, reference.recolour, None)
-    from pipeline.store.read import _kernel
+    from pipeline.kernel import _kernel
 
     return Loops(
         functools.partial(_kernel.copy, variant),
@@ -34,4 +34,4 @@ def of_variant(variant: str) -> Loops:
 
 
 def chosen() -> Loops:
-    return of_variant(executors.chosen_variant())
+    return of_variant(kernel.chosen_variant())

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pipeline.base import arguments, limits
 from pipeline.base.dtypes import TEXT
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format import container

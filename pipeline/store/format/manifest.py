@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from typing import Any
 
 import xxhash
@@ -10,6 +9,7 @@ import xxhash
 from pipeline.base import arguments, jsonfile, limits
 from pipeline.base.dtypes import DTYPE_NAMES
 from pipeline.base.errors import DataError
+from pipeline.base.lazy import cached_property
 from pipeline.files.location import Location
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format import names

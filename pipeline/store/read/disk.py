@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
+from pipeline.base.lazy import cached_property
 from pipeline.files import disks, handles
 from pipeline.store.read.advice import Advice, DiskActivity
 from pipeline.store.read.extents import Extent, Extents

@@ -4,10 +4,10 @@ import bisect
 import os
 import struct
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array, Bytes
 
 _UNKNOWN_END = 2**62  # a read through a descriptor finds the file's end by itself

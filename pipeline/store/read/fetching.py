@@ -3,11 +3,11 @@
 import abc
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pipeline.base.lazy import cached_property
 from pipeline.base.threads import Pool
 from pipeline.base.types import Array
 from pipeline.files.location import Location

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from pipeline import kernel
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.format.layout import OFFSETS
-from pipeline.store.read import coming, executors
+from pipeline.store.read import coming
 from pipeline.store.read.coming import ComingRead
 from pipeline.store.read.decoding import ListedRead
 from pipeline.store.read.fetching import Fetcher, HeadStart, Means, RowError, ShardFile
@@ -46,7 +47,7 @@ class Reader:
 
     def plan(self, request: Request) -> Reading:
         """Does all of a read that needs no I/O."""
-        executors.warn_once_if_the_kernel_is_missing()
+        kernel.warn_once_if_missing()
         if not self._firsts[-1]:
             return lambda out: 0
         columns = [name for name in request.steps if name in self._columns]

@@ -1,12 +1,12 @@
 """An open dataset: its manifest and its index."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from pipeline.base.errors import DataError, UsageError
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location

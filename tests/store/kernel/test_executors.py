@@ -18,6 +18,7 @@ from crc32c import crc32c
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline import kernel
 from pipeline.store.format.index import ROW
 from pipeline.store.read import executors, reference
 from pipeline.store.read.extents import Extent, Extents
@@ -25,7 +26,7 @@ from pipeline.store.read.plan import CUT_SHORT, FAILS_CHECKSUM, ReadPlan, Record
 from pipeline.store.read.spans import spans
 from tests.store.kernel import emulated
 
-NATIVE = {name: executor.execute for name, executor in executors.available().items() if name != "reference"}
+NATIVE = {name: executors.of_variant(name).execute for name in kernel.variants() if name != kernel.REFERENCE}
 VARIANTS = emulated.executors(os.environ["KERNEL_UNDER_TEST"]) if "KERNEL_UNDER_TEST" in os.environ else NATIVE
 BLOCK, UNTOUCHED = 65512, 0xA5
 EXTREMES = st.sampled_from([-(2**63), -1, 0, 3, 2**31, 2**40, 2**56, 2**61 - 1, 2**61, 2**63 - 1])

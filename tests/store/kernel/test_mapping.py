@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline import kernel
 from pipeline.files import disks, handles
-from pipeline.store.read import executors
 from tests.helpers import assert_same, coded, digest, run_python, take, write, write_coded
 
 SIZE = (64, 64)
@@ -39,7 +39,7 @@ def test_local_shards_are_mapped_until_the_source_closes(dataset):
     assert mapped_after_reading(dataset) == 4
 
 
-@pytest.mark.parametrize(("switch", "value"), [(handles.SWITCH, "0"), (executors.SWITCH, "reference")])
+@pytest.mark.parametrize(("switch", "value"), [(handles.SWITCH, "0"), (kernel.SWITCH, "reference")])
 def test_a_switch_turns_mapping_off(dataset, monkeypatch, switch, value):
     monkeypatch.setenv(switch, value)
     assert mapped_after_reading(dataset) == 0
@@ -138,7 +138,7 @@ def test_a_shard_that_shrinks_and_grows_under_several_threads_gives_errors_or_th
 def test_without_the_kernel_the_reference_runs_with_one_warning(dataset):
     code = """
         import sys, warnings
-        sys.modules["pipeline.store.read._kernel"] = None
+        sys.modules["pipeline.kernel._kernel"] = None
         warnings.simplefilter("always")
         import pipeline
         from tests.helpers import digest, episodes, take
@@ -154,10 +154,10 @@ def test_without_the_kernel_the_reference_runs_with_one_warning(dataset):
     assert result.err.count("without its native kernel") == result.err.count("Install a C compiler") == 1
 
 
-@pytest.mark.parametrize("name", executors.available())
+@pytest.mark.parametrize("name", kernel.variants())
 def test_batches_large_enough_to_bypass_the_caches_are_the_same(tmp_path, monkeypatch, name):
     frames = np.random.default_rng(0).integers(0, 256, (30, 91, 161, 3), np.uint8)
-    monkeypatch.setenv(executors.SWITCH, name)
+    monkeypatch.setenv(kernel.SWITCH, name)
     source, window = write(tmp_path, [{"a": frames, "b": frames}]), pipeline.Window(32, pad="edge")
     batch = pipeline.Loader(source, window, 2, transforms=[pipeline.Normalize("b")]).batch_at(0)
     expected = np.stack([frames[np.arange(32).clip(0, 29)]] * 2)
