@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError
+from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.store.codecs.video.depth import DEPTH_PIXELS, millimetres
 
@@ -37,11 +38,11 @@ class Stream:
     depth: str = ""  # the scale by which codes become millimetres
     extradata: bytes = b""
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(PIXELS[self.pixels][0])
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         sides = (self.width, self.height) if self.transpose else (self.height, self.width)
         return *sides, PIXELS[self.pixels][1]
