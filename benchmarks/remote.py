@@ -92,19 +92,15 @@ def byte_ranges(path, batches):
     """The (file's name, start, stop) of each window that the loader would read."""
     import numpy as np
 
-    from pipeline.store.read.planner import Planner
+    from pipeline.store.read.ranges import ranges_of
     from pipeline.store.read.request import Request
-    from pipeline.store.read.spans import spans
 
-    loader = loaders.ours(path)
-    store = loader.source.backing.store
-    shards = store.manifest.shards
-    planner = Planner(store.layout, store.table, [shard.episodes for shard in shards])
-    ranges = []
+    loader, ranges = loaders.ours(path), []
     for plan in map(loader.plan, range(batches)):
-        planned = planner.plan(Request(plan.episode, {"video": plan.start[:, None] + np.arange(WINDOW)}))
-        found = spans(planned.plan, np.array([shard.size for shard in shards]), mmap.PAGESIZE)
-        ranges += [(shards[shard].name, start, stop) for _, shard, start, stop in found]
+        (read,) = loader.source.table.plan(Request(plan.episode, {"video": plan.start[:, None] + np.arange(WINDOW)}))
+        storage = read.datasets.shards.storage
+        found = ranges_of(read.plan, storage.sizes, mmap.PAGESIZE)
+        ranges += [(storage.files[file].name, start, stop) for file, start, stop, _ in found]
     return ranges
 
 

@@ -31,7 +31,7 @@ def members(cls):
 # What the package's own modules, Grain or Orbax call. Any other member without an underscore is public.
 INTERNAL = {
     "Batch": "declare mask_key random_keys with_values",
-    "BatchTransform": "frames planned",
+    "BatchTransform": "frames planned purpose",
     "Episode": "input_steps",
     "Field": "coder",
     "FieldStats": "from_json to_json",
@@ -40,7 +40,7 @@ INTERNAL = {
     "LoaderIterator": "load save",
     "Normalize": "as_scaling_table is_per_channel only scaled",
     "Plan": "of_rows",
-    "ReadWindows": "absorb over prepare runs_users_code sample_plan",
+    "ReadWindows": "over",
     "ValueType": "blank dtype_name empty fits is_fixed is_numeric known_shape nbytes type_name",
     "Window": "before draws_stride span spans steps steps_at strides tile_start tiles_among valid_starts",
 }

@@ -39,7 +39,7 @@ def describe(directory: Location) -> dict[str, Any]:
         "fps": {"min": float(rates.min()), "max": float(rates.max())} if len(rates) else None,
         "skipped": sum(addition.conversion.get("skipped", 0) for addition in contents.additions),
         "attributes": source.attributes,
-        "executor": source.backing.executor,
+        "executor": source.table.executor,
     }
 
 

@@ -1,47 +1,39 @@
 """Reads a few training steps as one, since a read costs the same Python whatever its number of rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from pipeline.base.dtypes import TEXT
-from pipeline.base.errors import OutageError
-from pipeline.chain.source_reader import PreparedRead, SourceReader
+from pipeline.base.errors import DataError, OutageError, UsageError
 from pipeline.chain.steps import Chain
-from pipeline.chain.stream_reader import StreamReader
+from pipeline.chain.streams import StreamOutliner
+from pipeline.chain.windows import WindowOutliner
 from pipeline.ops.batch import Batch
-from pipeline.sampling.goals import Goal
-from pipeline.store.read import coming
 
 _MOST_STEPS, _MOST_BYTES = 4, 48 << 20
 
 
 def useful_steps(chain: Chain, row_bytes: int) -> int:
     """How many to read as one, if a row takes so many bytes in a batch."""
-    readers = chain.read.readers
-    if any(reader.component.transforms for reader in readers):  # they run in the read, and might mix its rows
+    sources = chain.read.sources
+    if any(source.component.transforms for source in sources):  # they run in the read, and might mix its rows
         return 1
-    if not all(_sizes_are_known(reader, chain.read.goals.values()) for reader in readers):
+    fields = [key.field for source in sources for key in source.keys.values() if key.field]
+    if not all(field.is_fixed or field.dtype == TEXT for field in fields):  # texts are short
         return 1
-    batch_bytes = len(chain.shard.rows) * max(1, row_bytes, *map(_bytes_fetched_for_a_row, readers))
+    batch_bytes = len(chain.shard.rows) * max(1, row_bytes, *map(_bytes_fetched_for_a_row, sources))
     return max(1, min(_MOST_STEPS, _MOST_BYTES // batch_bytes))
 
 
-def _sizes_are_known(reader: SourceReader | StreamReader, goals: Iterable[Goal]) -> bool:
-    names = set(reader.fields).union(*(goal.fields for goal in goals))
-    fields = [field for name, field in reader.component.schema.items() if name in names]
-    return all(field.is_fixed or field.dtype == TEXT for field in fields)  # texts are short
-
-
-def _bytes_fetched_for_a_row(reader: SourceReader | StreamReader) -> int:
+def _bytes_fetched_for_a_row(source: WindowOutliner | StreamOutliner) -> int:
     """Far more than the row holds, if its frames shrink while they are read."""
-    with coming.collecting() as reads:
-        reader.prepare(reader.sample_plan(int(reader.component.source.lengths.any()), finite=False))
-    return sum(read.guess() for read in reads)
+    outline = source.outline(source.sample_plan(int(source.component.source.lengths.any()), finite=False), {})
+    return int(sum(read.row_bytes().sum() for fill in outline.fills for read in fill.reads))
 
 
 class Bundle:
     """The batches that start at `samples`, whose rows `read` gives end to end. One thread asks for them in order."""
 
-    def __init__(self, chain: Chain, samples: Sequence[int], read: PreparedRead) -> None:
+    def __init__(self, chain: Chain, samples: Sequence[int], read: Callable[[], Batch]) -> None:
         self._chain, self._samples, self._read = chain, samples, read
         self._parts: dict[int, Batch] = {}  # by first sample
 
@@ -55,12 +47,12 @@ class Bundle:
         return self._chain.finish(sample, lambda: self._parts.pop(sample))
 
     def _read_together(self) -> None:
-        """After a fault there are no parts. Each batch is then read alone, so that those before the fault come out."""
+        """After bad data there are no parts. Each batch is then read alone, so that those before the fault come out."""
         try:
             whole = self._read()
         except (OutageError, InterruptedError):  # it has waited long enough, or was called off
             raise
-        except Exception:
+        except (DataError, UsageError, OSError):
             return
         self._parts = dict(zip(self._samples, _split(whole, len(self._samples)), strict=True))
 

@@ -1,6 +1,6 @@
 """Refuses the ways of sampling that have no meaning together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError
@@ -22,6 +22,20 @@ def checked_goals(goals: Mapping[str, Goal] | None) -> dict[str, Goal]:
     return checked
 
 
+def goal_key(goal: str, field: str) -> str:
+    return f"{goal}/{field}"
+
+
+def check_goal_fields(goals: Mapping[str, Goal], known: Collection[str]) -> None:
+    taken = set(known)
+    for name, goal in goals.items():
+        for field in goal.fields:
+            arguments.choice("field for a goal", field, known)
+            if (key := goal_key(name, field)) in taken:
+                raise UsageError(f"The goal {name!r} would give {key!r}, a name that is taken. Rename the goal.")
+            taken.add(key)
+
+
 def check_combination(
     source: EpisodeSource | Mixture,
     windows: Sequence[Window],
@@ -32,7 +46,7 @@ def check_combination(
     arguments.choice("sampling mode", sampling, (*MODES, STREAM))
     if isinstance(source, Mixture) and num_epochs is not None:
         raise UsageError("A mixture is endless, so num_epochs must be None. Evaluate its sources one by one.")
-    if any(part.source.emphasis.weights is not None for part in components_of(source)):
+    if any(part.source.constraints.weights is not None for part in components_of(source)):
         _check_weights(sampling, num_epochs)
     if sampling == STREAM:
         _check_stream(source, windows[0], goals)
@@ -63,7 +77,7 @@ def _check_stream(source: EpisodeSource | Mixture, window: Window, goals: Mappin
     plain = vars(Window(window.length))
     if settings := [name for name, value in vars(window).items() if value != plain[name]]:
         raise UsageError(f"{lead}, so its window has only a length. Leave out {' and '.join(settings)}.")
-    if source.emphasis.starts is not None:
+    if source.constraints.starts is not None:
         raise UsageError(f"{lead}, so it has no starts to select. Use the source without select_starts.")
     if goals:
         raise UsageError(f"{lead}, so no one episode could give it goals. Use sampling='window' with `goals`.")

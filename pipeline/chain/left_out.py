@@ -31,7 +31,7 @@ def report_left_out(components: Sequence[Component], windows: Sequence[Window], 
 
 def _wanted(part: Component) -> Array:
     """Which episodes the user has not ruled out, by selecting no start or with a weight of 0."""
-    starts, weights = part.source.emphasis
+    starts, weights = part.source.constraints
     wanted = np.full(len(part.source), starts is None)
     if starts is not None:
         wanted[starts.episode] = True
@@ -47,7 +47,7 @@ def _needed(window: Window) -> str:
 
 
 def _reason(part: Component, window: Window) -> str:
-    if part.source.emphasis.starts is not None:
+    if part.source.constraints.starts is not None:
         return "none of their selected starts is valid for the window. Window(pad=..., starts='all') keeps them"
     if window.pad or (window.span == 1 and not window.fps):
         return "they are empty"
@@ -60,7 +60,7 @@ def _why_none(part: Component, window: Window, wanted: Array) -> str:
         return f"The source{_of(part)} has no episodes ({source.path}). Check its filter or split."
     if not wanted.any():
         return f"No episode{_of(part)} has a selected start and a weight above 0. Check select_starts and weighted."
-    if source.emphasis.starts is not None:
+    if source.constraints.starts is not None:
         return f"No episode{_of(part)} gives a window: {_reason(part, window)}."
     return (
         f"No episode{_of(part)} is long enough: the window needs {_needed(window)}, but the longest of the "

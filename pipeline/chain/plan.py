@@ -11,7 +11,7 @@ from pipeline.base import arguments, limits
 from pipeline.base.errors import RangeError, UsageError, some
 from pipeline.base.types import Array
 from pipeline.sampling.goals import GoalSteps
-from pipeline.sampling.passage import StreamSteps
+from pipeline.sampling.stream_block import StreamSteps
 
 
 class Rows(NamedTuple):

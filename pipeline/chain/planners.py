@@ -13,8 +13,8 @@ from pipeline.chain.plan import Plan, Rows
 from pipeline.chain.settings import OrderSettings
 from pipeline.sampling.goals import Goal, GoalSampler, GoalSteps
 from pipeline.sampling.order import Order
-from pipeline.sampling.passage import Passage, StreamSteps
 from pipeline.sampling.schedule import Schedule
+from pipeline.sampling.stream_block import StreamBlock, StreamSteps
 from pipeline.sampling.streams import Streams
 from pipeline.sampling.window import Window
 from pipeline.sources.mixture import Component, Mixture, components_of, phases_in
@@ -84,7 +84,7 @@ class Planner(abc.ABC):
     def settings(self, batch_size: int) -> OrderSettings: ...
 
 
-class _WindowBlock(NamedTuple):
+class _WindowPlans(NamedTuple):
     """`table` is (plans, columns, rows): sample, source, episode, start, stride, and three for each goal."""
 
     table: Array
@@ -132,7 +132,7 @@ class WindowPlanner(Planner):
             for column, values in enumerate(part.columns(flat[rows], numbers[rows]) if own.any() else (), start=2):
                 table[column, rows] = values
         by_step = table.reshape(-1, *samples.shape).swapaxes(0, 1)
-        return _WindowBlock(by_step, self._sampling, self._has_strides, self._goals)
+        return _WindowPlans(by_step, self._sampling, self._has_strides, self._goals)
 
     def settings(self, batch_size: int) -> OrderSettings:
         return OrderSettings(
@@ -145,7 +145,7 @@ class _Part:
 
     def __init__(self, component: Component, window: Window, goals: Mapping[str, Goal], sampling: Sampling) -> None:
         self.name, self._source, self._window = component.name, component.source, window
-        lengths, (selected, weights) = self._source.lengths, self._source.emphasis
+        lengths, (selected, weights) = self._source.lengths, self._source.constraints
         mode, seed, shuffle, _ = sampling
         rates = component.rates_for(window)
         self.order = Order(
@@ -161,24 +161,24 @@ class _Part:
 
     def settings(self) -> dict[str, Any]:
         settings = {"fingerprint": self._source.fingerprint, "starts": self.order.starts_digest}
-        if (weights := self._source.emphasis.weights) is not None:
+        if (weights := self._source.constraints.weights) is not None:
             settings["episode_weights"] = hashing.digest(weights / weights.max())
         if len(self._window.strides) > 1:
             settings["strides"] = f"{list(self._window.strides)} for {self._window.length} steps"
         return settings
 
 
-class _StreamBlock(NamedTuple):
+class _StreamPlans(NamedTuple):
     """`table` is (plans, columns, rows): sample, source, and the episode and step that a row begins with."""
 
     table: Array
-    passage: Passage
+    block: StreamBlock
     sampling: Sampling
 
     def plan(self, number: int) -> Plan:
         sample, source, episode, start = self.table[number].copy()
         seed, finite = self.sampling.seed, self.sampling.num_epochs is not None
-        return Plan(sample, source, episode, start, seed, finite, stream=StreamSteps(self.passage, number))
+        return Plan(sample, source, episode, start, seed, finite, stream=StreamSteps(self.block, number))
 
 
 class StreamPlanner(Planner):
@@ -203,7 +203,7 @@ class StreamPlanner(Planner):
         pieces = self._streams.pieces(samples.ravel(), batch_size)
         heads = (pieces.position % self._length == 0).nonzero()[0].reshape(samples.shape)
         table = np.stack([samples, np.zeros_like(samples), pieces.episode[heads], pieces.start[heads]], axis=1)
-        return _StreamBlock(table, Passage(pieces, (len(samples), samples.shape[1], self._length)), self._sampling)
+        return _StreamPlans(table, StreamBlock(pieces, (len(samples), samples.shape[1], self._length)), self._sampling)
 
     def settings(self, batch_size: int) -> OrderSettings:
         own, epochs = {"fingerprint": self._source.fingerprint, "starts": "in turn"}, self._sampling.num_epochs

@@ -1,6 +1,5 @@
 """`ReadWindows`."""
 
-import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,15 +8,14 @@ import grain
 
 from pipeline.base import arguments
 from pipeline.base.errors import DataWarning, UsageError, some
-from pipeline.chain.combinations import check_combination, checked_goals
-from pipeline.chain.goal_reader import check_goal_fields
-from pipeline.chain.joining import Joiner
+from pipeline.chain.batch_reader import BatchReader
+from pipeline.chain.combinations import check_combination, check_goal_fields, checked_goals
+from pipeline.chain.mixtures import MixtureOutliner
+from pipeline.chain.outline import Outliner
 from pipeline.chain.plan import Plan
-from pipeline.chain.source_reader import PreparedRead, SourceReader
-from pipeline.chain.stream_reader import StreamReader
+from pipeline.chain.streams import StreamOutliner
+from pipeline.chain.windows import WindowOutliner, WindowSettings, chosen_fields
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import VALID
-from pipeline.ops.transform import BatchTransform
 from pipeline.sampling.goals import Goal
 from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import Window, as_window
@@ -65,26 +63,27 @@ class ReadWindows(grain.transforms.Map):
             "provenance": provenance,
             "sampling": sampling,
         }
-        self.readers: Sequence[SourceReader | StreamReader]
-        self._joiner: Joiner | None = None
+        self.sources: Sequence[WindowOutliner | StreamOutliner]  # each source alone
         if self.is_stream:
-            self.readers = [StreamReader(components[0], windows[0].length, names, provenance)]
+            self.sources = [StreamOutliner(components[0], windows[0].length, names, provenance)]
         else:
-            self.readers = readers = [
-                SourceReader(part, own, names, provenance, goals) for part, own in zip(components, windows, strict=True)
+            self.sources = alone = [
+                WindowOutliner([part], WindowSettings(own, chosen_fields(part, names), provenance, goals))
+                for part, own in zip(components, windows, strict=True)
             ]
-            self._joiner = Joiner(readers) if mixed else None
+        self.outliner: Outliner = MixtureOutliner(alone) if mixed else self.sources[0]
+        self._reader = BatchReader(self.outliner, ())
         if names is None:
             self._report_varying_fields()
-        elif self._joiner:
-            self._check_all_are_given(names, known, self._joiner.template)
+        elif isinstance(self.outliner, MixtureOutliner):
+            self._check_all_are_given(names, known, self.outliner.template)
 
     def _report_varying_fields(self) -> None:
         left_out = {
             name: field
-            for reader in self.readers
-            for name, field in reader.component.schema.items()
-            if reader.component.fields is None and field.per_step and field.is_numeric and not field.is_fixed
+            for source in self.sources
+            for name, field in source.component.schema.items()
+            if source.component.fields is None and field.per_step and field.is_numeric and not field.is_fixed
         }
         if left_out:
             listed = some(f"{name!r} ({field.type_name})" for name, field in left_out.items())
@@ -95,16 +94,12 @@ class ReadWindows(grain.transforms.Map):
 
     def _check_all_are_given(self, names: Sequence[str], known: Mapping[str, Field], template: Batch) -> None:
         for name in arguments.names(names, {**known, **template}):
-            if name not in template and not any(name in reader.fields for reader in self.readers):
+            if name not in template and not any(name in source.fields for source in self.sources):
                 raise UsageError(f"No source gives {name!r}: Mixture's `fields` or `absent` leave it out everywhere.")
 
     def over(self, source: EpisodeSource | Mixture) -> "ReadWindows":
         """The same reads, from another source with the same episodes."""
         return ReadWindows(source, goals=self.goals, **self._arguments)
-
-    def absorb(self, transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
-        """Takes over what it can do of the transforms that follow it, and returns the rest."""
-        return (self._joiner or self.readers[0]).absorb(transforms)
 
     def map(self, element: Plan) -> Batch:
         """Reads the windows of one plan.
@@ -114,33 +109,12 @@ class ReadWindows(grain.transforms.Map):
         Args:
             element: What `SliceWindows` gave.
         """
-        if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self.readers):
+        if not 0 <= element.source.min(initial=0) <= element.source.max(initial=0) < len(self.sources):
             raise UsageError("The plan is of another mixture. Give SliceWindows and ReadWindows one source.")
         if (element.stream is not None) != self.is_stream:
             raise UsageError("Only one of SliceWindows and ReadWindows has sampling='stream'. Give it to both.")
-        for number, reader in enumerate(self.readers):
-            reader.check_fit(element.of_rows(element.source == number) if self._joiner else element)
-        return self.prepare(element)()
-
-    def prepare(self, plan: Plan) -> PreparedRead:
-        """The part of `map` that needs no data, for a plan that is known to be of this source and window."""
-        read = (self._joiner or self.readers[0]).prepare(plan)
-        return functools.partial(_with_valid_rows, read, plan) if plan.finite else read
-
-    @property
-    def runs_users_code(self) -> bool:
-        return any(reader.runs_users_code for reader in self.readers)
-
-    def sample_plan(self, rows: int, finite: bool) -> Plan:
-        """A plan of no rows or one, to try transforms on."""
-        return self.readers[0].sample_plan(rows, finite)
-
-
-def _with_valid_rows(read: PreparedRead, plan: Plan) -> Batch:
-    batch = read()
-    batch[VALID] = plan.valid
-    batch.declare(VALID, per_step=False)
-    return batch
+        self.outliner.check_fit(element)
+        return self._reader.read(self._reader.prepare(element))
 
 
 def _check_offsets(window: Window, known: Mapping[str, Field]) -> None:

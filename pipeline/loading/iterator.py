@@ -12,11 +12,10 @@ import grain
 
 from pipeline.base.errors import UsageError
 from pipeline.base.locks import PortableLock
-from pipeline.chain.ahead import Lookahead
 from pipeline.chain.steps import Chain
 from pipeline.loading import devices, state_files, states
 from pipeline.loading.devices import Placement
-from pipeline.loading.prefetch import Prefetcher, steps_per_read
+from pipeline.loading.scheduler import Scheduler, steps_per_read
 from pipeline.ops.batch import Batch
 
 _PATIENCE = 1.0
@@ -70,9 +69,9 @@ class LoaderIterator(grain.DatasetIterator):
     def __init__(self, loader: Iterated, sample: int, field: str | None = None) -> None:
         super().__init__()
         self._loader, self._chain, self._sample, self._field = loader, loader.chain, sample, field
-        self._prefetcher: Prefetcher | None = None
+        self._scheduler: Scheduler | None = None
         self._uses_jax, self._prefetching_x64 = bool(loader.placement) or loader.chain.runs_users_code, False
-        self._turns = PortableLock()
+        self._lock = PortableLock()
         self._batches, self._waited, self._bytes_read = 0, 0.0, 0
         self._batches_when_stopped = 0
 
@@ -92,7 +91,7 @@ class LoaderIterator(grain.DatasetIterator):
 
     def __next__(self) -> Any:
         began = time.perf_counter()
-        with self._turns.held:
+        with self._lock.held:
             if self._closed:
                 raise UsageError("The iterator is closed. Make a new one with iter(loader).")
             if self._sample >= self._chain.end:
@@ -120,8 +119,8 @@ class LoaderIterator(grain.DatasetIterator):
             return result
 
     def _take(self) -> Batch:
-        if prefetcher := self._running_prefetcher():
-            batch: Batch = prefetcher.take()
+        if scheduler := self._running_scheduler():
+            batch: Batch = scheduler.take()
             return batch
         batch, placement = self._chain.batch(self._sample), self._loader.placement
         return placement.put(batch) if placement else batch
@@ -133,26 +132,26 @@ class LoaderIterator(grain.DatasetIterator):
 
         The first batches are then made while the model compiles.
         """
-        with self._turns.held:
+        with self._lock.held:
             try:
-                self._running_prefetcher()
+                self._running_scheduler()
             except BaseException:
                 self._stop(0)
                 raise
 
-    def _running_prefetcher(self) -> Prefetcher | None:
+    def _running_scheduler(self) -> Scheduler | None:
         loader, chain, x64 = self._loader, self._chain, self._uses_jax and devices.x64_is_on()
-        if self._prefetcher and (self._prefetcher.pid != os.getpid() or self._prefetching_x64 != x64):
+        if self._scheduler and (self._scheduler.pid != os.getpid() or self._prefetching_x64 != x64):
             self._stop(None)
-        if self._prefetcher or self._closed or not loader.num_threads:
-            return self._prefetcher
+        if self._scheduler or self._closed or not loader.num_threads:
+            return self._scheduler
         count, depth = loader.num_threads, max(loader.prefetch, 1)
         steps = steps_per_read(loader.bundle_steps, count, min(depth, chain.steps_from(self._sample)))
-        finish, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
-        self._prefetcher = Prefetcher(Lookahead(chain, self._sample, steps), finish, count, depth, setting)
+        transfer, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
+        self._scheduler = Scheduler(chain, self._sample, steps, count, depth, transfer, setting)
         self._prefetching_x64 = x64
-        self._prefetcher.fill()
-        return self._prefetcher
+        self._scheduler.fill()
+        return self._scheduler
 
     def get_state(self) -> dict[str, Any]:
         """The position, as plain JSON that is the same on every host.
@@ -172,7 +171,7 @@ class LoaderIterator(grain.DatasetIterator):
             state: What `get_state` gave, or its JSON text.
         """
         sample = states.sample_of(state, self._chain.order_settings, self._chain.sources)
-        with self._turns.held:
+        with self._lock.held:
             self._stop(None)
             self._sample = sample
 
@@ -200,16 +199,16 @@ class LoaderIterator(grain.DatasetIterator):
 
         Leaving a `with` block, or dropping the iterator, does so too.
         """
-        with self._turns.held:
+        with self._lock.held:
             self._closed = True
             self._stop(None)
 
     def _stop(self, patience: float | None) -> None:
-        prefetcher, self._prefetcher = self._prefetcher, None
-        if prefetcher:
-            prefetcher.stop(patience)
+        scheduler, self._scheduler = self._scheduler, None
+        if scheduler:
+            scheduler.stop(patience)
         # Only once, since other iterators may be reading the same files by the time that this one is collected.
-        if prefetcher or self._batches > self._batches_when_stopped:
+        if scheduler or self._batches > self._batches_when_stopped:
             self._batches_when_stopped = self._batches
             self._chain.close_files()
 

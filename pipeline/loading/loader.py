@@ -18,7 +18,7 @@ from pipeline.loading.dataset import BatchDataset, element_spec
 from pipeline.loading.devices import Placement
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.measuring import measure
-from pipeline.loading.prefetch import defaults
+from pipeline.loading.scheduler import defaults
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
 from pipeline.sampling.goals import Goal

@@ -10,8 +10,8 @@ import numpy as np
 from pipeline.base import hashing
 from pipeline.base.errors import UsageError
 from pipeline.chain.plan import Rows
-from pipeline.chain.sparing import large_fields, sparing
 from pipeline.chain.steps import Chain
+from pipeline.chain.without_images import large_fields, without_reading
 from pipeline.ops.batch import Batch
 from pipeline.ops.real_values import Values, values_of
 from pipeline.ops.stand_ins import FieldNeeded
@@ -48,7 +48,7 @@ def _reading_little(chain: Chain, names: Sequence[str], samples: int, use: Calla
     unread = large.difference(names)
     while unread:
         try:
-            return use(_batches(sparing(chain, unread), samples, unread != large))
+            return use(_batches(without_reading(chain, unread), samples, unread != large))
         except FieldNeeded as needed:
             unread.remove(needed.field)
         except Exception:  # a transform may not take a stand-in at all; a true error comes again below

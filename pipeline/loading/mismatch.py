@@ -80,7 +80,7 @@ def _earlier_size(source: EpisodeSource, fingerprint: Any) -> int | None:
         return None
     # A dataset that was written anew, with more episodes, has no record of its sizes.
     recent = range(len(source) - 1, 0, -1)[: _MOST_HASHED // max(len(source), 1)]
-    for size in itertools.chain(reversed(source.backing.earlier_sizes), recent):
+    for size in itertools.chain(reversed(source.table.earlier_sizes), recent):
         if hashing.digest(source.ids[:size], source.lengths[:size]) == fingerprint:
             return size
     return None

@@ -51,6 +51,7 @@ class Resize(_Resizing):
         fit: What to do when the shapes differ: "stretch" the frame, "pad" it with zeros on both sides, or "crop" the
             middle of it.
         reduce_jpeg: Decode a large JPEG at 1/2, 1/4 or 1/8 of its size, which is faster and changes pixels a little.
+            It takes effect where this is the field's first transform, and is refused if the frames come decoded.
     """
 
     is_random = False
@@ -104,7 +105,7 @@ class RandomResizedCrop(_Resizing):
         ratio: The least and the most that the part is wider than the frame's own shape; 1 keeps that shape. The draw
             is uniform in its logarithm. A side that would be longer than the frame's is cut to it.
         method: As for `Resize`.
-        reduce_jpeg: As for `Resize`, but on by default.
+        reduce_jpeg: As for `Resize`.
     """
 
     def __init__(
@@ -115,7 +116,7 @@ class RandomResizedCrop(_Resizing):
         ratio: tuple[float, float] = (0.9, 1.1),
         *,
         method: str | None = None,
-        reduce_jpeg: bool = True,
+        reduce_jpeg: bool = False,
     ) -> None:
         super().__init__(fields, size, method, reduce_jpeg)
         self.scale, self.ratio = _bounds("scale", scale, 1), _bounds("ratio", ratio, math.inf)

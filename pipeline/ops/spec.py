@@ -32,6 +32,7 @@ class KeySpec(NamedTuple):
     blank: Any = None  # the zero of an object array, whose dtype says nothing about its items
     channels_first: bool | None = None  # of images; None unless a transform has said which
     is_reshaped: bool = False  # by a user's transform, so that two axes of a step need not be a picture
+    from_files: bool = False  # whether it was decoded from image files, and no image transform has had it since
 
     def reshaped(self) -> "KeySpec":
         return self._replace(channels_first=None, is_reshaped=True)

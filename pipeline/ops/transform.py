@@ -89,7 +89,12 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
         Args:
             batch: What `apply` was given.
         """
-        return self.planned(batch).random_keys(type(self).__name__, *sorted(self.fields))
+        return self.planned(batch).random_keys(*self.purpose)
+
+    @property
+    def purpose(self) -> tuple[str, ...]:
+        """What keys its draws."""
+        return type(self).__name__, *sorted(self.fields)
 
     def frames(self, batch: dict[str, Any], name: str) -> Array:
         """A field that must hold images of one size."""

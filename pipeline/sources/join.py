@@ -1,67 +1,33 @@
 """The episodes of one source, with the fields of another too."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pipeline.base.errors import UsageError, some
 from pipeline.base.types import Array
-from pipeline.sources.backing import Backing, executors_of, in_turn
-from pipeline.sources.selection import Selection
-from pipeline.store.read.request import Reading, Request
+from pipeline.sources.table import EpisodeTable
 
 
-class Join(Backing):
-    def __init__(self, left: Backing, right: Backing) -> None:
-        self._left, self._right = left, Selection(right, matches(left, right))
-        if any(field.per_step for field in right.fields.values()):
-            _check_lengths(left, self._right)
-        self.path, self.executor = f"{left.path} joined with {right.path}", executors_of([left, right])
-        self.fields, self.attributes = {**left.fields, **right.fields}, {**left.attributes, **right.attributes}
-
-    def __len__(self) -> int:
-        return len(self._left)
-
-    @property
-    def lengths(self) -> Array:
-        return self._left.lengths
-
-    @property
-    def ids(self) -> Array:
-        return self._left.ids
-
-    @property
-    def fps(self) -> Array:
-        own = self._left.fps
-        return np.where(np.isnan(own) & (self._right.lengths == self.lengths), self._right.fps, own)
-
-    @property
-    def earlier_sizes(self) -> list[int]:
-        return self._left.earlier_sizes
-
-    def _side(self, field: str) -> Backing:
-        return self._right if field in self._right.fields else self._left
-
-    def plan(self, request: Request) -> Reading:
-        readings = []
-        for side in (self._left, self._right):
-            if steps := {name: wanted for name, wanted in request.steps.items() if self._side(name) is side}:
-                readings.append(side.plan(request._replace(steps=steps)))
-        return in_turn(readings)
-
-    def scales(self, field: str) -> bool:
-        return self._side(field).scales(field)
-
-    def has_record_per_step(self, field: str) -> bool:
-        return self._side(field).has_record_per_step(field)
-
-    def close(self) -> None:
-        self._left.close()
-        self._right.close()
+def joined(left: EpisodeTable, right: EpisodeTable) -> EpisodeTable:
+    """`right` has the same episodes in the same order, as `matches` selects them."""
+    if any(field.per_step for field in right.fields.values()):
+        _check_lengths(left, right)
+    sides = 1 + max(segment.side for segment in left.segments)
+    theirs = [replace(segment, side=sides + segment.side) for segment in right.segments]
+    return replace(
+        left,
+        segments=(*left.only(left.fields.keys() - right.fields.keys()).segments, *theirs),
+        path=f"{left.path} joined with {right.path}",
+        fields={**left.fields, **right.fields},
+        attributes={**left.attributes, **right.attributes},
+    )
 
 
-def matches(left: Backing, right: Backing) -> Array:
+def matches(left: EpisodeTable, right: EpisodeTable) -> Array:
     """The number in `right` of each episode of `left`."""
-    wanted, order = left.ids, right.ids.argsort(kind="stable")
-    known = right.ids[order]
+    wanted, ids = left.ids(), right.ids()
+    known = ids[order := ids.argsort(kind="stable")]
     first, stop = known.searchsorted(wanted, side="left"), known.searchsorted(wanted, side="right")
     if (missing := first == stop).any():
         raise UsageError(
@@ -76,12 +42,13 @@ def matches(left: Backing, right: Backing) -> Array:
     return np.asarray(order[first])
 
 
-def _check_lengths(left: Backing, right: Backing) -> None:
-    if (unequal := left.lengths != right.lengths).any():
+def _check_lengths(left: EpisodeTable, right: EpisodeTable) -> None:
+    ours, theirs = left.lengths(), right.lengths()
+    if (unequal := ours != theirs).any():
         episode = unequal.argmax()
         raise UsageError(
-            f"{_listed(left.ids, unequal)} of {left.path} has another length in {right.path}: episode {episode} has "
-            f"{left.lengths[episode]:,} steps here and {right.lengths[episode]:,} there. Joined fields need a value "
+            f"{_listed(left.ids(), unequal)} of {left.path} has another length in {right.path}: episode {episode} has "
+            f"{ours[episode]:,} steps here and {theirs[episode]:,} there. Joined fields need a value "
             "for every step; pad the shorter ones when you write them."
         )
 

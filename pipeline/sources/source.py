@@ -16,18 +16,18 @@ from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
-from pipeline.sources import emphasis
-from pipeline.sources.backing import Backing
-from pipeline.sources.concatenation import Concatenation
-from pipeline.sources.emphasis import Emphasis
-from pipeline.sources.join import Join, matches
-from pipeline.sources.selection import Selection
+from pipeline.sources import constraints
+from pipeline.sources.concatenation import concatenated
+from pipeline.sources.constraints import SamplingConstraints
+from pipeline.sources.join import joined, matches
 from pipeline.sources.start_ranges import starts_of
-from pipeline.sources.stored import Stored
+from pipeline.sources.table import EpisodeTable
 from pipeline.statistics import compute
 from pipeline.statistics.results import Statistics
 from pipeline.store.format.fields import Field
+from pipeline.store.read.fetcher import run_all
 from pipeline.store.read.request import Request
+from pipeline.store.read.store import Store
 
 
 class EpisodeSource:
@@ -43,7 +43,7 @@ class EpisodeSource:
         cache_size: The most that it may hold, in bytes or as text. The default is half of the disk's free space.
     """
 
-    emphasis = Emphasis()
+    constraints = SamplingConstraints()
 
     def __init__(
         self,
@@ -53,43 +53,44 @@ class EpisodeSource:
         cache: PathLike | None = None,
         cache_size: int | str | None = None,
     ) -> None:
-        self.backing: Backing = Stored(locate(path, storage_options), cache=Cache.from_arguments(cache, cache_size))
+        store = Store(locate(path, storage_options), cache=Cache.from_arguments(cache, cache_size))
+        self.table = EpisodeTable.of(store)
         self._lineage: tuple[str, ...] = ()
 
-    def _over(self, backing: Backing, emphasis: Emphasis) -> Self:
+    def _over(self, table: EpisodeTable, constraints: SamplingConstraints) -> Self:
         source = object.__new__(type(self))
-        source.backing, source.emphasis, source._lineage = backing, emphasis, self._lineage
+        source.table, source.constraints, source._lineage = table, constraints, self._lineage
         return source
 
     @property
     def path(self) -> str:
         """Where the dataset lies, without a URL's password or query."""
-        return self.backing.path
+        return self.table.path
 
     @property
     def fields(self) -> dict[str, Field]:
         """A `Field` by name."""
-        return dict(self.backing.fields)
+        return dict(self.table.fields)
 
     @property
     def attributes(self) -> dict[str, Any]:
         """What the writer was given as `attributes`."""
-        return copy.deepcopy(self.backing.attributes)
+        return copy.deepcopy(self.table.attributes)
 
     @cached_property
     def lengths(self) -> Array:
         """Each episode's number of steps."""
-        return _read_only(self.backing.lengths)
+        return _read_only(self.table.lengths())
 
     @cached_property
     def ids(self) -> Array:
         """Each episode's uint64 id."""
-        return _read_only(self.backing.ids)
+        return _read_only(self.table.ids())
 
     @cached_property
     def fps(self) -> Array:
         """Each episode's steps per second, or NaN where that is unknown."""
-        return _read_only(self.backing.fps)
+        return _read_only(self.table.fps())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -97,7 +98,7 @@ class EpisodeSource:
         return hashing.digest(self.ids, self.lengths)
 
     def __len__(self) -> int:
-        return len(self.backing)
+        return len(self.table)
 
     def __repr__(self) -> str:
         # grain.DataLoader compares this text when it restores a state.
@@ -127,7 +128,7 @@ class EpisodeSource:
         stop = length if stop is None else arguments.integer("stop", stop)
         if not 0 <= start <= stop <= length:
             raise RangeError(f"Cannot read steps {start} to {stop} of episode {episode}, which has {length:,}.")
-        known, steps = self.backing.fields, np.arange(start, stop)[None]
+        known, steps = self.table.fields, np.arange(start, stop)[None]
         names = known if fields is None else arguments.names(fields, known)
         wanted = {name: steps if known[name].per_step else None for name in names}
         values, _ = self.gather(np.array([episode % len(self)]), wanted)
@@ -148,11 +149,11 @@ class EpisodeSource:
         checked = self._checked_steps(numbers, dict(arguments.mapping("steps", steps)))
         values = {}
         for name, wanted in checked.items():
-            values[name] = self.backing.fields[name].empty(numbers.shape if wanted is None else wanted.shape)
-        return values, self.backing.plan(Request(numbers, checked))(values)
+            values[name] = self.table.fields[name].empty(numbers.shape if wanted is None else wanted.shape)
+        return values, run_all(self.table.plan(Request(numbers, checked)), values)
 
     def _checked_steps(self, episodes: Array, steps: dict[str, ArrayLike | None]) -> dict[str, Array | None]:
-        known, lengths = self.backing.fields, self.lengths[episodes][:, None]
+        known, lengths = self.table.fields, self.lengths[episodes][:, None]
         arrays: dict[int, Array] = {}  # fields that were given the same steps keep sharing them, and so a read
         for name in arguments.names(steps, known):
             given = steps[name]
@@ -175,7 +176,7 @@ class EpisodeSource:
         Args:
             field: Its name.
         """
-        known = self.backing.fields
+        known = self.table.fields
         arguments.choice("field", field, known)
         if known[field].per_step:
             raise UsageError(f"{field!r} has a value per step. Only per-episode fields are columns; use source.read.")
@@ -199,7 +200,7 @@ class EpisodeSource:
         if len(outside := chosen[(chosen >= len(self)) | (chosen < -len(self))]):
             raise RangeError(f"There is no episode {outside[0]}: the source has {len(self):,}.")
         chosen = np.arange(len(self))[chosen.astype(int)]
-        return self._over(Selection(self.backing, chosen), self.emphasis.of_episodes(chosen))
+        return self._over(self.table.select(chosen), self.constraints.of_episodes(chosen))
 
     def select_starts(self, starts: str | Iterable[Iterable[tuple[int, int]]]) -> Self:
         """A view whose windows start only at some steps. They still reach beyond those, into the whole episode.
@@ -212,8 +213,8 @@ class EpisodeSource:
         Args:
             starts: The name of a per-step bool field, which is read once, or each episode's list of `(first, stop)`.
         """
-        given = Emphasis(starts=starts_of(self, starts))
-        return self._over(self.backing, self.emphasis.combined(given))
+        given = SamplingConstraints(starts=starts_of(self, starts))
+        return self._over(self.table, self.constraints.combined(given))
 
     def weighted(self, weights: ArrayLike) -> Self:
         """A view in which some episodes are sampled more often than others. A second call multiplies the weights.
@@ -223,8 +224,8 @@ class EpisodeSource:
         Args:
             weights: For each episode, a factor on the share that the sampling mode gives it. 0 leaves it out.
         """
-        given = Emphasis(weights=emphasis.checked_weights(weights, len(self)))
-        return self._over(self.backing, self.emphasis.combined(given))
+        given = SamplingConstraints(weights=constraints.checked_weights(weights, len(self)))
+        return self._over(self.table, self.constraints.combined(given))
 
     def split(
         self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None, *, order: str | None = None
@@ -265,10 +266,9 @@ class EpisodeSource:
         Args:
             other: A source with these episodes and maybe more, in any order. Where both have a field, its values win.
         """
-        joined, theirs = Join(self.backing, _checked_source("join", other).backing), other.emphasis
-        if not theirs.is_plain:
-            theirs = theirs.of_episodes(matches(self.backing, other.backing))
-        return self._over(joined, self.emphasis.combined(theirs))
+        chosen = matches(self.table, _checked_source("join", other).table)
+        both = self.constraints.combined(other.constraints.of_episodes(chosen))
+        return self._over(joined(self.table, other.table.select(chosen)), both)
 
     def stats(self, fields: str | Iterable[str] | None = None, *, frames: int = 1000, seed: int = 0) -> Statistics:
         """Statistics of the stored values, for `Normalize`.
@@ -289,7 +289,7 @@ class EpisodeSource:
 
         The source stays usable, and opens them again when it must.
         """
-        self.backing.close()
+        self.table.close()
 
     def __enter__(self) -> Self:
         return self
@@ -299,7 +299,7 @@ class EpisodeSource:
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would make a pickle large.
-        return {"backing": self.backing, "emphasis": self.emphasis, "_lineage": self._lineage}
+        return {"table": self.table, "constraints": self.constraints, "_lineage": self._lineage}
 
 
 def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
@@ -317,8 +317,8 @@ def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
     parts = [_checked_source("concat", source) for source in sources]
     if not parts:
         raise UsageError("concat needs at least one source.")
-    backing = Concatenation([part.backing for part in parts])
-    result = parts[0]._over(backing, emphasis.concatenated([(part.emphasis, part.backing) for part in parts]))
+    limits = constraints.concatenated([(part.constraints, part.lengths) for part in parts])
+    result = parts[0]._over(concatenated([part.table for part in parts]), limits)
     # Splitting again must draw anew for every part that is already a split.
     lineages = dict.fromkeys(part._lineage for part in parts)
     result._lineage = tuple(name for lineage in lineages for name in lineage)
@@ -332,9 +332,8 @@ def _checked_source(function: str, source: object) -> EpisodeSource:
 
 
 def _read_only(array: Array) -> Array:
-    result = np.array(array)
-    result.flags.writeable = False
-    return result
+    array.flags.writeable = False
+    return array
 
 
 def _integers(what: str, given: ArrayLike, ndim: int) -> Array:

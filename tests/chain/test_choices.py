@@ -166,7 +166,7 @@ def test_a_field_is_read_alone_and_in_parts_that_leave_no_seams(timed, monkeypat
     asked, gather = [], pipeline.EpisodeSource.gather
     monkeypatch.setattr(start_ranges, "_STEPS_AT_ONCE", 4)
     monkeypatch.setattr(pipeline.EpisodeSource, "gather", lambda *given: asked.append(given[2]) or gather(*given))
-    starts = timed.select_starts("keep").emphasis.starts
+    starts = timed.select_starts("keep").constraints.starts
     assert all(list(steps) == ["keep"] and steps["keep"].size <= 4 for steps in asked)
     assert len(starts.first) == sum((np.diff(keep.astype(int), prepend=0) == 1).sum() for keep in KEEP)
 

@@ -15,8 +15,8 @@ import pytest
 import pipeline
 from pipeline import Loader
 from pipeline.files import cache, copies
-from pipeline.store.read import caching
-from tests.helpers import assert_same, run_python, write
+from pipeline.files.storage import cached as caching
+from tests.helpers import assert_same, run_python, shards_of, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -168,7 +168,7 @@ def test_a_replaced_dataset_with_the_same_first_shard_gets_the_room_of_the_other
     size = held(tmp_path)
     changed = episodes[:3] + [episode | {"video": ~episode["video"]} for episode in episodes[3:]]
     new = write(tmp_path / "other", changed, shard_size=400_000)
-    assert new.backing.store.manifest.shards[0] == local.backing.store.manifest.shards[0]
+    assert shards_of(new.path)[0].name == shards_of(local.path)[0].name
     list(cached("other", size))
     assert_same(list(cached("other", size)), changed)
     assert web.ranges == [] and held(tmp_path) <= size

@@ -10,9 +10,10 @@ import pytest
 
 import pipeline
 from pipeline import Loader, Window
-from pipeline.chain import ahead
 from pipeline.files import disks, retry, stragglers
-from pipeline.store.read import advice, mounts
+from pipeline.files.storage import readahead
+from pipeline.files.storage.disk import DiskStorage
+from pipeline.store.read import fetcher
 from tests.helpers import LENGTHS, assert_same, coded, take, write, write_coded
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -101,7 +102,7 @@ def test_it_stays_within_its_bytes(tmp_path, web, monkeypatch, codec):
     noise = np.random.default_rng(0).integers(0, 256, (8, 4, 64, 64, 3), np.uint8)
     write(tmp_path / "noise", [{"video": video} for video in noise], codecs={"video": codec})
     step_bytes = 2 * noise[0].nbytes
-    monkeypatch.setattr(ahead, "MOST_BYTES", 5 * step_bytes)
+    monkeypatch.setattr(fetcher, "MOST_BYTES", 5 * step_bytes)
     served = pipeline.EpisodeSource("s3://noise", storage_options=web.options)
 
     def steps_fetched():
@@ -119,7 +120,7 @@ def test_steps_far_larger_than_those_before_stay_within_its_bytes_too(tmp_path, 
     noise = np.random.default_rng(0).integers(0, 256, (8, 1, 128, 128, 3), np.uint8)
     videos = np.concatenate([np.zeros_like(noise), noise])
     write(tmp_path / "uneven", [{"video": video} for video in videos], codecs={"video": "zstd"})
-    monkeypatch.setattr(ahead, "MOST_BYTES", int(2.5 * noise[0].nbytes))
+    monkeypatch.setattr(fetcher, "MOST_BYTES", int(2.5 * noise[0].nbytes))
     served = pipeline.EpisodeSource("s3://uneven", storage_options=web.options)
 
     def noisy_steps_fetched():
@@ -134,7 +135,7 @@ def test_steps_far_larger_than_those_before_stay_within_its_bytes_too(tmp_path, 
 
 
 def test_a_step_larger_than_its_bytes_is_still_read(both, monkeypatch):
-    monkeypatch.setattr(ahead, "MOST_BYTES", 1)
+    monkeypatch.setattr(fetcher, "MOST_BYTES", 1)
     assert_same(*(take(Loader(source, WINDOW, 2), 3) for source in both("zstd")))
 
 
@@ -142,7 +143,7 @@ def test_damage_is_reported_at_its_own_step(tmp_path, both):
     local, served = both("zstd", [4] * 6)
     last = sorted((tmp_path / "zstd").glob("shard-*"))[-1]
     with open(last, "r+b") as file:
-        file.seek(int(local.backing.store.table["offset"][-1]) + 24)  # past the block's header
+        file.seek(int(local.table.segments[0].datasets.stores[0].table["offset"][-1]) + 24)  # past the block's header
         file.write(b"x" * 2000)
     with iter(Loader(served, 4, 1, shuffle=False, num_epochs=1)) as iterator:
         assert [batch["code"][0, 0] for batch in take(iterator, 5)] == [1000, 2000, 3000, 4000, 5000]
@@ -193,7 +194,7 @@ def test_a_straggler_is_overtaken(web, both, gate, monkeypatch):
 
 @pytest.mark.parametrize("is_slow", [True, False])
 def test_a_mount_is_read_from_many_threads_if_it_is_slow(both, monkeypatch, is_slow):
-    (local, _), together, real = both("zstd"), threading.Barrier(16, timeout=30), mounts.MountReads._read
+    (local, _), together, real = both("zstd"), threading.Barrier(16, timeout=30), DiskStorage._read
     calls, expected = itertools.count(), take(Loader(local, WINDOW, 4, num_threads=0), 9)
 
     def read(*arguments):
@@ -202,8 +203,8 @@ def test_a_mount_is_read_from_many_threads_if_it_is_slow(both, monkeypatch, is_s
         return real(*arguments)
 
     monkeypatch.setattr(disks, "is_a_disk", lambda directory: False)
-    monkeypatch.setattr(mounts, "_SLOW", 0 if is_slow else 60)
-    monkeypatch.setattr(mounts.MountReads, "_read", read)
+    monkeypatch.setattr(readahead, "_SLOW", 0 if is_slow else 60)
+    monkeypatch.setattr(DiskStorage, "_read", read)
     with iter(Loader(pipeline.EpisodeSource(local.path), WINDOW, 4, num_threads=1)) as iterator:
         assert_same(take(iterator, 9), expected)
     assert (next(calls) > 0) == is_slow
@@ -231,14 +232,14 @@ def test_a_disk_is_advised_of_the_pages_that_will_be_read(web, both, advised, mo
         }
 
     local, served = both(codec)
-    monkeypatch.setattr(advice, "_blocks_read", itertools.count().__next__)
+    monkeypatch.setattr(readahead, "_blocks_read", itertools.count().__next__)
     assert_same(*(list(Loader(source, Window(3, pad="edge"), 2, num_epochs=1)) for source in (local, served)))
     assert pages(advised) == pages(web.ranges)
 
 
 def test_advice_stops_while_all_is_cached_and_resumes_when_it_is_not(tmp_path, advised, monkeypatch):
     blocks = 0
-    monkeypatch.setattr(advice, "_blocks_read", lambda: blocks)
+    monkeypatch.setattr(readahead, "_blocks_read", lambda: blocks)
     with iter(Loader(write(tmp_path, [coded(0, 9)]), 1, 256, fields="code", num_threads=1)) as iterator:
         take(iterator, 20)
         advised.clear()

@@ -221,7 +221,7 @@ def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server)
             signal.alarm(60)
             os._exit(int(source.read(4)["code"][0] != 5000))
         print(os.waitpid(child, 0)[1])
-        file = source.backing.store.directory / "manifest.json"
+        file = source.table.segments[0].datasets.stores[0].directory / "manifest.json"
         jobs = [background.Job(lambda: file.fetch(0, 8, 1)) for _ in range(8)]
     """
     assert vars(run_python(code)) == {"out": "0\n8\n", "err": ""}

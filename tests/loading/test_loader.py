@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline import Loader, Normalize, RandomCrop, Window
 from pipeline.base import cores
-from pipeline.loading import prefetch
+from pipeline.loading import scheduler
 from tests.helpers import assert_same, coded, digest, join, take, write_coded
 
 
@@ -238,13 +238,13 @@ def test_defaults_follow_cores_and_batch_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(cores, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
     assert (cores.available_cores(), cores.available_memory()) == (3, 123456789)
-    monkeypatch.setattr(prefetch, "available_cores", lambda: 6)
-    assert prefetch.defaults(None, None, 32, 10**6, 1) == (6, 12)
-    assert prefetch.defaults(None, None, 32, 10**6, 4) == (6, 33)
-    assert prefetch.defaults(None, None, 32, 10**7, 1) == (3, 3)
-    assert prefetch.defaults(None, None, 1024, 2000, 4) == (4, 32)
-    assert prefetch.defaults(None, None, 32, 2000, 4) == (1, 8)
-    assert prefetch.defaults(None, 0, 32, 10**6, 1) == (0, 0)
+    monkeypatch.setattr(scheduler, "available_cores", lambda: 6)
+    assert scheduler.defaults(None, None, 32, 10**6, 1) == (6, 12)
+    assert scheduler.defaults(None, None, 32, 10**6, 4) == (6, 33)
+    assert scheduler.defaults(None, None, 32, 10**7, 1) == (3, 3)
+    assert scheduler.defaults(None, None, 1024, 2000, 4) == (4, 32)
+    assert scheduler.defaults(None, None, 32, 2000, 4) == (1, 8)
+    assert scheduler.defaults(None, 0, 32, 10**6, 1) == (0, 0)
 
 
 @pytest.mark.parametrize("threads", [0, 2])

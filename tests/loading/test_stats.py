@@ -6,7 +6,7 @@ import pytest
 
 import pipeline
 from pipeline import Goal, Loader, Mixture, Normalize, PadVector, Window
-from pipeline.store.read.reader import Reader
+from pipeline.store.read.read import Read
 from tests.helpers import assert_same, write
 
 LENGTHS = [3, 11, 6, 20]
@@ -34,8 +34,8 @@ def robot(tmp_path_factory):
 @pytest.fixture
 def read(monkeypatch):
     """The fields that any store is asked for."""
-    names, plan = set(), Reader.plan
-    monkeypatch.setattr(Reader, "plan", lambda self, request: names.update(request.steps) or plan(self, request))
+    names, plan = set(), Read.of
+    monkeypatch.setattr(Read, "of", lambda datasets, request: names.update(request.steps) or plan(datasets, request))
     return names
 
 

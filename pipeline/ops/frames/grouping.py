@@ -1,6 +1,6 @@
 """Joins consecutive image transforms, so that no batch is made between them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,6 @@ class FramePass(BatchTransform):
 
     def only(self, fields: Iterable[str]) -> "FramePass":
         return FramePass(self.transforms, fields)
-
-    def without(self, done: Collection[str]) -> list["FramePass"]:
-        """What is left of it, if anything, when some fields are seen to elsewhere."""
-        left = [name for name in self.fields if name not in done]
-        return [self.only(left)] if left else []
 
     def _check_fields(self, element: Mapping[str, Any], names: Sequence[str]) -> None:
         for transform in self.transforms:

@@ -39,12 +39,18 @@ class Program(FrameSink):
             for slot, frame in enumerate(values.flat):
                 self.put(slot, frame[None])
             return
-        clips = values.reshape(self.given.rows, self._per_clip, *self.given.shape)
-        at_once = max(1, PIECE_BYTES // max(1, self.blank.nbytes))
-        if self._begins_late:
-            at_once = max(1, self._per_clip)
-        for row, first in itertools.product(range(len(clips)), range(0, self._per_clip, at_once)):
-            self._put_in_row(row, first, clips[row, first : first + at_once])
+        self.put_rows(range(self.given.rows), values)
+
+    def put_rows(self, rows: Sequence[int], values: Array) -> None:
+        """Takes these rows of a field whose frames have one size."""
+        clips = values.reshape(len(rows), self._per_clip, *self.given.shape)
+        at_once = max(1, self._per_clip if self._begins_late else PIECE_BYTES // max(1, self.blank.nbytes))
+        for row, clip in zip(rows, clips, strict=True):
+            for first in range(0, self._per_clip, at_once):
+                self._put_in_row(row, first, clip[first : first + at_once])
+
+    def put_blank_rows(self, rows: Array) -> None:
+        self.put_blank((rows[:, None] * self._per_clip + np.arange(self._per_clip)).ravel().tolist())
 
     def put(self, slot: int, frames: Array) -> None:
         row, first = divmod(slot, self._per_clip)

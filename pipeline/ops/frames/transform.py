@@ -1,14 +1,14 @@
 """The base class of image transforms, and how one or several of them are applied."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.ops.batch import Batch
+from pipeline.ops.batch import Batch, spec_of
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.program import Program
 from pipeline.ops.frames.stage import Stage
@@ -23,6 +23,7 @@ class FrameTransform(BatchTransform):
     is_random = True
     takes_varying_sizes = False
     needs_channels_last = True
+    reduce_jpeg = False
 
     @abc.abstractmethod
     def stage_for(self, given: Frames, keys: Array) -> Stage:
@@ -33,14 +34,20 @@ class FrameTransform(BatchTransform):
 
 
 def stages_for(
-    transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Mapping[str, Frames | None]
+    transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Collection[str], unread: Collection[str] = ()
 ) -> dict[str, list[Stage]]:
-    """Makes the transforms' draws, and the stages of each of these fields. One that the batch has may be None."""
+    """Makes the transforms' draws, and the stages of each of these fields. The `unread` ones are yet to be decoded."""
     stages: dict[str, list[Stage]] = {name: [] for name in fields}
     for transform in transforms:
         keys = transform.keys(batch) if transform.is_random else _NO_KEYS
         for name in (name for name in transform.fields if name in fields):
-            given = stages[name][-1].result if stages[name] else fields[name]
+            given = stages[name][-1].result if stages[name] else None
+            if transform.reduce_jpeg and not given and name not in unread and spec_of(batch, name).from_files:
+                raise UsageError(
+                    f"{type(transform).__name__} has reduce_jpeg=True, but {name!r} is decoded before it gets there. "
+                    "Put it in the Loader's `transforms`, before your own functions and all that change this field, "
+                    "or leave reduce_jpeg out."
+                )
             stages[name].append(transform.stage_for(_checked(transform, batch, name, given), keys))
     for name, own in stages.items():
         if own[-1].result.varies:
@@ -59,8 +66,8 @@ def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given:
     return given
 
 
-def run(transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Iterable[str]) -> None:
-    for name, stages in stages_for(transforms, batch, dict.fromkeys(fields)).items():
+def run(transforms: Sequence[FrameTransform], batch: dict[str, Any], fields: Collection[str]) -> None:
+    for name, stages in stages_for(transforms, batch, fields).items():
         program = Program(stages)
         program.put_all(np.asarray(batch[name]))
         deliver(program, batch)
@@ -71,4 +78,4 @@ def deliver(program: Program, batch: dict[str, Any]) -> None:
     result = program.result
     batch[result.name] = program.finish()
     if isinstance(batch, Batch):
-        batch.declare(result.name, channels_first=result.channels_first)
+        batch.declare(result.name, channels_first=result.channels_first, from_files=False)

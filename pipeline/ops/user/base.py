@@ -12,13 +12,13 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.masks import Change
 from pipeline.ops.user.origins import Origin, leaves
-from pipeline.ops.user.turns import Turns
+from pipeline.ops.user.reused_memory import ReuseGuard
 
 
 class UserTransform(BatchTransform):
     def __init__(self, transform: Any) -> None:
         self.fields, self.transform = (), transform
-        self._turns = Turns()
+        self._guard = ReuseGuard()
         self._sources: dict[str, str | None] = {}
         self._types_given: dict[Any, Any] = {}
         self._warned: dict[str, object] = {}

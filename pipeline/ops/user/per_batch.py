@@ -9,7 +9,7 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.spec import BatchSpec
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, owner, passed_on, sliced_from
-from pipeline.ops.user.turns import memory_of, new_memory
+from pipeline.ops.user.reused_memory import memory_of, new_memory
 
 
 class PerBatch(UserTransform):
@@ -36,7 +36,7 @@ class PerBatch(UserTransform):
 
     def _run(self, batch: Batch) -> Any:
         """The result is always copied, since a batch that has been handed over must never change."""
-        with self._turns.call(self.transform) as watched:
+        with self._guard.call(self.transform) as watched:
             result = self.transform.map(batch)
             watched += new_memory(result, memory_of(batch))
             copies = _copied(result, {id(memory()) for memory in watched})

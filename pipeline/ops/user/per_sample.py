@@ -13,7 +13,7 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.spec import BatchSpec, KeySpec, dimensions_of, mask_of
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, passed_on, sliced_from
-from pipeline.ops.user.turns import memory_of, new_memory
+from pipeline.ops.user.reused_memory import memory_of, new_memory
 
 
 class PerSample(UserTransform):
@@ -59,7 +59,7 @@ class PerSample(UserTransform):
         with self._explaining_errors(batch):
             for row, seed in enumerate(seeds):
                 sample = _row(batch, row)
-                with self._turns.call(self.transform) as watched:
+                with self._guard.call(self.transform) as watched:
                     result = self._call(dict(sample), seed)
                     results.add_items(row, result, sample)
                     watched += new_memory(result, given)

@@ -32,19 +32,19 @@ class Group:
     steps_per_record: int
 
     @property
-    def is_listed(self) -> bool:
+    def is_indexed(self) -> bool:
         """Whether its records vary in size, so that an offsets group lists them."""
         return self.codec != OFFSETS and (CODECS[self.codec].compresses or not self.step_bytes)
 
     def extent(self, lengths: Array) -> Array:
-        """The logical bytes that an unlisted group takes in episodes of these lengths."""
+        """The logical bytes that a fixed-size group takes in episodes of these lengths."""
         steps = lengths if self.per_step else np.ones_like(lengths)
         return container.extent(steps, self.step_bytes, self.steps_per_record)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Groups come in the order in which they are stored, unlisted ones first."""
+    """Groups come in the order in which they are stored, fixed-size ones first."""
 
     fields: dict[str, Field]
     groups: tuple[Group, ...]
@@ -71,12 +71,12 @@ class Layout:
             else:
                 groups.append(_group([name], fields, compress_together.get(name, 1)))
         flush()
-        listed = [group for group in groups if group.is_listed]
+        indexed = [group for group in groups if group.is_indexed]
         for per_step in (True, False):
-            if names := tuple(group.fields[0] for group in listed if group.per_step == per_step):
+            if names := tuple(group.fields[0] for group in indexed if group.per_step == per_step):
                 width = ENTRY_BYTES * len(names)
                 groups.append(Group(names, OFFSETS, per_step, width, max(1, _OFFSETS_RECORD // width)))
-        return cls(dict(fields), (*(group for group in groups if not group.is_listed), *listed))
+        return cls(dict(fields), (*(group for group in groups if not group.is_indexed), *indexed))
 
     @cached_property
     def group_of(self) -> dict[str, Group]:
@@ -123,11 +123,11 @@ class Layout:
         return len(members) == 1 or all(f.is_fixed and f.per_step and not f.coder.compresses for f in members)
 
     def _covers_the_fields(self) -> bool:
-        listed = sorted((group.fields[0], group.per_step) for group in self.groups if group.is_listed)
+        indexed = sorted((group.fields[0], group.per_step) for group in self.groups if group.is_indexed)
         located = sorted((name, g.per_step) for g in self.groups if g.codec == OFFSETS for name in g.fields)
         stored = {name for name, f in self.fields.items() if f.per_step and (f.nbytes or not f.is_fixed)}
-        order = [group.is_listed for group in self.groups]
-        return listed == located and stored <= set(self.group_of) and order == sorted(order)
+        order = [group.is_indexed for group in self.groups]
+        return indexed == located and stored <= set(self.group_of) and order == sorted(order)
 
 
 def _has_a_step_per_record(field: Field) -> bool:

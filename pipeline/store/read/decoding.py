@@ -1,7 +1,8 @@
-"""Reads a listed field, once its offsets are known, and has its codec decode it."""
+"""Reads an indexed field's records, once its offsets are known, and has its codec decode them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,124 +11,95 @@ from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
 from pipeline.store.codecs.sink import FrameSink
-from pipeline.store.codecs.video.clip import Clip
-from pipeline.store.codecs.video.stream import Stream
 from pipeline.store.format.fields import Field
 from pipeline.store.read import packets
-from pipeline.store.read.fetching import RowError
-from pipeline.store.read.listed import ListedSteps, Listing
-from pipeline.store.read.plan import ReadPlan, RecordRead
-from pipeline.store.read.shards import Shards
-
-_Decode = Callable[[Payloads, Wanted], None]
-_Run = tuple[int, list[tuple[int, int]], Wanted]  # a row, and one of its `ClipRead.runs`
+from pipeline.store.read.indexed import IndexedSteps, Listing
+from pipeline.store.read.packets import ClipRead
+from pipeline.store.read.plan import ReadPlan, RecordRead, RowError
+from pipeline.store.read.shards import ShardBytes
 
 
-class ListedRead:
-    """Its `places` must have been filled from the offsets group before it is used."""
+class Records(NamedTuple):
+    """Records of one field that are read into one buffer, where they lie between `edges`.
 
-    def __init__(self, shards: Shards, name: str, field: Field, plan: ReadPlan, listed: ListedSteps) -> None:
-        self._shards, self._name, self._field, self._plan, self._listed = shards, name, field, plan, listed
-        self.places = np.empty((listed.steps.size, 2), np.int64)
-        self.bytes_read = 0
+    Each of `runs` is one call of the codec: the next records' numbers of steps, and which of those go where.
+    """
 
-    def _listings(self) -> list[Listing]:
-        listings = [choice.located(self.places) for choice in self._listed.choices]
-        return [listing.without_repeats() for listing in listings] if self._field.coder.holds_video else listings
+    name: str
+    read: RecordRead
+    edges: Array
+    runs: Sequence[tuple[Array, Wanted]]
 
-    def decode(self, out: Array | FrameSink) -> None:
-        decode = self._into_array(out) if isinstance(out, np.ndarray) else self._into_sink(out)
-        for listing in self._listings():
-            if self._field.coder.holds_video:
-                self._decode_packets(listing, decode)
-                continue
-            with self._blaming(listing.rows):
-                decode(self._fetch_listed(listing), listing.wanted)
-
-    def _into_array(self, out: Array) -> _Decode:
-        field = self._field
-        slots = out.reshape(len(self.places), *out.shape[1 + field.per_step :])
-        if self._listed.blank_slots:
-            slots[self._listed.blank_slots] = field.blank((1,))
-        return lambda payloads, wanted: field.coder.decode(field, payloads, wanted, slots)
-
-    def _into_sink(self, sink: FrameSink) -> _Decode:
-        field = self._field
-        sink.put_blank(self._listed.blank_slots)
-        return lambda payloads, wanted: field.coder.decode_frames(field, payloads, wanted, sink)
-
-    def _runs(self, directories: Listing) -> list[_Run]:
-        return [(read.row, *run) for read in self._clip_reads(directories) for run in read.runs()]
-
-    def _decode_packets(self, directories: Listing, decode: _Decode) -> None:
-        runs = self._runs(directories)
-        (data, edges, _), first = self._fetch(*_places(runs)), 0
-        for row, places, wanted in runs:
-            own = edges[first : (first := first + len(places)) + 1]
-            with self._blaming([row] * len(places)):
-                decode(Payloads(data, own, np.ones(len(places), int)), wanted)
-
-    def first_stage(self) -> list[RecordRead]:
-        """For fetching ahead: the records that `decode` would read first."""
-        return [self._records(*listing[:3]) for listing in self._listings()]
-
-    def second_stage(self) -> list[RecordRead]:
-        """Once those have been fetched: a video's packets."""
-        if not self._field.coder.holds_video:
-            return []
-        return [self._records(*_places(self._runs(directories))) for directories in self._listings()]
-
-    def records(self) -> list[bytes]:
-        """The payloads that hold the steps, checked but not decoded."""
-        return [bytes(payload) for listing in self._listings() for payload in self._fetch_listed(listing).split()]
-
-    def clips(self) -> list[Clip]:
-        """The packets that hold the consecutive steps of a video's one row."""
-        return [self._clip(read) for listing in self._listings() for read in self._clip_reads(listing)]
-
-    def _clip(self, read: packets.ClipRead) -> Clip:
-        _, entries, shown = np.array(read.needs).T
-        starts, sizes, skippable = read.all_packets().T
-        places = np.array([read.header, *zip(starts, sizes, strict=True)])
-        header, *payloads = map(bytes, self._fetch(np.full(len(places), read.row), *places.T).split())
-        first = entries.min()
-        with self._blaming([read.row]):
-            return Clip(Stream.from_bytes(header), payloads, skippable > 0, shown - first, entries - first)
-
-    def _clip_reads(self, directories: Listing) -> list[packets.ClipRead]:
-        with self._blaming(directories.rows):
-            return packets.clip_reads(directories, self._fetch_listed(directories))
-
-    def _fetch_listed(self, listing: Listing) -> Payloads:
-        return self._fetch(listing.rows, listing.starts, listing.sizes)._replace(steps=listing.steps)
-
-    def _records(self, rows: Array, starts: Array, sizes: Array) -> RecordRead:
-        room = self._shards.sizes[self._plan.shards[rows]] - starts
-        if (outside := (sizes <= 0) | (starts <= 0) | (sizes > room)).any():
-            raise self._badly_stored(rows[outside.argmax()], "A record lies outside its shard.")
-        return RecordRead(self._name, np.array([rows, starts, sizes, sizes.cumsum() - sizes]).T.copy())
-
-    def _fetch(self, rows: Array, starts: Array, sizes: Array) -> Payloads:
-        read, edges = self._records(rows, starts, sizes), np.zeros(len(sizes) + 1, np.int64)
+    @classmethod
+    def at(
+        cls, name: str, places: Array, plan: ReadPlan, shard_sizes: Array, runs: Sequence[tuple[Array, Wanted]] = ()
+    ) -> "Records":
+        """`places` is their rows, logical offsets and sizes."""
+        rows, starts, sizes = places
+        if (outside := (sizes <= 0) | (starts <= 0) | (sizes > shard_sizes[plan.shards[rows]] - starts)).any():
+            raise _badly_stored(name, rows[outside.argmax()], "A record lies outside its shard.")
+        edges = np.zeros(len(sizes) + 1, np.int64)
         sizes.cumsum(out=edges[1:])
-        data = buffers.scratch(int(edges[-1]))
-        self.bytes_read += self._shards.run(self._plan.with_reads((read,)), {read.key: data})
-        return Payloads(data.data, edges, np.ones_like(sizes))
+        return cls(name, RecordRead(name, np.array([rows, starts, sizes, edges[:-1]]).T.copy()), edges, runs)
 
-    @contextlib.contextmanager
-    def _blaming(self, rows: Array | Sequence[int]) -> Iterator[None]:
-        """`rows` has the row of each record."""
-        try:
-            yield
-        except DataError as error:
-            record = error.record if isinstance(error, PayloadError) else 0
-            raise self._badly_stored(rows[record], str(error)) from error
+    @property
+    def rows(self) -> Array:
+        return self.read.records[:, 0]
 
-    def _badly_stored(self, row: int, problem: str) -> RowError:
-        advice = "It was stored that way; leave the episode out with source.select."
-        return RowError(row, DataError, f"field {self._name!r}: {problem} {advice}")
+    def payloads(self, plan: ReadPlan, source: ShardBytes) -> Payloads:
+        """Checked, and not decoded."""
+        data = buffers.scratch(int(self.edges[-1]))
+        source.execute(plan.with_reads((self.read,)), {self.name: data})
+        return Payloads(data.data, self.edges, np.ones(len(self.edges) - 1, np.int64))
 
 
-def _places(runs: list[_Run]) -> Array:
-    """The rows, starts and sizes of their packets."""
-    return np.array([(row, *place) for row, places, _ in runs for place in places]).T
+def records_of(name: str, listing: Listing, plan: ReadPlan, shard_sizes: Array) -> Records:
+    return Records.at(name, np.array(listing[:3]), plan, shard_sizes, [(listing.steps, listing.wanted)])
+
+
+def clip_reads(directories: Records, listing: Listing, plan: ReadPlan, source: ShardBytes) -> list[ClipRead]:
+    with blaming(directories.name, directories.rows):
+        return packets.clip_reads(listing, directories.payloads(plan, source))
+
+
+def packets_of(name: str, clips: list[ClipRead], plan: ReadPlan, shard_sizes: Array) -> Records:
+    runs = [(clip.row, *run) for clip in clips for run in clip.runs()]
+    places = np.array([(row, *place) for row, own, _ in runs for place in own]).T
+    return Records.at(name, places, plan, shard_sizes, [(np.ones(len(own), int), wanted) for _, own, wanted in runs])
+
+
+def decode(field: Field, records: Records, plan: ReadPlan, source: ShardBytes, out: Array | FrameSink) -> None:
+    data, first = records.payloads(plan, source).data, 0
+    for steps, wanted in records.runs:
+        payloads = Payloads(data, records.edges[first : first + len(steps) + 1], steps)
+        with blaming(records.name, records.rows[first:]):
+            if isinstance(out, np.ndarray):
+                field.coder.decode(field, payloads, wanted, _by_slot(field, out))
+            else:
+                field.coder.decode_frames(field, payloads, wanted, out)
+        first += len(steps)
+
+
+def put_blanks(field: Field, steps: IndexedSteps, out: Array | FrameSink) -> None:
+    if steps.blank_slots and isinstance(out, np.ndarray):
+        _by_slot(field, out)[steps.blank_slots] = field.blank((1,))
+    elif isinstance(out, FrameSink):
+        out.put_blank(steps.blank_slots)
+
+
+def _by_slot(field: Field, out: Array) -> Array:
+    return out.reshape(len(out) * out.shape[1], *out.shape[2:]) if field.per_step else out
+
+
+@contextlib.contextmanager
+def blaming(name: str, rows: Array | Sequence[int]) -> Iterator[None]:
+    """`rows` has the row of each record."""
+    try:
+        yield
+    except DataError as error:
+        raise _badly_stored(name, rows[error.record if isinstance(error, PayloadError) else 0], str(error)) from error
+
+
+def _badly_stored(name: str, row: int, problem: str) -> RowError:
+    advice = "It was stored that way; leave the episode out with source.select."
+    return RowError(row, DataError, f"field {name!r}: {problem} {advice}")

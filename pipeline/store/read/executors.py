@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pipeline import kernel
+from pipeline.files.storage.extents import Extents
 from pipeline.store.read import reference
-from pipeline.store.read.extents import Extents
 from pipeline.store.read.plan import Failure, Outputs, ReadPlan
 
 

@@ -10,7 +10,7 @@ from pipeline.base.types import Array
 from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
 from pipeline.store.codecs.video.clip import runs
 from pipeline.store.format import clips
-from pipeline.store.read.listed import Listing
+from pipeline.store.read.indexed import Listing
 
 
 class Need(NamedTuple):

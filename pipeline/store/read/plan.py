@@ -1,4 +1,4 @@
-"""What a read takes from which shard, and where it puts it. Integers only; executors and fetchers do the I/O.
+"""What a read takes from which shard, and where it puts it. Integers only; executors and storage do the I/O.
 
 The kernel takes these tuples as they are, so kernel/module.c follows their order.
 """
@@ -20,6 +20,14 @@ Failure = tuple[int, int, int]  # the row, the code, and the record's position i
 Outputs = dict[Any, Any]  # arrays; `piecewise` and the codecs also take a `FrameSink`
 
 
+class RowError(Exception):
+    """One row cannot be read. Whoever knows the row's episode raises `kind`, with that before `problem`."""
+
+    def __init__(self, row: int, kind: type[Exception], problem: str) -> None:
+        super().__init__(row, kind, problem)
+        self.row, self.kind, self.problem = row, kind, problem
+
+
 class Target(NamedTuple):
     """The `size` bytes at `offset` in each step go to `out[key]`; with a `scaling`, each as a float32."""
 
@@ -30,7 +38,7 @@ class Target(NamedTuple):
 
 
 class StepRead(NamedTuple):
-    """Steps of an unlisted group, as (rows, steps). One outside its episode gives zeros, or else the nearest step."""
+    """Steps of a fixed-size group, as (rows, steps). One outside its episode gives zeros, or else the nearest step."""
 
     group: int
     steps: Array
@@ -58,8 +66,8 @@ class ReadPlan(NamedTuple):
 
 
 def group_table(layout: Layout) -> Array:
-    """The `groups` of a plan: (step_bytes, steps_per_record, per_step) of each unlisted group."""
-    rows = [(g.step_bytes, g.steps_per_record, g.per_step) for g in layout.groups if not g.is_listed]
+    """The `groups` of a plan: (step_bytes, steps_per_record, per_step) of each fixed-size group."""
+    rows = [(g.step_bytes, g.steps_per_record, g.per_step) for g in layout.groups if not g.is_indexed]
     return np.array(rows, np.int64).reshape(-1, 3)
 
 
@@ -78,9 +86,9 @@ def records_of(plan: ReadPlan, read: StepRead | RecordRead) -> tuple[Array, Arra
         return row, start, size
     begin = plan.entries["offset"]
     for step_bytes, per_record, per_step in plan.groups[: read.group].tolist():
-        begin = begin + container.extent(_lengths(plan, per_step), step_bytes, per_record)
+        begin = begin + container.extent(steps_in(plan, per_step), step_bytes, per_record)
     step_bytes, per_record, per_step = plan.groups[read.group].tolist()
-    lengths = _lengths(plan, per_step)
+    lengths = steps_in(plan, per_step)
     steps = read.steps.clip(0, lengths[:, None] - 1)
     needed = (steps == read.steps if read.zero_pad else True) & (steps >= 0) & (plan.shards >= 0)[:, None]
     row, number = needed.nonzero()[0], steps[needed] // per_record
@@ -88,5 +96,6 @@ def records_of(plan: ReadPlan, read: StepRead | RecordRead) -> tuple[Array, Arra
     return row, begin[row] + number * container.chunk_size(per_record * step_bytes) + container.lead(size), size
 
 
-def _lengths(plan: ReadPlan, per_step: int) -> Array:
+def steps_in(plan: ReadPlan, per_step: int) -> Array:
+    """The steps that a group holds of each row's episode."""
     return np.asarray(plan.entries["length"] if per_step else np.ones(len(plan.entries), np.int64))

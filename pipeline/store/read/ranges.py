@@ -1,131 +1,81 @@
-"""Fetches a plan's bytes into memory, with many requests at once."""
+"""Which ranges of which shards a plan needs. No I/O."""
 
-import abc
-import functools
-from collections.abc import Awaitable, Iterator, Sequence
+import bisect
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipeline.base.errors import DataError
-from pipeline.base.types import Bytes
-from pipeline.files import background
-from pipeline.files.remote import RangeFailure, Remote, read_ranges
-from pipeline.store.read.budget import Share
-from pipeline.store.read.extents import Extent, Extents
-from pipeline.store.read.fetching import Fetched, Fetcher, FetchError, HeadStart, Means, RowError, ShardFile, Stages
-from pipeline.store.read.plan import ReadPlan
-from pipeline.store.read.spans import Span, size_of
+from pipeline.base.types import Array
+from pipeline.files.storage.base import Range
+from pipeline.store.format import container
+from pipeline.store.format.container import CHECK
+from pipeline.store.read.plan import ReadPlan, StepRead, records_of, steps_in
+
+_BETWEEN_RECORDS = 128  # more than the headers of a chunk and a block take
 
 
-class RangeFetcher(Fetcher):
-    @abc.abstractmethod
-    async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
-        """Gives fewer bytes if the file ends early."""
-
-    async def extent(self, shard: int, start: int, stop: int, turn: int) -> Extent:
-        return await _as_extent(shard, start, self.request(shard, start, stop, turn))
-
-    async def gather(self, plan: ReadPlan, needed: list[Span], turn: int) -> list[Extent]:
-        """`needed` are the plan's spans."""
-        return await background.together([self.extent(shard, start, stop, turn) for _, shard, start, stop in needed])
-
-    def fetch(self, plan: ReadPlan) -> Iterator[Fetched]:
-        needed = self.spans(plan)
-        extents = background.run(lambda: self.gather(plan, needed, background.URGENT))
-        yield plan, Extents(extents), sum(extent.stop - extent.start for extent in extents)
-
-    def begin(self, plan: ReadPlan, stages: Stages, means: Means) -> HeadStart | None:
-        return _Gathering(self, stages, means.share)
-
-
-class RangeRequests(RangeFetcher):
-    """From an object store, or any other URL."""
-
-    largest_hole = 8 << 20  # a stride's skipped steps cost less than a request each
-
-    def __init__(self, files: Sequence[ShardFile]) -> None:
-        super().__init__(files)
-        self._locations: dict[int, Remote] = {}
-
-    def _location(self, shard: int) -> Remote:
-        if shard not in self._locations:
-            location = self.files[shard].location
-            assert isinstance(location, Remote)
-            self._locations[shard] = location
-        return self._locations[shard]
-
-    async def request(self, shard: int, start: int, stop: int, turn: int) -> Bytes:
-        return await self._location(shard).fetch(start, stop - start, turn)
-
-    async def gather(self, plan: ReadPlan, needed: list[Span], turn: int) -> list[Extent]:
-        try:
-            ranges = [(self._location(shard), start, stop - start) for _, shard, start, stop in needed]
-            answers = await read_ranges(ranges, turn)
-        except RangeFailure as failure:
-            raise FetchError(needed[failure.number][1]) from failure.__cause__
-        return [
-            Extent(span[1], span[2], np.frombuffer(data, np.uint8)) for span, data in zip(needed, answers, strict=True)
-        ]
+def ranges_of(plan: ReadPlan, sizes: Array, largest_hole: int, borders: "Borders | None" = None) -> list[Range]:
+    """One per window and group, unless it has larger holes. `sizes` has each shard's size, at which ranges end."""
+    groups, found = [], []
+    for number, read in enumerate(plan.reads):
+        found.append(records_of(plan, read))
+        groups.append(read.group if isinstance(read, StepRead) else len(plan.groups) + number)
+    if not any(len(rows) for rows, _, _ in found):
+        return []
+    rows, starts, lengths = map(np.concatenate, zip(*found, strict=True))
+    windows = np.repeat(groups, [len(own) for own, _, _ in found]) * len(plan.shards) + rows
+    order = np.lexsort((starts, windows))
+    rows, starts, lengths, windows = rows[order], starts[order], lengths[order], windows[order]
+    begins, ends = container.position(starts - CHECK), container.position(starts + lengths + CHECK - 1) + 1
+    holes = begins[1:] - ends[:-1]
+    # A stream asks for a window's steps in a row each, so a row that goes on from the one before joins its range.
+    same_episode = (np.diff(plan.shards[rows]) == 0) & (np.diff(plan.entries["offset"][rows]) == 0)
+    next_row = (np.diff(rows) == 1) & (np.diff(windows) == 1)
+    goes_on = next_row & same_episode & (np.diff(begins) >= 0) & (holes <= _BETWEEN_RECORDS)
+    leads = np.append(True, ~np.where(np.diff(windows) == 0, holes <= largest_hole, goes_on)).nonzero()[0]
+    shards = plan.shards[rows[leads]]
+    table = np.array([rows[leads], shards, begins[leads], np.minimum(np.maximum.reduceat(ends, leads), sizes[shards])])
+    rows, files, starts, stops = table[:, (table[2] >= 0) & (table[2] < table[3])].tolist()
+    if borders is None:
+        return list(map(Range, files, starts, stops))
+    by_row = borders.of_groups(plan).T.tolist()
+    return list(map(Range, files, starts, stops, map(_group_around, starts, (by_row[row] for row in rows))))
 
 
-async def _as_extent(shard: int, start: int, answer: Awaitable[Bytes]) -> Extent:
-    try:
-        return Extent(shard, start, np.frombuffer(await answer, np.uint8))
-    except OSError as error:
-        raise FetchError(shard) from error
+def _group_around(position: int, borders: list[int]) -> tuple[int, int]:
+    group = min(max(bisect.bisect(borders, position), 1), len(borders) - 1)
+    return borders[group - 1], borders[group]
 
 
-class _InMemory(Fetcher):
-    """The bytes that have been gathered for one read."""
+class Borders:
+    """Where each episode's groups begin and end in its shard, since a cache takes whole groups.
 
-    def __init__(self, origin: Fetcher) -> None:
-        super().__init__(origin.files)
-        self._origin, self._extents = origin, Extents(())
-        self._uncounted, self._is_complete = 0, False
+    `offsets` has the logical offset of each episode, and `counts` says how many are in each shard.
+    """
 
-    def add(self, extents: list[Extent]) -> None:
-        self._extents = self._extents.plus(extents)
+    def __init__(self, shard_sizes: Sequence[int], offsets: Array, counts: Array, has_indexed: bool) -> None:
+        self._has_indexed = has_indexed
+        sizes = np.array(shard_sizes, np.int64)
+        # Positions in all shards laid end to end, so that one search serves all rows.
+        self._sizes, self._bases = sizes, sizes.cumsum() - sizes
+        self._of_episodes = np.sort(np.append(self._bases.repeat(counts) + container.position(offsets), sizes.cumsum()))
 
-    def complete(self) -> None:
-        self._uncounted = sum(extent.stop - extent.start for extent in self._extents.ordered)
-        self._is_complete = True
+    def of_groups(self, plan: ReadPlan) -> Array:
+        """For each row's episode, as (groups + 2, rows). The indexed groups count as one, the last."""
+        edges = [plan.entries["offset"]]
+        for step_bytes, per_record, per_step in plan.groups.tolist():
+            edges.append(edges[-1] + container.extent(steps_in(plan, per_step), step_bytes, per_record))
+        borders, bases = list(container.position(np.array(edges))), self._bases[plan.shards]
+        following = self._of_episodes.searchsorted(bases + borders[0], side="right")
+        borders.append(self._of_episodes.take(following, mode="clip") - bases)
+        if not self._has_indexed:  # a shard's footer goes with its last group, so that a copy can become complete
+            borders[-2] = borders[-1]
+        return np.asarray(np.minimum(borders, self._sizes[plan.shards]))
 
-    def fetch(self, plan: ReadPlan) -> list[Fetched]:
-        cost, self._uncounted = self._uncounted, 0
-        return [(plan, self._extents, cost)]
-
-    def second_source(self) -> Fetcher | None:
-        return self._origin.second_source() if self._is_complete else None  # the loop cannot wait for a request
-
-    def release(self) -> None:
-        self._origin.release()
-
-
-class _Gathering:
-    def __init__(self, origin: RangeFetcher, stages: Stages, share: Share) -> None:
-        self._job = background.Job(functools.partial(_gather_all, origin, stages, share, background.next_turn()))
-
-    def wait(self) -> Fetcher | None:
-        is_old_news = self._job.has_ended
-        try:
-            return self._job.result()
-        except FetchError:
-            if is_old_news:  # the outage may be over
-                return None
-            raise
-
-    def cancel(self) -> None:
-        self._job.cancel()
-
-
-async def _gather_all(origin: RangeFetcher, stages: Stages, share: Share, turn: int) -> Fetcher | None:
-    held = _InMemory(origin)
-    try:
-        for plan in stages(held):
-            needed = origin.spans(plan)
-            await share.take(size_of(needed))
-            held.add(await origin.gather(plan, needed, turn))
-    except (RowError, DataError):
-        return None  # the read itself will meet the damage, and mend or explain it
-    held.complete()
-    return held
+    def bounds(self, plan: ReadPlan, has_indexed: bool) -> Iterator[Range]:
+        """The whole groups that the plan reads, of each row's episode, and with `has_indexed` the indexed ones."""
+        groups = {read.group for read in plan.reads if isinstance(read, StepRead)}
+        active = plan.shards >= 0
+        borders, files = self.of_groups(plan)[:, active].tolist(), plan.shards[active].tolist()
+        for group in groups | ({len(plan.groups)} if has_indexed else set()):
+            yield from map(Range, files, borders[group], borders[group + 1])

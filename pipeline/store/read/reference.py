@@ -6,9 +6,9 @@ import numpy as np
 from crc32c import crc32c
 
 from pipeline.base.types import Array
+from pipeline.files.storage.extents import Extents
 from pipeline.store.format import container
 from pipeline.store.format.container import BLOCK_DATA, BLOCK_HEADER, CHECK
-from pipeline.store.read.extents import Extents
 from pipeline.store.read.plan import (
     CUT_SHORT,
     FAILS_CHECKSUM,

@@ -1,13 +1,9 @@
 """What callers ask a store for."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from pipeline.base.types import Array
-
-# Fills each field's (rows, steps, ...) array, or (rows, ...) if it is per episode, and returns the bytes read.
-# A per-step field of frames may have a `FrameSink` in place of its array.
-Reading = Callable[[dict[str, Any]], int]
 
 
 class Request(NamedTuple):

@@ -1,7 +1,7 @@
 """An open dataset: its manifest and its index."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.store.format import history, index, manifest
-from pipeline.store.format.edition import Edition
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import Manifest
+from pipeline.store.format.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -21,25 +21,28 @@ T = TypeVar("T")
 class Store:
     """Opening reads the manifest and the episode table, and no shard. Threads may share it.
 
-    With `edition`, it has the episodes of an earlier store, whatever was appended since.
+    With `snapshot`, it has the episodes of an earlier store, whatever was appended since.
     """
 
-    def __init__(self, directory: Location, edition: Edition | None = None, cache: Cache | None = None) -> None:
+    def __init__(self, directory: Location, snapshot: Snapshot | None = None, cache: Cache | None = None) -> None:
         self.cache = cache
         self.directory = directory
         self.manifest, self.table = self._read_index(
-            self._locate(edition), edition, lambda found: index.read_table(directory / found.index, found)
+            self._locate(snapshot), snapshot, lambda found: index.read_table(directory / found.index, found)
         )
         self.layout = self.manifest.layout
         self._columns: dict[str, Array] = {}
 
-    @cached_property
-    def edition(self) -> Edition:
-        return Edition.of(self.manifest)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.directory, self.snapshot, self.cache)
 
-    def _locate(self, edition: Edition | None) -> Manifest:
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of(self.manifest)
+
+    def _locate(self, snapshot: Snapshot | None) -> Manifest:
         current = history.read_dataset(self.directory)
-        if found := edition.within(current) if edition else current:
+        if found := snapshot.within(current) if snapshot else current:
             return found
         raise self.replaced()
 
@@ -47,20 +50,20 @@ class Store:
         return DataError(f"{self.directory} was replaced after this source was opened. Open it again.")
 
     def _read_index(
-        self, known: Manifest, edition: Edition | None, read: Callable[[Manifest], T]
+        self, known: Manifest, snapshot: Snapshot | None, read: Callable[[Manifest], T]
     ) -> tuple[Manifest, T]:
         """A change may have replaced the index since `known` was read. Then the newest manifest names the new one."""
         while True:
             try:
                 return known, read(known)
             except (DataError, OSError):
-                tried, known = known, self._locate(edition)
+                tried, known = known, self._locate(snapshot)
                 if known == tried:
                     raise
 
     def was_replaced(self) -> bool:
         try:
-            current = self.edition.within(history.read_dataset(self.directory))
+            current = self.snapshot.within(history.read_dataset(self.directory))
         except (DataError, UsageError, OSError):
             return False
         return current is None or current.shards != self.manifest.shards
@@ -78,5 +81,5 @@ class Store:
                 file = self.directory / found.index
                 return index.parse_column(file, index.read_section(file, found.columns[name]), field, len(self.table))
 
-            _, self._columns[name] = self._read_index(self.manifest, self.edition, read)
+            _, self._columns[name] = self._read_index(self.manifest, self.snapshot, read)
         return self._columns[name]

@@ -9,11 +9,13 @@ from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.video.value import EncodedVideo
-from pipeline.store.format.edition import Edition
-from pipeline.store.read.decoding import ListedRead
-from pipeline.store.read.reader import Reader
+from pipeline.store.format.snapshot import Snapshot
+from pipeline.store.read.datasets import DatasetGroup
+from pipeline.store.read.fetcher import run_all
+from pipeline.store.read.read import Read
 from pipeline.store.read.request import Request
 from pipeline.store.read.store import Store
+from pipeline.store.read.undecoded import Undecoded
 
 
 class StoredEpisodes:
@@ -24,12 +26,12 @@ class StoredEpisodes:
 
     Args:
         directory: Where the dataset is.
-        edition: An earlier state of it to keep to. By default, the dataset as it is now.
+        snapshot: An earlier state of it to keep to. By default, the dataset as it is now.
     """
 
-    def __init__(self, directory: Location, edition: Edition | None = None) -> None:
-        self._store = Store(directory, edition)
-        self._reader = Reader([self._store])
+    def __init__(self, directory: Location, snapshot: Snapshot | None = None) -> None:
+        self._store = Store(directory, snapshot)
+        self._datasets = DatasetGroup([self._store])
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
         self.lengths: Array = self._store.table["length"]
         self.ids: Array = self._store.table["id"]
@@ -38,7 +40,7 @@ class StoredEpisodes:
         self.stored_step_bytes = {name: size // steps for name, size in self._store.manifest.stored_bytes.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredEpisodes, (self._store.directory, self._store.edition)
+        return StoredEpisodes, (self._store.directory, self._store.snapshot)
 
     def read(self, episode: int, names: Iterable[str], steps: range, decode: Collection[str] = ()) -> dict[str, Any]:
         """An episode's values by field. Image files and video packets stay encoded.
@@ -61,9 +63,9 @@ class StoredEpisodes:
         field = self.fields[name]
         wanted = steps if field.per_step else np.zeros(1, np.int64)
         if field.coder.holds_video and len(steps):
-            return EncodedVideo(self._reader.undecoded(episode, name, steps, ListedRead.clips), codec=field.codec)
+            return EncodedVideo(Undecoded(self._datasets, episode, name, steps).clips(), codec=field.codec)
         if field.coder.holds_images:
-            files = self._reader.undecoded(episode, name, wanted, ListedRead.records)
+            files = Undecoded(self._datasets, episode, name, wanted).files()
             return EncodedImages(files, field.dtype, field.shape[2])
         return None
 
@@ -71,9 +73,9 @@ class StoredEpisodes:
         row = steps[None]
         wanted = {name: row if self.fields[name].per_step else None for name in names}
         out = {name: self.fields[name].empty((1,) if given is None else row.shape) for name, given in wanted.items()}
-        self._reader.plan(Request(np.array([episode]), wanted))(out)
+        run_all([Read.of(self._datasets, Request(np.array([episode]), wanted))], out)
         return {name: values[0] for name, values in out.items()}
 
     def close(self) -> None:
         """Closes the open shards. After `stored.close()`, a `read` opens them again."""
-        self._reader.close()
+        self._datasets.close()

@@ -157,11 +157,11 @@ class Encoder:
         view = memoryview(run.rest + data.data) if run.rest else data.data
         whole = len(view) - len(view) % size
         plain = [view[at : at + size] for at in range(0, whole, size)]
-        run.add((self._payload(group, steps) for steps in plain) if group.is_listed else plain)
+        run.add((self._payload(group, steps) for steps in plain) if group.is_indexed else plain)
         run.rest = bytes(view[whole:])
 
     def _payload(self, group: Group, steps: Bytes) -> Bytes:
-        if not group.is_listed:
+        if not group.is_indexed:
             return steps
         spec = self._layout.fields[group.fields[0]]
         values = np.frombuffer(steps, spec.dtype).reshape(-1, *spec.known_shape)
@@ -170,11 +170,11 @@ class Encoder:
     def _list_records(self) -> None:
         """Fills the offsets groups: for each step, where the record that holds it lies."""
         groups = self._layout.groups
-        if not groups or not groups[-1].is_listed:
+        if not groups or not groups[-1].is_indexed:
             return
-        at = sum(int(group.extent(np.array(self.length))) for group in groups if not group.is_listed)
+        at = sum(int(group.extent(np.array(self.length))) for group in groups if not group.is_indexed)
         entries = {}
-        for group in filter(lambda group: group.is_listed, groups):
+        for group in filter(lambda group: group.is_indexed, groups):
             sizes = np.array(self._runs[group].sizes, np.int64)
             ends = at + container.chunk_size(sizes).cumsum()
             pairs = np.stack([ends - container.CHECK - sizes, sizes], axis=1)

@@ -13,11 +13,13 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from pipeline.base.types import Array
 from pipeline.files.local import Local
 from pipeline.files.location import Location
+from pipeline.files.storage.base import StoredFile
+from pipeline.files.storage.disk import DiskStorage
 from pipeline.store.format import container, index
 from pipeline.store.format.manifest import Shard
-from pipeline.store.read.fetching import RowError, ShardFile
-from pipeline.store.read.plan import ReadPlan, RecordRead
-from pipeline.store.read.shards import Shards
+from pipeline.store.read import executors
+from pipeline.store.read.plan import ReadPlan, RecordRead, RowError
+from pipeline.store.read.shards import ShardBytes, Shards
 from pipeline.store.write.encoder import Encoded
 
 
@@ -66,7 +68,8 @@ class ShardWriter:
 
     def _prove_layout(self) -> None:
         """Reads back the last record of every group of every episode. Offsets add up, so each vouches for its run."""
-        file = Shards([ShardFile(self._temporary.parent, self._temporary.name, 0)], may_map=False)
+        disk = DiskStorage([StoredFile(self._temporary.parent, self._temporary.name, 0)], may_map=False)
+        file = ShardBytes(Shards(disk, executors.chosen()), disk)
         try:
             _read_back(file, np.array(self._landmarks, np.uint64).reshape(-1, 3))
         except RowError as error:
@@ -84,13 +87,13 @@ class ShardWriter:
             raise OSError(code, f"Cannot write {self._subject}: {error}. Make room, then run it again") from error
 
 
-def _read_back(file: Shards, landmarks: Array) -> None:
+def _read_back(file: ShardBytes, landmarks: Array) -> None:
     """Checks each (seal, logical offset, size). All land on the same memory, since only their checksums matter."""
     entries, zeros = np.zeros(len(landmarks), index.ROW), np.zeros(len(landmarks), np.int64)
     entries["seal"], (starts, sizes) = landmarks[:, 0], landmarks[:, 1:].T.astype(np.int64)
     read = RecordRead("payload", np.stack([np.arange(len(landmarks)), starts, sizes, zeros], axis=1))
     plan = ReadPlan(np.zeros((0, 3), np.int64), entries, zeros, (read,))
-    file.run(plan, {read.key: np.empty(sizes.max(initial=0), np.uint8)})
+    file.execute(plan, {read.key: np.empty(sizes.max(initial=0), np.uint8)})
 
 
 def file_checksum(file: BinaryIO) -> str:

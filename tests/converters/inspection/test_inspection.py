@@ -44,7 +44,7 @@ def test_info(source):
 
 
 def test_info_says_which_executor_reads(source, monkeypatch):
-    assert f"Executor: {source.backing.executor}\n" in episodes("info", source.path).out
+    assert f"Executor: {source.table.executor}\n" in episodes("info", source.path).out
     monkeypatch.setenv("EPISODE_PIPELINE_EXECUTOR", "reference")
     assert json.loads(episodes("info", source.path, "--json").out)["executor"] == "reference"
 

@@ -19,11 +19,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import kernel
+from pipeline.files.storage.base import Range
+from pipeline.files.storage.extents import Extent, Extents
 from pipeline.store.format.index import ROW
 from pipeline.store.read import executors, reference
-from pipeline.store.read.extents import Extent, Extents
 from pipeline.store.read.plan import CUT_SHORT, FAILS_CHECKSUM, ReadPlan, RecordRead, StepRead, Target, scaling_table
-from pipeline.store.read.spans import spans
+from pipeline.store.read.ranges import ranges_of
 from tests.store.kernel import emulated
 
 NATIVE = {name: executors.of_variant(name).execute for name in kernel.variants() if name != kernel.REFERENCE}
@@ -127,10 +128,9 @@ def extents_of(case):
             file.flush()
             yield Extents([*others, Extent(1, 0, None, file.fileno())])
         else:
-            ranges = (
-                spans(case.plan, np.full(3, len(data)), 1 << 20) if case.way == "ranges" else [(0, 1, 0, len(data))]
-            )
-            yield Extents([*others, *(Extent(1, start, data[start:stop].copy()) for *_, start, stop in ranges)])
+            whole = [Range(1, 0, len(data))]
+            ranges = ranges_of(case.plan, np.full(3, len(data)), 1 << 20) if case.way == "ranges" else whole
+            yield Extents([*others, *(Extent(1, start, data[start:stop].copy()) for _, start, stop, _ in ranges)])
 
 
 def run(execute, case, extents):

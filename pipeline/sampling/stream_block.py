@@ -24,7 +24,7 @@ class Chunks(NamedTuple):
     spare: Array
 
 
-class Passage:
+class StreamBlock:
     """`shape` is (batches, rows, steps). A table is made when it is first needed, and must not be changed."""
 
     def __init__(self, pieces: Pieces, shape: tuple[int, int, int]) -> None:
@@ -92,23 +92,23 @@ def _heads_of_chunks(pieces: Pieces, width: int) -> tuple[Array, Array]:
 class StreamSteps(NamedTuple):
     """One batch of a stream. Its arrays are (rows, steps); filler has the episode -1."""
 
-    passage: Passage
+    block: StreamBlock
     batch: int
 
     @property
     def episodes(self) -> Array:
-        return np.array(self.passage.episodes[self.batch])
+        return np.array(self.block.episodes[self.batch])
 
     @property
     def steps(self) -> Array:
-        return np.array(self.passage.steps[self.batch])
+        return np.array(self.block.steps[self.batch])
 
     @property
     def is_first(self) -> Array:
-        return np.array(self.passage.is_first[self.batch])
+        return np.array(self.block.is_first[self.batch])
 
     def chunks(self, width: int) -> Chunks:
-        return self.passage.chunks(width)[self.batch]
+        return self.block.chunks(width)[self.batch]
 
 
 def _slices(edges: Array) -> list[slice]:

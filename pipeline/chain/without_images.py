@@ -6,13 +6,12 @@ import warnings
 from collections.abc import Collection
 
 from pipeline.base.errors import DataWarning
-from pipeline.chain.goal_reader import goal_key
+from pipeline.chain.combinations import goal_key
 from pipeline.chain.steps import Chain
 from pipeline.ops.stand_ins import PutStandIns, around_stand_ins
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.sources.mixture import Component, Mixture, components_of
-from pipeline.sources.withheld import Withheld
 from pipeline.statistics.compute import is_vector
 
 
@@ -22,13 +21,13 @@ def large_fields(chain: Chain) -> set[str]:
     return {name for name, field in fields if field.is_image or (field.is_fixed and not is_vector(field))}
 
 
-def sparing(chain: Chain, unread: Collection[str]) -> Chain:
+def without_reading(chain: Chain, unread: Collection[str]) -> Chain:
     """Gives the chain's batches with stand-ins for these fields, and for all that is computed from them."""
     if not unread:
         return chain
     keys = {key: name for name in unread for key in (name, *(goal_key(goal, name) for goal in chain.read.goals))}
-    parts = [_withholding(part, unread, PutStandIns(keys)) for part in components_of(chain.source)]
-    source, transforms = copy.copy(chain.source), around_stand_ins(chain.listed)
+    parts = [_without_values(part, unread, PutStandIns(keys)) for part in components_of(chain.source)]
+    source, transforms = copy.copy(chain.source), around_stand_ins(chain.transforms)
     if isinstance(source, Mixture):
         source.components = tuple(parts)
     else:
@@ -38,8 +37,8 @@ def sparing(chain: Chain, unread: Collection[str]) -> Chain:
         return Chain(source, chain.shard, chain.slice, chain.read.over(source), transforms)
 
 
-def _withholding(part: Component, unread: Collection[str], first: BatchTransform) -> Component:
+def _without_values(part: Component, unread: Collection[str], first: BatchTransform) -> Component:
     source = copy.copy(part.source)
-    source.backing = Withheld(source.backing, [stored for name, stored in part.stored_names.items() if name in unread])
+    source.table = source.table.without_values([stored for name, stored in part.stored_names.items() if name in unread])
     transforms = [first, *around_stand_ins(as_batch_transforms(part.transforms))]
     return dataclasses.replace(part, source=source, transforms=transforms)

@@ -1,4 +1,4 @@
-"""Plans the read of a listed group, whose records vary in size: which are needed, and then where they lie. No I/O."""
+"""Plans the read of an indexed group, whose records vary in size: which are needed, and then where they lie. No I/O."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from pipeline.base.types import Array
 from pipeline.store.codecs.base import Wanted
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format.layout import Group
-from pipeline.store.read.plan import ReadPlan
+from pipeline.store.read.plan import ReadPlan, steps_in
 
 _ROW_SHIFT = limits.STEPS.bit_length()
 _MOST_ROWS = 1 << (62 - _ROW_SHIFT)
@@ -39,18 +39,18 @@ class Choice(NamedTuple):
 
     rows: Array
     episode_offsets: Array
-    listed_at: Array  # for each record, a slot whose entry in the offsets group locates it
+    offsets_at: Array  # for each record, a slot whose entry in the offsets group locates it
     steps: Array
     wanted: Wanted
     numbers: Array
 
     def located(self, places: Array) -> Listing:
         """`places` is the (slots, 2) that the offsets group holds."""
-        offsets, sizes = places.take(self.listed_at, axis=0).T
+        offsets, sizes = places.take(self.offsets_at, axis=0).T
         return Listing(self.rows, self.episode_offsets + offsets, sizes, self.steps, self.wanted, self.numbers)
 
 
-class ListedSteps(NamedTuple):
+class IndexedSteps(NamedTuple):
     """The (rows, steps) to read of one field. Its `choices` are parts that bound the memory for decoding."""
 
     steps: Array
@@ -58,9 +58,9 @@ class ListedSteps(NamedTuple):
     blank_slots: list[int]  # which are padded with zeros
 
 
-def plan_listed(group: Group, plan: ReadPlan, steps: Array, zero_pad: bool) -> ListedSteps:
+def plan_indexed(group: Group, plan: ReadPlan, steps: Array, zero_pad: bool) -> IndexedSteps:
     width, active = steps.shape[1], (plan.shards >= 0)[:, None]
-    lengths = plan.entries["length"] if group.per_step else np.ones(len(plan.entries), np.int64)
+    lengths = steps_in(plan, group.per_step)
     nearest = np.minimum(np.maximum(steps, 0), lengths[:, None] - 1)
     found = (nearest >= 0) & (nearest == steps) if zero_pad else nearest >= 0
     needed, at_once = active & found, _rows_at_once(group, width)
@@ -68,7 +68,7 @@ def plan_listed(group: Group, plan: ReadPlan, steps: Array, zero_pad: bool) -> L
     for first in range(0, len(steps), at_once):
         if len(slots := needed[first : first + at_once].ravel().nonzero()[0] + first * width):
             choices.append(_choose(group, plan, lengths, slots // width, slots, nearest.take(slots)))
-    return ListedSteps(steps, choices, np.flatnonzero(active & ~found).tolist() if zero_pad else [])
+    return IndexedSteps(steps, choices, np.flatnonzero(active & ~found).tolist() if zero_pad else [])
 
 
 def _rows_at_once(group: Group, width: int) -> int:

@@ -15,7 +15,7 @@ from pipeline.files import background
 from pipeline.files.cache import Cache, Shelf
 from pipeline.files.copies import Copy
 from pipeline.files.local import Local
-from pipeline.store.read.fetching import ShardFile
+from pipeline.files.storage.base import StoredFile
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class _Queues:
 
 
 class Admission:
-    def __init__(self, cache: Cache, files: Sequence[ShardFile]) -> None:
+    def __init__(self, cache: Cache, files: Sequence[StoredFile]) -> None:
         self._cache, self._files, self._own_queues = cache, files, _Queues()
         self._failed_at = -math.inf
         self.release()
@@ -46,10 +46,10 @@ class Admission:
         self._shelves: dict[str, Shelf] = {}
         self._asked_at: dict[int, float] = {}
 
-    def as_files(self) -> list[ShardFile]:
+    def as_files(self) -> list[StoredFile]:
         """The copies, whether or not they exist yet."""
         paths = [self._cache.entry(file.dataset, _identity(file)) for file in self._files]
-        return [ShardFile(Local(str(p.parent)), p.name, file.size) for p, file in zip(paths, self._files, strict=True)]
+        return [StoredFile(Local(str(p.parent)), p.name, file.size) for p, file in zip(paths, self._files, strict=True)]
 
     @property
     def _queues(self) -> _Queues:
@@ -124,6 +124,6 @@ class Admission:
         return None
 
 
-def _identity(file: ShardFile) -> str:
+def _identity(file: StoredFile) -> str:
     """By content, so that a replaced dataset cannot find the old one's bytes, and a moved one finds its own."""
     return f"{file.checksum} {file.size}"

@@ -10,27 +10,22 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.sampling import ranges
 from pipeline.sampling.ranges import Ranges
-from pipeline.sources.backing import Backing
 
 
-class Emphasis(NamedTuple):
+class SamplingConstraints(NamedTuple):
     """None stands for every start, and for equal weights."""
 
     starts: Ranges | None = None
     weights: Array | None = None
 
-    @property
-    def is_plain(self) -> bool:
-        return self.starts is None and self.weights is None
-
-    def of_episodes(self, chosen: Array) -> "Emphasis":
+    def of_episodes(self, chosen: Array) -> "SamplingConstraints":
         starts, weights = self
-        return Emphasis(starts and starts.of_episodes(chosen), None if weights is None else weights[chosen])
+        return SamplingConstraints(starts and starts.of_episodes(chosen), None if weights is None else weights[chosen])
 
-    def combined(self, other: "Emphasis") -> "Emphasis":
+    def combined(self, other: "SamplingConstraints") -> "SamplingConstraints":
         """The starts that both select, and the product of the weights."""
         both_select = self.starts and other.starts and ranges.intersection(self.starts, other.starts)
-        return Emphasis(both_select or self.starts or other.starts, _product(self.weights, other.weights))
+        return SamplingConstraints(both_select or self.starts or other.starts, _product(self.weights, other.weights))
 
 
 def _product(one: Array | None, other: Array | None) -> Array | None:
@@ -40,18 +35,18 @@ def _product(one: Array | None, other: Array | None) -> Array | None:
         return checked_weights(one * other, len(one))
 
 
-def concatenated(parts: Sequence[tuple[Emphasis, Backing]]) -> Emphasis:
-    """For the episodes of several sources, one after the other."""
+def concatenated(parts: Sequence[tuple[SamplingConstraints, Array]]) -> SamplingConstraints:
+    """For the episodes of several sources, one after the other. Each comes with its episodes' lengths."""
     starts, weights = None, None
     if any(own.starts for own, _ in parts):
-        firsts = np.cumsum([0, *(len(backing) for _, backing in parts)])
-        each = [own.starts or ranges.everything(backing.lengths) for own, backing in parts]
+        firsts = np.cumsum([0, *(len(lengths) for _, lengths in parts)])
+        each = [own.starts or ranges.everything(lengths) for own, lengths in parts]
         starts = ranges.union(
             own._replace(episode=own.episode + first) for own, first in zip(each, firsts, strict=False)
         )
     if any(own.weights is not None for own, _ in parts):
         weights = np.concatenate([np.ones(len(part)) if own.weights is None else own.weights for own, part in parts])
-    return Emphasis(starts, weights)
+    return SamplingConstraints(starts, weights)
 
 
 def checked_weights(given: ArrayLike, episodes: int) -> Array:

@@ -9,7 +9,7 @@ from pipeline.store.format.manifest import Manifest, Section
 
 
 @dataclass(frozen=True)
-class Edition:
+class Snapshot:
     """Small enough to be pickled often, however many shards there are."""
 
     shard_count: int
@@ -19,12 +19,12 @@ class Edition:
     attributes: dict[str, Any]
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Edition":
+    def of(cls, manifest: Manifest) -> "Snapshot":
         count = len(manifest.shards)
         return cls(count, _digest(manifest, count), manifest.table, manifest.columns, manifest.attributes)
 
     def within(self, current: Manifest) -> Manifest | None:
-        """A manifest of this edition's episodes in the `current` index, or None if they were replaced."""
+        """A manifest of this snapshot's episodes in the `current` index, or None if they were replaced."""
         if _digest(current, self.shard_count) != self.digest or self.columns.keys() - current.columns.keys():
             return None
         moved = [(self.table, current.table), *((old, current.columns[name]) for name, old in self.columns.items())]

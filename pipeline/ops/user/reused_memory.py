@@ -21,7 +21,7 @@ class OverlapError(UsageError):
     """The batch must be made again. From now on, the calls take turns."""
 
 
-class Turns:
+class ReuseGuard:
     """Calls run side by side until one is seen to keep memory that it has returned, such as a scratch array."""
 
     def __init__(self) -> None:

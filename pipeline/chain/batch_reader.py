@@ -1,0 +1,102 @@
+"""Makes a plan's batch: one routine for windows, goals, streams and mixtures."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.base import buffers
+from pipeline.base.types import Array
+from pipeline.chain.fusion import Stages, fuse
+from pipeline.chain.outline import Outline, Outliner, Outputs
+from pipeline.chain.plan import Plan
+from pipeline.ops.batch import Batch
+from pipeline.ops.frames.program import Program
+from pipeline.ops.frames.transform import deliver
+from pipeline.ops.spec import VALID
+from pipeline.ops.transform import BatchTransform
+from pipeline.store.read.fetcher import Fetcher
+from pipeline.store.read.read import Read
+
+
+class BatchJob(NamedTuple):
+    """A batch of which all is done that needs no data. It is finished once. `stages` is None if they wait for masks."""
+
+    plan: Plan
+    outline: Outline
+    stages: Stages | None
+    reads: list[Read]
+
+
+class BatchReader:
+    """It never changes, so threads may share it. `rest` is the transforms that are not fused into the read."""
+
+    def __init__(self, outliner: Outliner, transforms: Sequence[BatchTransform]) -> None:
+        self._outliner, self._keys = outliner, outliner.keys
+        self._fusion = fuse(outliner.keys, transforms)
+        self.rest = self._fusion.rest
+
+    def prepare(self, plan: Plan) -> BatchJob:
+        outline = self._outliner.outline(plan, self._fusion.scalings)
+        has_masks = not any(fill.sets_masks for fill in outline.fills)
+        stages = self._fusion.stages(self._keys, outline.batch) if has_masks else None
+        return BatchJob(plan, outline, stages, [read for fill in outline.fills for read in fill.reads])
+
+    def read(self, job: BatchJob) -> Batch:
+        """`finish`, with a fetcher of its own."""
+        fetcher = Fetcher()
+        try:
+            fetcher.begin(job.reads)
+            return self.finish(job, fetcher)
+        finally:
+            fetcher.drop(job.reads)
+
+    def finish(self, job: BatchJob, fetcher: Fetcher) -> Batch:
+        """The batch before `rest`. The fetcher has begun the job's reads."""
+        empty, fills, blank_rows = job.outline
+        batch = empty.with_values(empty, empty.spec)  # or the job would keep arrays alive that `rest` replaces
+        if (stages := job.stages) is None:
+            for fill in fills:
+                fill.set_masks(batch, fetcher)
+            stages = self._fusion.stages(self._keys, batch)
+        outputs = self._outputs(len(batch.samples), stages)
+        for name, rows in blank_rows.items():
+            self._put_blank(name, outputs[name], rows)
+        for fill in fills:
+            batch.bytes_read += fill.run(self._keys, outputs, fetcher)
+        for name, output in outputs.items():
+            if isinstance(output, Program):
+                deliver(output, batch)
+            elif normalize := self._fusion.normalized.get(name):
+                batch[name] = output.astype(normalize.dtype, copy=False)
+            else:
+                batch[name] = output
+        if job.plan.finite:
+            batch[VALID] = job.plan.valid
+            batch.declare(VALID, per_step=False)
+        return batch
+
+    def transformed(self, batch: Batch) -> Batch:
+        for transform in self.rest:
+            batch = transform.map(batch)
+        return batch
+
+    def _outputs(self, rows: int, stages: Stages) -> Outputs:
+        outputs: Outputs = {}
+        for name, key in self._keys.items():
+            if name in stages:
+                outputs[name] = Program(stages[name])
+            elif name in self._fusion.scalings:
+                outputs[name] = buffers.empty((rows, *key.like.shape[1:]), np.float32)
+            elif not key.is_allocated_by_fill:
+                outputs[name] = key.empty(rows)
+        return outputs
+
+    def _put_blank(self, name: str, output: Array | Program, rows: Array) -> None:
+        key = self._keys[name]
+        if isinstance(output, Program):
+            output.put_blank_rows(rows)
+        elif key.field and (normalize := self._fusion.normalized.get(name)):
+            output[rows] = normalize.scaled(name, key.field.blank((1,)))
+        else:
+            output[rows] = key.blank

@@ -1,0 +1,97 @@
+"""All of a batch that needs no data: its masks, and the reads that will fill its other keys."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.base import buffers
+from pipeline.base.types import Array
+from pipeline.chain.plan import Plan
+from pipeline.ops.batch import Batch
+from pipeline.store.format.fields import Field
+from pipeline.store.read.fetcher import Fetcher
+from pipeline.store.read.read import Read
+
+Outputs = dict[str, Any]  # by key: an array, or a `FrameSink` that transforms frames as they come
+
+
+class Key(NamedTuple):
+    """One of a batch's arrays of data."""
+
+    like: Array  # of no rows
+    blank: Array  # what a row without data holds
+    field: Field | None  # None if only transforms make it
+    scales: bool = False  # whether the executor can normalize it as it reads
+    takes_sink: bool = False  # whether its frames can be handed over one by one
+    is_decoded_early: bool = False  # whether a source's own transforms take some of its image files first
+    is_allocated_by_fill: bool = False
+
+    @classmethod
+    def of(cls, field: Field, leading: tuple[int, ...], **more: bool) -> "Key":
+        """`leading` has the number of steps in a row, if it has a time axis."""
+        blank = np.zeros((), field.dtype) if field.is_fixed else field.blank((1,))
+        is_frame = len(field.shape) == 3 or (len(field.shape) == 2 and field.is_fixed)
+        more.setdefault("takes_sink", is_frame and field.is_numeric and 0 not in field.shape)
+        return cls(field.empty((0, *leading)), blank, field, **more)
+
+    def empty(self, rows: int) -> Array:
+        values = buffers.empty((rows, *self.like.shape[1:]), self.like.dtype)
+        if values.dtype == object:
+            values[...] = self.blank
+        return values
+
+
+class Fill:
+    """Reads that put some rows of some keys in place. `stored` has each key's name in the dataset.
+
+    With `shape`, the reads take the per-step keys as so many (rows, steps).
+    """
+
+    sets_masks = False
+
+    def __init__(self, reads: Sequence[Read], stored: Mapping[str, str], shape: tuple[int, int] | None = None) -> None:
+        self.reads, self._stored, self._shape = reads, stored, shape
+
+    def set_masks(self, batch: Batch, fetcher: Fetcher) -> None:
+        """If it `sets_masks`, this comes before all fills run, since image transforms go by masks."""
+
+    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> int:
+        """Returns the bytes read."""
+        out = {stored: outputs[name] for name, stored in self._stored.items()}
+        for name, stored in self._stored.items() if self._shape else ():
+            field = keys[name].field
+            if self._shape and field and field.per_step and isinstance(out[stored], np.ndarray):
+                out[stored] = out[stored].reshape(self._shape + field.empty((0,)).shape[1:])
+        return sum(fetcher.run(read, out) for read in self.reads)
+
+
+class Outline(NamedTuple):
+    """`batch` has None for each key of data. `blank_rows` has, by such a key, the rows that no fill will touch."""
+
+    batch: Batch
+    fills: Sequence[Fill]
+    blank_rows: Mapping[str, Array]
+
+
+class Outliner(abc.ABC):
+    """Turns plans into outlines: of windows, of a stream or of a mixture. It never changes, so threads may share it."""
+
+    keys: Mapping[str, Key]
+
+    @abc.abstractmethod
+    def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
+        """`scalings` has the table of each key that the executor is to normalize."""
+
+    @abc.abstractmethod
+    def sample_plan(self, rows: int, finite: bool) -> Plan:
+        """A plan of no rows, or of one from the longest episode, to try transforms on."""
+
+    @abc.abstractmethod
+    def check_fit(self, plan: Plan) -> None:
+        """A plan that was made for another window or source, or by hand, may name anything."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Closes the files that its reads have opened."""

@@ -1,0 +1,134 @@
+"""What lies behind an `EpisodeSource`: numbered episodes, and for each field the stored episodes that hold it.
+
+A view of any depth, through `select`, `concat` and `join`, is one flat table.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.types import Array
+from pipeline.store.format.fields import Field
+from pipeline.store.read.datasets import DatasetGroup
+from pipeline.store.read.read import Read
+from pipeline.store.read.request import Request
+from pipeline.store.read.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Some fields of some of a table's episodes.
+
+    `episodes` has each one's number in `datasets`, or -1 if another segment holds it. It ends with one more -1, so that
+    -1 maps to itself. None stands for all the datasets' episodes, in order.
+    """
+
+    datasets: DatasetGroup
+    fields: frozenset[str]
+    episodes: Array | None = None
+    side: int = 0  # of a join. Side 0 says what the episodes are: their ids and lengths
+
+    def numbers(self) -> Array:
+        return np.arange(len(self.datasets.table)) if self.episodes is None else self.episodes[:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeTable:
+    """It trusts its callers. `earlier_sizes` says how many episodes it would have had before each append."""
+
+    segments: tuple[Segment, ...]
+    size: int
+    path: str
+    fields: Mapping[str, Field]
+    attributes: dict[str, Any]
+    earlier_sizes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, store: Store) -> "EpisodeTable":
+        fields, size = store.layout.fields, len(store.table)
+        earlier = tuple(append.first for append in store.manifest.appends if append.first < size)
+        segment = Segment(DatasetGroup([store]), frozenset(fields))
+        return cls((segment,), size, store.directory.path, fields, store.manifest.attributes, earlier)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def plan(self, request: Request) -> list[Read]:
+        """No I/O. Each read fills its own rows of its own fields, and leaves the others alone."""
+        reads = []
+        for segment in self.segments if self.size else ():
+            own = request
+            if not segment.fields.issuperset(request.steps):
+                own = own._replace(steps={name: s for name, s in request.steps.items() if name in segment.fields})
+            if segment.episodes is not None:
+                own = own.renumbered(segment.episodes[request.episodes])
+            if own.steps and (len(self.segments) == 1 or (own.episodes >= 0).any()):
+                reads.append(Read.of(segment.datasets, own))
+        return reads
+
+    def select(self, chosen: Array) -> "EpisodeTable":
+        segments = [replace(segment, episodes=np.append(segment.numbers()[chosen], -1)) for segment in self.segments]
+        earlier = np.sort(chosen).searchsorted(self.earlier_sizes).tolist() if self.earlier_sizes else ()
+        return replace(self, segments=tuple(segments), size=len(chosen), earlier_sizes=tuple(earlier))
+
+    def only(self, names: Collection[str]) -> "EpisodeTable":
+        segments = tuple(replace(segment, fields=segment.fields.intersection(names)) for segment in self.segments)
+        return replace(self, segments=segments, fields={n: field for n, field in self.fields.items() if n in names})
+
+    def without_values(self, names: Collection[str]) -> "EpisodeTable":
+        """These fields keep their names, and with them their offsets and masks, but their values have no size."""
+        hollow = {name: Field(np.uint8, (0,), self.fields[name].per_step) for name in names}
+        return replace(self.only(self.fields.keys() - hollow.keys()), fields={**self.fields, **hollow})
+
+    def lengths(self) -> Array:
+        return self._from_index("length", np.int64)
+
+    def ids(self) -> Array:
+        return self._from_index("id", np.uint64)
+
+    def _from_index(self, column: str, dtype: type) -> Array:
+        values: Array = np.zeros(self.size, dtype)
+        for segment in self.segments:
+            if not segment.side:
+                numbers = segment.numbers()
+                values[numbers >= 0] = segment.datasets.table[column][numbers[numbers >= 0]]
+        return values
+
+    def fps(self) -> Array:
+        """That of the first side of a join that knows it, and has as many steps."""
+        rates, lengths = np.full(self.size, np.nan), self.lengths()
+        for segment in sorted(self.segments, key=lambda segment: segment.side):
+            numbers, datasets = segment.numbers(), segment.datasets
+            rows = (np.isnan(rates) & (numbers >= 0)).nonzero()[0]
+            rows = rows[datasets.table["length"][numbers[rows]] == lengths[rows]]
+            rates[rows] = np.concatenate([store.fps for store in datasets.stores])[numbers[rows]]
+        return rates
+
+    def _holding(self, field: str) -> list[DatasetGroup]:
+        return [segment.datasets for segment in self.segments if field in segment.fields]
+
+    def scales(self, field: str) -> bool:
+        """Whether a request may have a scaling for this field."""
+        return {datasets.scales(field) for datasets in self._holding(field)} == {True}
+
+    def has_image_files(self, field: str) -> bool:
+        return any(datasets.layout.fields[field].coder.holds_images for datasets in self._holding(field))
+
+    def has_record_per_step(self, field: str) -> bool:
+        """Whether a field's steps cost as little one by one as they do in windows."""
+
+        def has(datasets: DatasetGroup) -> bool:
+            group, kind = datasets.layout.group_of.get(field), datasets.layout.fields[field]
+            return group is not None and group.steps_per_record == 1 and kind.per_step and not kind.coder.holds_video
+
+        return set(map(has, self._holding(field))) == {True}
+
+    @property
+    def executor(self) -> str:
+        return ", ".join(sorted({segment.datasets.shards.executor.name for segment in self.segments}))
+
+    def close(self) -> None:
+        for segment in self.segments:
+            segment.datasets.close()

@@ -1,0 +1,208 @@
+"""Gets reads their bytes, ahead of the threads that run them and within one budget of memory."""
+
+import asyncio
+import contextlib
+import heapq
+from collections.abc import Iterable, Sequence
+
+from pipeline.base.cores import available_memory
+from pipeline.base.errors import DataError
+from pipeline.base.lazy import cached_property
+from pipeline.base.threads import CancelledError, Pool
+from pipeline.files import background
+from pipeline.files.storage.base import FetchError
+from pipeline.files.storage.disk import LARGEST_HOLE_IN_PLACE, DiskStorage
+from pipeline.store.read.plan import Outputs, RowError
+from pipeline.store.read.ranges import ranges_of
+from pipeline.store.read.read import Read, Reading, explaining
+from pipeline.store.read.shards import unfetched
+
+MOST_BYTES = 256 << 20  # or a sixteenth of the memory, if that is less
+_PIECES = 32  # that the budget holds at least
+
+
+class Fetcher:
+    """`begin` starts on a read that will come, and `run` carries it out. So many `threads` may run reads at once.
+
+    A large read is fetched in pieces. The piece that a thread is waiting for never waits for room, since the budget
+    keeps one aside for each thread. With `helpers`, it serves an iterator, and also looks ahead on disks and mounts.
+    """
+
+    def __init__(self, threads: int = 1, helpers: Pool | None = None) -> None:
+        self._threads, self._helpers = threads, helpers
+        self._begun: dict[Read, list[_Pending]] = {}
+        self._is_cancelled = False
+
+    @cached_property
+    def most_bytes(self) -> int:
+        return min(MOST_BYTES, available_memory() // 16)
+
+    @cached_property
+    def _piece_bytes(self) -> int:
+        return max(1, self.most_bytes // max(_PIECES, 2 * self._threads))
+
+    @cached_property
+    def _budget(self) -> "_Budget":
+        return _Budget(self.most_bytes - self._threads * self._piece_bytes)
+
+    def begin(self, reads: Iterable[Read]) -> None:
+        """Does not wait for the bytes."""
+        for read in reads:
+            self._begun[read] = self._pending(read)
+            if self._is_cancelled:  # perhaps meanwhile
+                self.drop([read])
+
+    def _pending(self, read: Read) -> list["_Pending"]:
+        disk = read.datasets.shards.storage.in_place(read, is_ahead=self._helpers is not None)
+        if disk is None and (read.plan.reads or read.offsets):
+            return [_Download(piece, self._budget, not self._helpers) for piece in read.pieces(self._piece_bytes)]
+        if disk and self._helpers and disk.wants_readahead():
+            return [_WithReadahead(read, disk, self._helpers)]
+        return [_Pending(read, disk)]
+
+    def run(self, read: Read, out: Outputs) -> int:
+        """Fills `out` by a read that was begun, and returns the bytes that took."""
+        if (pending := self._begun.get(read)) is None:
+            raise InterruptedError("The read was called off.")
+        count = 0
+        with explaining(read):
+            while pending:
+                count += pending[0].wait().run(out)
+                del pending[0]  # and with it its bytes
+        return count
+
+    def drop(self, reads: Iterable[Read]) -> None:
+        """Calls off what is still being fetched for them."""
+        for read in reads:
+            for pending in tuple(self._begun.pop(read, ())):
+                pending.cancel()
+
+    def cancel(self) -> None:
+        """Calls off all reads. Threads that are waiting for one get an error."""
+        self._is_cancelled = True
+        self.drop(self._begun.copy())
+
+
+def run_all(reads: Sequence[Read], out: Outputs) -> int:
+    """Carries out reads in this thread, with their requests in flight together. Returns the bytes read."""
+    fetcher = Fetcher()
+    try:
+        fetcher.begin(reads)
+        return sum(fetcher.run(read, out) for read in reads)
+    finally:
+        fetcher.drop(reads)
+
+
+class _Pending:
+    """A read of which nothing is done until a thread waits for it."""
+
+    def __init__(self, read: Read, disk: DiskStorage | None) -> None:
+        self._read, self._disk = read, disk
+
+    def wait(self) -> Reading:
+        return Reading(self._read, self._disk).wait_for_all_rounds()
+
+    def cancel(self) -> None:
+        pass
+
+
+class _WithReadahead(_Pending):
+    def __init__(self, read: Read, disk: DiskStorage, helpers: Pool) -> None:
+        super().__init__(read, disk)
+        self._task = helpers.submit(_read_ahead, Reading(read, disk), disk)
+
+    def wait(self) -> Reading:
+        # A read that overtook its readahead would make the kernel read around each page.
+        with contextlib.suppress(CancelledError, OSError, RowError):  # the read itself will meet it, and explain it
+            reading: Reading = self._task.result()
+            return reading
+        return super().wait()
+
+
+def _read_ahead(reading: Reading, disk: DiskStorage) -> Reading:
+    disk.readahead.start(ranges_of(plan, disk.sizes, LARGEST_HOLE_IN_PLACE) for plan in reading.rounds())
+    return reading
+
+
+class _Download(_Pending):
+    def __init__(self, read: Read, budget: "_Budget", is_urgent: bool) -> None:
+        super().__init__(read, None)
+        self._budget, self._share, self._is_urgent = budget, _Share(background.next_turn()), is_urgent
+        turn, share = background.URGENT if is_urgent else self._share.turn, self._share
+        self._job = background.Job(lambda: _download(read, budget, share, turn))
+
+    def wait(self) -> Reading:
+        is_old_news = self._job.has_ended and not self._is_urgent
+        self._budget.exempt(self._share)
+        try:
+            return self._job.result() or super().wait()
+        except FetchError as error:
+            if not is_old_news:
+                raise unfetched(self._read.datasets.shards, self._read.plan, error) from error.__cause__
+        return super().wait()  # the outage may be over
+
+    def cancel(self) -> None:
+        self._budget.exempt(self._share)
+        self._job.cancel()
+
+
+async def _download(read: Read, budget: "_Budget", share: "_Share", turn: int) -> Reading | None:
+    """None after damage, which a thread must then meet itself, to mend or explain it."""
+    reading, shards = Reading(read, None), read.datasets.shards
+    reading.bytes.may_wait = False
+    try:
+        for plan in reading.rounds():
+            ranges = shards.ranges(plan)
+            await budget.take(share, sum(wanted.stop - wanted.start for wanted in ranges))
+            reading.bytes.add(await shards.storage.fetch(ranges, turn))
+    except (RowError, DataError):
+        return None
+    reading.bytes.may_wait = True
+    return reading
+
+
+class _Share:
+    """One piece's part of the budget."""
+
+    def __init__(self, turn: int) -> None:
+        self.turn, self.taken, self.is_exempt = turn, 0, False
+        self.granted: asyncio.Future[None] | None = None
+
+
+class _Budget:
+    """Serves the lowest turn first. It is taken round by round, since the sizes of records come with their offsets."""
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+        self._waiting: list[tuple[int, int, _Share]] = []
+
+    async def take(self, share: _Share, size: int) -> None:
+        if not share.is_exempt:
+            share.granted = asyncio.get_running_loop().create_future()
+            heapq.heappush(self._waiting, (share.turn, size, share))
+            self._serve()
+            await share.granted
+
+    def exempt(self, share: _Share) -> None:
+        """From any thread: the piece no longer counts, and nothing holds it back."""
+        background.soon(lambda: self._exempt(share))
+
+    def _exempt(self, share: _Share) -> None:
+        self._free, share.taken, share.is_exempt = self._free + share.taken, 0, True
+        _grant(share)
+        self._serve()
+
+    def _serve(self) -> None:
+        while self._waiting:
+            _, size, share = self._waiting[0]
+            if not share.is_exempt:
+                if size > self._free:
+                    return
+                self._free, share.taken = self._free - size, share.taken + size
+                _grant(share)
+            heapq.heappop(self._waiting)
+
+
+def _grant(share: _Share) -> None:
+    if share.granted and not share.granted.done():
+        share.granted.set_result(None)

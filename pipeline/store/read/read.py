@@ -1,0 +1,157 @@
+"""A read: what a request takes from which shard, as plain data, and the rounds in which its bytes are got."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline import kernel
+from pipeline.base.types import Array
+from pipeline.files.storage.base import Range
+from pipeline.files.storage.disk import DiskStorage
+from pipeline.store.format.layout import OFFSETS
+from pipeline.store.read import decoding, piecewise
+from pipeline.store.read.datasets import DatasetGroup
+from pipeline.store.read.decoding import Records
+from pipeline.store.read.indexed import IndexedSteps, Listing, plan_indexed
+from pipeline.store.read.plan import Outputs, ReadPlan, RowError, StepRead, Target
+from pipeline.store.read.request import Request
+from pipeline.store.read.shards import ShardBytes
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Read:
+    """Making one does no I/O. `plan` has the fields whose place follows from the index.
+
+    The records of the `indexed` fields vary in size, so `offsets` must first say where they lie.
+    """
+
+    datasets: DatasetGroup
+    request: Request
+    plan: ReadPlan
+    offsets: tuple[StepRead, ...]
+    indexed: dict[str, IndexedSteps]
+
+    @classmethod
+    def of(cls, datasets: DatasetGroup, request: Request) -> "Read":
+        kernel.warn_once_if_missing()
+        rows, indexed = datasets.plan_rows(request.episodes), {}
+        shared: dict[tuple[int, int], tuple[Array, list[Target]]] = {}
+        for name, given in request.steps.items():
+            if name not in datasets.targets or (given is not None and not given.size):
+                continue
+            group, target = datasets.targets[name]
+            steps = np.zeros((len(request.episodes), 1), np.int64) if given is None else given
+            if target.key != name:
+                indexed[name] = plan_indexed(datasets.layout.group_of[name], rows, steps, request.zero_pad)
+            elif name in request.scalings:
+                target = target._replace(scaling=request.scalings[name])
+            # Fields that share a group and an array of steps come from one pass over its records.
+            shared.setdefault((group, id(given)), (steps, []))[1].append(target)
+        values, offsets = list[StepRead](), list[StepRead]()
+        for (group, _), (steps, own) in shared.items():
+            read = StepRead(group, steps, request.zero_pad, tuple(own))
+            (offsets if isinstance(own[0].key, tuple) else values).append(read)
+        return cls(datasets, request, rows.with_reads(tuple(values)), tuple(offsets), indexed)
+
+    @property
+    def first_round(self) -> ReadPlan:
+        return self.plan.with_reads(self.plan.reads + self.offsets) if self.offsets else self.plan
+
+    @property
+    def files(self) -> Array:
+        return self.plan.shards
+
+    def first_ranges(self) -> list[Range]:
+        return self.datasets.shards.ranges(self.first_round)
+
+    def bounds(self) -> Iterator[Range]:
+        assert self.datasets.shards.borders
+        return self.datasets.shards.borders.bounds(self.first_round, has_indexed=bool(self.indexed))
+
+    def row_bytes(self) -> Array:
+        """About how many bytes each row will fetch, if indexed records are of average size."""
+        datasets, sizes = self.datasets, {}
+        for name, steps in self.request.steps.items():
+            if (group := datasets.layout.group_of.get(name)) and (steps is None or steps.size):
+                size = datasets.step_bytes[name]
+                spanned, count = (0, 1) if steps is None else (np.ptp(steps, axis=1), steps.shape[1])
+                one_by_one = count * (group.steps_per_record * size + datasets.shards.storage.largest_hole)
+                sizes[group.fields, id(steps)] = np.minimum((spanned + group.steps_per_record) * size, one_by_one)
+        return np.asarray(sum(sizes.values()) * (self.files >= 0))
+
+    def pieces(self, most_bytes: int) -> list["Read"]:
+        """Reads of consecutive rows that together do this one's work. Each fetches about so much, or one row."""
+        sizes, episodes = self.row_bytes(), self.request.episodes
+        if sizes.sum() <= most_bytes:
+            return [self]
+        piece_of_row = np.where(episodes >= 0, (sizes.cumsum() - sizes) // most_bytes, -1)
+        masked = (np.where(piece_of_row == piece, episodes, -1) for piece in np.unique(piece_of_row[episodes >= 0]))
+        return [Read.of(self.datasets, self.request._replace(episodes=own)) for own in masked]
+
+
+class Reading:
+    """A read under way. Whoever drives `rounds` provides each one's bytes, and then calls `run`.
+
+    Without a `disk` to read in place, they are fetched into `bytes`.
+    """
+
+    def __init__(self, read: Read, disk: DiskStorage | None) -> None:
+        self.read, self.bytes = read, ShardBytes(read.datasets.shards, disk)
+        self._records: list[Records] = []
+
+    def rounds(self) -> Iterator[ReadPlan]:
+        """Each follows from the bytes of the one before: values and offsets, then records, then a video's packets."""
+        read = self.read
+        yield read.first_round
+        if not read.indexed:
+            return
+        sizes, fields = read.datasets.shards.storage.sizes, read.datasets.layout.fields
+        listings = [(name, listing) for name, own in self.listings().items() for listing in own]
+        found = [decoding.records_of(name, listing, read.plan, sizes) for name, listing in listings]
+        yield read.plan.with_reads(tuple(records.read for records in found))
+        videos = [number for number, records in enumerate(found) if fields[records.name].coder.holds_video]
+        for number in videos:  # so far, these are only their directories
+            clips = decoding.clip_reads(found[number], listings[number][1], read.plan, self.bytes)
+            found[number] = decoding.packets_of(found[number].name, clips, read.plan, sizes)
+        if videos:
+            yield read.plan.with_reads(tuple(found[number].read for number in videos))
+        self._records = found
+
+    def listings(self) -> dict[str, list[Listing]]:
+        """Where the indexed fields' records lie, once the first round is there."""
+        read, listings = self.read, {}
+        places = {(OFFSETS, name): np.empty((own.steps.size, 2), np.int64) for name, own in read.indexed.items()}
+        self.bytes.execute(read.plan.with_reads(read.offsets), places)
+        for name, own in read.indexed.items():
+            listings[name] = [choice.located(places[OFFSETS, name]) for choice in own.choices]
+            if read.datasets.layout.fields[name].coder.holds_video:
+                listings[name] = [listing.without_repeats() for listing in listings[name]]
+        return listings
+
+    def wait_for_all_rounds(self) -> "Reading":
+        for plan in self.rounds():
+            self.bytes.provide(plan)
+        return self
+
+    def run(self, out: Outputs) -> int:
+        """Checks and decodes into `out`, which has an array or a `FrameSink` by field. Returns the bytes read."""
+        read, fields = self.read, self.read.datasets.layout.fields
+        if read.plan.reads:
+            piecewise.execute(self.bytes, read.plan, out)
+        for name, own in read.indexed.items():
+            decoding.put_blanks(fields[name], own, out[name])
+        for records in self._records:
+            decoding.decode(fields[records.name], records, read.plan, self.bytes, out[records.name])
+        for name in read.datasets.columns.intersection(read.request.steps):
+            read.datasets.copy_column(name, read.request.episodes, out[name])
+        return self.bytes.count
+
+
+@contextlib.contextmanager
+def explaining(read: Read) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise read.datasets.explained(error, read.plan, read.request) from error.__cause__
