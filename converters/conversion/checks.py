@@ -39,10 +39,11 @@ def check_targets(out: Location, jobs: Sequence[Job], mode: str, inputs_digest: 
 
 def check_rivals(out: Location, run: Run, earlier: Sequence[Run], changes: Sequence[Change], request: Request) -> None:
     """Refuses to overtake the finished parts of another run."""
-    if request.mode == OVERWRITE or run in earlier:
+    if request.mode == OVERWRITE or run.continues(earlier):
         return
-    # An append has no --overwrite to start afresh with, so it drops an unfinished one.
-    dropped = {other.job for other in earlier if other.appends and run.appends and not request.task}
+    # An append has no --overwrite to start afresh with, so it drops an unfinished one. A job array may be running.
+    dropped = {other.job for other in earlier if other.appends and run.appends and not run.is_array}
+    dropped -= {other.job for other in earlier if other.is_array}
     if rivals := {job for change in changes for job in change.jobs_with_parts()} - dropped:
         raise unfinished_other(out, run, [other for other in earlier if other.job in rivals])
 
@@ -89,7 +90,7 @@ def check_space(out: Location, jobs: Sequence[Job], tasks: Sequence[tuple[int, i
     if not isinstance(out, Local) or needed <= _free_bytes(out):
         return
     for job in jobs:
-        job.change.remove_work_of_the_dead()
+        job.change.remove_work_of_the_dead(with_parts=True)
     if needed > (free := _free_bytes(out)):
         beside = " beside the old dataset, which goes last" if any(job.change.has_dataset for job in jobs) else ""
         others = [job.change.work / name for job in jobs for name in job.change.other_jobs()]

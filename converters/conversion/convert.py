@@ -1,5 +1,6 @@
 """`convert`."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -119,10 +120,11 @@ def _convert(
     if not is_in_place:  # there, the plan follows from the generation that is read
         signature = with_plan(signature, jobs)
     run_tasks = functools.partial(_run_tasks, request)
-    finished = not request.dry_run and carry_out(target, jobs, signature, request, options, is_in_place, run_tasks)
-    if not finished and not request.dry_run and request.task is None:
-        raise OSError(f"Some tasks left no output in {target}. All workers must be able to write there.")
-    return [report.describe(job, signature, side_files, finished) for job in jobs]
+    course = carry_out(target, jobs, signature, request, options, is_in_place, run_tasks)
+    with contextlib.nullcontext(False) if request.dry_run else course as finished:
+        if not finished and not request.dry_run and request.task is None:
+            raise OSError(f"Some tasks left no output in {target}. All workers must be able to write there.")
+        return [report.describe(job, signature, side_files, finished) for job in jobs]
 
 
 def _rewritten(members: dict[str, Members], changes: dict[str, Change], request: Request) -> list[Location]:

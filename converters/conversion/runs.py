@@ -21,6 +21,7 @@ class Run:
     signature: Signature
     appends: bool
     is_in_place: bool
+    is_array: bool
     job: str
     generations: dict[str, int]  # by split: the one that this run publishes
 
@@ -29,6 +30,9 @@ class Run:
 
     def write(self, out: Location) -> None:
         self.file(out).write(json.dumps(asdict(self)).encode())
+
+    def continues(self, earlier: Sequence["Run"]) -> bool:
+        return any((run.job, run.generations) == (self.job, self.generations) for run in earlier)
 
     def published(self, out: Location) -> set[str]:
         return {split for split, number in self.generations.items() if self.is_commit(place_of(out, split), number)}
@@ -92,15 +96,20 @@ def _holds(change: Change, signature: Signature, is_in_place: bool) -> bool:
     return signature in made_by
 
 
-def check_not_half_rewritten(out: Location, runs: Sequence[Run], signature: Signature) -> None:
-    """Starting afresh would transform some splits twice."""
-    for run in runs:
-        if (
-            run.is_in_place
-            and run.signature != signature
-            and 0 < len(done := run.published(out)) < len(run.generations)
-        ):
-            raise UsageError(
-                f"An earlier conversion in place was interrupted after it had rewritten {place_of(out, min(done))}. "
-                "Run the original command to finish it, or convert the other splits one by one."
+def check_not_half_rewritten(out: Location, own: Run, earlier: Sequence[Run]) -> None:
+    """Refuses a rewrite in place that would transform some splits twice."""
+    for run in earlier if own.is_in_place else ():
+        done = run.published(out) if run.is_in_place else set()
+        left = {split: number for split, number in run.generations.items() if done and split not in done}
+        waiting = {split for split, number in left.items() if own.generations.get(split) == number}
+        if run.signature != own.signature and waiting:
+            advice = "Run the original command to finish it, or convert the other splits one by one"
+        elif run.signature == own.signature and waiting != left.keys():
+            advice = (
+                f"The other splits have changed since. Convert them one by one if need be, and remove {out / FOLDER}"
             )
+        else:
+            continue
+        raise UsageError(
+            f"An earlier conversion in place was interrupted after it had rewritten {place_of(out, min(done))}. {advice}."
+        )

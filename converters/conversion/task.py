@@ -12,7 +12,7 @@ from converters.model.episode import Entry
 from converters.model.findings import Findings
 from converters.readers.base import closing
 from pipeline.base.errors import DataError, UsageError
-from pipeline.store.toolkit import PartWriter, video
+from pipeline.store.toolkit import CODECS, PartWriter, video
 
 
 def run_task(job: Job, number: int, advance: Callable[[int], None] = lambda size: None) -> None:
@@ -29,17 +29,20 @@ def _write_part(job: Job, number: int, advance: Callable[[int], None]) -> None:
     told = reader.consumed = 0
     reader.findings = Findings()
     size, repeats = job.input_bytes(number), Repeats(job.out)
+    asked = asked_codecs(job.rewriter, job.fields)
+    # Frames that keep their bytes keep their settings too, for later appends.
+    kept = {} if job.change.base or any(CODECS[codec].is_lossy for codec in asked.values()) else reader.encoding
     with PartWriter(
         job.change,
         attributes=job.attributes,
         fields=job.fields,
-        codecs=asked_codecs(job.rewriter, job.fields),
+        codecs=asked,
         compress_together=job.compress_together,
         part=job.part(number),
         shard_size=options.shard_size * 9 // 8,  # room for framing, so that a full task is one shard
-        jpeg_quality=options.jpeg_quality,
-        keyframes=options.keyframes,
-        video_quality=options.video_quality,
+        jpeg_quality=kept.get("jpeg_quality", options.jpeg_quality),
+        keyframes=kept.get("keyframes", options.keyframes),
+        video_quality=kept.get("quality", options.video_quality),
     ) as writer:
         writer.leave_out_of_ids(job.rewriter.outside_id)
         with closing(reader.entries(job.units, units.start, units.stop)) as entries:

@@ -1,7 +1,7 @@
 """A conversion's course in its output directory: checking it, running the tasks, publishing and clearing up."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -20,6 +20,7 @@ from pipeline.store.toolkit import APPEND, OVERWRITE, FinishedParts
 Tasks = Sequence[tuple[int, int]]  # (job, task) pairs
 
 
+@contextlib.contextmanager
 def carry_out(
     out: Location,
     jobs: Sequence[Job],
@@ -28,8 +29,11 @@ def carry_out(
     options: Options,
     is_in_place: bool,
     run_tasks: Callable[[Sequence[Job], Tasks], None],
-) -> bool:
-    """Begins the conversion, or carries on with it. False if other tasks are still to finish."""
+) -> Iterator[bool]:
+    """Begins the conversion, or carries on with it. Gives False if other tasks are still to finish.
+
+    The conversion ends with the block. After an interruption in there, the same command still does nothing twice.
+    """
     earlier, appends = runs.read_all(out), request.mode == APPEND
     described = {"options": options.to_json(), "transform": request.transform is not None, "signature": signature}
     done = runs.published_before(out, {job.split: job.change for job in jobs}, signature, request, is_in_place)
@@ -42,10 +46,10 @@ def carry_out(
     jobs = [replace(job, change=replace(job.change, job=name)) for job in jobs]
     rest = sorted((job for job in jobs if job.split not in done), key=lambda job: job.split)  # rivals meet at the first
     generations = {job.split: job.change.generation - (job.split in done) for job in jobs}
-    run = Run(signature, appends, is_in_place, name, generations)
+    run = Run(signature, appends, is_in_place, bool(request.task), name, generations)
     obsolete = checks.obsolete_datasets(out, jobs, request.mode, earlier)
     if rest:
-        runs.check_not_half_rewritten(out, earlier, signature)
+        runs.check_not_half_rewritten(out, run, earlier)
         checks.check_rivals(out, run, earlier, [*(job.change for job in rest), *obsolete.values()], request)
         checks.check_targets(out, rest, request.mode, signature["inputs"])
     if rest and request.space_check:
@@ -57,11 +61,16 @@ def carry_out(
         changes = [job.change for job in rest] + [old for old in obsolete.values() if not old.is_after_removal]
         for change in sorted(changes, key=lambda change: not change.work.exists()):  # a refusal leaves nothing behind
             held.enter_context(change.hold(shared=bool(request.task), rival="conversion" if earlier else "writer"))
+        for job in rest:
+            job.change.remove_work_of_the_dead(with_parts=True)
+        if rest and not run.continues(earlier):
+            _claim(out, run, rest, request)
         if rest and run not in earlier:
-            _begin(out, run, rest, request)
+            run.write(out)
         _run_own_tasks(out, run, jobs, _pending(jobs, done), request, run_tasks)
         if _pending(jobs, done):
-            return False
+            yield False
+            return
         for job in rest:
             _publish(out, run, job, described)
         for change in obsolete.values():
@@ -70,8 +79,8 @@ def carry_out(
         toolkit.tidy(job.out)
     for change in obsolete.values():
         change.directory.remove_if_empty()
+    yield True
     runs.end(out, generations | {split: change.generation for split, change in obsolete.items()})
-    return True
 
 
 def _replacing(job: Job) -> Job:
@@ -89,13 +98,12 @@ def _pending(jobs: Sequence[Job], done: set[str]) -> Tasks:
     return pairs
 
 
-def _begin(out: Location, run: Run, jobs: Sequence[Job], request: Request) -> None:
+def _claim(out: Location, run: Run, jobs: Sequence[Job], request: Request) -> None:
     """Of two job arrays that start at once, only one gets past this. A run without tasks takes over."""
     for change in [job.change for job in jobs] if request.is_resumable else ():
         with contextlib.suppress(FileNotFoundError):  # the other tasks have finished, and swept
             if not change.create(change.work / "job", run.job.encode()) and request.task:
                 raise checks.unfinished_other(out, run, runs.read_all(out))
-    run.write(out)
 
 
 def _run_own_tasks(

@@ -51,6 +51,7 @@ class Reader(abc.ABC):
         self.fields: dict[str, Field] = {}  # those that the first episode alone would not tell
         self.notes: list[str] = list(members.doubts)  # what the user should check
         self.losses: list[str] = []  # what the input holds and the episodes do not
+        self.encoding: dict[str, int] = {}  # the lossy codecs' settings, if the input is a dataset
         self.attributes: dict[str, Any] = {}  # for the dataset
         self.findings = Findings()  # notes and losses of single files, from the entries so far
         self.codecs: dict[str, str] = {}  # for fields whose first episode may not show which codec suits them

@@ -200,6 +200,13 @@ def test_the_shards_of_a_killed_writer_are_freed_before_the_next_one_writes(old)
         assert len(list(old.rglob("*.array_record"))) == 1
 
 
+def test_a_writer_does_not_build_on_a_dataset_that_was_deleted_and_written_anew(old):
+    with pytest.raises(pipeline.UsageError, match="has changed"), EpisodeWriter(old, overwrite=True):
+        shutil.rmtree(old)
+        write(old, numbered([7]))
+    assert_same(everything(old), whole([7]))
+
+
 def test_a_dataset_copied_over_another_is_refused(tmp_path, old):
     write(old, numbered([3]), append=True)
     shutil.copytree(write(tmp_path / "other", numbered([7])).path, old, dirs_exist_ok=True)

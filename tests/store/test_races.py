@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import os
 import re
+import traceback
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -179,6 +180,7 @@ RIVALS = {
     "a part alone": Kind(lambda d: d.write(5, part=(0, 1), append=True), adding(5), parts=(5,)),
     "convert to append": Kind(lambda d: d.convert(5, append=True), adding(5)),
     "open and abort": KINDS["open and abort"],
+    "convert to other splits": KINDS["convert to other splits"]._replace(resumes=False),
 }
 
 
@@ -232,7 +234,7 @@ def noting(failures, *case):
     try:
         yield
     except Exception as error:
-        failures.append(f"{case}: {error!r:.400}")
+        failures.append(f"{case}: {error!r:.400} in {[f.name for f in traceback.extract_tb(error.__traceback__)][-6:]}")
 
 
 def race(kind, rival, store, inputs, moment, loses_answer):
@@ -244,7 +246,7 @@ def race(kind, rival, store, inputs, moment, loses_answer):
             if loses_answer:
                 request.land()
             succeeded.extend([rival] * succeeds(rival, dataset))
-            assert dataset.read() is not None or old is None or kind.effect(old) is None
+            assert dataset.read() is not None or None in (old, kind.effect(old), rival.effect(old))
             return stores.LOSE_ANSWER if loses_answer else None
 
     with store.watching(hook):
@@ -262,7 +264,7 @@ def test_any_request_may_be_delayed_while_a_rival_works(store, inputs, name):
     for moment, rival in tried:
         with noting(failures, moment, rival):
             race(KINDS[name], RIVALS[rival], store, inputs, moment, loses_answer=False)
-    assert not failures, f"{len(failures)} of {len(tried)}"
+    assert not failures, "\n".join([f"{len(failures)} of {len(tried)}", *failures[:5]])
 
 
 @pytest.mark.parametrize("store", ["bucket"], indirect=True)
@@ -272,7 +274,7 @@ def test_any_answer_may_be_lost_while_a_rival_works(store, inputs, name):
     for moment, rival in tried:
         with noting(failures, moment, rival):
             race(KINDS[name], RIVALS[rival], store, inputs, moment, loses_answer=True)
-    assert not failures, f"{len(failures)} of {len(tried)}"
+    assert not failures, "\n".join([f"{len(failures)} of {len(tried)}", *failures[:5]])
 
 
 def kill(kind, rival, store, inputs, moment):
@@ -306,7 +308,7 @@ def test_any_request_may_be_its_writers_last(store, inputs, name):
     for moment, rival in tried:
         with noting(failures, moment, rival):
             kill(KINDS[name], RIVALS.get(rival), store, inputs, moment)
-    assert not failures, f"{len(failures)} of {len(tried)}"
+    assert not failures, "\n".join([f"{len(failures)} of {len(tried)}", *failures[:5]])
 
 
 @pytest.mark.parametrize("name", KINDS)

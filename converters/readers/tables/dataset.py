@@ -43,6 +43,7 @@ class DatasetReader(Reader):
         self.bind(list(dict.fromkeys(name for dataset in self._datasets for name in dataset.fields)))
         self.fields = {name: self._as_declared(name, field) for name, field in self._shared_fields().items()}
         self._recoded = [name for name in self.fields if self._needs_decoding(name)]
+        self.encoding = self._datasets[0].encoding
         self.adopt_attributes([dataset.attributes for dataset in self._datasets])
 
     @classmethod

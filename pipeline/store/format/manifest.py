@@ -171,7 +171,9 @@ class Manifest:
 
 def _encoding(document: dict[str, Any]) -> dict[str, Any]:
     """Before version 3, the JPEG quality stood only among the options of a conversion."""
-    quality = document["conversion"].get("options", {}).get("jpeg_quality") if document["version"] < 3 else None
+    made_by = [document, *document.get("appends", ())] if document["version"] < 3 else []
+    asked = (each["conversion"].get("options", {}).get("jpeg_quality") for each in reversed(made_by))
+    quality = next(filter(None, asked), None)
     return {**({"jpeg_quality": quality} if quality else {}), **document.get("encoding", {})}
 
 

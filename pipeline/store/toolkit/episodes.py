@@ -35,7 +35,7 @@ class StoredEpisodes:
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
         self.lengths: Array = self._store.table["length"]
         self.ids: Array = self._store.table["id"]
-        self.fps = self._store.fps
+        self.fps, self.encoding = self._store.fps, self._store.manifest.encoding
         steps = max(int(self.lengths.sum()), 1)
         self.stored_step_bytes = {name: size // steps for name, size in self._store.manifest.stored_bytes.items()}
 

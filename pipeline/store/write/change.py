@@ -21,6 +21,7 @@ from pipeline.store.write.part import PartNumber, part_file, parts_in
 
 CREATE, APPEND, OVERWRITE = "create", "append", "overwrite"
 WRITERS = "parts"  # the job of all `EpisodeWriter`s that are given a part
+_OLD_PART = re.compile(r"part-\d+-of-\d+\.json")
 _PRIVATE = re.compile(r"private-(\w+)-(\d+)-\w+")
 
 
@@ -64,10 +65,21 @@ class Change:
 
     def is_open(self) -> bool:
         """False once this change, or a rival, is published."""
+        if not self.generation and (self.directory / names.commit(1)).exists():  # a removal deletes manifest.json
+            return False
         return not self.commit_file.exists()
 
     def check_open(self) -> None:
         if not self.is_open():
+            raise self.overtaken()
+
+    def check_parent(self) -> None:
+        """`check_open`, which also notices a directory that was emptied and written anew."""
+        now = Change.of(self.directory, OVERWRITE)
+        if (now.generation, now.parent and now.parent.checksum) != (
+            self.generation,
+            self.parent and self.parent.checksum,
+        ):
             raise self.overtaken()
 
     def overtaken(self) -> UsageError:
@@ -101,19 +113,20 @@ class Change:
         jobs = history.folders_in(self.work)
         return self.directory.children().keys() == {names.WORK} and not any(j == WRITERS or is_private(j) for j in jobs)
 
-    def remove_work_of_the_dead(self) -> None:
-        """A killed writer's files could fill the disk before the next sweep."""
+    def remove_work_of_the_dead(self, *, with_parts: bool = False) -> None:
+        """A killed writer's files could fill the disk before the next sweep. Parts may yet complete a conversion."""
         for job in filter(_has_died, self.other_jobs()):
-            (self.work / job).remove()
+            if with_parts or not parts_in(self.work / job):
+                (self.work / job).remove()
 
-    def _has_conditional_writes(self) -> bool:
+    def has_conditional_writes(self) -> bool:
         if self.generation not in self._probed:
             self._probed[self.generation] = exclusive.has_conditional_writes(self.work)
         return self._probed[self.generation]
 
     def create(self, file: Location, data: bytes) -> bool:
         """Writes a file unless it exists, and tells whether it holds `data`. It settles every race."""
-        if self._has_conditional_writes():
+        if self.has_conditional_writes():
             return file.create(data)
         topic = xxhash.xxh3_64_hexdigest(os.fsencode(file.path.removeprefix(self.directory.path)))
         return exclusive.create_by_vote(file, data, self.work / f"votes-{topic}")
@@ -123,7 +136,7 @@ class Change:
         """Begins the change. Where there are locks it refuses a second writer early; nothing else relies on them."""
         lock = self.work / "lock"
         if not isinstance(lock, Local):
-            self._has_conditional_writes()  # a store that cannot be written says so now
+            self.has_conditional_writes()  # a store that cannot be written says so now
             if not self.has_dataset:
                 lock.write(b"")  # here as on a disk, it says that the dataset is unfinished
             yield
@@ -177,7 +190,8 @@ class Change:
     def check_no_older_work(self) -> None:
         """Parts in format 1 or 2 cannot be joined, and the next commit would sweep them away."""
         work = self.work.parent
-        if any(name.startswith(("part-", "append-")) for name in work.children()):
+        folders = [work, *(work / name for name in work.children() if name.startswith("append-"))]
+        if any(_OLD_PART.fullmatch(name) for folder in folders for name in folder.children()):
             raise UsageError(f"{work} holds work of an earlier release. Finish it with that release, or remove {work}.")
 
 
@@ -191,7 +205,9 @@ def is_private(job: str) -> bool:
 
 
 def _host() -> str:
-    return xxhash.xxh3_64_hexdigest(os.fsencode(socket.gethostname()))
+    """Equal for processes that see the same process ids, which containers with one host name need not."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return xxhash.xxh3_64_hexdigest(os.fsencode(f"{socket.gethostname()} {namespace}"))
 
 
 def _has_died(job: str) -> bool:

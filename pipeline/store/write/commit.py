@@ -18,6 +18,7 @@ from pipeline.store.format.manifest import Manifest, Shard
 from pipeline.store.write.change import WRITERS, Change
 from pipeline.store.write.part import Part, part_file, parts_in
 
+_UNCERTAIN = "The change may be published all the same: look before you repeat it."
 REPORTED = "reported"  # among overtaken parts, it lets them be swept
 
 
@@ -28,21 +29,30 @@ def publish(change: Change, whole: Part) -> None:
         whole.manifest,
         index=names.index(change.generation, xxhash.xxh3_64_hexdigest(whole.index)),
         generation=change.generation,
-        parent=parent.checksum if parent else None,
+        parent=parent.checksum if parent and not whole.manifest.is_removed else None,
     )
     Manifest.parse(commit.text, f"The new manifest of {directory}")  # what no reader could open is never published
-    was_on_disk = isinstance(directory, Local) and (directory / names.MANIFEST).exists()
-    change.check_open()
+    change.check_parent()
     _gather(change, [shard for shard in commit.shards if names.generation_of(shard.name) == change.generation])
     (directory / commit.index).write(whole.index)
     if parent and not parent.generation:  # its own file is about to be replaced
         (directory / names.commit(0)).write(parent.text)
     _create_commit(change, commit)
-    if was_on_disk and not (directory / names.MANIFEST).exists():  # its commits went with it, and so refused nobody
+    if _follows_a_removal(change, commit):
         change.commit_file.remove()
         raise UsageError(f"{directory} was removed meanwhile. Write these episodes again.")
     if change.generation and not parent:  # no reader gets past the damaged manifest
         (directory / names.MANIFEST).write(commit.text)
+
+
+def _follows_a_removal(change: Change, commit: Manifest) -> bool:
+    """A removal deletes manifest.json, and on a disk the commits too, so those names can be won a second time."""
+    directory = change.directory
+    if not change.generation:
+        return _read_if_there(directory / names.commit(0)) not in (b"", commit.text)
+    signs = (names.MANIFEST, names.commit(change.generation - 1))
+    is_gone = not any((directory / name).exists() for name in signs) if isinstance(directory, Local) else False
+    return change.parent is not None and is_gone
 
 
 def _gather(change: Change, shards: list[Shard]) -> None:
@@ -67,9 +77,9 @@ def _create_commit(change: Change, commit: Manifest) -> None:
             return
         failure: Exception = change.overtaken()
     except OutageError as error:
-        raise OutageError(f"{error} The change may be published all the same: look before you repeat it.") from None
-    except OSError as error:
-        failure = error
+        raise OutageError(f"{error} {_UNCERTAIN}") from None
+    except OSError as error:  # a vote cannot be taken back, and the next writer may complete it
+        failure = error if change.has_conditional_writes() else OSError(error.errno, f"{error}. {_UNCERTAIN}")
     found = history.read_commit(change.directory, change.generation)
     if not found or found.checksum != commit.checksum:
         raise failure
@@ -81,11 +91,12 @@ def tidy(directory: Location) -> None:
     It raises nothing, or the caller would repeat a change that has been made. The next change does what is left.
     """
     with contextlib.suppress(OSError, DataError):
+        found = directory.children()  # first, so that it has no file of a dataset that is written after a removal
         if head := history.read_head(directory):
             if not head.is_removed:
                 _renew(directory / names.MANIFEST, head.text)
             _renew(directory / names.SKIPPED, skipped_lines(directory, head))
-            _sweep(directory, head)
+            _sweep(directory, head, found)
 
 
 def skipped_lines(directory: Location, commit: Manifest) -> bytes:
@@ -110,10 +121,10 @@ def _read_if_there(file: Location) -> bytes:
         return b""
 
 
-def _sweep(directory: Location, head: Manifest) -> None:
+def _sweep(directory: Location, head: Manifest, found: Iterable[str]) -> None:
     """No later commit can list a file that is named for a generation up to the `head`'s, unless the head does."""
     listed = set() if head.is_removed else {head.index, *(shard.name for shard in head.shards)}
-    _remove_up_to(head.generation, directory, directory.children().keys() - listed)
+    _remove_up_to(head.generation, directory, set(found) - listed)
     if isinstance(directory, Local):
         _remove_up_to(head.generation, directory / names.COMMITS, (directory / names.COMMITS).children())
     work = directory / names.WORK
@@ -160,7 +171,8 @@ def remove_dataset(change: Change) -> None:
         change = replace(change, generation=change.generation + 1, parent=published)
     (directory / names.MANIFEST).remove()
     tidy(directory)
-    if isinstance(directory, Local):  # in a bucket the commits stay, since a late request may still come
+    # In a bucket the commits stay, since a late request may still come. Overtaken parts need them too.
+    if isinstance(directory, Local) and not (directory / names.WORK).exists():
         for generation in range(change.generation):
             (directory / names.commit(generation)).remove()
         (directory / names.COMMITS).remove_if_empty()

@@ -34,7 +34,7 @@ class Draft:
         try:
             yield
         except (UsageError, DataError, OSError) as error:
-            if isinstance(error, OutageError) or self.change.is_open():
+            if isinstance(error, OutageError) or (self.scratch.exists() and self.change.is_open()):
                 raise
             commit.tidy(self.change.directory)
             raise self.change.overtaken() from None

@@ -46,9 +46,11 @@ def join_parts(path: PathLike | Location, *, storage_options: Mapping[str, Any] 
         if change.is_open():  # or else another host has joined them, or they are among the overtaken ones
             _report_overtaken(directory, change.generation - 1, str(error))
             raise
-    head = history.read_dataset(directory)
     commit.tidy(directory)
-    _report_overtaken(directory, head.generation, "All other parts are joined.")
+    if head := history.read_head(directory):
+        _report_overtaken(directory, head.generation, "All other parts are joined.")
+    if not head or head.is_removed:
+        history.read_dataset(directory)  # says what is there instead
 
 
 def _report_overtaken(directory: Location, head: int, remark: str) -> None:

@@ -298,6 +298,50 @@ def test_splits_that_were_rewritten_in_place_are_not_transformed_again(splits, m
     assert [report.steps for report in run(1)] == [3, 3]
 
 
+def test_a_half_rewritten_dataset_may_be_finished_split_by_split(splits, monkeypatch):
+    rewrite = functools.partial(convert, overwrite=True, transform=cut(1), transform_version=1)
+    with full_at_val(monkeypatch):
+        rewrite(splits, splits)
+    rewrite(splits / "val", splits / "val")
+    with pytest.raises(pipeline.UsageError, match="have changed since"):
+        rewrite(splits, splits)
+    assert lengths(splits) == [[3], [3]]
+
+
+def test_an_interruption_during_the_report_transforms_nothing_twice(splits, monkeypatch):
+    rewrite = functools.partial(convert, splits, splits, overwrite=True, transform=cut(1), transform_version=1)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(conversion.report, "describe", lambda *arguments: 1 / 0)
+        rewrite()
+    assert [report.steps for report in rewrite()] == [3, 3]
+
+
+def test_an_append_does_not_drop_the_parts_of_a_job_array(tmp_path, out):
+    convert(arrays(tmp_path / "a", [3, 4]), out, append=True, shard_size=1, task=(0, 2))
+    with pytest.raises(pipeline.UsageError, match="unfinished conversion whose inputs and options differed"):
+        convert(arrays(tmp_path / "b", [5]), out, append=True)
+
+
+def test_a_part_in_a_removed_split_is_named_and_then_cleared_away(tmp_path):
+    for split in ("train", "val"):
+        arrays(tmp_path / "both" / split, [0])
+    convert(tmp_path / "both", tmp_path / "out")
+    write(tmp_path / "out" / "val", stored([1]), append=True, part=(0, 1))
+    shutil.rmtree(tmp_path / "both" / "val")
+    convert(tmp_path / "both", tmp_path / "out", overwrite=True)
+    with pytest.raises(pipeline.DataError, match="part 0 of 1"):
+        pipeline.join_parts(tmp_path / "out" / "val")
+    convert(tmp_path / "both", tmp_path / "out", overwrite=True)
+    assert os.listdir(tmp_path / "out") == ["train"]
+
+
+def test_a_rewritten_dataset_keeps_its_quality_for_appends(tmp_path):
+    convert(arrays(tmp_path / "a", [0]), tmp_path / "out", codecs="jpeg", jpeg_quality=30)
+    convert(tmp_path / "out", tmp_path / "out", overwrite=True, keep="video")
+    grown = write(tmp_path / "out", [{"video": coded(0, 4)["video"]}], append=True)
+    assert_same(grown[1], grown[0])
+
+
 @pytest.mark.parametrize(("how", "expected"), [("overwrite", [3]), ("append", [4, 3])])
 def test_without_a_version_what_cannot_be_taken_back_is_completed_once(tmp_path, splits, monkeypatch, how, expected):
     inputs = splits if how == "overwrite" else tmp_path / "in"
