@@ -9,6 +9,7 @@ from benchmarks.harness import BATCH, LENGTH, WINDOW, apart, race
 from benchmarks.video import SHAPES, count_for
 
 _PARTS = 4
+_WAYS = ("one dataset", "concat of 4", "mixture of 4", "join of 2")
 
 
 def _prepare(folder, settings):
@@ -37,6 +38,7 @@ def _loader(folder, how):
     sources = {
         "one dataset": lambda: opened("whole"),
         "concat of 4": lambda: pipeline.concat([opened(f"part{n}") for n in range(_PARTS)]),
+        "mixture of 4": lambda: pipeline.Mixture({f"part{n}": opened(f"part{n}") for n in range(_PARTS)}),
         "join of 2": lambda: opened("video").join(opened("action")),
     }
     return pipeline.Loader(sources[how](), WINDOW, BATCH)
@@ -45,8 +47,10 @@ def _loader(folder, how):
 def combined(settings):
     with data.scratch(settings.warm) as folder:
         apart(_prepare, folder, settings)
-        contenders = {how: partial(_loader, folder, how) for how in ("one dataset", "concat of 4", "join of 2")}
+        contenders = {how: partial(_loader, folder, how) for how in _WAYS}
         result = race("Combined sources, 64x64x3 and actions, cached", "frames", BATCH * WINDOW, contenders, settings)
     for how in list(contenders)[1:]:
         result.compare(how, "one dataset", 0.85)
+    ratio = result.rows["mixture of 4"]["cpu_ms"] / result.rows["concat of 4"]["cpu_ms"]
+    result.check("CPU time, mixture of 4 / concat of 4", ratio, at_most=1.2)
     yield result

@@ -110,6 +110,5 @@ def check_not_half_rewritten(out: Location, own: Run, earlier: Sequence[Run]) ->
             )
         else:
             continue
-        raise UsageError(
-            f"An earlier conversion in place was interrupted after it had rewritten {place_of(out, min(done))}. {advice}."
-        )
+        first = place_of(out, min(done))
+        raise UsageError(f"An earlier conversion in place was interrupted after it had rewritten {first}. {advice}.")

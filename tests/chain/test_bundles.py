@@ -7,6 +7,7 @@ import pytest
 
 import pipeline
 from pipeline import DataError, Goal, Loader, Mixture, Window
+from pipeline.chain.batch_reader import BatchReader
 from tests.helpers import LENGTHS, assert_same, take, write, write_coded
 
 AUGMENTED = [pipeline.RandomResizedCrop("video", 4), pipeline.ColorJitter("video", 0.2, 0.2)]
@@ -72,6 +73,16 @@ def test_the_batches_before_a_damaged_one_come_out(tmp_path, damaged):
     with pytest.raises(DataError, match=f"episode {damaged}: .*checksum"):
         next(batches)
     assert batches.sample == damaged
+
+
+def test_a_bug_in_a_bundled_read_is_not_hidden_by_reading_each_batch_alone(source, monkeypatch):
+    def finish(reader, job, fetcher, real=BatchReader.finish):
+        return real(reader, job, fetcher) if len(job.plan.sample) <= 6 else None + 1
+
+    loader = Loader(source, 1, 6, num_threads=1)
+    monkeypatch.setattr(BatchReader, "finish", finish)
+    with pytest.raises(TypeError):
+        take(loader, 1)
 
 
 def test_large_frames_are_not_bundled_for_being_cropped_small(tmp_path):

@@ -162,6 +162,70 @@ def test_reduced_decoding_is_close_and_only_for_frames_that_are_large_enough(tmp
     assert error.mean() < 1.5
 
 
+REDUCED = RandomResizedCrop("x", 8, reduce_jpeg=True)
+
+
+def test_reduced_decoding_gives_the_same_pixels_wherever_it_is_taken(sources, tmp_path):
+    def first_source(source, *transforms):
+        batch = Loader(source, 1, 8, transforms=transforms).batch_at(0)
+        return batch["x"][batch["_source"] == 0] if "_source" in batch else batch["x"]
+
+    def beside(other, **settings):
+        return first_source(pipeline.Mixture({"a": jpeg, "b": other}, **settings), REDUCED)
+
+    jpeg, cast = sources["jpeg"], pipeline.Cast("action", "float32")
+    plain, blind = first_source(jpeg, REDUCED), write(tmp_path, [{"action": np.zeros(3, np.float32)}])
+    assert difference(plain, first_source(jpeg, RandomResizedCrop("x", 8))).any()
+    assert_same([first_source(jpeg, cast, REDUCED), Loader(jpeg, 1, 8).map(REDUCED).batch_at(0)["x"]], [plain] * 2)
+    others = [
+        beside(sources["raw"]),
+        beside(sources["raw"], transforms={"b": [pipeline.RandomFlip("x")]}),
+        beside(sources["raw"], transforms={"b": [lambda sample: sample]}),
+        beside(jpeg, transforms={"a": [cast]}),
+        beside(blind, absent={"b": ["x"]}),
+    ]
+    assert_same(others, [beside(jpeg)] * 5)
+
+
+def test_reduced_decoding_is_refused_where_the_frames_come_decoded(sources):
+    jpeg, unchanged = sources["jpeg"], [pipeline.Cast("x", "uint8")]
+    for read in (
+        lambda: Loader(jpeg, 1, 8, transforms=[*unchanged, REDUCED]),
+        lambda: Loader(jpeg, 1, 8, transforms=[lambda sample: sample, REDUCED]),
+        lambda: Loader(pipeline.Mixture({"a": jpeg}, transforms={"a": unchanged}), 1, 8, transforms=[REDUCED]),
+        lambda: Loader(jpeg, 1, 8).dataset.map(REDUCED)[0],
+    ):
+        with pytest.raises(pipeline.UsageError, match="reduce_jpeg=True, but 'x' is decoded before"):
+            read()
+    assert Loader(sources["raw"], 1, 8, transforms=[*unchanged, REDUCED]).batch_at(0)["x"].shape == (8, 1, 8, 8, 3)
+
+
+@pytest.mark.parametrize("codec", ["raw", "zstd", "png", "h264"])
+@pytest.mark.parametrize("way", ["goal", "stream", "absent camera", "beside a source's own transform"])
+def test_no_full_size_batch_is_made_of_goals_streams_or_mixtures(tmp_path, codec, way):
+    frames, action = np.zeros((6, 160, 160, 3), np.uint8), np.zeros((6, 2), np.float32)
+    source = write(
+        tmp_path / "a", [{"x": frames, "action": action}] * 6, codecs={"x": codec}, compress_together={"x": 2}
+    )
+    blind, padded = write(tmp_path / "b", [{"action": action}]), {"a": [pipeline.PadVector("action", 2)]}
+    given, settings = {
+        "goal": (source, {"fields": "action", "goals": {"goal": pipeline.Goal("x")}}),
+        "stream": (source, {"sampling": "stream"}),
+        "absent camera": (pipeline.Mixture({"a": source, "b": blind}, absent={"b": ["x"]}), {}),
+        "beside a source's own transform": (pipeline.Mixture({"a": source}, transforms=padded), {}),
+    }[way]
+    name = "goal/x" if way == "goal" else "x"
+    loader = Loader(given, 4, 128 if way == "goal" else 32, transforms=[Resize(name, 8)], **settings)
+    loader.batch_at(0)
+    tracemalloc.start()
+    try:
+        loader.batch_at(1)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 128 * frames[0].nbytes / 3
+
+
 def test_a_damaged_image_is_named(tmp_path):
     file = simplejpeg.encode_jpeg(picture(64, 64), 95)
     source = write(tmp_path, [{"x": pipeline.EncodedImages([file[:-400] + file[-2:]])}])
@@ -170,9 +234,16 @@ def test_a_damaged_image_is_named(tmp_path):
             Loader(source, 1, 1, transforms=transforms).batch_at(0)
 
 
-@pytest.mark.parametrize("codec", ["raw", "jpeg", "h264"])
+@pytest.mark.parametrize("codec", CODECS)
 def test_with_goals_and_streams(sources, codec):
     both = ["x", "goal/x"]
     paired = [RandomResizedCrop(both, 16), ColorJitter(both, 0.2), RandomResizedCrop(both, 16), Normalize(both)]
     assert_fusing_changes_nothing(sources[codec], WINDOWS[0], paired, goals={"goal": pipeline.Goal(["x"])})
     assert_fusing_changes_nothing(sources[codec], 2, LISTS["octo"], sampling="stream")
+    assert_fusing_changes_nothing(sources[codec], 5, LISTS["colour first"], sampling="stream")
+
+
+@pytest.mark.parametrize("size", [(4, 4), (40, 40)], ids=["in the index", "in the shards"])
+def test_with_an_image_per_episode(tmp_path, size):
+    source = write(tmp_path, [({"action": np.zeros(3)}, {"x": picture(*size, 3, number)}) for number in range(3)])
+    assert_fusing_changes_nothing(source, WINDOWS[0], [RandomResizedCrop("x", 3), Normalize("x")])

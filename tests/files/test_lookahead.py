@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from pipeline.files import disks, retry, stragglers
 from pipeline.files.storage import readahead
 from pipeline.files.storage.disk import DiskStorage
 from pipeline.store.read import fetcher
+from pipeline.store.read.shards import ShardBytes
 from tests.helpers import LENGTHS, assert_same, coded, take, write, write_coded
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -134,6 +136,40 @@ def test_steps_far_larger_than_those_before_stay_within_its_bytes_too(tmp_path, 
         assert_same(np.concatenate([batch["video"] for batch in [*batches, *iterator]]), videos)
 
 
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize("codec", ["raw", "zstd"])
+def test_a_batch_larger_than_its_bytes_is_held_a_piece_at_a_time(tmp_path, web, monkeypatch, codec, threads):
+    def add(source, extents, real=ShardBytes.add):
+        size = sum(extent.stop - extent.start for extent in extents)
+        changes.append(size)
+        weakref.finalize(source, changes.append, -size)
+        real(source, extents)
+
+    noise = np.random.default_rng(0).integers(0, 256, (4, 2, 64, 64, 3), np.uint8)
+    local, changes = write(tmp_path / "noise", [{"video": video} for video in noise], codecs={"video": codec}), []
+    monkeypatch.setattr(fetcher, "MOST_BYTES", budget := 40 * noise[0, 0].nbytes)
+    monkeypatch.setattr(ShardBytes, "add", add)
+    served = pipeline.EpisodeSource("s3://noise", storage_options=web.options)
+    settings = {"transforms": [pipeline.RandomResizedCrop("video", 8)], "num_threads": threads}
+    assert_same(*(take(Loader(source, 1, 100, **settings), 2) for source in (served, local)))
+    assert budget / 4 < np.cumsum(changes).max() <= 1.1 * budget
+
+
+@pytest.mark.parametrize("call", ["close", "set_state"])
+def test_an_outage_does_not_hold_up(tmp_path, web, monkeypatch, call):
+    """A column is read by the thread itself, and not fetched ahead."""
+    write(tmp_path / "d", [({"x": [1]}, {"level": 1})])
+    monkeypatch.setenv(retry.SWITCH, "600")
+    iterator = iter(Loader(pipeline.EpisodeSource("s3://d", storage_options=web.options), 1, 1, num_threads=1))
+    web.hook = lambda request: "503 SlowDown" if "/index" in request.path else None
+    web.requests = []
+    iterator.start_prefetch()
+    until(lambda: any("/index" in request.path for request in web.requests))
+    began = time.monotonic()
+    iterator.close() if call == "close" else iterator.set_state(iterator.get_state())
+    assert time.monotonic() - began < 60
+
+
 def test_a_step_larger_than_its_bytes_is_still_read(both, monkeypatch):
     monkeypatch.setattr(fetcher, "MOST_BYTES", 1)
     assert_same(*(take(Loader(source, WINDOW, 2), 3) for source in both("zstd")))
@@ -143,7 +179,7 @@ def test_damage_is_reported_at_its_own_step(tmp_path, both):
     local, served = both("zstd", [4] * 6)
     last = sorted((tmp_path / "zstd").glob("shard-*"))[-1]
     with open(last, "r+b") as file:
-        file.seek(int(local.table.segments[0].datasets.stores[0].table["offset"][-1]) + 24)  # past the block's header
+        file.seek(int(local.table.segments[0].datasets.table["offset"][-1]) + 24)  # past the block's header
         file.write(b"x" * 2000)
     with iter(Loader(served, 4, 1, shuffle=False, num_epochs=1)) as iterator:
         assert [batch["code"][0, 0] for batch in take(iterator, 5)] == [1000, 2000, 3000, 4000, 5000]

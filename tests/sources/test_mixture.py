@@ -163,3 +163,15 @@ def test_an_absent_alternative_is_never_picked(tmp_path):
     batch = Loader(mixed, 3, 60, transforms=[pipeline.PickOne(["first", "second"])]).batch_at(0)
     assert [set(batch["first"][batch["_source"] == source].flat) for source in (0, 1)] == [{1, 2}, {2}]
     assert batch["_mask/first"].all()
+
+
+def test_like_sources_share_one_read_and_errors_name_their_own_episodes(tmp_path):
+    sources = {name: write(tmp_path / name, [coded(0, 4), coded(number, 4)]) for number, name in enumerate("abc", 1)}
+    loader = pipeline.Loader(pipeline.Mixture(sources), 4, 12, provenance=True)
+    batch = loader.batch_at(0)
+    assert len(loader.chain.prepare(0).reads) == 1
+    assert_same(batch["code"][:, 0], 1000 * (1 + batch["_episode"] * (1 + batch["_source"])))
+    (shard,) = (tmp_path / "c").glob("*.array_record")
+    shard.write_bytes(shard.read_bytes().replace(coded(3, 4)["video"][0].tobytes(), bytes(144)))
+    with pytest.raises(pipeline.DataError, match=f"c/{shard.name}, episode 1: "):
+        loader.batch_at(0)

@@ -17,7 +17,9 @@ from pipeline.store.read.ranges import ranges_of
 from pipeline.store.read.read import Read, Reading, explaining
 from pipeline.store.read.shards import unfetched
 
-MOST_BYTES = 256 << 20  # or a sixteenth of the memory, if that is less
+# The client's buffers and the allocator's gaps add up to 70%, which makes the 256 MiB or the sixteenth of the memory
+# that the docs state.
+MOST_BYTES, _PARTS_OF_MEMORY = 150 << 20, 28
 _PIECES = 32  # that the budget holds at least
 
 
@@ -35,7 +37,7 @@ class Fetcher:
 
     @cached_property
     def most_bytes(self) -> int:
-        return min(MOST_BYTES, available_memory() // 16)
+        return min(MOST_BYTES, available_memory() // _PARTS_OF_MEMORY)
 
     @cached_property
     def _piece_bytes(self) -> int:
