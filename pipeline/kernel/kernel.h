@@ -54,10 +54,18 @@ typedef struct { uint8_t *pixels; int64_t strides[4]; } Frames;
 typedef struct { uint32_t line, weight; } Tap;
 typedef struct { int64_t lines, taps; const Tap *table; } Blend;
 
+// The level of black, and factors with 13 bits after the point.
+typedef struct { int16_t black, luma, red_by_v, green_by_u, green_by_v, blue_by_u; } Matrix;
+
+// Lines of bytes. U and V have half the columns of Y, rounded up, and all or half of its lines.
+typedef struct { uint8_t *pixels; int64_t lines, stride; } Plane;
+typedef struct { Plane y, u, v, rgb; int64_t width; } Picture;
+
 typedef struct {
     void (*copy)(const Frames *to, const Frames *from, const int64_t shape[4]);
     void (*blend)(const Blend *by, uint8_t *to, const uint8_t *from, int64_t line_bytes);
     void (*recolour)(const Recolouring *by, double mean, uint8_t *to, const uint8_t *from, size_t size);
+    void (*to_rgb)(Matrix by, const Picture *picture);
 } PixelLoops;
 
 extern const PixelLoops PORTABLE_PIXELS, AVX2_PIXELS;

@@ -166,6 +166,7 @@ static PyMethodDef methods[] = {
     {"blend", call_blend, METH_VARARGS, "blend(variant, taps, bytes of a line, frame, out)"},
     {"recolour", call_recolour, METH_VARARGS, "recolour(variant, recolouring, pixels to take the mean of, pixels, out)"},
     {"scale", call_scale, METH_VARARGS, "scale(variant, table, bytes, floats)"},
+    {"to_rgb", call_to_rgb, METH_VARARGS, "to_rgb(variant, matrix, y, u, v, out)"},
     {0},
 };
 

@@ -14,3 +14,4 @@ PyObject *call_copy(PyObject *module, PyObject *arguments);
 PyObject *call_blend(PyObject *module, PyObject *arguments);
 PyObject *call_recolour(PyObject *module, PyObject *arguments);
 PyObject *call_scale(PyObject *module, PyObject *arguments);
+PyObject *call_to_rgb(PyObject *module, PyObject *arguments);

@@ -1,4 +1,4 @@
-// The Python side of the image transforms' loops. Each call checks its arrays, then works without the GIL.
+// The Python side of the loops over pixels. Each call checks its arrays, then works without the GIL.
 #include "module.h"
 
 // A call's input and output. Views that were never filled may be released too.
@@ -82,4 +82,35 @@ PyObject *call_scale(PyObject *module, PyObject *arguments) {
     finish_streaming();
     PyBuffer_Release(&table);
     return finish(&arrays, valid);
+}
+
+// Lines may lie at any distance, but each must be contiguous.
+static bool borrow_plane(PyObject *array, int flags, int axes, Py_buffer *view, Plane *plane) {
+    if (PyObject_GetBuffer(array, view, PyBUF_STRIDES | flags) || !fits(view->ndim == axes && view->itemsize == 1))
+        return false;
+    *plane = (Plane){view->buf, view->shape[0], view->strides[0]};
+    bool has_pixels = axes == 2 || (view->shape[2] == 3 && view->strides[2] == 1);
+    return fits(has_pixels && (view->shape[1] < 2 || view->strides[1] == (axes == 2 ? 1 : 3)));
+}
+
+PyObject *call_to_rgb(PyObject *module, PyObject *arguments) {
+    const Variant *variant;
+    PyObject *y, *u, *v, *rgb;
+    Py_buffer views[4] = {0};
+    Matrix by;
+    Picture p;
+    bool valid = PyArg_ParseTuple(arguments, "O&(hhhhhh)OOOO", as_variant, &variant, &by.black, &by.luma, &by.red_by_v,
+                                  &by.green_by_u, &by.green_by_v, &by.blue_by_u, &y, &u, &v, &rgb)
+        && borrow_plane(y, 0, 2, views, &p.y) && borrow_plane(u, 0, 2, views + 1, &p.u)
+        && borrow_plane(v, 0, 2, views + 2, &p.v) && borrow_plane(rgb, PyBUF_WRITABLE, 3, views + 3, &p.rgb);
+    if (valid) {
+        p.width = views[0].shape[1];
+        int64_t half = (p.width + 1) / 2;
+        valid = fits(p.rgb.lines == p.y.lines && views[3].shape[1] == p.width && views[1].shape[1] == half
+                     && views[2].shape[1] == half && p.u.lines == p.v.lines
+                     && (p.u.lines == p.y.lines || 2 * p.u.lines == p.y.lines));
+    }
+    if (valid) WITHOUT_GIL(variant->pixels->to_rgb(by, &p));
+    for (int i = 0; i < 4; i++) PyBuffer_Release(views + i);
+    return valid ? Py_NewRef(Py_None) : NULL;
 }

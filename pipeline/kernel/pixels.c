@@ -1,4 +1,4 @@
-// The loops of the image transforms. ops/frames/reference.py does the same work in NumPy, to the last bit.
+// The loops over pixels. ops/frames/reference.py and store/codecs/video/colour.py do the same in NumPy, to the last bit.
 #include <math.h>
 #include <string.h>
 
@@ -148,8 +148,79 @@ INLINE void recolour(const Recolouring *by, double mean, uint8_t *restrict to, c
     }
 }
 
+INLINE int16_t weighted(uint8_t level, int16_t zero, int16_t factor) {
+    return (int16_t)((level - zero) * 8) * factor >> 16;
+}
+
+INLINE uint8_t clipped(int16_t level) { return least(most(level, 0), 255); }
+
+INLINE void line_to_rgb(Matrix by, uint8_t *restrict to, const uint8_t *restrict y, const uint8_t *restrict u,
+                        const uint8_t *restrict v, int64_t width) {
+    for (int64_t x = 0; x < width; x += BLOCK) {
+        int64_t count = width - x < BLOCK ? width - x : BLOCK;
+        int16_t r[BLOCK], g[BLOCK], b[BLOCK];
+        for (int64_t i = 0; i < (count + 1) / 2; i++) {
+            uint8_t own_u = u[x / 2 + i], own_v = v[x / 2 + i];
+            r[2 * i] = r[2 * i + 1] = weighted(own_v, 128, by.red_by_v);
+            g[2 * i] = g[2 * i + 1] = weighted(own_u, 128, by.green_by_u) + weighted(own_v, 128, by.green_by_v);
+            b[2 * i] = b[2 * i + 1] = weighted(own_u, 128, by.blue_by_u);
+        }
+        for (int64_t i = 0; i < count; i++, to += 3) {
+            int16_t luma = weighted(y[x + i], by.black, by.luma);
+            to[0] = clipped(luma + r[i]), to[1] = clipped(luma + g[i]), to[2] = clipped(luma + b[i]);
+        }
+    }
+}
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2")))
+
+AVX2 INLINE __m256i weighted_avx2(__m256i levels, int16_t zero, int16_t factor) {
+    __m256i eighths = _mm256_slli_epi16(_mm256_sub_epi16(levels, _mm256_set1_epi16(zero)), 3);
+    return _mm256_mulhi_epi16(eighths, _mm256_set1_epi16(factor));
+}
+
+// In each half of the result, the 8 even pixels come before the 8 odd ones.
+AVX2 INLINE __m256i channel_avx2(__m256i even, __m256i odd, __m256i chroma) {
+    return _mm256_packus_epi16(_mm256_add_epi16(even, chroma), _mm256_add_epi16(odd, chroma));
+}
+
+// Takes from such a channel `c` its share of 16 bytes of RGB, from byte `at` on, and leaves the others zero.
+#define PICK(c, at) ((at) % 3 == (c) ? (at) / 6 + (at) / 3 % 2 * 8 : -1)
+#define PICK4(c, at) PICK(c, at), PICK(c, at + 1), PICK(c, at + 2), PICK(c, at + 3)
+#define PICK16(c, at) PICK4(c, at), PICK4(c, at + 4), PICK4(c, at + 8), PICK4(c, at + 12)
+#define SHARE(channel, c, at) _mm256_shuffle_epi8(channel, _mm256_setr_epi8(PICK16(c, at), PICK16(c, at)))
+#define INTERLEAVED(at) (SHARE(r, 0, at) | SHARE(g, 1, at) | SHARE(b, 2, at))
+
+// By hand, since the compiler's own vectors take half as long again as swscale.
+AVX2 INLINE void line_to_rgb_avx2(Matrix by, uint8_t *to, const uint8_t *y, const uint8_t *u, const uint8_t *v,
+                                  int64_t width) {
+    int64_t done = width < 32 ? 0 : width & ~1;
+    for (int64_t next = 0; next < done; next += 32) {
+        int64_t x = next + 32 > done ? done - 32 : next;  // the last turn overlaps the one before
+        __m256i levels = _mm256_loadu_si256((const void *)(y + x));
+        __m256i even = weighted_avx2(levels & _mm256_set1_epi16(255), by.black, by.luma);
+        __m256i odd = weighted_avx2(_mm256_srli_epi16(levels, 8), by.black, by.luma);
+        __m256i us = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(u + x / 2)));
+        __m256i vs = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(v + x / 2)));
+        __m256i green = _mm256_add_epi16(weighted_avx2(us, 128, by.green_by_u), weighted_avx2(vs, 128, by.green_by_v));
+        __m256i r = channel_avx2(even, odd, weighted_avx2(vs, 128, by.red_by_v)), g = channel_avx2(even, odd, green);
+        __m256i b = channel_avx2(even, odd, weighted_avx2(us, 128, by.blue_by_u));
+        __m256i first = INTERLEAVED(0), second = INTERLEAVED(16), third = INTERLEAVED(32);
+        _mm256_storeu_si256((void *)(to + 3 * x), _mm256_permute2x128_si256(first, second, 0x20));
+        _mm256_storeu_si256((void *)(to + 3 * x + 32), _mm256_permute2x128_si256(third, first, 0x30));
+        _mm256_storeu_si256((void *)(to + 3 * x + 64), _mm256_permute2x128_si256(second, third, 0x31));
+    }
+    line_to_rgb(by, to + 3 * done, y + done, u + done / 2, v + done / 2, width - done);
+}
+#endif
+
+INLINE uint8_t *line_of(const Plane *plane, int64_t line) { return plane->pixels + line * plane->stride; }
+
 // The same source, compiled for each instruction set.
-#define DEFINE_LOOPS(NAME, TARGET)                                                                              \
+#define DEFINE_LOOPS(NAME, TARGET, LINE_TO_RGB)                                                                 \
     TARGET static void copy_##NAME(const Frames *to, const Frames *from, const int64_t shape[4]) {              \
         copy_frames(to, from, shape);                                                                           \
     }                                                                                                           \
@@ -160,9 +231,14 @@ INLINE void recolour(const Recolouring *by, double mean, uint8_t *restrict to, c
                                        size_t size) {                                                           \
         recolour(by, mean, to, from, size);                                                                     \
     }                                                                                                           \
-    const PixelLoops NAME = {copy_##NAME, blend_##NAME, recolour_##NAME}
+    TARGET static void to_rgb_##NAME(Matrix by, const Picture *p) {                                             \
+        for (int64_t line = 0, halves = p->u.lines < p->y.lines; line < p->y.lines; line++)                     \
+            LINE_TO_RGB(by, line_of(&p->rgb, line), line_of(&p->y, line), line_of(&p->u, line >> halves),       \
+                        line_of(&p->v, line >> halves), p->width);                                              \
+    }                                                                                                           \
+    const PixelLoops NAME = {copy_##NAME, blend_##NAME, recolour_##NAME, to_rgb_##NAME}
 
-DEFINE_LOOPS(PORTABLE_PIXELS, );
+DEFINE_LOOPS(PORTABLE_PIXELS, , line_to_rgb);
 #if defined(__x86_64__)
-DEFINE_LOOPS(AVX2_PIXELS, __attribute__((target("avx2"))));
+DEFINE_LOOPS(AVX2_PIXELS, AVX2, line_to_rgb_avx2);
 #endif

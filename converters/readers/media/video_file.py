@@ -18,6 +18,8 @@ from pipeline.store.toolkit import video
 
 # Playlists and the like would make FFmpeg open other files or addresses.
 _FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe,ivf,h264,hevc"
+# MPEG-4, MJPEG and the like leave rounding to the decoder, and FFmpeg's quickest ways differ from one CPU to another.
+_EXACT = {"flags": "+bitexact", "idct": "simple"}
 _READ_BYTES = 1 << 18
 _ADVICE = "Copy or encode the file again."
 
@@ -110,7 +112,9 @@ class VideoFile:
             if stream is None or (stream.height, stream.width) != (frame.height, frame.width):
                 stream = self._describe(frame, depth)
             keyframe = packet if is_keyframe else keyframe
-            yield Frame(packet, keyframe, time, stream, functools.partial(_array_of, stream, frame, reformatter))
+            # On two threads, since the decoder's own have nothing to do meanwhile.
+            pixels = functools.partial(stream.array_of, frame, reformatter, threads=2)
+            yield Frame(packet, keyframe, time, stream, pixels)
 
     def _describe(self, frame: Any, depth: str) -> video.Stream:
         if depth and _pixels(frame.format.name) != video.DEPTH_PIXELS:
@@ -154,7 +158,7 @@ class VideoFile:
 
     def _set_strictness(self, first_packet: bytes) -> None:
         """By default a decoder papers over damage with made-up pixels."""
-        lenient = {"max_pixels": str(limits.IMAGE_PIXELS)}
+        lenient = {**_EXACT, "max_pixels": str(limits.IMAGE_PIXELS)}
         strict, extradata = {**lenient, "err_detect": "explode"}, bytes(self._decoder.extradata or b"")
         is_cut = video.opens_with_missing_references(self.codec, extradata, first_packet)
         self._decoder.options = lenient if is_cut else strict
@@ -189,11 +193,6 @@ class VideoFile:
             return packets < len(track.index_entries)
         promised = track.frames * track.time_base if kind == "avi" else self.seconds
         return bool(end < promised - max(0.25, 2 / (track.average_rate or 1)))
-
-
-def _array_of(stream: video.Stream, frame: Any, reformatter: Any) -> Array:
-    """On two threads, since the decoder's own have nothing to do meanwhile."""
-    return stream.array_of(reformatter.reformat(frame, format=stream.pixels, threads=2), reformatter)
 
 
 def _is_cover_art(track: Any) -> bool:

@@ -1,5 +1,6 @@
 // Runs the kernel without Python, so that an emulator can test it for another CPU. emulated.py has the other end.
 // It reads plans from stdin as int64s and sized blobs, and answers each with its statuses and outputs.
+// With an argument it reads pictures, and answers each with its RGB.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -76,17 +77,36 @@ static Plan read_plan(void) {
     return plan;
 }
 
-int main(void) {
+static void run_plan(const Variant *variant) {
+    Plan plan = read_plan();
+    Status *statuses = allocate(plan.rows * sizeof *statuses);
+    int64_t bytes_read = execute(&plan, variant, statuses);
+    fwrite(&bytes_read, sizeof bytes_read, 1, stdout);
+    fwrite(statuses, sizeof *statuses, plan.rows, stdout);
+}
+
+static Plane read_plane(uint8_t *pixels) {
+    Plane plane = {pixels, number()};
+    plane.stride = number();
+    return plane;
+}
+
+static void run_picture(const Variant *variant) {
+    const Matrix *by = blob();
+    Picture picture = {.width = number()};
+    picture.y = read_plane(blob());
+    picture.u = read_plane(blob());
+    picture.v = read_plane(blob());
+    picture.rgb = read_plane(output());
+    variant->pixels->to_rgb(*by, &picture);
+}
+
+int main(int argument_count, char **arguments) {
     const Variant *const *variants = find_variants();
     for (const Variant *const *variant = variants; *variant; variant++) printf("%s ", (*variant)->name);
     puts("");
     while (!fflush(stdout)) {
-        const Variant *variant = variants[number()];
-        Plan plan = read_plan();
-        Status *statuses = allocate(plan.rows * sizeof *statuses);
-        int64_t bytes_read = execute(&plan, variant, statuses);
-        fwrite(&bytes_read, sizeof bytes_read, 1, stdout);
-        fwrite(statuses, sizeof *statuses, plan.rows, stdout);
+        (argument_count > 1 ? run_picture : run_plan)(variants[number()]);
         for (int64_t i = 0; i < output_count; i++) fwrite(blobs[outputs[i]], 1, sizes[outputs[i]], stdout);
         while (blob_count) free(blobs[--blob_count]);
         output_count = 0;

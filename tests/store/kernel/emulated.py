@@ -12,11 +12,19 @@ from pipeline.store.read.plan import RecordRead
 
 
 def executors(command):
+    return variants(command, execute)
+
+
+def converters_to_rgb(command):
+    return variants(f"{command} pictures", to_rgb)
+
+
+def variants(command, call):
     process = subprocess.Popen(shlex.split(command), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     atexit.register(process.communicate)
     names = process.stdout.readline().decode().split()
     assert names, f"{command} did not start"
-    return {name: functools.partial(execute, process, number) for number, name in enumerate(names)}
+    return {name: functools.partial(call, process, number) for number, name in enumerate(names)}
 
 
 def execute(process, variant, plan, extents, out):
@@ -43,6 +51,15 @@ def execute(process, variant, plan, extents, out):
         out[key].reshape(-1).view(np.uint8)[:] = np.frombuffer(process.stdout.read(out[key].nbytes), np.uint8)
     statuses = answer[1:].reshape(-1, 2).tolist()
     return int(answer[0]), [(row, code, position) for row, (code, position) in enumerate(statuses) if code]
+
+
+def to_rgb(process, variant, by, y, u, v, out):
+    parts = [variant, np.array(by, np.int16), y.shape[1]]
+    for plane in (y, u, v, out):
+        parts += [plane, len(plane), plane[0].size]
+    process.stdin.write(b"".join(map(encoded, parts)))
+    process.stdin.flush()
+    out[...] = np.frombuffer(process.stdout.read(out.size), np.uint8).reshape(out.shape)
 
 
 def encoded(part):

@@ -19,11 +19,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import kernel
+from pipeline.store.codecs.video import colour
 from pipeline.store.format.index import ROW
 from pipeline.store.read import executors, reference
 from pipeline.store.read.extents import Extent, Extents
 from pipeline.store.read.plan import CUT_SHORT, FAILS_CHECKSUM, ReadPlan, RecordRead, StepRead, Target, scaling_table
 from pipeline.store.read.spans import spans
+from tests.helpers import assert_same
 from tests.store.kernel import emulated
 
 NATIVE = {name: executors.of_variant(name).execute for name in kernel.variants() if name != kernel.REFERENCE}
@@ -247,3 +249,41 @@ def small_plan(group=0, steps=None, target=None, **changes):
 def test_a_plan_that_does_not_fit_its_arrays_is_refused(changes):
     with pytest.raises(ValueError, match="inconsistent|contiguous"):
         NATIVE["portable"](small_plan(**changes), Extents([]), {"x": np.zeros(16, np.uint8)})
+
+
+def test_every_variant_converts_to_rgb_as_the_reference_does():
+    command, rng = os.environ.get("KERNEL_UNDER_TEST"), np.random.default_rng(0)
+    variants = emulated.converters_to_rgb(command) if command else {name: colour.of_variant(name) for name in NATIVE}
+    assert variants.keys() == VARIANTS.keys()
+    matrices = itertools.cycle(sorted({matrix for pair in colour._MATRICES.values() for matrix in pair}))
+    for width, by in zip([*range(1, 100), 255, 256, 257, 641], matrices, strict=False):
+        levels = np.array([0, 1, 16, 128, 235, 255] if width % 3 == 0 else range(256), np.uint8)
+        gap, chroma_lines = rng.integers(1, 3), rng.choice([2, 4])
+        y = rng.choice(levels, (4 * gap, width))[::gap]
+        u, v = rng.choice(levels, (2, chroma_lines * gap, (width + 1) // 2))[:, ::gap]
+        expected = np.full((4, width + gap - 1, 3), UNTOUCHED, np.uint8)
+        colour.to_rgb(by, y, u, v, expected[:, :width])
+        for convert in variants.values():
+            found = np.full_like(expected, UNTOUCHED)
+            convert(by, y, u, v, found[:, :width])
+            assert_same(found, expected)
+
+
+@pytest.mark.parametrize("variant", NATIVE)
+def test_planes_that_do_not_fit_are_refused(variant):
+    y, half, out = np.zeros((4, 6), np.uint8), np.zeros((2, 3), np.uint8), np.zeros((4, 6, 3), np.uint8)
+    for planes in (
+        (y, half[:1], half[:1], out),
+        (y, half, half[:1], out),
+        (y, half[:, :2], half, out),
+        (y, half, half[:, :2], out),
+        (y, half, half, out[:3]),
+        (y, half, half, out[:, :5]),
+        (y, half, half, out[..., :2]),
+        (y, half, half, out[..., ::-1]),
+        (y[:, ::-1], half, half, out),
+        (y.astype(np.uint16), half, half, out),
+        (y[0], half, half, out),
+    ):
+        with pytest.raises(ValueError, match="do not fit"):
+            colour.of_variant(variant)((0,) * 6, *planes)

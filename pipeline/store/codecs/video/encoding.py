@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.store.codecs.video import bitstream, decoding
+from pipeline.store.codecs.video import bitstream, colour, decoding
 from pipeline.store.codecs.video.clip import Clip
 from pipeline.store.codecs.video.stream import Stream
 
@@ -77,11 +77,8 @@ def _encoder(av: Any, codec: str, height: int, width: int, settings: Settings) -
 
 
 def _as_yuv(reformatter: Any, frame: Any) -> Any:
-    # Rounded exactly, since the quick way differs from one CPU to another.
-    kinds = decoding.import_av().video.reformatter.Interpolation
-    exact = kinds.BILINEAR | getattr(kinds, "ACCURATE_RND", 0) | getattr(kinds, "BITEXACT", 0)
     return reformatter.reformat(
-        frame, format="yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", interpolation=exact, threads=1
+        frame, format="yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", interpolation=colour.EXACT, threads=1
     )
 
 

@@ -12,6 +12,7 @@ from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
+from pipeline.store.codecs.video import colour
 from pipeline.store.codecs.video.depth import DEPTH_PIXELS, millimetres
 
 LOSSLESS = "zstd"  # each packet is one frame's array, compressed
@@ -47,14 +48,12 @@ class Stream:
         sides = (self.width, self.height) if self.transpose else (self.height, self.width)
         return *sides, PIXELS[self.pixels][1]
 
-    def array_of(self, frame: Any, reformatter: Any) -> Array:
-        """A view of a PyAV frame's pixels."""
+    def array_of(self, frame: Any, reformatter: Any, threads: int = 1) -> Array:
+        """A PyAV frame's pixels, which may be a view of it."""
         if frame.height < self.height or frame.width < self.width:
             raise DataError(f"A video frame is {frame.height}x{frame.width}, not {self.height}x{self.width}.")
-        plane = reformatter.reformat(frame, format=self.pixels, threads=1).planes[0]
-        channels, item = PIXELS[self.pixels][1], self.dtype.itemsize
-        strides = (plane.line_size, channels * item, item)
-        pixels: Array = np.ndarray((self.height, self.width, channels), self.dtype, plane, 0, strides)
+        whole = colour.converted(frame, self.pixels, self.dtype, self.shape[2], reformatter, threads)
+        pixels = whole[: self.height, : self.width]
         pixels = np.take(millimetres(self.depth), pixels, mode="clip") if self.depth else pixels
         if not (self.transpose or self.flip_rows or self.flip_columns):
             return pixels
