@@ -16,7 +16,8 @@ from pipeline.store.codecs.video.stream import Stream
 from tests.helpers import assert_same, files_of, write
 from tests.videos import moving, played, write_video
 
-FORMATS = "yuv420p yuvj420p yuva420p yuv422p yuvj422p yuv444p yuv411p nv12 yuv420p10le yuv422p10le gray gbrp".split()
+BY_OWN_RULE = ["yuv420p", "yuvj420p", "yuva420p", "yuv422p", "yuvj422p"]
+FORMATS = [*BY_OWN_RULE, "yuv444p", "yuv411p", "nv12", "yuv420p10le", "yuv422p10le", "gray", "gbrp"]
 SIZES = [(16, 64), (6, 70), (4, 35), (5, 34)]
 PINNED = "75c491dddde6cd53"  # of all_frames(), as swscale converts them on x86
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it compares with FFmpeg's x86 code")

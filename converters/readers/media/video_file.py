@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converters.readers import damage
+from converters.readers.media import gaps
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -66,6 +67,7 @@ class VideoFile:
         stated = self._track.average_rate or self._track.guessed_rate
         self.rate: Fraction | None = (self._decoder.framerate or None) if is_bare else stated
         self._checker: Any = None
+        self._gaps: gaps.Gaps | None = None
         self.time_base: Fraction = self._track.time_base
         self.seconds: float = (container.duration or 0) / 1e6
         self._has_sought = False
@@ -112,9 +114,8 @@ class VideoFile:
             if stream is None or (stream.height, stream.width) != (frame.height, frame.width):
                 stream = self._describe(frame, depth)
             keyframe = packet if is_keyframe else keyframe
-            # On two threads, since the decoder's own have nothing to do meanwhile.
-            pixels = functools.partial(stream.array_of, frame, reformatter, threads=2)
-            yield Frame(packet, keyframe, time, stream, pixels)
+            lease = self._gaps.take(frame) if self._gaps else None
+            yield Frame(packet, keyframe, time, stream, functools.partial(_array_of, stream, frame, reformatter, lease))
 
     def _describe(self, frame: Any, depth: str) -> video.Stream:
         if depth and _pixels(frame.format.name) != video.DEPTH_PIXELS:
@@ -165,6 +166,8 @@ class VideoFile:
         if is_cut:  # its first group names frames that are gone, so a strict decoder only judges the groups after it
             self._checker = self._av.CodecContext.create(self.codec, "r")
             self._checker.extradata, self._checker.options, self._keyframes = extradata or None, strict, 0
+        if self.codec == "hevc":
+            self._gaps = gaps.Gaps(self._av, self._decoder, first_packet)
 
     def _check(self, packet: Any) -> None:
         self._keyframes += packet.is_keyframe
@@ -178,11 +181,13 @@ class VideoFile:
         try:
             if self._checker and packet.size:
                 self._check(packet)
+            if self._gaps and packet.size:
+                self._gaps.prepare(packet)
             frames = list(packet.decode())
         except self._av.FFmpegError as error:
             raise DataError(f"it is damaged or truncated at frame {shown:,} ({error.strerror}). {_ADVICE}") from error
         for number, frame in enumerate(frames, shown):
-            if frame.is_corrupt:
+            if frame.is_corrupt or (self._gaps and gaps.has_gap(frame)):
                 raise DataError(f"frame {number:,} is damaged. {_ADVICE}")
         return frames
 
@@ -193,6 +198,12 @@ class VideoFile:
             return packets < len(track.index_entries)
         promised = track.frames * track.time_base if kind == "avi" else self.seconds
         return bool(end < promised - max(0.25, 2 / (track.average_rate or 1)))
+
+
+def _array_of(stream: video.Stream, frame: Any, reformatter: Any, lease: gaps.Lease | None) -> Array:
+    """On two threads, since the decoder's own have nothing to do meanwhile."""
+    pixels = stream.array_of(frame, reformatter, threads=2)
+    return pixels.copy() if lease and frame.format.name == stream.pixels else pixels  # a view would outlast the lease
 
 
 def _is_cover_art(track: Any) -> bool:

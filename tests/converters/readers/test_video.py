@@ -15,9 +15,9 @@ from PIL import Image
 
 import converters
 import pipeline
-from converters.readers.media import keeping
+from converters.readers.media import keeping, video_file
 from pipeline import EpisodeSource, Loader, Window
-from pipeline.store.codecs.video import decoding
+from pipeline.store.codecs.video import bitstream, decoding
 from tests.helpers import assert_same, episodes, files_of, put, write
 from tests.videos import copy_packets, moving, played, write_video
 
@@ -304,6 +304,41 @@ def test_real_damage_is_refused_by_file_and_frame(tmp_path, kind):
     file.write_bytes(data)
     with pytest.raises(pipeline.DataError, match=r"v\.mp4: .*frame [1-4]\d"):
         convert(file, tmp_path / "out")
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv420p10le", "gray12le"])
+@pytest.mark.parametrize("spoilt", [0, 30])
+def test_hevc_that_leaves_part_of_a_frame_undecoded_is_refused(tmp_path, pixels, spoilt):
+    """A slice is lost, which FFmpeg does not report. All frames are alike, so even stale pixels would look right."""
+    options = {"x265-params": "keyint=10:bframes=0:ctu=16:slices=3:log-level=none"}
+    whole = write_video(tmp_path / "whole.mp4", [moving(1, (96, 64))[0]] * 32, "libx265", options, pixels)
+
+    def without_a_last_slice(packets):
+        given, extradata = packets[spoilt], packets[0].stream.codec_context.extradata
+        *kept, _ = bitstream.units("hevc", extradata, bytes(given))
+        packets[spoilt] = short = av.Packet(b"".join(struct.pack(">I", len(unit)) + unit for unit in kept))
+        for name in ("pts", "dts", "duration", "time_base", "is_keyframe"):
+            setattr(short, name, getattr(given, name))
+        return packets
+
+    assert convert(whole, tmp_path / "whole")[1].lengths.tolist() == [32]
+    with pytest.raises(pipeline.DataError, match=rf"v\.mp4: frame {spoilt} is damaged"):
+        convert(copy_packets(whole, tmp_path / "v.mp4", without_a_last_slice), tmp_path / "out")
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "gray12le"])
+def test_looking_for_gaps_changes_no_frame_however_long_it_is_kept(tmp_path, pixels):
+    given = FRAMES if pixels == "yuv420p" else FRAMES[..., 0].astype(np.uint16) * (FRAMES[..., 0] > 128)
+    file = write_video(tmp_path / "v.mp4", given, "libx265", pixels=pixels)
+    with av.open(str(file)) as container:
+        form = "rgb24" if pixels == "yuv420p" else pixels
+        expected = np.stack([frame.to_ndarray(format=form) for frame in container.decode(video=0)])
+    with video_file.opened(file.read_bytes()) as opened:
+        kept_arrays = [frame.pixels() for frame in opened.frames()]
+    with video_file.opened(file.read_bytes()) as opened:
+        kept_frames = list(opened.frames())
+    for arrays in (kept_arrays, [frame.pixels() for frame in kept_frames]):
+        assert_same(np.stack(arrays).reshape(expected.shape), expected)
 
 
 def test_the_real_clips_stay_small_and_exact(tmp_path, samples):
