@@ -8,28 +8,52 @@ CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def available_cores() -> int:
-    """The cores that this process may use: its affinity, cut to its container's quota."""
+    """The cores that this process may use: its affinity, cut to the quota of its job or container."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pairs = [_words(folder / "cpu.max") for folder in _own_groups()]
-    pairs.append(_words(CGROUPS / "cpu/cpu.cfs_quota_us") + _words(CGROUPS / "cpu/cpu.cfs_period_us"))
+    pairs = _settings("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     quotas = [int(pair[0]) / int(pair[1]) for pair in pairs if len(pair) == 2 and pair[0].isdigit()]
     return max(1, math.ceil(min([cores, *quotas])))
 
 
 def available_memory() -> int:
-    """The machine's memory in bytes, cut to its container's limit, which counts cached files too."""
-    files = [CGROUPS / "memory/memory.limit_in_bytes", *(folder / "memory.max" for folder in _own_groups())]
-    bounds = [int(word) for file in files for word in _words(file) if word.isdigit()]
+    """The machine's memory in bytes, cut to the limit of its job or container, which counts cached files too."""
+    groups = _settings("memory", "memory.max", "memory.high", "memory.limit_in_bytes")
+    bounds = [int(word) for words in groups for word in words if word.isdigit()]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *bounds])
 
 
-def _own_groups() -> list[Path]:
-    own = Path(next((line[3:] for line in _words(MEMBERSHIP) if line.startswith("0::")), "/").lstrip("/"))
-    return [CGROUPS / folder for folder in (own, *own.parents)]
+def _settings(controller: str, *files: str) -> list[list[str]]:
+    """The words in these files, for this process's cgroup and each one above it. Versions 1 and 2 name them apart."""
+
+    def of(folder: Path) -> list[str]:
+        return [word for file in files for word in _text(folder / file).split()]
+
+    result = []
+    for mount, names in _places(controller):
+        result.append(of(mount))
+        # A container may have only its own group mounted, while the path still starts at the host's root.
+        for first in range(len(names)):
+            below = [of(mount.joinpath(*names[first : last + 1])) for last in range(first, len(names))]
+            if any(below):
+                result += below
+                break
+    return result
 
 
-def _words(file: Path) -> list[str]:
+def _places(controller: str) -> list[tuple[Path, list[str]]]:
+    """Where a controller may be mounted, each with the path of this process's group."""
+    paths = {CGROUPS: "", CGROUPS / controller: ""}
+    for line in _text(MEMBERSHIP).splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers:  # version 2, alone or beside version 1
+            paths[CGROUPS] = paths[CGROUPS / "unified"] = path
+        elif controller in controllers.split(","):
+            paths[CGROUPS / controller] = paths[CGROUPS / controllers] = path
+    return [(mount, [name for name in path.split("/") if name not in ("", "..")]) for mount, path in paths.items()]
+
+
+def _text(file: Path) -> str:
     try:
-        return file.read_text().split()
+        return os.fsdecode(file.read_bytes())
     except OSError:
-        return []
+        return ""
