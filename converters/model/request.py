@@ -9,7 +9,7 @@ from converters.model import parsing
 from converters.model.declaration import Flag, Option, declared_in, switch
 from converters.model.episode import Transform
 from converters.model.options import Options, Switch
-from pipeline.base import arguments
+from pipeline.base import arguments, limits
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate
@@ -61,6 +61,7 @@ class Request(Options):
         share, shares = self.task[0], self.task[1]
         if not 0 <= arguments.integer("--task", share) < arguments.integer("--task", shares):
             raise UsageError(f"--task I/N needs 0 <= I < N, but is {share}/{shares}.")
+        arguments.at_most("The N of --task I/N", int(shares), limits.PARTS, "Use fewer tasks.")
         if not self.is_resumable:
             raise UsageError(
                 "The tasks of a job array must all apply the same transform, and nothing shows that they do. Pass "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.base import limits
 from pipeline.base.errors import UsageError, unknown
 
 
@@ -23,6 +24,17 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
     if minimum is not None and number < minimum:
         raise UsageError(f"{name} must be at least {minimum}, but is {number}.")
     return number
+
+
+def at_most(name: str, number: int, limit: int, fix: str) -> int:
+    """For a setting that memory would be allocated for."""
+    if number > limit:
+        raise UsageError(f"{name} is {number:,}, above the limit of {limit:,}. {fix}")
+    return number
+
+
+def batch_size(name: str, value: Any) -> int:
+    return at_most(name, integer(name, value, 1), limits.BATCH_ROWS, "Use smaller batches.")
 
 
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -86,4 +98,7 @@ def frame_size(name: str, value: Any) -> tuple[int, int]:
     sides = tuple(value) if np.ndim(value) else (value, value)
     if len(sides) != 2:
         raise UsageError(f"{name} must be a number or (height, width), but is {value!r}.")
-    return integer(name, sides[0], 1), integer(name, sides[1], 1)
+    height, width = integer(name, sides[0], 1), integer(name, sides[1], 1)
+    pixels = f"{name} is {height}x{width}, so the number of pixels in a frame"
+    at_most(pixels, height * width, limits.IMAGE_PIXELS, "Use a smaller size.")
+    return height, width

@@ -11,6 +11,10 @@ ATTRIBUTE_NESTING = 100
 JSON_BYTES = 2**28
 STEPS = 2**40 - 1  # of one episode
 SAMPLES = 2**62
+WINDOW_STEPS = 2**24
+WINDOW_ENTRIES = 2**20  # in a list of offsets or of strides
+BATCH_ROWS = 2**24
+PARTS = 2**20
 
 
 def check(what: str, found: int, limit: int) -> None:

@@ -109,10 +109,12 @@ class ShardRows(grain.transforms.Map):
         start_sample: int = 0,
         rows: Sequence[int] | None = None,
     ) -> None:
-        self.batch_size = arguments.integer("global_batch_size", global_batch_size, 1)
+        self.batch_size = arguments.batch_size("global_batch_size", global_batch_size)
         self.start_sample = arguments.integer("start_sample", start_sample, 0)
         if rows is None:
             rows = host_rows(self.batch_size, shard_index, shard_count)
+        elif isinstance(rows, range) and rows[self.batch_size :]:  # too long to be gone through
+            raise UsageError(f"rows must lie in range({self.batch_size}), but are {rows}.")
         elif not len(rows) or not 0 <= min(rows) <= max(rows) < self.batch_size:
             raise UsageError(f"rows must lie in range({self.batch_size}), but are {some(rows) or 'empty'}.")
         self.rows = rows if isinstance(rows, range) else tuple(map(int, rows))

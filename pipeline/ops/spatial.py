@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pipeline.base import arguments, hashing
+from pipeline.base import arguments, hashing, limits
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.frames.field import Frames
@@ -109,6 +109,7 @@ class RandomShift(FrameTransform):
     def __init__(self, fields: str | Iterable[str], pixels: int) -> None:
         super().__init__(fields)
         self.pixels = arguments.integer("pixels", pixels, 0)
+        arguments.at_most("pixels", self.pixels, limits.IMAGE_PIXELS, "No frame is that large. Use a smaller shift.")
 
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         shifts = (hashing.uniform(keys[:, None], [0, 1]) * (2 * self.pixels + 1)).astype(int) - self.pixels

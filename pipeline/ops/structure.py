@@ -1,12 +1,13 @@
 """Transforms of a batch's keys, axes and dtypes."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pipeline.base import arguments
+from pipeline.base import arguments, limits
 from pipeline.base.dtypes import as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
@@ -83,6 +84,7 @@ class PadVector(BatchTransform):
     def __init__(self, fields: str | Iterable[str], size: int, *, mask: bool = False) -> None:
         super().__init__(fields)
         self.size, self.mask = arguments.integer("size", size, 1), arguments.boolean("mask", mask)
+        arguments.at_most("size", self.size, limits.VALUE_BYTES, "Use a smaller size.")
 
     def apply(self, batch: dict[str, Any]) -> None:
         for name in self.fields:
@@ -91,6 +93,9 @@ class PadVector(BatchTransform):
             if value.dtype == object or value.ndim <= leading or value.shape[-1] > self.size:
                 found = f"{value.dtype} of shape {value.shape[leading:]}"
                 raise UsageError(f"PadVector needs vectors of at most {self.size} numbers, but {name!r} holds {found}.")
+            step_bytes = math.prod(value.shape[leading:-1]) * self.size * value.itemsize
+            padded = f"With PadVector, the number of bytes in a step of {name!r}"
+            arguments.at_most(padded, step_bytes, limits.VALUE_BYTES, "Use a smaller size.")
             batch[name] = self._padded(value)
             if (marks := dimensions_of(name)) in batch or self.mask:
                 rows = value.shape[:1] if value.ndim > 1 else ()

@@ -1,5 +1,6 @@
 """Which steps a sample takes, and where it may start."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -63,8 +64,12 @@ class Window:
         )
         if self.fps and self.stride != 1:
             raise UsageError("`fps` and `stride` both say how far apart the window's steps are. Give only one.")
+        arguments.at_most("The window's length", self.length, limits.WINDOW_STEPS, "Use a shorter window.")
+        arguments.at_most("The stride", self.strides[-1], limits.STEPS, "No episode is that long. Use a smaller one.")
         if (widest := max(self.span, (self.length - 1) * self.strides[-1] + 1)) > limits.STEPS:
-            raise UsageError(f"The window spans {widest:,} steps, more than an episode can have.")
+            raise UsageError(
+                f"The window spans {widest:,} steps, more than an episode can have. Use smaller strides or offsets."
+            )
 
     @property
     def draws_stride(self) -> bool:
@@ -137,13 +142,23 @@ def as_window(window: int | Window) -> Window:
 def _stride(given: Any) -> int | tuple[int, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
         return arguments.integer("stride", given, 1)
-    if strides := tuple(sorted(arguments.integer("A stride", stride, 1) for stride in given)):
+    if strides := tuple(sorted(arguments.integer("A stride", stride, 1) for stride in _listed("stride", given))):
         return strides
     raise UsageError("stride must be a number or a list of at least one, as in [1, 2, 4], but is empty.")
 
 
 def _offsets(name: str, steps: Iterable[int]) -> tuple[int, ...]:
-    result = tuple(arguments.integer(f"An offset of {name!r}", s) for s in steps) if isinstance(steps, Iterable) else ()
+    listed = _listed(f"offsets[{name!r}]", steps) if isinstance(steps, Iterable) else []
+    result = tuple(arguments.integer(f"An offset of {name!r}", step) for step in listed)
     if not result:
         raise UsageError(f"offsets[{name!r}] must list at least one step, as in range(8), but is {steps!r}.")
     return result
+
+
+def _listed(name: str, given: Iterable[Any]) -> list[Any]:
+    """Only an iterator has to be read to find that it is too long, and it may be endless."""
+    most = limits.WINDOW_ENTRIES
+    entries = given[: most + 1] if isinstance(given, range | np.ndarray) else list(itertools.islice(given, most + 1))
+    if len(entries) > most:
+        raise UsageError(f"{name} has more entries than the limit of {most:,}. List fewer.")
+    return list(entries)

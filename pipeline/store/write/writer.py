@@ -318,7 +318,7 @@ def _checked_part(part: tuple[int, int] | None) -> tuple[int, int] | None:
         return None
     if np.shape(part) != (2,) or not 0 <= arguments.integer("part", part[0]) < arguments.integer("part", part[1]):
         raise UsageError(f"part must be (i, n) with 0 <= i < n, but is {part!r}.")
-    return int(part[0]), int(part[1])
+    return int(part[0]), arguments.at_most("The number of parts", int(part[1]), limits.PARTS, "Write fewer parts.")
 
 
 def _plain_json(attributes: Mapping[str, Any]) -> dict[str, Any]:
