@@ -25,15 +25,15 @@ def available_memory() -> int:
 def _settings(controller: str, *files: str) -> list[list[str]]:
     """The words in these files, for this process's cgroup and each one above it. Versions 1 and 2 name them apart."""
 
-    def of(folder: Path) -> list[str]:
-        return [word for file in files for word in _text(folder / file).split()]
+    def of(*folder: Path | str) -> list[str]:
+        return [word for file in files for word in _text(os.path.join(*folder, file)).split()]
 
     result = []
     for mount, names in _places(controller):
         result.append(of(mount))
         # A container may have only its own group mounted, while the path still starts at the host's root.
         for first in range(len(names)):
-            below = [of(mount.joinpath(*names[first : last + 1])) for last in range(first, len(names))]
+            below = [of(mount, *names[first : last + 1]) for last in range(first, len(names))]
             if any(below):
                 result += below
                 break
@@ -52,8 +52,9 @@ def _places(controller: str) -> list[tuple[Path, list[str]]]:
     return [(mount, [name for name in path.split("/") if name not in ("", "..")]) for mount, path in paths.items()]
 
 
-def _text(file: Path) -> str:
+def _text(path: Path | str) -> str:
     try:
-        return os.fsdecode(file.read_bytes())
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
