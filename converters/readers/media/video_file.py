@@ -202,7 +202,7 @@ class VideoFile:
 
 def _array_of(stream: video.Stream, frame: Any, reformatter: Any, lease: gaps.Lease | None) -> Array:
     """On two threads, since the decoder's own have nothing to do meanwhile."""
-    pixels = stream.array_of(frame, reformatter, threads=2)
+    pixels = stream.array_of(frame, reformatter, 2)
     return pixels.copy() if lease and frame.format.name == stream.pixels else pixels  # a view would outlast the lease
 
 
