@@ -84,7 +84,7 @@ class Loader(grain.IterDataset):
         # Grain may wrap the iterator of a dataset without children in one of its own, which lacks our methods.
         self.has_child = True
         self.source = source
-        self.global_batch_size = size = arguments.integer("global_batch_size", global_batch_size, 1)
+        self.global_batch_size = size = arguments.batch_size("global_batch_size", global_batch_size)
         if sharding is not None and (shard_index, shard_count) != (None, None):
             raise UsageError("`sharding` decides this host's rows, so leave out shard_index and shard_count.")
         self.placement = None if sharding is None else Placement(sharding, size)
