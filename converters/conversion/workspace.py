@@ -69,6 +69,8 @@ def carry_out(
             run.write(out)
         _run_own_tasks(out, run, jobs, _pending(jobs, done), request, run_tasks)
         if _pending(jobs, done):
+            if swept := [job.out for job in rest if job.change.is_open() and job.change.was_swept()]:
+                raise _overtaken(swept[0])
             yield False
             return
         for job in rest:
@@ -141,13 +143,17 @@ def _publish(out: Location, run: Run, job: Job, described: Mapping[str, Any]) ->
             _join(job, described)
             return
     except (DataError, UsageError, OSError) as error:
-        if isinstance(error, OutageError) or change.is_open():
+        if isinstance(error, OutageError) or (change.is_open() and not change.was_swept()):
             raise
     if toolkit.is_private(run.job) or not run.is_commit(change.directory, change.generation):
         toolkit.tidy(change.directory)
         if job.split == min(run.generations):  # nothing of this run is published
             _forget(out, run)
-        raise UsageError(f"Another writer has changed {job.out} meanwhile. Run the conversion again.")
+        raise _overtaken(job.out)
+
+
+def _overtaken(dataset: Location) -> UsageError:
+    return UsageError(f"Another writer has changed {dataset} meanwhile. Run the conversion again.")
 
 
 def _join(job: Job, described: Mapping[str, Any]) -> None:

@@ -42,7 +42,7 @@ def batch_clips(
     order = Order(source.lengths, window, sampling, True, seed, "")
     if not order.epoch_size:
         raise UsageError(f"No episode has the {window.span} steps that the window needs. Pass a shorter --window.")
-    size = arguments.integer("--batch-size", batch_size, 1)
+    size = arguments.batch_size("--batch-size", batch_size)
     episodes, starts = order.locate(arguments.integer("--step", step, 0) * size + np.arange(size))
     return [Clip(int(episode), start + window.steps()) for episode, start in zip(episodes, starts, strict=True)]
 

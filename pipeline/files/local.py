@@ -7,6 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import BinaryIO, TypeVar
 
 from pipeline.files.location import Location, Stat
@@ -58,6 +59,9 @@ class Local(Location):
         _sync(self.parent.path)
         return outcome
 
+    def guarded(self, check: Callable[[], None]) -> "Local":
+        return _Guarded(self.path, check=check)
+
     def within(self, action: Callable[[], T]) -> T:
         """Makes this directory and calls `action`, again if another process clears the directory away meanwhile."""
         for _ in range(_ATTEMPTS):
@@ -104,6 +108,18 @@ class Local(Location):
             return os.path.samestat(os.fstat(file.fileno()), os.stat(self.path))
         except FileNotFoundError:
             return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Guarded(Local):
+    check: Callable[[], None]
+
+    def _put(self, data: bytes, give_name: Callable[[str, str], T]) -> T:
+        def checked(temporary: str, path: str) -> T:
+            self.check()
+            return give_name(temporary, path)
+
+        return Local(self.path)._put(data, checked)
 
 
 def _link_if_absent(existing: str, new: str) -> bool:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -71,6 +71,13 @@ class Location(abc.ABC):
     @abc.abstractmethod
     def remove(self) -> None:
         """Removes a file or a whole directory, if it exists."""
+
+    def guarded(self, check: Callable[[], None]) -> "Location":
+        """On a disk, this file, whose writes call `check` between making their temporary file and giving it its name.
+
+        Whoever makes the check untrue, and then removes temporary files, has thus stopped all such writes.
+        """
+        return self
 
     def remove_if_empty(self) -> None:
         """Removes a directory, unless it holds something."""

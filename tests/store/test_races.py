@@ -170,7 +170,7 @@ KINDS = {
     "last task": Kind(
         lambda d: d.convert(2, 3, append=True, task=(1, 2)), adding(2, 3), first_of_two_tasks, resumes=True
     ),
-    "rewrite in place": Kind(Dataset.rewrite, lambda old: tuple(value + 100 for value in old), resumes=True),
+    "rewrite in place": Kind(Dataset.rewrite, lambda old: old and tuple(value + 100 for value in old), resumes=True),
     "convert to other splits": Kind(lambda d: d.convert("splits", overwrite=True), replacing(), resumes=True),
 }
 RIVALS = {

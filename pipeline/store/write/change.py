@@ -73,6 +73,10 @@ class Change:
         if not self.is_open():
             raise self.overtaken()
 
+    def was_swept(self) -> bool:
+        """After `hold`, on a disk: whether a removal has come and gone, which leaves the generation looking open."""
+        return isinstance(self.directory, Local) and not (self.work / "lock").exists()
+
     def check_parent(self) -> None:
         """`check_open`, which also notices a directory that was emptied and written anew."""
         now = Change.of(self.directory, OVERWRITE)

@@ -4,7 +4,8 @@ docs/format.md says why no request here can do harm, however late or often it la
 """
 
 import contextlib
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import xxhash
@@ -14,7 +15,7 @@ from pipeline.files.local import Local
 from pipeline.files.location import Location
 from pipeline.store.format import history, index, manifest, names
 from pipeline.store.format.layout import Layout
-from pipeline.store.format.manifest import Manifest, Shard
+from pipeline.store.format.manifest import Manifest
 from pipeline.store.write.change import WRITERS, Change
 from pipeline.store.write.part import Part, part_file, parts_in
 
@@ -32,50 +33,47 @@ def publish(change: Change, whole: Part) -> None:
         parent=parent.checksum if parent and not whole.manifest.is_removed else None,
     )
     Manifest.parse(commit.text, f"The new manifest of {directory}")  # what no reader could open is never published
+    shards = [shard for shard in commit.shards if names.generation_of(shard.name) == change.generation]
+    new = {shard.name: shard.size for shard in shards}
     change.check_parent()
-    _gather(change, [shard for shard in commit.shards if names.generation_of(shard.name) == change.generation])
-    (directory / commit.index).write(whole.index)
+    for name in new if isinstance(directory, Local) else ():  # there they have waited in the job's folder until now
+        with contextlib.suppress(FileNotFoundError):  # another joiner has moved it
+            (directory / name).take((change.folder / name).path)
+    _check_present(change, new)
+
+    # A removal on a disk deletes the commits too, so there a late write must stop itself.
+    def check(files: Mapping[str, int] = new) -> None:
+        change.check_parent()
+        _check_present(change, files)
+
+    (directory / commit.index).guarded(check).write(whole.index)
     if parent and not parent.generation:  # its own file is about to be replaced
-        (directory / names.commit(0)).write(parent.text)
-    _create_commit(change, commit)
-    if _follows_a_removal(change, commit):
-        change.commit_file.remove()
-        raise UsageError(f"{directory} was removed meanwhile. Write these episodes again.")
+        (directory / names.commit(0)).guarded(check).write(parent.text)
+    _create_commit(change, change.commit_file.guarded(lambda: check({**new, commit.index: len(whole.index)})), commit)
+    if not change.generation and _read_if_there(directory / names.commit(0)) not in (b"", commit.text):
+        change.commit_file.remove()  # a removal had freed its name
+        raise change.overtaken()
     if change.generation and not parent:  # no reader gets past the damaged manifest
         (directory / names.MANIFEST).write(commit.text)
 
 
-def _follows_a_removal(change: Change, commit: Manifest) -> bool:
-    """A removal deletes manifest.json, and on a disk the commits too, so those names can be won a second time."""
-    directory = change.directory
-    if not change.generation:
-        return _read_if_there(directory / names.commit(0)) not in (b"", commit.text)
-    signs = (names.MANIFEST, names.commit(change.generation - 1))
-    is_gone = not any((directory / name).exists() for name in signs) if isinstance(directory, Local) else False
-    return change.parent is not None and is_gone
-
-
-def _gather(change: Change, shards: list[Shard]) -> None:
-    """Checks that the new shards are in the directory. On a disk, they have waited in the job's folder until now."""
-    directory = change.directory
-    if isinstance(directory, Local):
-        for shard in shards:
-            with contextlib.suppress(FileNotFoundError):  # another joiner has moved it
-                (directory / shard.name).take((change.folder / shard.name).path)
-    present = directory.children()
-    for shard in shards:
-        if (stat := present.get(shard.name)) is None or stat.size != shard.size:
+def _check_present(change: Change, sizes: Mapping[str, int]) -> None:
+    present = change.directory.children()
+    for name, size in sizes.items():
+        if (stat := present.get(name)) is None or stat.size != size:
             raise DataError(
-                f"{directory / shard.name} is missing or has changed. Remove {change.folder}, and write again."
+                f"{change.directory / name} is missing or has changed. Remove {change.folder}, and write again."
             )
 
 
-def _create_commit(change: Change, commit: Manifest) -> None:
+def _create_commit(change: Change, file: Location, commit: Manifest) -> None:
     """A refusal or an error may follow an attempt that succeeded, so what the commit holds decides."""
     try:
-        if change.create(change.commit_file, commit.text):
+        if change.create(file, commit.text):
             return
         failure: Exception = change.overtaken()
+    except (UsageError, DataError) as error:
+        failure = error
     except OutageError as error:
         raise OutageError(f"{error} {_UNCERTAIN}") from None
     except OSError as error:  # a vote cannot be taken back, and the next writer may complete it
@@ -93,10 +91,16 @@ def tidy(directory: Location) -> None:
     with contextlib.suppress(OSError, DataError):
         found = directory.children()  # first, so that it has no file of a dataset that is written after a removal
         if head := history.read_head(directory):
+            check = functools.partial(_check_is_head, directory, head)
             if not head.is_removed:
-                _renew(directory / names.MANIFEST, head.text)
-            _renew(directory / names.SKIPPED, skipped_lines(directory, head))
+                _renew((directory / names.MANIFEST).guarded(check), head.text)
+            _renew((directory / names.SKIPPED).guarded(check), skipped_lines(directory, head))
             _sweep(directory, head, found)
+
+
+def _check_is_head(directory: Location, commit: Manifest) -> None:
+    if not (head := history.read_head(directory)) or head.checksum != commit.checksum:
+        raise DataError(f"{directory} has changed again.")
 
 
 def skipped_lines(directory: Location, commit: Manifest) -> bytes:
