@@ -5,7 +5,7 @@ import threading
 import botocore.loaders
 import pytest
 
-from pipeline.files import retry, stragglers
+from pipeline.files import hedging, retry
 from tests.files import servers
 
 _create_loader = functools.cache(botocore.loaders.create_loader)
@@ -18,7 +18,7 @@ def _impatient(monkeypatch):
     monkeypatch.setattr(retry, "SHORTEST_STALL", 20)
     monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
     monkeypatch.setattr(retry, "WARN_AFTER", math.inf)
-    monkeypatch.setattr(stragglers, "SOONEST", math.inf)
+    monkeypatch.setattr(hedging, "SOONEST", math.inf)
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline import Loader, Window
 from pipeline.chain import ahead
-from pipeline.files import disks, retry, stragglers
+from pipeline.files import disks, hedging, retry
 from pipeline.store.read import advice, mounts
 from tests.helpers import LENGTHS, assert_same, coded, take, write, write_coded
 
@@ -181,7 +181,7 @@ def test_an_outage_is_waited_out_only_once_for_batches_that_are_read_together(we
 
 
 def test_a_straggler_is_overtaken(web, both, gate, monkeypatch):
-    monkeypatch.setattr(stragglers, "SOONEST", 0.05)
+    monkeypatch.setattr(hedging, "SOONEST", 0.05)
     monkeypatch.setattr(retry, "LONGEST_STALL", 600)
     monkeypatch.setattr(retry, "SHORTEST_STALL", 600)
     (local, served), arrivals = both(), itertools.count()

@@ -20,9 +20,9 @@ from pipeline.files.clients.base import (
     ranges_ignored,
     split_url,
 )
+from pipeline.files.hedging import Hedger
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
-from pipeline.files.stragglers import Stragglers
 
 # Takes `client_options` and `retry_config`, and gives one of obstore's stores.
 MakeStore = Callable[..., Any]
@@ -36,7 +36,7 @@ _DIRECTORY = Stat(True, 0, "")
 class Bucket(Client):
     def __init__(self, make: MakeStore, policy: Policy, client_options: dict[str, Any] | None = None) -> None:
         self._make, self._policy, self._client_options = make, policy, client_options or {}
-        self._stragglers = Stragglers()
+        self._hedger = Hedger()
         self._reconnect()
 
     def _reconnect(self) -> None:
@@ -70,7 +70,7 @@ class Bucket(Client):
 
     def send(self, url: str, start: int, size: int, *, hedged: bool) -> Sent:
         request = functools.partial(obstore.get_range_async, *self._place(url), start=start, length=size)
-        return self._stragglers.race(request, size) if hedged else asyncio.ensure_future(request())
+        return self._hedger.race(request, size) if hedged else asyncio.ensure_future(request())
 
     async def read(self, url: str, start: int, size: int | None, sent: Sent | None) -> Bytes:
         store, key = self._place(url)

@@ -40,7 +40,7 @@ class _Race(asyncio.Future[Any]):
             self.set_result(request.result())
 
 
-class Stragglers:
+class Hedger:
     """Watches the reads of one client. For use on the loop."""
 
     def __init__(self) -> None:
