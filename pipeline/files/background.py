@@ -1,27 +1,34 @@
-"""The process's one event loop for I/O, the limit on its requests in flight, and threads for calls that block."""
+"""The process's one event loop for I/O, and threads for calls that block."""
 
 import asyncio
 import atexit
 import contextlib
-import heapq
+import importlib
 import itertools
 import os
 import resource
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine
+import weakref
+from collections.abc import Callable, Coroutine, Iterable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from pipeline.files.slots import URGENT as URGENT
+from pipeline.files.slots import ProcessSlots, StoreSlots
+from pipeline.files.slots import Slots as Slots
+
 T = TypeVar("T")
 
-MOST_REQUESTS = 256
-URGENT = 0  # the turn of a request that a caller is waiting for
-_BYTES_PER_SLOT = 1 << 20  # a large request counts as several, which bounds the bytes in flight too
+MOST_REQUESTS = 256  # in flight to one store
+MOST_THREADS = 96  # for calls that block
+_HUNG_AFTER = 5.0  # seconds after its caller has left
 _PATIENCE_AT_EXIT, _LULL = 2.0, 0.05
 
 _turns = itertools.count(URGENT + 1)
+_interrupted: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_awaited: dict["Job[Any]", threading.Thread] = {}
 
 
 def next_turn() -> int:
@@ -29,52 +36,20 @@ def next_turn() -> int:
     return next(_turns)
 
 
-class Slots:
-    """A semaphore that serves the lowest turn first. For use on the loop."""
-
-    def __init__(self, count: int) -> None:
-        self._count = self._free = count
-        self._waiting: list[tuple[int, int, int, asyncio.Future[None]]] = []
-        self._arrivals = itertools.count()
-        self.is_exiting = False  # then nothing is fetched ahead
-
-    async def take(self, turn: int, size: int, at_least: int = 1) -> int:
-        """Waits for room for a request of `size` bytes. Returns the slots to give back."""
-        if self.is_exiting and turn != URGENT:
-            raise asyncio.CancelledError
-        needed = min(at_least + size // _BYTES_PER_SLOT, self._count)
-        if not self._waiting and needed <= self._free:
-            self._free -= needed
-            return needed
-        granted = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (turn, next(self._arrivals), needed, granted))
-        self.give_back(0)
-        try:
-            await granted
-        except asyncio.CancelledError:
-            self.give_back(0 if granted.cancelled() else needed)
-            raise
-        return needed
-
-    def give_back(self, count: int) -> None:
-        self._free += count
-        while self._waiting:
-            _, _, needed, granted = self._waiting[0]
-            if not granted.cancelled():
-                if needed > self._free:
-                    return
-                self._free -= needed
-                granted.set_result(None)
-            heapq.heappop(self._waiting)
+def descriptor_share(most: int) -> int:
+    """A quarter of the files that the process may have open, up to `most`."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return most if limit < 0 else max(1, min(most, limit // 4))
 
 
 class _Runtime:
     def __init__(self) -> None:
         self.loop = asyncio.SelectorEventLoop()
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # each request needs a socket or a file
-        self.slots = Slots(MOST_REQUESTS if descriptors < 0 else max(1, min(MOST_REQUESTS, descriptors // 4)))
+        self.all_slots = ProcessSlots(descriptor_share(MOST_REQUESTS))  # each request needs a socket or a file
+        self.mount_slots = StoreSlots(self.all_slots)
+        self.workers = asyncio.Semaphore(MOST_THREADS)
         self.tasks: set[asyncio.Task[Any]] = set()
-        self.idle_workers: list[SimpleQueue[Any]] = []
+        self.idle_workers: list[_Worker] = []
         self.thread = threading.Thread(target=self.loop.run_forever, name="episodes-requests", daemon=True)
         self.thread.start()
 
@@ -93,7 +68,13 @@ def _runtime() -> _Runtime:
 
 
 def slots() -> Slots:
-    return _runtime().slots
+    """For reads of mounts, which count as one store."""
+    return _runtime().mount_slots
+
+
+def new_slots() -> Slots:
+    """For the requests to one more store."""
+    return StoreSlots(_runtime().all_slots)
 
 
 def soon(function: Callable[[], None]) -> None:
@@ -105,9 +86,8 @@ class Job(Generic[T]):
     """A coroutine on the loop. Unlike a `concurrent.futures.Future`, it has no lock that Ctrl-C can leave taken."""
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
-        self._runtime, self._ended = _runtime(), threading.Lock()
-        self._ended.acquire()
-        self.has_ended = False
+        self._runtime, self.has_ended = _runtime(), False
+        self._wake_up: SimpleQueue[None] = SimpleQueue()
         self._runtime.loop.call_soon_threadsafe(self._begin, make)
 
     def _begin(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
@@ -117,10 +97,9 @@ class Job(Generic[T]):
 
     def _end(self, task: asyncio.Task[T]) -> None:
         self._runtime.tasks.discard(task)
-        if not task.cancelled():
-            task.exception()  # or asyncio would log an error that nobody has asked for
+        _mark_as_seen(task)
         self.has_ended = True
-        self._ended.release()
+        self._wake_up.put(None)
 
     def cancel(self) -> None:
         if not self.has_ended:
@@ -131,21 +110,60 @@ class Job(Generic[T]):
         try:
             if threading.current_thread() is self._runtime.thread:  # the garbage collector can run in any thread
                 raise OSError("The thread that makes the requests cannot wait for one.")
-            self._ended.acquire()
+            _awaited[self] = threading.current_thread()  # before the check, so that `interrupt` cannot fall between
+            _raise_if_interrupted()
+            self._wake_up.get()
+            _raise_if_interrupted()
         except BaseException:
             self.cancel()
             raise
+        finally:
+            _awaited.pop(self, None)
         if self._task.cancelled():
             raise InterruptedError("The read was called off.")
         return self._task.result()
 
 
 def run(make: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    _raise_if_interrupted()
     try:
         return Job(make).result()
     finally:
-        if slots().is_exiting and "obstore" in sys.modules:
+        if Slots.is_exiting and "obstore" in sys.modules:
             _let_native_threads_leave()
+
+
+def interrupt(threads: Iterable[threading.Thread]) -> None:
+    """From now on `run` and `Job.result` raise InterruptedError in these threads, also where they are waiting."""
+    _interrupted.update(threads)
+    for job, thread in _awaited.copy().items():
+        if thread in _interrupted:
+            job._wake_up.put(None)
+
+
+def _raise_if_interrupted() -> None:
+    if threading.current_thread() in _interrupted:
+        raise InterruptedError("The read was called off.")
+
+
+def _mark_as_seen(future: asyncio.Future[Any]) -> None:
+    """Or asyncio would log an error that nobody has asked for."""
+    if not future.cancelled():
+        future.exception()
+
+
+class SingleFlight(Generic[T]):
+    """Those who call it at the same time share one call of `make`. Its outcome is not kept for later callers."""
+
+    def __init__(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._make = make
+        self._task: asyncio.Task[T] | None = None
+
+    async def __call__(self) -> T:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._make())
+            self._task.add_done_callback(_mark_as_seen)
+        return await asyncio.shield(self._task)
 
 
 async def together(coroutines: list[Coroutine[Any, Any, T]]) -> list[T]:
@@ -162,30 +180,58 @@ async def together(coroutines: list[Coroutine[Any, Any, T]]) -> list[T]:
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
     """Calls a function that blocks. The threads are daemons, so one that never returns holds nothing up."""
     runtime = _runtime()
-    if runtime.idle_workers:
-        inbox = runtime.idle_workers.pop()
-    else:
-        inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(runtime, inbox), name="episodes-io", daemon=True).start()
-    outcome: asyncio.Future[T] = runtime.loop.create_future()
-    inbox.put((outcome, function, arguments))
-    return await outcome
+    await runtime.workers.acquire()
+    try:
+        worker = runtime.idle_workers.pop() if runtime.idle_workers else _Worker(runtime)
+    except RuntimeError:  # the system has no more threads
+        runtime.workers.release()
+        raise
+    result: T = await worker.call(function, arguments)
+    return result
 
 
-def _work(runtime: _Runtime, inbox: SimpleQueue[Any]) -> None:
-    def report(outcome: asyncio.Future[Any], settle: Callable[[Any], None], value: Any) -> None:
-        runtime.idle_workers.append(inbox)
+class _Worker:
+    """It counts against MOST_THREADS until its call returns, unless that hangs: other stores need the place."""
+
+    def __init__(self, runtime: _Runtime) -> None:
+        self._runtime, self._has_hung = runtime, False
+        self._inbox: SimpleQueue[Any] = SimpleQueue()
+        self._outcome: asyncio.Future[Any] | None = None
+        threading.Thread(target=self._work, name="episodes-io", daemon=True).start()
+
+    async def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        outcome = self._outcome = self._runtime.loop.create_future()
+        self._inbox.put((outcome, function, arguments))
+        try:
+            return await outcome
+        except asyncio.CancelledError:
+            self._runtime.loop.call_later(_HUNG_AFTER, self._write_off, weakref.ref(outcome))
+            raise
+
+    def _write_off(self, outcome: Callable[[], asyncio.Future[Any] | None]) -> None:
+        if self._outcome and self._outcome is outcome():
+            self._has_hung = True
+            self._inbox.put(None)
+            self._runtime.workers.release()
+
+    def _work(self) -> None:
+        while call := self._inbox.get():
+            self._serve(*call)
+            del call  # it holds the result
+
+    def _serve(self, outcome: asyncio.Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        try:
+            self._runtime.loop.call_soon_threadsafe(self._report, outcome, outcome.set_result, function(*arguments))
+        except Exception as error:
+            self._runtime.loop.call_soon_threadsafe(self._report, outcome, outcome.set_exception, error)
+
+    def _report(self, outcome: asyncio.Future[Any], settle: Callable[[Any], None], value: Any) -> None:
+        self._outcome = None
+        if not self._has_hung:
+            self._runtime.idle_workers.append(self)
+            self._runtime.workers.release()
         if not outcome.cancelled():
             settle(value)
-
-    def serve(outcome: asyncio.Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        try:
-            runtime.loop.call_soon_threadsafe(report, outcome, outcome.set_result, function(*arguments))
-        except Exception as error:
-            runtime.loop.call_soon_threadsafe(report, outcome, outcome.set_exception, error)
-
-    while True:
-        serve(*inbox.get())
 
 
 def _let_native_threads_leave() -> None:
@@ -198,11 +244,28 @@ def _let_native_threads_leave() -> None:
             return
 
 
+def _interrupt_prefetchers() -> None:
+    """Python joins threads before it runs `atexit`. Grain's would first wait out an outage, for batches nobody wants.
+
+    The program's own threads may have work to finish, unless it is Ctrl-C that ends it.
+    """
+    is_ctrl_c = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    interrupt(thread for thread in others if is_ctrl_c or thread.name.startswith("grain"))
+
+
+with contextlib.suppress(RuntimeError):  # the main thread has ended already
+    importlib.import_module(
+        "concurrent.futures.thread"
+    )  # its hook joins the pools, and the last to register runs first
+    threading._register_atexit(_interrupt_prefetchers)  # type: ignore[attr-defined]
+
+
 @atexit.register
 def _cancel_all() -> None:
     # A reply that arrives while the interpreter ends would call into it from a native thread.
     async def cancel() -> None:
-        slots().is_exiting = True  # an iterator's threads may still be looking ahead
+        Slots.is_exiting = True  # an iterator's threads may still be looking ahead
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()
