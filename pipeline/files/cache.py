@@ -6,11 +6,16 @@
 
 An entry has its full length from the start, so the lengths add up to the most that the cache can come to hold, and
 there is no count that a kill could leave wrong.
+
+What the cache holds is private to its user, unless DIRECTORY was prepared for a group.
 """
 
 import contextlib
+import errno
+import fcntl
 import os
 import shutil
+import stat
 import time
 import warnings
 import weakref
@@ -31,6 +36,9 @@ from pipeline.files.paths import PathLike, locate
 _KEY = "[0-9a-f]" * 16
 _IDLE_WITHOUT_LOCKS = 3600.0  # on a mount without locks, a dataset counts as in use for so many seconds
 _PATIENCE, _TRY_AGAIN_AFTER = 10.0, 0.005  # seconds, for the lock that another process holds
+
+_PRIVATE, _FOR_THE_GROUP = 0o700, 0o770
+_OF_A_FILE = 0o666
 
 _warned: set[str] = set()
 _held_up: set[Path] = set()  # the caches whose lock did not come free when it was last wanted
@@ -90,21 +98,17 @@ class Shelf:
         """`sizes` has all the dataset's files, by identity."""
         self._cache, self._root = cache, Path(cache.directory)
         self._dataset, self._folder = dataset, cache.folder(dataset)
-        reading = contextlib.ExitStack()
-        weakref.finalize(self, reading.close)  # at exit, this runs while the modules that it needs are whole
-        with _alone_in(self._root):
-            self._folder.mkdir(exist_ok=True)
+        with _alone_in(self._root) as mode:
+            _make_folder(self._folder, mode)
             self._evict_strays(sizes)
-            reading.enter_context(_readers_lock(self._folder).lock(shared=True, wait=True))
-            os.utime(self._folder)
+            weakref.finalize(self, os.close, _hold(self._folder, mode))
             self._shrink()
 
     def admit(self, sizes: Mapping[str, int]) -> dict[str, Copy]:
         """Copies of the files that have these identities and sizes, as far as there is room."""
         paths = {identity: self._cache.entry(self._dataset, identity) for identity in sizes}
-        with _alone_in(self._root):
-            self._folder.mkdir(exist_ok=True)
-            os.utime(self._folder)
+        with _alone_in(self._root) as mode:
+            _make_folder(self._folder, mode)
             has = {identity: path.stat().st_size if path.exists() else 0 for identity, path in paths.items()}
             lacks = {identity: max(copies.length_for(size) - has[identity], 0) for identity, size in sizes.items()}
             room = self._make_room(sum(lacks.values())) if any(lacks.values()) else 0
@@ -112,7 +116,7 @@ class Shelf:
                 # The last to be let in gets what is left. It starts anew once there is room for all of it.
                 length = copies.length_within(has[identity] + min(lacks[identity], max(room, 0)))
                 if length > has[identity] and (not has[identity] or lacks[identity] <= room):
-                    copies.create(path, length)
+                    copies.create(path, length, mode & _OF_A_FILE)
                     room -= length - has[identity]
             return {identity: Copy(path) for identity, path in paths.items() if path.exists()}
 
@@ -122,9 +126,9 @@ class Shelf:
     def _room(self, entries: Mapping[Path, os.stat_result]) -> int:
         size = self._cache.size
         if size is None:
-            written = 512 * sum(stat.st_blocks for stat in entries.values())
+            written = 512 * sum(entry.st_blocks for entry in entries.values())
             size = (shutil.disk_usage(self._root).free + written) // 2
-        return size - sum(stat.st_size for stat in entries.values())
+        return size - sum(entry.st_size for entry in entries.values())
 
     def _make_room(self, wanted: int) -> int:
         """Evicts entries of the datasets that have gone unread for longest. Returns the room that there is then."""
@@ -155,10 +159,51 @@ def _key(identity: str) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(identity).encode())
 
 
+def _mode_within(root: Path) -> int:
+    """A directory is shared if its group may write to it, and it hands its group or an ACL on to what is made in it."""
+    mode = root.stat().st_mode
+    return _FOR_THE_GROUP if mode & stat.S_IWGRP and (mode & stat.S_ISGID or _has_default_acl(root)) else _PRIVATE
+
+
+def _has_default_acl(folder: Path) -> bool:
+    try:
+        return "system.posix_acl_default" in os.listxattr(folder)
+    except (AttributeError, OSError):  # not every system has them
+        return False
+
+
+def _make_folder(folder: Path, mode: int) -> None:
+    """Also marks it as just used, and gives one that is there already the mode that it should have."""
+    folder.mkdir(mode, exist_ok=True)
+    found = folder.stat()
+    if mode == _PRIVATE and found.st_uid != os.geteuid():
+        raise PermissionError(errno.EACCES, "It belongs to another user", str(folder))
+    with contextlib.suppress(OSError):  # another member of the group made it, or the mount has no modes
+        folder.chmod(mode | found.st_mode & stat.S_ISGID)
+    os.utime(folder)
+
+
+def _open_lock(path: str, mode: int) -> int:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode & _OF_A_FILE)
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, mode & _OF_A_FILE)
+    return descriptor
+
+
+def _hold(folder: Path, mode: int) -> int:
+    """A descriptor that marks a dataset as in use. It is only ever closed: unlocking would free forked readers' too."""
+    descriptor = _open_lock(_readers_lock(folder).path, mode)
+    with contextlib.suppress(OSError):  # the mount has no locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
 @contextlib.contextmanager
-def _alone_in(root: Path) -> Iterator[None]:
-    """Gives up in the end, since a job that was suspended with the lock must not stop the others."""
-    file = Local(str(root / "episodes.lock"))
+def _alone_in(root: Path) -> Iterator[int]:
+    """Yields the mode for new folders. It gives up in the end: a job suspended with the lock must not stop others."""
+    os.makedirs(root, _PRIVATE, exist_ok=True)
+    file, mode = Local(str(root / "episodes.lock")), _mode_within(root)
+    os.close(_open_lock(file.path, mode))
     deadline = time.monotonic() + (0 if root in _held_up else _PATIENCE)
     with contextlib.ExitStack() as held:
         while not _try_lock(file, held):
@@ -167,7 +212,7 @@ def _alone_in(root: Path) -> Iterator[None]:
                 raise TimeoutError(f"another process keeps {file.name} locked")
             time.sleep(_TRY_AGAIN_AFTER)
         _held_up.discard(root)
-        yield
+        yield mode
 
 
 def _try_lock(file: Local, held: contextlib.ExitStack) -> bool:
@@ -187,21 +232,21 @@ def _is_idle(folder: Path) -> bool:
     try:
         with _readers_lock(folder).lock() as is_locked:
             return is_locked or unread_for > _IDLE_WITHOUT_LOCKS
-    except BlockingIOError:
+    except (BlockingIOError, PermissionError):  # it is being read, or is another user's
         return False
 
 
 def _within(folder: Path, entries: Mapping[Path, os.stat_result]) -> dict[Path, os.stat_result]:
-    return {path: stat for path, stat in entries.items() if path.parent == folder}
+    return {path: entry for path, entry in entries.items() if path.parent == folder}
 
 
 def _evict(entries: Mapping[Path, os.stat_result], wanted: int) -> int:
     """Removes entries until `wanted` bytes are freed, or none is left. Returns the bytes freed."""
     freed = 0
-    for path, stat in entries.items():
+    for path, entry in entries.items():
         if freed < wanted:
             path.unlink()
-            freed += stat.st_size
+            freed += entry.st_size
     return freed
 
 
@@ -209,7 +254,8 @@ def _evict_from(folder: Path, entries: Mapping[Path, os.stat_result], wanted: in
     """As `_evict`, of all the entries of another dataset."""
     before = folder.stat()
     freed = _evict(entries, wanted)
-    os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))  # it has not been read
+    with contextlib.suppress(PermissionError):  # only its owner may
+        os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))  # it has not been read
     if not any(map(Path.exists, entries)):
         shutil.rmtree(folder, ignore_errors=True)
     return freed

@@ -24,9 +24,11 @@ def length_within(room: int) -> int:
     return room - room % (BLOCK + 1)
 
 
-def create(path: Path, length: int) -> None:
+def create(path: Path, length: int, mode: int) -> None:
     path.unlink(missing_ok=True)  # those who have it open keep what they have
-    with path.open("xb") as file:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with contextlib.suppress(OSError):  # not every mount has modes
+            os.fchmod(file.fileno(), mode)  # the umask may have taken the group's part
         file.truncate(length)
 
 
