@@ -32,10 +32,14 @@ def split(url: str) -> tuple[str, Hidden]:
     return _QUERY.sub(without_query, _LOGIN.sub(without_login, url)), tuple(hidden)
 
 
+def ends_with_a_path(query: str) -> bool:
+    return bool(_ENDS_WITH_A_PATH.search(query))
+
+
 def restore(shown: str, hidden: Hidden) -> str:
     """Names that were put after a query go before it, unless the query itself ends with a path."""
     for stand_in, real in hidden:
-        if stand_in.startswith("?") and not _ENDS_WITH_A_PATH.search(real) and stand_in in shown:
+        if stand_in.startswith("?") and not ends_with_a_path(real) and stand_in in shown:
             folder, _, names = shown.partition(stand_in)
             shown = f"{folder.rstrip('/') if names else folder}{names}{stand_in}"
         shown = shown.replace(stand_in, real, 1)
@@ -46,15 +50,16 @@ def scrub(text: str, hidden: Hidden, options: Mapping[str, Any]) -> str:
     """Somebody else's message, without the secrets of a URL or of its options."""
     text = split(text)[0]
     of_url = [part for _, real in hidden for part in (real, real.rstrip("@").rpartition(":")[2].lstrip("/"))]
-    for secret in (*of_url, *map(unquote, of_url), *_secret_values(options, is_secret=False)):
+    for secret in (*of_url, *map(unquote, of_url), *secret_values(options)):
         if len(secret) >= _SHORTEST:
             text = text.replace(secret, "(hidden)")
     return text
 
 
-def _secret_values(value: Any, is_secret: bool) -> Iterator[str]:
+def secret_values(value: Any, is_secret: bool = False) -> Iterator[str]:
+    """The keys, tokens and passwords among a client's options."""
     if isinstance(value, Mapping):
         for name, inner in value.items():
-            yield from _secret_values(inner, is_secret or bool(_SECRET_OPTION.search(str(name))))
+            yield from secret_values(inner, is_secret or bool(_SECRET_OPTION.search(str(name))))
     elif is_secret and isinstance(value, str):
-        yield value
+        yield value.strip()  # a message would show a stray newline escaped

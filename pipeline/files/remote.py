@@ -5,7 +5,8 @@ import contextlib
 import functools
 import io
 import os
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, TypeVar
 
@@ -13,12 +14,12 @@ from pipeline.base.errors import MissingExtraError, OutageError, UsageError
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Bytes
 from pipeline.files import background, redaction, retry
-from pipeline.files.clients import failures, registry
+from pipeline.files.clients import failures
 from pipeline.files.clients.base import Client, Sent, UnsupportedError
+from pipeline.files.endpoint import Action, Endpoint, endpoint_for
 from pipeline.files.location import Location, Stat
 
 T = TypeVar("T")
-Action = Callable[[Client], Awaitable[T]]
 
 _READ_AHEAD = 4 << 20
 
@@ -37,61 +38,49 @@ class Remote(Location):
         return redaction.restore(self.path, self.hidden)
 
     @cached_property
-    def _clients(self) -> dict[int, Client]:
+    def _endpoints(self) -> dict[int, Endpoint]:
         """By process. Looking one up costs a good part of a request."""
         return {}
 
-    async def _client(self) -> Client:
-        if (client := self._clients.get(os.getpid())) is None:
-            client = await registry.client_for(self._url, self.options, retry.Policy.from_environment())
-            self._clients[os.getpid()] = client
-        return client
+    def _endpoint(self) -> Endpoint:
+        if (found := self._endpoints.get(os.getpid())) is None:
+            found = self._endpoints[os.getpid()] = endpoint_for(self._url, self.options)
+        return found
 
-    async def _attempt(self, action: Action[T]) -> T:
-        client = await self._client()
+    async def _request(self, action: Action[T], size: int, turn: int, attempts: retry.Attempts) -> T:
+        """A file or folder that obstore cannot serve goes to fsspec, and stays there."""
         try:
-            result = await action(client)
+            return await self._retry(self._endpoint(), action, size, turn, attempts)
         except UnsupportedError as error:
-            policy = retry.Policy.from_environment()
-            return await action(await registry.client_for(self._url, self.options, policy, instead_of=str(error)))
-        except Exception as error:  # each store has error classes of its own
-            if failures.lacks_credentials(error) and not client.has_answered:
-                raise PermissionError("no credentials were found") from None
-            if not await client.adapt(error):
-                raise
-            return await action(client)
-        client.has_answered = True
+            endpoint = endpoint_for(self._url, self.options, obstore_lacks=str(error))
+        result = await self._retry(endpoint, action, size, turn, attempts)
+        self._endpoints[os.getpid()] = endpoint
         return result
 
-    async def _request(self, action: Action[T], size: int = 0, turn: int = background.URGENT) -> T:
-        """It keeps its slots between attempts, so that an outage does not draw all waiting requests into failing."""
-        slots, attempts = background.slots(), None
-        taken = await slots.take(turn, size)
-        try:
-            while True:
-                try:
-                    return await self._attempt(action)
-                except UsageError as error:
-                    final: Exception = type(error)(f"Cannot open {self}: {self._scrub(str(error))}")
-                    break
-                except Exception as error:
-                    failure = failures.judge(error)
-                problem = f"{self}: {self._scrub(failure.text)}"
-                attempts = attempts or retry.Attempts(retry.Policy.from_environment())
-                if not failure.may_pass or not await attempts.pause(problem):
-                    final = (
-                        OutageError(problem + attempts.summary()) if failure.may_pass else failure.kind(f"{problem}.")
-                    )
-                    break
-        finally:
-            slots.give_back(taken)
-        raise final  # outside the handler, since a traceback would show the client's own words too
+    async def _retry(self, endpoint: Endpoint, action: Action[T], size: int, turn: int, attempts: retry.Attempts) -> T:
+        # It raises outside the handlers, since a traceback would show the client's own words too.
+        while True:
+            try:
+                return await endpoint.attempt(action, size, turn, attempts)
+            except UnsupportedError:
+                raise
+            except UsageError as error:
+                misuse = type(error)(f"Cannot open {self}: {self._scrub(str(error))}")
+                break
+            except Exception as error:
+                failure = failures.judge(error)
+            problem = f"{self}: {self._scrub(failure.text)}"
+            if not failure.may_pass:
+                raise failure.kind(f"{problem}.")
+            if not await attempts.pause(problem):
+                raise OutageError(problem + attempts.summary())
+        raise misuse
 
     def _scrub(self, text: str) -> str:
         return redaction.scrub(text, self.hidden, self.options)
 
     def _run(self, action: Action[T]) -> T:
-        return background.run(lambda: self._request(action))
+        return background.run(lambda: self._request(action, 0, background.URGENT, retry.Attempts(time.monotonic())))
 
     def stat(self) -> Stat | None:
         try:
@@ -108,32 +97,19 @@ class Remote(Location):
     def read(self, start: int = 0, size: int | None = None) -> bytes:
         return b"" if size == 0 else bytes(self._run(lambda client: self._read(client, start, size, None)))
 
-    async def send(self, start: int, size: int, turn: int) -> Sent | None:
-        """Waits for its turn, and makes a first attempt at a read. If that does not give all, `fetch` takes it over.
-
-        It needs no task, of which thousands a second would keep the garbage collector busy.
-        """
-        if (client := self._clients.get(os.getpid())) is None:
-            return None
-        slots, sent = background.slots(), None
-        taken = await slots.take(turn, size)
-        with contextlib.suppress(Exception):  # `fetch` will meet it again
-            sent = client.send(self._url, start, size, hedged=turn != background.URGENT)
-        if sent:
-            sent.add_done_callback(functools.partial(_give_back, slots, taken))
-        else:
-            slots.give_back(taken)
-        return sent
-
-    async def fetch(self, start: int, size: int, turn: int, sent: Sent | None = None) -> Bytes:
+    async def fetch(self, start: int, size: int, turn: int) -> Bytes:
         """`read`, for use on the loop. Requests with a lower `turn` go first."""
+        return await self._fetch(start, size, turn, None, time.monotonic())
+
+    async def _fetch(self, start: int, size: int, turn: int, sent: Sent | None, asked_at: float) -> Bytes:
+        """`sent` is a bare attempt that did not give all. It counts as the first."""
 
         def attempt(client: Client) -> Awaitable[Bytes]:
             nonlocal sent
             request, sent = sent or client.send(self._url, start, size, hedged=turn != background.URGENT), None
             return self._read(client, start, size, request)
 
-        return await self._request(attempt, size, turn)
+        return await self._request(attempt, size, turn, retry.Attempts(asked_at))
 
     async def _read(self, client: Client, start: int, size: int | None, sent: Sent | None) -> Bytes:
         data = await client.read(self._url, start, size, sent)
@@ -144,7 +120,7 @@ class Remote(Location):
     def open(self) -> BinaryIO:
         if (stat := self.stat()) is None:
             raise FileNotFoundError(f"{self.path} does not exist.")
-        return io.BufferedReader(_Ranges(self, stat.size), _READ_AHEAD)
+        return io.BufferedReader(_RangeFile(self, stat.size), _READ_AHEAD)
 
     def write(self, data: bytes) -> None:
         self._run(lambda client: client.write(self._url, data))
@@ -191,40 +167,67 @@ class RangeFailure(Exception):
 
 async def read_ranges(ranges: Sequence[tuple[Remote, int, int]], turn: int) -> list[Bytes]:
     """Each (file, start, size), with many requests at once. A range gives fewer bytes if its file ends early."""
-    sent = []
-    try:
-        for file, start, size in ranges:
-            sent.append(await file.send(start, size, turn))
-        if pending := [request for request in sent if request]:
-            await asyncio.wait(pending)
-    finally:
-        for unanswered in filter(None, sent):
-            unanswered.cancel()
+    return await _RangeReads(ranges, turn).run() if ranges else []
 
-    async def take_over(number: int) -> Bytes:
-        file, start, size = ranges[number]
+
+class _RangeReads:
+    """A range gets a bare attempt, and a task with retries as soon as that fails. The first to give up ends all."""
+
+    def __init__(self, ranges: Sequence[tuple[Remote, int, int]], turn: int) -> None:
+        self._ranges, self._turn, self._asked_at = ranges, turn, time.monotonic()
+        self._answers: dict[int, Bytes] = {}
+        self._begun: list[asyncio.Future[Any]] = []
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> list[Bytes]:
+        self._begin(self._send_all())
         try:
-            return await file.fetch(start, size, turn, sent[number])
+            await self._ended
+        finally:
+            while self._begun:
+                self._begun.pop().cancel()
+        return [self._answers[number] for number in range(len(self._ranges))]
+
+    def _begin(self, work: Coroutine[Any, Any, None]) -> None:
+        self._begun.append(asyncio.create_task(work))
+        self._begun[-1].add_done_callback(self._end_if_failed)
+
+    async def _send_all(self) -> None:
+        for number, (file, start, size) in enumerate(self._ranges):
+            if sent := await file._endpoint().send(file._url, start, size, self._turn):
+                self._begun.append(sent)
+                sent.add_done_callback(functools.partial(self._check, number))
+            else:
+                self._begin(self._fetch(number, None))
+
+    def _check(self, number: int, sent: Sent) -> None:
+        if sent.cancelled() or self._ended.done():
+            self._ended.cancel()
+        elif not sent.exception() and len(sent.result()) == self._ranges[number][2]:
+            self._keep(number, sent.result())
+        else:
+            self._begin(self._fetch(number, sent))
+
+    async def _fetch(self, number: int, sent: Sent | None) -> None:
+        file, start, size = self._ranges[number]
+        try:
+            self._keep(number, await file._fetch(start, size, self._turn, sent, self._asked_at))
         except OSError as error:
             raise RangeFailure(number) from error
 
-    answers: dict[int, Bytes] = {
-        number: request.result()
-        for number, request in enumerate(sent)
-        if request and not request.exception() and len(request.result()) == ranges[number][2]
-    }
-    troubled = [number for number in range(len(ranges)) if number not in answers]
-    answers.update(zip(troubled, await background.together(list(map(take_over, troubled))), strict=True))
-    return [answers[number] for number in range(len(ranges))]
+    def _keep(self, number: int, data: Bytes) -> None:
+        self._answers[number] = data
+        if len(self._answers) == len(self._ranges) and not self._ended.done():
+            self._ended.set_result(None)
+
+    def _end_if_failed(self, task: asyncio.Future[Any]) -> None:
+        if task.cancelled():
+            self._ended.cancel()
+        elif (error := task.exception()) and not self._ended.done():
+            self._ended.set_exception(error)
 
 
-def _give_back(slots: background.Slots, taken: int, sent: Sent) -> None:
-    slots.give_back(taken)
-    if not sent.cancelled():
-        sent.exception()  # or asyncio would log an error that nobody has asked for
-
-
-class _Ranges(io.RawIOBase):
+class _RangeFile(io.RawIOBase):
     """A file whose every read is a retried range request."""
 
     def __init__(self, location: Remote, size: int) -> None:

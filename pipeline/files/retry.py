@@ -50,9 +50,13 @@ class Policy(NamedTuple):
 class Attempts:
     """The failures of one request."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._patience, self._began = policy.patience, time.monotonic()
+    def __init__(self, asked_at: float) -> None:
+        self.asked_at, self._queued_for, self._began = asked_at, 0.0, math.inf
         self._delay, self.count = FIRST_DELAY, 0
+
+    def note_outage(self, since: float) -> None:
+        """Waiting for a slot of a store that is failing counts as trying, or each wave of requests would start anew."""
+        self._queued_for = max(time.monotonic() - max(since, self.asked_at), 0.0)
 
     @property
     def seconds(self) -> float:
@@ -64,8 +68,10 @@ class Attempts:
 
     async def pause(self, problem: str) -> bool:
         """Waits for the time of the next attempt. False if there is to be none."""
+        if not self.count:
+            self._began = time.monotonic() - self._queued_for
         self.count += 1
-        if (left := self._patience - self.seconds) <= 0:
+        if (left := Policy.from_environment().patience - self.seconds) <= 0:
             return False
         if self.seconds >= WARN_AFTER:
             _warn(f"{problem}. Trying again for up to {left:.0f} more seconds; {SWITCH} sets how long.")

@@ -14,7 +14,7 @@ from werkzeug.wrappers import Response
 import converters
 import pipeline
 from pipeline.files import redaction
-from pipeline.files.clients import failures, filesystems, gcs, objects
+from pipeline.files.clients import failures, filesystems, objects
 from pipeline.files.paths import locate
 from tests.helpers import assert_same, coded, everything, write_coded
 
@@ -141,20 +141,6 @@ def test_gcsfs_refusals_are_recognised():
         with pytest.raises(Exception, match="no") as caught:
             validate_response(status, b'{"error": {"message": "no"}}', "bucket/key")
         assert failures.judge(caught.value)[:2] == verdict
-
-
-def test_gcs_has_the_stamps_of_gcsfs_and_the_bytes_of_obstore(web, local, monkeypatch):
-    class StandIn(AbstractFileSystem):
-        protocol = "gs"
-
-        def ls(self, path, **options):
-            return [{"name": "data/index.bin", "type": "file", "size": 9, "etag": "CKih16GjycICEAE="}]
-
-    monkeypatch.setattr(gcs, "_endpoint", lambda given: {"base_url": web.url})
-    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **options: (StandIn(), url))
-    folder = locate("gs://data", {"token": "anon", "endpoint_url": web.url})
-    assert (folder / "index.bin").stat().stamp == folder.children()["index.bin"].stamp == "CKih16GjycICEAE="
-    assert (folder / "manifest.json").read(0, 1 << 20) == locate(f"{local.path}/manifest.json").read()
 
 
 class _BufferedFile(AbstractBufferedFile):

@@ -14,12 +14,12 @@ Sent = asyncio.Future[Any]  # of a buffer
 LARGEST_WITHOUT_RANGES = 16 << 20
 
 
-class UnsupportedError(Exception):
-    """obstore cannot do this, but fsspec may."""
-
-
 class LastingError(OSError):
     """Another attempt would fail in the same way."""
+
+
+class UnsupportedError(LastingError):
+    """obstore cannot serve this URL, but fsspec may."""
 
 
 class NoSizeError(LastingError):
@@ -29,8 +29,6 @@ class NoSizeError(LastingError):
 
 class Client(abc.ABC):
     """Serves the URLs of one bucket or server, on the loop. A missing file raises FileNotFoundError."""
-
-    has_answered = False
 
     def send(self, url: str, start: int, size: int, *, hedged: bool) -> Sent | None:
         """The bare request behind a `read`, if there is one. With `hedged`, a slow one may be sent again."""
@@ -70,6 +68,9 @@ class Client(abc.ABC):
     async def adapt(self, error: Exception) -> bool:
         """Whether it has learnt something from an error that makes one more attempt worth while."""
         return False
+
+    def close(self) -> None:  # noqa: B027
+        """Drops its idle connections. Requests in flight go on."""
 
 
 def ranges_ignored() -> LastingError:

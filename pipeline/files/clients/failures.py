@@ -2,20 +2,29 @@
 
 import errno
 import ftplib
+import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeline.files.clients.base import LastingError, UnsupportedError
+from pipeline.files.clients.base import LastingError
 
 _LASTING = (
-    *(LastingError, UnsupportedError, IsADirectoryError, NotADirectoryError, FileExistsError, ftplib.error_perm),
-    *(NotImplementedError, TypeError, KeyError, AttributeError, AssertionError, ImportError, Warning),
+    *(LastingError, IsADirectoryError, NotADirectoryError, FileExistsError, ftplib.error_perm),
+    *(NotImplementedError, TypeError, KeyError, AttributeError, AssertionError, ImportError, ValueError, Warning),
 )
 _LASTING_ERRNOS = (errno.EINVAL, errno.ENOSPC, errno.EROFS, errno.ENOTEMPTY, errno.ENAMETOOLONG)
 _LASTING_TEXT = re.compile(
-    r"InvalidCertificate|CERTIFICATE_VERIFY_FAILED|BareRedirect|^Bad Request|requester pays|BadScheme|Seek before start"
+    "InvalidCertificate|CERTIFICATE_VERIFY_FAILED|InvalidContentType|WRONG_VERSION_NUMBER"  # TLS
+    "|BareRedirect|TooManyRedirects|BadScheme|builder error|InvalidUri|InvalidHeaderValue|future panicked"
+    "|^Bad Request|requester pays|Seek before start"
 )
+# obstore's names for replies that it will not take, however often they come.
+_BAD_HEADER = re.compile(
+    r"\b(BadHeader|InvalidMetadata|(Missing|Invalid)(Etag|LastModified|Content(Length|Range))|(No|Parse)ContentRange"
+    r"|Invalid(CacheControl|Content(Disposition|Encoding|Language)|ContentType(?= \{)))\b"
+)
+_STALE_KEYS = re.compile("Expired|InvalidToken|TokenRefreshRequired|InvalidAccessKeyId|SignatureDoesNotMatch")
 _REFUSED_CLASS = re.compile("Credential|Authenticat|ProfileNotFound|SSO|TokenRetrieval")
 # Where obstore looks last for credentials. Outside a cloud, nothing answers there.
 _METADATA_SERVICE = re.compile("latest/api/token|computeMetadata/v1|metadata/identity")
@@ -31,8 +40,8 @@ class Failure(NamedTuple):
 
 
 def judge(error: Exception) -> Failure:
-    status, text = status_of(error), _summary(error)
-    if status in (401, 403) or _is_refusal(error):
+    status, text = status_of(error), summary(error)
+    if status in (401, 403) or _is_refusal(error) or (status == 400 and has_stale_keys(error)):
         return Failure(PermissionError, False, f"access is refused ({text}). Check the credentials and their rights")
     # fsspec's HTTP and FTP clients say "not found" whatever went wrong, with the truth as the cause.
     is_disguised = isinstance(error.__cause__, OSError | TimeoutError) or "Disconnected" in repr(error.__cause__)
@@ -41,8 +50,25 @@ def judge(error: Exception) -> Failure:
     if status:
         may_pass = (status >= 500 and status != 501) or status in _PASSING_STATUSES or "RequestTimeout" in text
         return Failure(OSError, may_pass, text)
-    lasts = isinstance(error, _LASTING) or getattr(error, "errno", None) in _LASTING_ERRNOS
-    return Failure(OSError, not lasts and not _LASTING_TEXT.search(str(error)), text)
+    return Failure(OSError, not _lasts(error), text)
+
+
+def _lasts(error: BaseException) -> bool:
+    if isinstance(error, json.JSONDecodeError):  # a reply that was cut short
+        return False
+    by_class = isinstance(error, _LASTING) or getattr(error, "errno", None) in _LASTING_ERRNOS
+    return by_class or bool(_LASTING_TEXT.search(f"{error}\n{type(error).__name__}") or bad_header(error))
+
+
+def bad_header(error: BaseException) -> str | None:
+    """What obstore finds wrong with the headers of a reply, if that is the error."""
+    found = _BAD_HEADER.search(str(error).partition("Debug source:")[2])
+    return found[0] if found else None
+
+
+def has_stale_keys(error: Exception) -> bool:
+    """Whether the store finds fault with the credentials themselves, and not with their rights."""
+    return status_of(error) == 401 or any(_STALE_KEYS.search(str(cause)) for cause in _causes(error))
 
 
 def lacks_credentials(error: Exception) -> bool:
@@ -93,12 +119,12 @@ def _is_refusal(error: Exception) -> bool:
     return bool(by_class) or str(error).startswith(("Forbidden", "530 "))  # gcsfs's words, and FTP's
 
 
-def _summary(error: Exception) -> str:
+def summary(error: Exception) -> str:
     """One line. Of a store's reply it keeps the code and message only, since the rest may echo credentials."""
     if isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
-        return _summary(error.__cause__)
+        return summary(error.__cause__)
     text, _, details = str(error).partition("\n\nDebug source:")
-    if isinstance(error, LastingError | UnsupportedError):
+    if isinstance(error, LastingError):
         return text
     if isinstance(error, TimeoutError) or "kind: Timeout" in details:
         return "the server did not answer in time"

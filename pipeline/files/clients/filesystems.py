@@ -1,12 +1,14 @@
-"""Any URL through fsspec, whose calls block, so they are made in threads."""
+"""Any URL through fsspec, whose calls are made in threads, apart from the reads of asynchronous file systems."""
 
 import asyncio
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 import fsspec
+import fsspec.asyn
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Bytes
@@ -22,6 +24,7 @@ from pipeline.files.clients.base import (
     split_url,
 )
 from pipeline.files.clients.options import is_chain
+from pipeline.files.clients.pools import Pool
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -47,7 +50,7 @@ class FileSystem(Client):
         self._shared = first if first.async_impl else None
         self._idle = [first]
         at_once = 1 if self._is_chain else _LOGINS_AT_ONCE if self._scheme in _LOGINS else _AT_ONCE
-        self._room = asyncio.Semaphore(at_once)
+        self._room, self._share = background.Slots(at_once), Pool(lambda idle: max(idle, 1))
 
     def _open(self, url: str) -> tuple[Any, str]:
         own = {} if self._is_chain else {"skip_instance_cache": True}
@@ -59,8 +62,21 @@ class FileSystem(Client):
             filesystem.retries = 1
         return filesystem, path
 
+    def close(self) -> None:
+        self._share.close()
+
+    @contextlib.asynccontextmanager
+    async def _attempt(self, size: int) -> AsyncIterator[None]:
+        """fsspec keeps every connection that it opens, so no more calls are made at once than may stay idle."""
+        taken = await self._room.take(background.URGENT, 0, at_least=-(-self._room.count // self._share.get()))
+        try:
+            async with asyncio.timeout(self._policy.time_for(size)):
+                yield
+        finally:
+            self._room.give_back(taken)
+
     async def _call(self, url: str, size: int, action: Callable[[Any, str], T]) -> T:
-        async with self._room, asyncio.timeout(self._policy.time_for(size)):
+        async with self._attempt(size):
             return await background.in_thread(self._with_a_filesystem, url, action)
 
     def _with_a_filesystem(self, url: str, action: Callable[[Any, str], T]) -> T:
@@ -83,15 +99,24 @@ class FileSystem(Client):
 
     async def read(self, url: str, start: int, size: int | None, sent: Sent | None) -> Bytes:
         stop = None if size is None else start + size
-        read = _read_from_the_web if self._scheme in ("http", "https") else self._read
         try:
-            return await self._call(
-                url, size or _ANY_SIZE, lambda filesystem, path: read(filesystem, path, start, stop)
-            )
+            if self._shared and not self._is_chain and _reads_ranges(self._shared):
+                async with self._attempt(size or _ANY_SIZE):
+                    return await self._read_on_its_loop(self._shared, url, start, stop)
+            return await self._call(url, size or _ANY_SIZE, functools.partial(self._read, start=start, stop=stop))
         except Exception as error:
             if failures.is_past_the_end(error):
                 return b""
             raise
+
+    async def _read_on_its_loop(self, filesystem: Any, url: str, start: int, stop: int | None) -> bytes:
+        """One request, which needs no thread and can be called off."""
+        path = filesystem._strip_protocol(url)
+        if self._scheme in ("http", "https"):
+            reading = _read_from_the_web(filesystem, path, start, stop)
+        else:
+            reading = filesystem._cat_file(path, start=None if stop is None and not start else start, end=stop)
+        return bytes(await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(reading, filesystem.loop)))
 
     def _read(self, filesystem: Any, path: str, start: int, stop: int | None) -> bytes:
         opens_a_file = type(filesystem).cat_file is fsspec.AbstractFileSystem.cat_file or self._scheme == "ftp"
@@ -171,24 +196,24 @@ def _for_one_attempt(options: Options) -> dict[str, Any]:
     return {**options, "config_kwargs": config}
 
 
-def _read_from_the_web(filesystem: Any, url: str, start: int, stop: int | None) -> bytes:
+def _reads_ranges(filesystem: Any) -> bool:
+    return type(filesystem)._cat_file is not fsspec.asyn.AsyncFileSystem._cat_file
+
+
+async def _read_from_the_web(filesystem: Any, url: str, start: int, stop: int | None) -> bytes:
     """fsspec's own read cannot tell a range from the whole file that some servers answer with."""
-
-    async def read() -> bytes:
-        settings = dict(filesystem.kwargs)
-        settings["headers"] = {**settings.get("headers", {}), "Range": f"bytes={start}-{stop - 1 if stop else ''}"}
-        async with (await filesystem.set_session()).get(filesystem.encode_url(url), **settings) as answer:
-            answer.raise_for_status()
-            if answer.status == 206:
-                return bytes(await answer.read())
-            data = bytearray()
-            while (stop is None or len(data) < stop) and (piece := await answer.content.readany()):
-                data += piece
-                if start and max(len(data), answer.content_length or 0) > LARGEST_WITHOUT_RANGES:
-                    raise ranges_ignored()
-            return bytes(data[start:stop])
-
-    return bytes(fsspec.asyn.sync(filesystem.loop, read))
+    settings = dict(filesystem.kwargs)
+    settings["headers"] = {**settings.get("headers", {}), "Range": f"bytes={start}-{stop - 1 if stop else ''}"}
+    async with (await filesystem.set_session()).get(filesystem.encode_url(url), **settings) as answer:
+        answer.raise_for_status()
+        if answer.status == 206:
+            return bytes(await answer.read())
+        data = bytearray()
+        while (stop is None or len(data) < stop) and (piece := await answer.content.readany()):
+            data += piece
+            if start and max(len(data), answer.content_length or 0) > LARGEST_WITHOUT_RANGES:
+                raise ranges_ignored()
+        return bytes(data[start:stop])
 
 
 def _fresh(filesystem: Any) -> Any:

@@ -12,12 +12,10 @@ from pipeline.files import background
 from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket
 from pipeline.files.clients.options import require_known, stated
-from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
 _KNOWN = {"token", "project", "access", "endpoint_url"}
 _ANONYMOUS = {"skip_signature": True, "bearer_token": "none"}  # without a token, a write would look for one
-_OTHER_ETAGS = "obstore gives other ETags than gcsfs"
 _ASK_AGAIN = timedelta(minutes=6)  # obstore asks some minutes early; gcsfs renews 5 minutes early
 
 
@@ -25,21 +23,7 @@ def connect(url: str, options: Options, policy: Policy) -> Client:
     given = stated(options)
     require_known(given, _KNOWN)
     config = {**_endpoint(given), **_credentials(given)}
-    kind = _BesideGcsfs if has_gcsfs() else Bucket
-    return kind(functools.partial(GCSStore, split_url(url)[1], **config), policy)
-
-
-class _BesideGcsfs(Bucket):
-    """Leaves stamps to gcsfs. Conversions have recorded its ETags, and the XML protocol gives others."""
-
-    async def stat(self, url: str) -> Stat:
-        raise UnsupportedError(_OTHER_ETAGS)
-
-    async def children(self, url: str) -> dict[str, Stat | None]:
-        raise UnsupportedError(_OTHER_ETAGS)
-
-    async def size(self, url: str) -> int:
-        return (await super().stat(url)).size
+    return Bucket(functools.partial(GCSStore, split_url(url)[1], **config), policy)
 
 
 def has_gcsfs() -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import obstore
 
+from pipeline.base.errors import UsageError
 from pipeline.base.types import Bytes
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import (
@@ -20,6 +21,7 @@ from pipeline.files.clients.base import (
     ranges_ignored,
     split_url,
 )
+from pipeline.files.clients.pools import Pool
 from pipeline.files.hedging import Hedger
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
@@ -37,36 +39,34 @@ class Bucket(Client):
     def __init__(self, make: MakeStore, policy: Policy, client_options: dict[str, Any] | None = None) -> None:
         self._make, self._policy, self._client_options = make, policy, client_options or {}
         self._hedger = Hedger()
-        self._reconnect()
+        self._reader = self._new_pool(make, policy.stall)
+        # A server is silent while it is being sent something, so these wait longer.
+        self._writer = self._new_pool(make, policy.time_for(_PART_BYTES))
+        # Here alone obstore tries again, or one part's bad luck would start a whole shard anew.
+        self._part_writer = self._new_pool(make, policy.time_for(_PART_BYTES), _PART_RETRIES)
 
-    def _reconnect(self) -> None:
-        self._store = self._new_store(self._make, self._policy.stall)
-        self._uploaders: dict[bool, Any] = {}
-
-    def _new_store(self, make: MakeStore, stall: float, retries: int = 0) -> Any:
+    def _new_pool(self, make: MakeStore, stall: float, retries: int = 0) -> Pool[Any]:
         timeouts = {"connect_timeout": self._policy.stall, "read_timeout": stall, "timeout": 86_400}
-        options = {name: timedelta(seconds=seconds) for name, seconds in timeouts.items()}
-        return make(
-            client_options={"allow_http": True, **options, **self._client_options},
-            retry_config={"max_retries": retries},
-        )
+        options = {name: timedelta(seconds=seconds) for name, seconds in timeouts.items()} | self._client_options
 
-    def _uploader(self, in_parts: bool) -> Any:
-        """It waits longer, since a server is silent while it is being sent something.
+        def new_store(idle: int) -> Any:
+            try:
+                return make(
+                    client_options={"allow_http": True, "pool_max_idle_per_host": str(idle), **options},
+                    retry_config={"max_retries": retries},
+                )
+            except (ValueError, TypeError, obstore.exceptions.BaseError) as error:  # it has made no request
+                raise UsageError(f"the URL or its options are not valid ({failures.summary(error)}).") from None
 
-        Here alone obstore tries again, or one part's bad luck would start a whole shard anew.
-        """
-        if in_parts not in self._uploaders:
-            stall, retries = (self._policy.time_for(_PART_BYTES), _PART_RETRIES if in_parts else 0)
-            self._uploaders[in_parts] = self._new_store(self._make, stall, retries)
-        return self._uploaders[in_parts]
+        return Pool(new_store)
+
+    def close(self) -> None:
+        for pool in (self._reader, self._writer, self._part_writer):
+            pool.close()
 
     def _place(self, url: str) -> tuple[Any, str]:
         """The store and the key."""
-        key = split_url(url)[2]
-        if key and (not key.isprintable() or {"", ".", ".."} & set(key.split("/"))):
-            raise UnsupportedError("obstore takes no key with an empty part, '.', '..' or a control character")
-        return self._store, key
+        return self._reader.get(), _key(url)
 
     def send(self, url: str, start: int, size: int, *, hedged: bool) -> Sent:
         request = functools.partial(obstore.get_range_async, *self._place(url), start=start, length=size)
@@ -123,13 +123,12 @@ class Bucket(Client):
         await self._put(url, Path(local_file), os.path.getsize(local_file))
 
     async def _put(self, url: str, content: bytes | Path, size: int, mode: _Mode = "overwrite") -> None:
-        _, key = self._place(url)
         in_parts = size > _PART_BYTES and mode == "overwrite"  # obstore sets no condition on an upload in parts
         part = max(_PART_BYTES, -(-size // _MOST_PARTS))
         async with asyncio.timeout(self._policy.time_for(size)):
             await obstore.put_async(
-                self._uploader(in_parts),
-                key,
+                (self._part_writer if in_parts else self._writer).get(),
+                _key(url),
                 content,
                 mode=mode,
                 use_multipart=in_parts,
@@ -142,6 +141,19 @@ class Bucket(Client):
             await obstore.delete_async(*self._place(url))
         elif not await self.children(url):
             raise UnsupportedError("obstore cannot name a folder's placeholder")
+
+
+def is_plain(part: str) -> bool:
+    """Whether obstore takes it between the slashes of a key."""
+    return part not in ("", ".", "..") and part.isprintable()
+
+
+@functools.lru_cache(4096)
+def _key(url: str) -> str:
+    key = split_url(url)[2]
+    if key and not all(map(is_plain, key.split("/"))):
+        raise UnsupportedError("obstore takes no key with an empty part, '.', '..' or a control character")
+    return key
 
 
 async def _cut_from_whole(store: Any, key: str, start: int, size: int | None) -> Bytes:

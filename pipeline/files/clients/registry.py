@@ -1,12 +1,10 @@
-"""Gives each bucket or server one client per process: obstore's where it can serve, and otherwise fsspec's."""
+"""Chooses the client for a bucket or server: obstore's where it can serve, and otherwise fsspec's."""
 
 import asyncio
-import functools
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pipeline.base.errors import import_extra
@@ -23,10 +21,7 @@ _SCHEMES = {
     **dict.fromkeys(("http", "https"), ("web", "aiohttp", "remote")),
 }
 _FOR_FSSPECS_CACHES = {"skip_instance_cache", "use_listings_cache", "listings_expiry_time", "max_paths"}
-_SETTINGS = ("AWS_", "GOOGLE_", "AZURE_", "STORAGE_EMULATOR_")
 
-# The options are kept so that their objects' ids stay unique. A parent's clients are kept so that none is closed.
-_clients: dict[Hashable, tuple[Options, asyncio.Task[Client]]] = {}
 _inherited_obstore = False
 
 
@@ -38,45 +33,14 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-async def client_for(url: str, options: Options, policy: Policy, *, instead_of: str | None = None) -> Client:
-    """With `instead_of`, which says what obstore lacks, it is fsspec's."""
-    environment = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
-    key = os.getpid(), _root(url), _frozen(options), _frozen(environment), policy, instead_of is None
-    if key not in _clients:
-        connecting = (
-            _connect_obstore(url, options, policy)
-            if instead_of is None
-            else _connect_fsspec(url, options, policy, instead_of)
-        )
-        task = asyncio.create_task(connecting)
-        task.add_done_callback(functools.partial(_forget_if_failed, key))
-        _clients[key] = options, task
-    return await asyncio.shield(_clients[key][1])
-
-
-def _forget_if_failed(key: Hashable, connecting: asyncio.Task[Client]) -> None:
-    if connecting.cancelled() or connecting.exception():
-        del _clients[key]
-
-
-def _root(url: str) -> Hashable:
-    """What URLs that can share a client have in common."""
-    return url if "?versionId=" in url else (split_url(url)[:2], "::" in url)
-
-
-def _frozen(value: Any) -> Hashable:
-    if isinstance(value, Mapping):
-        return frozenset((name, _frozen(inner)) for name, inner in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
-    return value if isinstance(value, Hashable) else id(value)
-
-
-async def _connect_obstore(url: str, options: Options, policy: Policy) -> Client:
-    try:
-        return await background.in_thread(_obstore_client, url, options, policy)
-    except UnsupportedError as error:
-        return await client_for(url, options, policy, instead_of=str(error))
+async def connect(url: str, options: Options, policy: Policy, obstore_lacks: str | None) -> Client:
+    """A new client. `obstore_lacks` is a reason, known beforehand, why it must be fsspec's."""
+    if obstore_lacks is None:
+        try:
+            return await background.in_thread(_obstore_client, url, options, policy)
+        except UnsupportedError as error:
+            obstore_lacks = str(error)
+    return await _connect_fsspec(url, options, policy, obstore_lacks)
 
 
 async def _connect_fsspec(url: str, options: Options, policy: Policy, reason: str) -> Client:
