@@ -18,8 +18,7 @@ Action = Callable[[Client], Awaitable[T]]
 _MOST_KEPT = 128
 _DOWN_AFTER, _SLOTS_WHILE_DOWN = 32, 32  # failures in a row
 _RENEW_AFTER = 300.0  # seconds, after a refusal that gives no sign of new credentials
-# obstore needs a native thread to end a request that is called off. Were the slot free at once, those would pile up.
-_CANCELLING = 0.1
+_CANCELLING = 0.1  # seconds; a request that is called off still needs one of obstore's threads
 
 
 class Endpoint:

@@ -22,6 +22,7 @@ from pipeline.files.location import Location, Stat
 T = TypeVar("T")
 
 _READ_AHEAD = 4 << 20
+_GRACE = 0.5  # seconds, for a request that is no longer wanted
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,11 @@ class Remote(Location):
 
     async def fetch(self, start: int, size: int, turn: int) -> Bytes:
         """`read`, for use on the loop. Requests with a lower `turn` go first."""
-        return await self._fetch(start, size, turn, None, time.monotonic())
+        try:
+            return (await read_ranges([(self, start, size)], turn))[0]
+        except RangeFailure as failure:
+            error = failure.__cause__ or failure
+        raise error
 
     async def _fetch(self, start: int, size: int, turn: int, sent: Sent | None, asked_at: float) -> Bytes:
         """`sent` is a bare attempt that did not give all. It counts as the first."""
@@ -176,31 +181,35 @@ class _RangeReads:
     def __init__(self, ranges: Sequence[tuple[Remote, int, int]], turn: int) -> None:
         self._ranges, self._turn, self._asked_at = ranges, turn, time.monotonic()
         self._answers: dict[int, Bytes] = {}
-        self._begun: list[asyncio.Future[Any]] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._unanswered: dict[int, Sent] = {}
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> list[Bytes]:
         self._begin(self._send_all())
         try:
             await self._ended
+            return [self._answers[number] for number in range(len(self._ranges))]
         finally:
-            while self._begun:
-                self._begun.pop().cancel()
-        return [self._answers[number] for number in range(len(self._ranges))]
+            self._answers.clear()
+            while self._tasks:
+                self._tasks.pop().cancel()
+            _abandon(self._unanswered)
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:
-        self._begun.append(asyncio.create_task(work))
-        self._begun[-1].add_done_callback(self._end_if_failed)
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(self._end_if_failed)
 
     async def _send_all(self) -> None:
         for number, (file, start, size) in enumerate(self._ranges):
             if sent := await file._endpoint().send(file._url, start, size, self._turn):
-                self._begun.append(sent)
+                self._unanswered[number] = sent
                 sent.add_done_callback(functools.partial(self._check, number))
             else:
                 self._begin(self._fetch(number, None))
 
     def _check(self, number: int, sent: Sent) -> None:
+        del self._unanswered[number]
         if sent.cancelled() or self._ended.done():
             self._ended.cancel()
         elif not sent.exception() and len(sent.result()) == self._ranges[number][2]:
@@ -225,6 +234,22 @@ class _RangeReads:
             self._ended.cancel()
         elif (error := task.exception()) and not self._ended.done():
             self._ended.set_exception(error)
+
+
+def _abandon(unanswered: dict[int, Sent]) -> None:
+    """Gives requests a moment to end by themselves, which keeps their connections and the count of their slots exact.
+
+    Each that is called off takes one of obstore's threads at a time that nobody can know, so those would pile up.
+    """
+
+    def cancel(_: object = None) -> None:
+        for sent in unanswered.values():
+            sent.cancel()
+
+    if background.Slots.is_exiting:
+        cancel()
+    elif unanswered:
+        asyncio.create_task(asyncio.sleep(_GRACE)).add_done_callback(cancel)  # a task, so that exiting cuts it short
 
 
 class _RangeFile(io.RawIOBase):
