@@ -4,6 +4,7 @@ import contextlib
 import logging
 import socket
 import threading
+import time
 from pathlib import Path
 
 from werkzeug.serving import make_server
@@ -73,6 +74,13 @@ class Server:
             answer.response = iter([body])
             del answer.headers["Content-Length"]
         return answer
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def is_for_a_shard(request):

@@ -8,6 +8,8 @@ import os
 import pickle
 import shutil
 import signal
+import stat
+import struct
 
 import numpy as np
 import pytest
@@ -217,6 +219,67 @@ def test_processes_share_it_and_a_kill_in_a_write_loses_only_that(tmp_path, web,
     assert web.ranges == []
     assert_same(source.read(5, fields="video"), local.read(5, fields="video"))
     assert len(web.ranges) == 1
+
+
+def test_a_forked_child_keeps_its_hold_when_the_parent_lets_go(tmp_path):
+    code = f"""
+        import os
+        from pipeline.files.cache import Cache, Shelf
+        cache, sizes = Cache({str(tmp_path / "cache")!r}, 150_000), {{"shard": 100_000}}
+        shelf, (wait, go) = Shelf(cache, "a", sizes), os.pipe()
+        shelf.admit(sizes)
+        if not (child := os.fork()):
+            os.close(go)
+            os._exit(len(os.read(wait, 1)))
+        del shelf
+        Shelf(cache, "b", sizes).admit(sizes)
+        print(cache.entry("a", "shard").exists())
+        os.close(go), os.waitpid(child, 0)
+        Shelf(cache, "b", sizes).admit(sizes)
+        print(cache.entry("a", "shard").exists())
+    """
+    assert run_python(code).out.split() == ["True", "False"]
+
+
+def modes_after_a_read(folder, source, umask):
+    before = os.umask(umask)
+    try:
+        pipeline.EpisodeSource(source.path, cache=folder).read(0)
+    finally:
+        os.umask(before)
+    return {(path.suffix, stat.S_IMODE(path.stat().st_mode) & 0o777) for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("mode", [None, 0o755, 0o775, 0o1777, 0o2755])
+def test_it_is_private_whatever_the_umask(tmp_path, local, mode):
+    if mode:
+        (tmp_path / "cache").mkdir()
+        (tmp_path / "cache").chmod(mode)
+    assert modes_after_a_read(tmp_path / "cache", local, 0) == {
+        (".dataset", 0o700),
+        (".shard", 0o600),
+        (".lock", 0o600),
+    }
+
+
+@pytest.mark.parametrize("way", ["setgid", "acl"])
+def test_a_folder_prepared_for_a_group_is_shared_whatever_the_umask(tmp_path, local, way):
+    (folder := tmp_path / "cache").mkdir()
+    folder.chmod(0o2770 if way == "setgid" else 0o770)
+    if way == "acl":  # as `setfacl -d -m u::rwx,g::rwx,o::-` writes it
+        rules = b"".join(struct.pack("<HHi", tag, rights, -1) for tag, rights in [(1, 7), (4, 7), (32, 0)])
+        try:
+            os.setxattr(folder, "system.posix_acl_default", struct.pack("<I", 2) + rules)
+        except (AttributeError, OSError):
+            pytest.skip("this file system has no ACLs")
+    assert modes_after_a_read(folder, local, 0o077) == {(".dataset", 0o770), (".shard", 0o660), (".lock", 0o660)}
+
+
+def test_nothing_private_goes_into_another_users_folder(tmp_path, local, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.warns(RuntimeWarning, match="another user"):
+        assert_same(pipeline.EpisodeSource(local.path, cache=tmp_path / "cache").read(0), local.read(0))
+    assert not entries(tmp_path)
 
 
 def test_a_program_that_ends_with_it_open_ends_quietly(tmp_path, local):
