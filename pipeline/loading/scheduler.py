@@ -14,6 +14,7 @@ from pipeline.base.threads import Pool, Setting, Task
 from pipeline.chain.batch_reader import BatchJob
 from pipeline.chain.bundles import Bundle
 from pipeline.chain.steps import Chain
+from pipeline.files import background
 from pipeline.ops.batch import Batch
 from pipeline.store.read.fetcher import Fetcher
 
@@ -111,6 +112,7 @@ class Scheduler:
         self._fetcher.cancel()
         self._ahead.clear()
         own = [thread for pool in pools for thread in pool.threads]
+        background.interrupt(own)
         if threading.current_thread() not in own:  # the garbage collector can run in any thread
             threads.join(own, patience)
 
