@@ -105,7 +105,8 @@ class Dataset:
     def check_that_all_is_cleared_away(self):
         if self.store.options and not IS_THOROUGH:  # it takes as many requests as all the rest
             return
-        self.convert(9, overwrite=True)
+        with contextlib.suppress(pipeline.UsageError):  # it may lose to the vote of a writer that was killed
+            self.convert(9, overwrite=True)
         self.join()
         self.convert(8, overwrite=True)
         sizes = self.store.sizes(self.place)
