@@ -38,7 +38,7 @@ class BatchReader:
 
     def prepare(self, plan: Plan) -> BatchJob:
         outline = self._outliner.outline(plan, self._fusion.scalings)
-        has_masks = not any(fill.sets_masks for fill in outline.fills)
+        has_masks = not any(fill.is_nested for fill in outline.fills)
         stages = self._fusion.stages(self._keys, outline.batch) if has_masks else None
         return BatchJob(plan, outline, stages, [read for fill in outline.fills for read in fill.reads])
 
@@ -57,7 +57,7 @@ class BatchReader:
         batch = empty.with_values(empty, empty.spec)  # or the job would keep arrays alive that `rest` replaces
         if (stages := job.stages) is None:
             for fill in fills:
-                fill.set_masks(batch, fetcher)
+                fill.run_first(batch, fetcher)
             stages = self._fusion.stages(self._keys, batch)
         outputs = self._outputs(len(batch.samples), stages)
         for name, rows in blank_rows.items():

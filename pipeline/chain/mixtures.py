@@ -88,7 +88,7 @@ class MixtureOutliner(Outliner):
         return Key(like, zero_of(like, spec), field, scales, takes_sink, is_decoded_early)
 
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
-        count, fills = len(plan.sample), list[Fill]()
+        count, first_fills, fills = len(plan.sample), list[Fill](), list[Fill]()
         values: dict[str, Any] = dict.fromkeys(self.template)
         for name in self._own_keys:
             values[name] = np.empty((count, *self.template[name].shape[1:]), self.template[name].dtype)
@@ -101,10 +101,11 @@ class MixtureOutliner(Outliner):
                     values[name][rows] = given[rows] if given.ndim else given
         for number, nested in self._nested.items():
             if len(rows := (plan.source == number).nonzero()[0]):
-                fills.append(_NestedFill(nested, plan.of_rows(rows), rows, self.template))
+                first_fills.append(_NestedFill(nested, plan.of_rows(rows), rows, self.template))
         batch = Batch({**values, "_source": plan.source.astype(np.int32)}, plan.sample, plan.seed, self._spec)
         batch.purposes = self.template.purposes
-        return Outline(batch, fills, {name: lacks[plan.source].nonzero()[0] for name, lacks in self._absent.items()})
+        blank_rows = {name: lacks[plan.source].nonzero()[0] for name, lacks in self._absent.items()}
+        return Outline(batch, first_fills + fills, blank_rows)  # in the order in which their bytes are needed
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         return self._sources[0].sample_plan(rows, finite)
@@ -112,10 +113,6 @@ class MixtureOutliner(Outliner):
     def check_fit(self, plan: Plan) -> None:
         for number, source in enumerate(self._sources):
             source.check_fit(plan.of_rows(plan.source == number))
-
-    def close(self) -> None:
-        for outliner in (*self._sources, *(group.outliner for group in self._direct)):
-            outliner.close()
 
 
 def _left_alone(source: WindowOutliner) -> list[str]:
@@ -142,14 +139,14 @@ def _or_filler(batch: Batch, name: str, fillers: Fillers) -> Any:
 class _NestedFill(Fill):
     """Makes a batch of one source's rows, and copies it into the mixture's."""
 
-    sets_masks = True
+    is_nested = True
 
     def __init__(self, source: _Nested, plan: Plan, rows: Array, template: Batch) -> None:
         self._source, self._job, self._rows, self._template = source, source.reader.prepare(plan), rows, template
         super().__init__(self._job.reads, {})
         self._made: list[Batch] = []
 
-    def set_masks(self, batch: Batch, fetcher: Fetcher) -> None:
+    def run_first(self, batch: Batch, fetcher: Fetcher) -> None:
         reader = self._source.reader
         self._made.append(own := reader.transformed(reader.finish(self._job, fetcher)))
         for name in filter(lambda name: name.startswith("_"), self._template):

@@ -49,13 +49,13 @@ class Fill:
     With `shape`, the reads take the per-step keys as so many (rows, steps).
     """
 
-    sets_masks = False
+    is_nested = False
 
     def __init__(self, reads: Sequence[Read], stored: Mapping[str, str], shape: tuple[int, int] | None = None) -> None:
         self.reads, self._stored, self._shape = reads, stored, shape
 
-    def set_masks(self, batch: Batch, fetcher: Fetcher) -> None:
-        """If it `sets_masks`, this comes before all fills run, since image transforms go by masks."""
+    def run_first(self, batch: Batch, fetcher: Fetcher) -> None:
+        """If it `is_nested`, makes its own batch and sets its rows' masks, by which image transforms will go."""
 
     def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> int:
         """Returns the bytes read."""
@@ -91,7 +91,3 @@ class Outliner(abc.ABC):
     @abc.abstractmethod
     def check_fit(self, plan: Plan) -> None:
         """A plan that was made for another window or source, or by hand, may name anything."""
-
-    @abc.abstractmethod
-    def close(self) -> None:
-        """Closes the files that its reads have opened."""

@@ -98,7 +98,8 @@ class Chain:
         return any(isinstance(step, UserTransform) for step in (*own, *self.transforms))
 
     def close_files(self) -> None:
-        self.read.outliner.close()
+        for source in self.sources.values():
+            source.close()
 
 
 def _row_bytes(batch: Batch) -> int:

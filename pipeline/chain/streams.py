@@ -97,9 +97,6 @@ class StreamOutliner(Outliner):
         if is_foreign or ((episodes >= 0) & (steps >= lengths[episodes])).any():
             raise UsageError("The plan is of another stream. Give SliceWindows and ReadWindows one source and window.")
 
-    def close(self) -> None:
-        self._table.close()
-
 
 def _chunk_width(length: int, lengths: Array) -> int:
     """The widest that divides a window, and is no wider than the mean episode: so few chunks are mostly spare."""

@@ -183,9 +183,6 @@ class WindowOutliner(Outliner):
             if ((episodes < 0) | (episodes >= count)).any() or ((steps < 0) | (steps >= self._lengths[episodes])).any():
                 raise UsageError("The plan has goals outside the source. Give SliceWindows and ReadWindows one source.")
 
-    def close(self) -> None:
-        self._table.close()
-
 
 def _distance_of(goal: str) -> str:
     return f"_distance/{goal}"

@@ -171,6 +171,7 @@ class LoaderIterator(grain.DatasetIterator):
             state: What `get_state` gave, or its JSON text.
         """
         sample = states.sample_of(state, self._chain.order_settings, self._chain.sources)
+        self._call_off_requests()
         with self._lock.held:
             self._stop(None)
             self._sample = sample
@@ -199,9 +200,15 @@ class LoaderIterator(grain.DatasetIterator):
 
         Leaving a `with` block, or dropping the iterator, does so too.
         """
+        self._call_off_requests()
         with self._lock.held:
             self._closed = True
             self._stop(None)
+
+    def _call_off_requests(self) -> None:
+        """Before the lock is taken, which a thread in `next` may hold for as long as an outage lasts."""
+        if scheduler := self._scheduler:
+            scheduler.call_off_requests()
 
     def _stop(self, patience: float | None) -> None:
         scheduler, self._scheduler = self._scheduler, None

@@ -102,6 +102,11 @@ class Scheduler:
         self.fill()
         return result
 
+    def call_off_requests(self) -> None:
+        """From any thread. A batch that is waiting for one fails."""
+        if self.pid == os.getpid():
+            background.interrupt([*self._readers.threads, *self._helpers.threads])
+
     def stop(self, patience: float | None) -> None:
         """Calls off all requests and what has not started, and waits up to `patience` seconds for the rest."""
         if self.pid != os.getpid():  # after a fork the threads are gone
@@ -112,7 +117,7 @@ class Scheduler:
         self._fetcher.cancel()
         self._ahead.clear()
         own = [thread for pool in pools for thread in pool.threads]
-        background.interrupt(own)
+        self.call_off_requests()
         if threading.current_thread() not in own:  # the garbage collector can run in any thread
             threads.join(own, patience)
 

@@ -12,7 +12,7 @@ from pipeline.ops.frames import loops
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.levels import Levels
 from pipeline.ops.frames.reference import FULL_TURN, LUMA, SAME_SATURATION, with_hue_moved
-from pipeline.ops.frames.stage import Change, ClipStage, Stage
+from pipeline.ops.frames.stage import ClipChange, ClipStage, Stage
 from pipeline.ops.frames.transform import FrameTransform
 
 
@@ -61,7 +61,7 @@ class ColorJitter(FrameTransform):
         return ClipStage(given, given, jitter, black=levels.low)
 
 
-def _of_bytes(levels: Levels, draws: Array) -> Change:
+def _of_bytes(levels: Levels, draws: Array) -> ClipChange:
     recolour, masked = loops.chosen().recolour, levels.field.masked
     brightnesses, contrasts, saturations, hues = draws.T
     factors = np.rint((1 + saturations) * SAME_SATURATION).astype(int)
@@ -78,7 +78,7 @@ def _rows(*columns: Array) -> list[Any]:
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def _of_floats(levels: Levels, draws: Array) -> Change:
+def _of_floats(levels: Levels, draws: Array) -> ClipChange:
     def jitter(row: int, clip: Array, out: Array) -> None:
         levels.check(clip)
         brightness, contrast, saturation, hue = draws[row].tolist()

@@ -10,7 +10,7 @@ from pipeline.base.errors import UsageError
 from pipeline.base.resizing import RESIZE_METHODS, Box, is_named_as_depth
 from pipeline.base.types import Array
 from pipeline.ops.frames.field import Frames
-from pipeline.ops.frames.resampling import Place, Placement, resampling
+from pipeline.ops.frames.resampling import Framing, Place, resampling
 from pipeline.ops.frames.stage import Stage, View
 from pipeline.ops.frames.transform import FrameTransform
 from pipeline.ops.spatial import Size
@@ -76,18 +76,18 @@ class Resize(_Resizing):
         return self._resampling(given, lambda row, height, width: fit(height, width, self.size))
 
 
-def _stretched(height: int, width: int, size: tuple[int, int]) -> Placement:
-    return Placement(Box(0, 0, height, width), size)
+def _stretched(height: int, width: int, size: tuple[int, int]) -> Framing:
+    return Framing(Box(0, 0, height, width), size)
 
 
-def _padded(height: int, width: int, size: tuple[int, int]) -> Placement:
+def _padded(height: int, width: int, size: tuple[int, int]) -> Framing:
     tall, wide = height * size[1] // width, width * size[0] // height
     return _stretched(height, width, (min(size[0], max(tall, 1)), min(size[1], max(wide, 1))))
 
 
-def _cropped(height: int, width: int, size: tuple[int, int]) -> Placement:
+def _cropped(height: int, width: int, size: tuple[int, int]) -> Framing:
     tall, wide = min(height, width * size[0] / size[1]), min(width, height * size[1] / size[0])
-    return Placement(Box((height - tall) / 2, (width - wide) / 2, tall, wide), size)
+    return Framing(Box((height - tall) / 2, (width - wide) / 2, tall, wide), size)
 
 
 _FITS = {"stretch": _stretched, "pad": _padded, "crop": _cropped}
@@ -124,9 +124,9 @@ class RandomResizedCrop(_Resizing):
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         tops, lefts, talls, wides = self._parts(keys).T.tolist()
 
-        def place(row: int, height: int, width: int) -> Placement:
+        def place(row: int, height: int, width: int) -> Framing:
             box = Box(tops[row] * height, lefts[row] * width, talls[row] * height, wides[row] * width)
-            return Placement(box, self.size)
+            return Framing(box, self.size)
 
         return self._resampling(given, place)
 

@@ -194,6 +194,7 @@ def test_reduced_decoding_is_refused_where_the_frames_come_decoded(sources):
         lambda: Loader(jpeg, 1, 8, transforms=[lambda sample: sample, REDUCED]),
         lambda: Loader(pipeline.Mixture({"a": jpeg}, transforms={"a": unchanged}), 1, 8, transforms=[REDUCED]),
         lambda: Loader(jpeg, 1, 8).dataset.map(REDUCED)[0],
+        lambda: Resize("x", 8, reduce_jpeg=True).map(Loader(jpeg, 1, 8).batch_at(0)),
     ):
         with pytest.raises(pipeline.UsageError, match="reduce_jpeg=True, but 'x' is decoded before"):
             read()

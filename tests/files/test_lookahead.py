@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -168,6 +169,17 @@ def test_an_outage_does_not_hold_up(tmp_path, web, monkeypatch, call):
     began = time.monotonic()
     iterator.close() if call == "close" else iterator.set_state(iterator.get_state())
     assert time.monotonic() - began < 60
+
+
+def test_an_outage_does_not_hold_up_close_while_another_thread_waits_in_next(web, both, monkeypatch):
+    monkeypatch.setenv(retry.SWITCH, "600")
+    iterator = iter(Loader(both()[1], 1, 1, fields="code", num_threads=1))
+    web.on_shards(lambda: "503 SlowDown")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(next, iterator)
+        until(lambda: web.ranges)
+        iterator.close()
+        assert isinstance(waiting.exception(), InterruptedError)
 
 
 def test_a_step_larger_than_its_bytes_is_still_read(both, monkeypatch):

@@ -2,6 +2,7 @@ import json
 
 import grain
 import numpy as np
+import psutil
 import pytest
 
 import pipeline
@@ -175,3 +176,18 @@ def test_like_sources_share_one_read_and_errors_name_their_own_episodes(tmp_path
     shard.write_bytes(shard.read_bytes().replace(coded(3, 4)["video"][0].tobytes(), bytes(144)))
     with pytest.raises(pipeline.DataError, match=f"c/{shard.name}, episode 1: "):
         loader.batch_at(0)
+    with pytest.raises(pipeline.DataError, match="episode 5 of this source \\(number 1 in"):
+        pipeline.concat(sources.values())[5]
+
+
+def test_closing_the_sources_closes_what_their_mixture_has_opened(tmp_path):
+    def open_shards():
+        return [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
+
+    sources = {name: write(tmp_path / name, [coded(0, 4)]) for name in "ab"}
+    loader = pipeline.Loader(pipeline.Mixture(sources), 4, 8)
+    loader.batch_at(0)
+    assert len(open_shards()) == 2
+    for source in sources.values():
+        source.close()
+    assert not open_shards()

@@ -24,7 +24,7 @@ from pipeline.files.clients.base import (
     split_url,
 )
 from pipeline.files.clients.options import is_chain
-from pipeline.files.clients.pools import Pool
+from pipeline.files.clients.pools import ConnectionPool
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -50,7 +50,7 @@ class FileSystem(Client):
         self._shared = first if first.async_impl else None
         self._idle = [first]
         at_once = 1 if self._is_chain else _LOGINS_AT_ONCE if self._scheme in _LOGINS else _AT_ONCE
-        self._room, self._share = background.Slots(at_once), Pool(lambda idle: max(idle, 1))
+        self._room, self._share = background.Slots(at_once), ConnectionPool(lambda idle: max(idle, 1))
 
     def _open(self, url: str) -> tuple[Any, str]:
         own = {} if self._is_chain else {"skip_instance_cache": True}

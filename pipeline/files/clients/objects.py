@@ -21,7 +21,7 @@ from pipeline.files.clients.base import (
     ranges_ignored,
     split_url,
 )
-from pipeline.files.clients.pools import Pool
+from pipeline.files.clients.pools import ConnectionPool
 from pipeline.files.hedging import Hedger
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
@@ -45,7 +45,7 @@ class Bucket(Client):
         # Here alone obstore tries again, or one part's bad luck would start a whole shard anew.
         self._part_writer = self._new_pool(make, policy.time_for(_PART_BYTES), _PART_RETRIES)
 
-    def _new_pool(self, make: MakeStore, stall: float, retries: int = 0) -> Pool[Any]:
+    def _new_pool(self, make: MakeStore, stall: float, retries: int = 0) -> ConnectionPool[Any]:
         timeouts = {"connect_timeout": self._policy.stall, "read_timeout": stall, "timeout": 86_400}
         options = {name: timedelta(seconds=seconds) for name, seconds in timeouts.items()} | self._client_options
 
@@ -58,7 +58,7 @@ class Bucket(Client):
             except (ValueError, TypeError, obstore.exceptions.BaseError) as error:  # it has made no request
                 raise UsageError(f"the URL or its options are not valid ({failures.summary(error)}).") from None
 
-        return Pool(new_store)
+        return ConnectionPool(new_store)
 
     def close(self) -> None:
         for pool in (self._reader, self._writer, self._part_writer):

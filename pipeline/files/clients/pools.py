@@ -19,7 +19,7 @@ MOST_IDLE, MOST_POOLS = 1024, 128
 _UNUSED_FOR = 30.0  # seconds; stores close idle connections sooner
 
 
-class Pool(Generic[T]):
+class ConnectionPool(Generic[T]):
     """A client that is built on demand, by `make(the idle connections that it may keep)`."""
 
     def __init__(self, make: Callable[[int], T]) -> None:
@@ -40,12 +40,12 @@ class Pool(Generic[T]):
 
 class _Pools:
     def __init__(self) -> None:
-        self.clients: dict[Pool[Any], Any] = {}
+        self.clients: dict[ConnectionPool[Any], Any] = {}
         self.share = 0
-        self._used_at: dict[Pool[Any], float] = {}
+        self._used_at: dict[ConnectionPool[Any], float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def note_use(self, pool: Pool[Any]) -> None:
+    def note_use(self, pool: ConnectionPool[Any]) -> None:
         self._used_at[pool] = time.monotonic()
         if len(self._used_at) > MOST_POOLS:
             self.close(min(self._used_at, key=self._used_at.__getitem__))
@@ -56,7 +56,7 @@ class _Pools:
             self.clients.clear()
         self._timer = self._timer or asyncio.get_running_loop().call_later(_UNUSED_FOR, self._close_unused)
 
-    def close(self, pool: Pool[Any]) -> None:
+    def close(self, pool: ConnectionPool[Any]) -> None:
         self._used_at.pop(pool, None)
         self.clients.pop(pool, None)
 

@@ -14,7 +14,7 @@ from pipeline.files.clients import failures
 from pipeline.files.clients.base import Client, Options, UnsupportedError, split_url
 from pipeline.files.clients.objects import Bucket, is_plain
 from pipeline.files.clients.options import require_known
-from pipeline.files.clients.pools import MOST_POOLS, Pool
+from pipeline.files.clients.pools import MOST_POOLS, ConnectionPool
 from pipeline.files.location import Stat
 from pipeline.files.retry import Policy
 
@@ -35,7 +35,7 @@ class _Server(Bucket):
         super().__init__(functools.partial(HTTPStore, root), policy, client_options)
         self._root, self._pool_of = root, functools.lru_cache(MOST_POOLS)(self._new_pool_of)
 
-    def _new_pool_of(self, base: str) -> Pool[Any]:
+    def _new_pool_of(self, base: str) -> ConnectionPool[Any]:
         return self._new_pool(functools.partial(HTTPStore, f"{self._root}/{base}"), self._policy.stall)
 
     def _place(self, url: str) -> tuple[Any, str]:

@@ -65,14 +65,16 @@ class Admission:
         if self._due(shards):
             async with self._queues.asking:
                 if due := self._due(shards):
-                    await background.in_thread(self._admit, due)
+                    # With the dicts of now, so that nothing is held if it is released before the thread runs.
+                    await background.in_thread(self._admit, due, self.copies, self._shelves, self._asked_at)
 
     def _due(self, shards: set[int]) -> list[int]:
         long_ago = time.monotonic() - _ASK_AGAIN_AFTER
         return sorted(s for s in shards if s not in self.copies and self._asked_at.get(s, -math.inf) < long_ago)
 
-    def _admit(self, shards: list[int]) -> None:
-        copies, shelves, asked_at = self.copies, self._shelves, self._asked_at
+    def _admit(
+        self, shards: list[int], copies: dict[int, Copy], shelves: dict[str, Shelf], asked_at: dict[int, float]
+    ) -> None:
         for dataset, members in itertools.groupby(shards, lambda shard: self._files[shard].dataset):
             identities = {shard: _identity(self._files[shard]) for shard in members}
             with self._cache.only_slower():

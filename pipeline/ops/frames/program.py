@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.base import buffers
 from pipeline.base.types import Array, Bytes
-from pipeline.ops.frames.stage import Change, Stage, View
+from pipeline.ops.frames.stage import ClipChange, Stage, View
 from pipeline.store.codecs.sink import PIECE_BYTES, FrameSink
 
 
@@ -117,7 +117,7 @@ class Program(FrameSink):
             self._spare_clips.append(self._open_clips.pop(row))
 
 
-def _joined(stages: Sequence[Stage]) -> Change:
+def _joined(stages: Sequence[Stage]) -> ClipChange:
     """One `write` for several stages in a row."""
 
     def write(row: int, frames: Array, out: Array) -> None:

@@ -18,14 +18,14 @@ _REDUCTIONS = (8, 4, 2)  # those that libjpeg does quickly
 _LEAST_DETAIL = 0.9  # decoded pixels for each of the result's, along a side
 
 
-class Placement(NamedTuple):
+class Framing(NamedTuple):
     """The `box` of a frame is resized to `size`, and centred on black if that is smaller than the result."""
 
     box: Box
     size: tuple[int, int]
 
 
-Place = Callable[[int, int, int], Placement]  # of a row, and a frame's height and width; all rows get one size
+Place = Callable[[int, int, int], Framing]  # of a row, and a frame's height and width; all rows get one size
 
 
 def resampling(given: Frames, size: tuple[int, int], place: Place, method: str, reduces_jpeg: bool) -> Stage:

@@ -10,7 +10,7 @@ from pipeline.ops.frames import loops
 from pipeline.ops.frames.field import Frames
 from pipeline.store.codecs import imagefiles
 
-Change = Callable[[int, Array, Array], None]  # of a row, its clip, and where the result goes
+ClipChange = Callable[[int, Array, Array], None]  # of a row, its clip, and where the result goes
 
 
 class Stage(abc.ABC):
@@ -99,7 +99,7 @@ class ClipStage(Stage):
         self,
         given: Frames,
         result: Frames,
-        change: Change,
+        change: ClipChange,
         black: float = 0,
         blank_becomes: float | None = None,
     ) -> None:

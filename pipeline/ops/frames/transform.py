@@ -42,7 +42,8 @@ def stages_for(
         keys = transform.keys(batch) if transform.is_random else _NO_KEYS
         for name in (name for name in transform.fields if name in fields):
             given = stages[name][-1].result if stages[name] else None
-            if transform.reduce_jpeg and not given and name not in unread and spec_of(batch, name).from_files:
+            may_be_decoded = spec_of(batch, name).from_files or not isinstance(batch, Batch)
+            if transform.reduce_jpeg and not given and name not in unread and may_be_decoded:
                 raise UsageError(
                     f"{type(transform).__name__} has reduce_jpeg=True, but {name!r} is decoded before it gets there. "
                     "Put it in the Loader's `transforms`, before your own functions and all that change this field, "

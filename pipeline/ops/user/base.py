@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.base.errors import DataWarning, UsageError
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
-from pipeline.ops.user.masks import Change
+from pipeline.ops.user.masks import MaskChange
 from pipeline.ops.user.origins import Origin, leaves
 from pipeline.ops.user.reused_memory import ReuseGuard
 
@@ -35,7 +35,7 @@ class UserTransform(BatchTransform):
     def _settle(self, before: Batch, after: Batch, origins: Mapping[str, Origin]) -> None:
         """Mends the masks of a result, and refuses it if it differs in kind from earlier ones."""
         if not before.spec.has_time_major and any(map(before.mask_key, before)):
-            change = Change(before, after, origins)
+            change = MaskChange(before, after, origins)
             change.carry_masks()
             for problem in change.problems():
                 if self._warned.setdefault(problem, change) is change:  # once, whatever the number of threads

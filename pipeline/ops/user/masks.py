@@ -10,7 +10,7 @@ from pipeline.ops.spec import MASK, KeySpec, mask_of
 from pipeline.ops.user.origins import Origin, leaves
 
 
-class Change:
+class MaskChange:
     """One transform's work on a batch. `origins` has (rows, steps) in `steps`, and lacks all computed keys."""
 
     def __init__(self, before: Batch, after: Batch, origins: Mapping[str, Origin]) -> None:

@@ -1,6 +1,7 @@
 """One dataset, or several that are laid out alike, with their episodes numbered through. It is what a read reads."""
 
 import copy
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +35,8 @@ class DatasetGroup:
         self.shards = Shards.of(files, cache, borders)
         self._groups, self.columns = group_table(self.layout), frozenset(self.layout.columns)
         self.targets = _targets(self.layout)
+        for store in stores:
+            store.storages = [*filter(lambda ref: ref(), store.storages), weakref.ref(self.shards.storage)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DatasetGroup, (self.stores,)
@@ -80,7 +83,7 @@ class DatasetGroup:
         if error.kind is DataError and self.stores[owner].was_replaced():
             return self.stores[owner].replaced()
         stored = request.episodes[error.row] - self.firsts[owner]
-        number = stored if request.numbers is None else request.numbers[error.row]
+        number = (request.episodes if request.numbers is None else request.numbers)[error.row]
         episode = f"episode {number}" + (
             "" if number == stored else f" of this source (number {stored} in the dataset)"
         )
@@ -89,8 +92,10 @@ class DatasetGroup:
         return explained
 
     def close(self) -> None:
-        """Closes the files. A later read opens them again."""
-        self.shards.storage.release()
+        """Closes the datasets' files, also those that other groups have open. A later read opens them again."""
+        for storage in {ref() for store in self.stores for ref in store.storages}:
+            if storage:
+                storage.release()
 
 
 def _files(store: Store) -> list[StoredFile]:

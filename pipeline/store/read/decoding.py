@@ -53,7 +53,7 @@ class Records(NamedTuple):
         return Payloads(data.data, self.edges, np.ones(len(self.edges) - 1, np.int64))
 
 
-def records_of(name: str, listing: Listing, plan: ReadPlan, shard_sizes: Array) -> Records:
+def listed_records(name: str, listing: Listing, plan: ReadPlan, shard_sizes: Array) -> Records:
     return Records.at(name, np.array(listing[:3]), plan, shard_sizes, [(listing.steps, listing.wanted)])
 
 

@@ -144,8 +144,8 @@ class _Download(_Pending):
         return super().wait()  # the outage may be over
 
     def cancel(self) -> None:
-        self._budget.exempt(self._share)
         self._job.cancel()
+        self._budget.exempt(self._share)
 
 
 async def _download(read: Read, budget: "_Budget", share: "_Share", turn: int) -> Reading | None:

@@ -109,7 +109,7 @@ class Reading:
             return
         sizes, fields = read.datasets.shards.storage.sizes, read.datasets.layout.fields
         listings = [(name, listing) for name, own in self.listings().items() for listing in own]
-        found = [decoding.records_of(name, listing, read.plan, sizes) for name, listing in listings]
+        found = [decoding.listed_records(name, listing, read.plan, sizes) for name, listing in listings]
         yield read.plan.with_reads(tuple(records.read for records in found))
         videos = [number for number, records in enumerate(found) if fields[records.name].coder.holds_video]
         for number in videos:  # so far, these are only their directories
@@ -154,4 +154,5 @@ def explaining(read: Read) -> Iterator[None]:
     try:
         yield
     except RowError as error:
+        error.__traceback__ = None  # its frames hold the fetched bytes
         raise read.datasets.explained(error, read.plan, read.request) from error.__cause__

@@ -1,5 +1,6 @@
 """An open dataset: its manifest and its index."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
+from pipeline.files.storage.base import Storage
 from pipeline.store.format import history, index, manifest
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import Manifest
@@ -32,6 +34,7 @@ class Store:
         )
         self.layout = self.manifest.layout
         self._columns: dict[str, Array] = {}
+        self.storages: list[weakref.ref[Storage]] = []  # all that read its shards, so that they can be closed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.directory, self.snapshot, self.cache)
