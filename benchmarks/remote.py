@@ -42,8 +42,8 @@ class _Connection(asyncio.Protocol):
 
     def _answer(self, method, whole, first, last):
         part = whole[int(first) : int(last) + 1] if first else whole
-        status = "200 OK"
-        if first:
+        status = "200 OK" if whole else "404 Not Found"
+        if first and whole:
             status = (
                 f"206 Partial Content\r\nContent-Range: bytes {int(first)}-{int(first) + len(part) - 1}/{len(whole)}"
             )
@@ -55,6 +55,8 @@ class _Connection(asyncio.Protocol):
 def _serve(folder, pipe, counts):
     @cache
     def content(name):
+        if not (folder / name.decode()).exists():  # opening a dataset asks whether it has a later commit
+            return b""
         with open(folder / name.decode(), "rb") as file:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
