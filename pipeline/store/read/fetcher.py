@@ -20,7 +20,7 @@ from pipeline.store.read.shards import unfetched
 # The client's buffers and the allocator's gaps add up to 70%, which makes the 256 MiB or the sixteenth of the memory
 # that the docs state.
 MOST_BYTES, _PARTS_OF_MEMORY = 150 << 20, 28
-_PIECES = 32  # that the budget holds at least
+_PIECES = 6  # that the budget holds at least. Each costs a plan and several changes of thread, so they are few
 
 
 class Fetcher:
