@@ -99,10 +99,15 @@ class Bucket(Store):
     """moto's S3 server, or the one at TEST_S3 (as in "127.0.0.1:9000"), with the keys of `servers.Server`."""
 
     def __init__(self):
-        address = os.environ.get("TEST_S3")
-        self.server = servers.Server(_forwarding_to(address)) if address else servers.s3()
-        self.options, self._numbers = self.server.options, itertools.count()
-        self._name = f"races-{os.urandom(4).hex()}"
+        self._address = os.environ.get("TEST_S3")
+        self.server = servers.Server(_forwarding_to(self._address)) if self._address else servers.s3()
+        self._name, self._numbers = f"races-{os.urandom(4).hex()}", itertools.count()
+
+    @property
+    def options(self):
+        """Requests that nobody watches go straight to the server, which is faster."""
+        direct = {"endpoint_url": f"http://{self._address}"} if self._address and not self._hook else {}
+        return {**self.server.options, **direct}
 
     def __enter__(self):
         self.server.__enter__()

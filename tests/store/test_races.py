@@ -62,8 +62,11 @@ class Dataset:
 
     def __init__(self, store, inputs):
         self.store, self._inputs, self.place = store, inputs, store.new_place()
-        self._options = {"storage_options": store.options}
         self.named = set()  # by `join_parts`, as lost
+
+    @property
+    def _options(self):
+        return {"storage_options": self.store.options}
 
     def read(self, split=""):
         """None if there is no dataset. One that is there must be whole."""
