@@ -33,7 +33,7 @@ def execute(process, variant, plan, extents, out):
         memory = extent.memory
         if memory is None:
             memory = np.fromfile(f"/proc/self/fd/{extent.descriptor}", np.uint8)
-        parts += [extent.shard, extent.start, extent.start + len(memory), -1, memory]
+        parts += [extent.file, extent.start, extent.start + len(memory), -1, memory]
     parts.append(len(plan.reads))
     for read in plan.reads:
         if isinstance(read, RecordRead):
