@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.base.errors import DataError
 from pipeline.store.toolkit import EncodedImages, Field, video
 
 PIECE_BYTES = 16 << 20
 _VARIABLE_STEP = 1 << 18  # a guess at a step whose size varies, to size the reads
-SKIP_ADVICE = "Pass --on-error skip to leave such episodes out."
 
 
 class Lineage(NamedTuple):
@@ -34,7 +32,7 @@ def _rate_of(fps: float | None, steps: slice) -> float | None:
 
 @dataclass
 class Episode:
-    """What a conversion's `transform` takes and returns. `len` counts its steps, and `episode[:-1]` slices them.
+    """What a `reader` yields, and a `transform` takes and returns. `len` counts steps, and `episode[:-1]` slices.
 
         converters.Episode({"latent": latents, "action": episode.steps["action"]}, episode.metadata, fps=episode.fps)
 
@@ -69,31 +67,6 @@ class Episode:
 
 
 Transform = Callable[[Episode], Episode | Iterable[Episode] | None]
-
-
-class Entry(NamedTuple):
-    """An episode that is not decoded yet. `load` gives it in consecutive pieces, or raises DataError."""
-
-    where: str
-    load: Callable[[], Iterable[Episode]]
-    steps: int | None = None  # roughly, if it comes in several pieces
-    file: str = ""  # the input where it begins
-    id: int | None = None  # if the input has ids
-
-
-class LocatedError(DataError):
-    """Moves the blame for its cause from the start of an episode to one of the episode's files or records."""
-
-    def __init__(self, where: str, remark: str = "") -> None:
-        super().__init__(where, remark)
-        self.where, self.remark = where, remark
-
-
-def failed(where: str, error: Exception) -> Entry:
-    def load() -> Iterable[Episode]:
-        raise error
-
-    return Entry(where, load)
 
 
 def stretches(length: int, fields: Mapping[str, Field]) -> Iterator[tuple[int, int]]:

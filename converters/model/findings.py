@@ -1,33 +1,47 @@
-"""What readers notice in single files as they go."""
+"""What the summary tells of the inputs. A doubt that would change values is a `Question` instead."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 
-class Findings:
-    """Counts the files for each remark, and names the first. `to_json` goes into manifests."""
+class Finding(NamedTuple):
+    """A clause such as "'x' is empty, and is left out". The summary counts the files that have the same one.
+
+    Args:
+        where: By default the file of the episode that it comes with. One about all inputs has none.
+        is_harmless: Whether `verify` need not repeat it.
+        lost: Names for recorded data that the dataset lacks. Unless --drop matches them all, `verify` fails.
+    """
+
+    text: str
+    where: str = ""
+    is_harmless: bool = False
+    lost: tuple[str, ...] = ()
+
+
+class Tally:
+    """Counts the files for each finding, and names the first. `to_json` goes into manifests."""
 
     def __init__(self, tallies: Iterable[dict[str, Any]] = ()) -> None:
         self._found: dict[str, dict[str, Any]] = {}
-        self._last_file: dict[str, str] = {}
+        self._last_place: dict[str, str] = {}
         for tally in tallies:
             for text, about in tally.items():
                 self._found.setdefault(text, {**about, "files": 0})["files"] += about["files"]
 
-    def add(self, text: str, file: object, is_loss: bool) -> None:
-        """A loss is something that the file holds and the episode does not, or that may have been misread."""
-        if self._last_file.get(text) == str(file):  # another episode of the same file
-            return
-        self._last_file[text] = str(file)
-        self._found.setdefault(text, {"first": str(file), "is_loss": is_loss, "files": 0})["files"] += 1
+    def add(self, *findings: Finding) -> "Tally":
+        for text, where, *_ in findings:
+            if self._last_place.get(text) != where:  # else it is another episode of the same file
+                self._last_place[text] = where
+                self._found.setdefault(text, {"first": where, "files": 0})["files"] += 1
+        return self
 
     def to_json(self) -> dict[str, Any]:
         return self._found
 
-    def lines(self, only_losses: bool = False) -> list[str]:
+    def lines(self) -> list[str]:
         lines = []
         for text, about in self._found.items():
-            if about["is_loss"] or not only_losses:
-                more = f" and {about['files'] - 1:,} more" if about["files"] > 1 else ""
-                lines.append(f"{about['first']}{more}: {text}.")
+            more = f" and {about['files'] - 1:,} more" if about["files"] > 1 else ""
+            lines.append(f"{about['first']}{more}: {text}." if about["first"] else f"{text}.")
         return lines

@@ -1,93 +1,149 @@
-"""Input files, and the sets of them that become a dataset."""
+"""Inputs, and the folders in which formats find them."""
 
-import itertools
+import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import BinaryIO
 
-from pipeline.base.errors import UsageError
-from pipeline.files.location import Location
+import xxhash
+
+from pipeline.base import limits
+from pipeline.base.errors import DataError
+from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
+from pipeline.base.lazy import cached_property
+from pipeline.files.local import Local
+from pipeline.files.location import Location, Stat
 
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
+START_BYTES = 4096
+_LARGEST_STUB = 200
 
 
 @dataclass(frozen=True)
-class FileKind:
-    """How to recognise a file format. Each reader lists the kinds that it reads."""
+class Input:
+    """A file or a folder, with the files that belong to it. Their sizes are known, so nobody need ask again.
 
-    name: str
-    has_magic: Callable[[bytes], object]  # given the file's first bytes
-    name_hint: str | None = None  # a pattern for when no magic fits, so that the right reader says what is wrong
-    suffixes: tuple[str, ...] = ()  # claimed without being opened
-    lookalikes: tuple[str, ...] = ()  # the suffixes of side files that have the same magic
-    weak_magic: bool = False  # so short that a side file's name counts for more
-    holds_records: bool = False
-    is_directory: bool = False
-    is_frame: Callable[[str], bool] | None = None  # if a file is one step: whether a name is that of a step
+    Args:
+        size: With that of a folder's files.
+        stamp: Changes when it does.
+        named: Whether it was given by itself, and not found in a folder.
+        companions: The files that belong to it, by their paths from `root`.
+        is_weak: Whether it counts only if there are no inputs of another format, as a pickle or a preview does.
+        part: The split that it stands for, if it holds several.
+    """
 
-
-@dataclass(frozen=True)
-class InputFile:
     location: Location
     size: int
     stamp: str
-    kind: FileKind | None
-    named: bool  # given by itself, not found in a directory
-    part: str = ""  # the split that it stands for, if the location holds several
+    named: bool
+    is_folder: bool = False
+    companions: Mapping[str, Stat] = field(default_factory=dict, compare=False, repr=False)
+    is_weak: bool = False
+    part: str = ""
 
     def __str__(self) -> str:
-        return f"{self.location.path} ({self.part})" if self.part else self.location.path
+        return self.location.path
 
     @property
-    def may_be_frame(self) -> bool:
-        return bool(self.kind and self.kind.is_frame)
+    def root(self) -> Location:
+        return self.location if self.is_folder else self.location.parent
 
-    @property
-    def is_frame(self) -> bool:
-        return bool(self.kind and self.kind.is_frame and self.kind.is_frame(self.location.name))
+    def companion(self, path: str) -> "Input":
+        """One of its files, by a path that metadata may have given. Raises for what an unfinished download leaves."""
+        stat = self.companions.get(inside(path))
+        if not stat or not stat.size:
+            raise DataError(f"{path} is {'empty' if stat else 'missing'}.")
+        file = self.root / inside(path)
+        if stat.size <= _LARGEST_STUB and file.read(0, len(LFS_POINTER)) == LFS_POINTER:
+            raise DataError(f"{path} {LFS_ADVICE}")
+        return Input(file, stat.size, stat.stamp, named=False)
 
+    def open(self) -> BinaryIO:
+        return self.location.open(self.size)
 
-@dataclass
-class Catalogue:
-    """What a directory's own description says of the files in it."""
-
-    schema: dict[str, Any]
-    schema_file: str
-    listed_in: str  # the name of the file that lists the splits
-    split_of: dict[str, str] = field(default_factory=dict)
-    record_counts: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def own_files(self) -> tuple[str, str]:
-        """The paths of the description itself."""
-        return self.schema_file, f"{self.schema_file.rpartition('/')[0]}/{self.listed_in}"
-
-    def split(self, file: InputFile) -> str:
-        if str(file) not in self.split_of:
-            raise UsageError(f"{file} is in no split of {self.listed_in}. Move it away, or pass the shards by a glob.")
-        return self.split_of[str(file)]
+    def has_changed(self) -> bool:
+        """A file on a disk may still be being written. An object in a bucket appears whole, and is not asked again."""
+        if not isinstance(self.location, Local):
+            return False
+        own = {} if self.is_folder else {self.location.name: Stat(False, self.size, self.stamp)}
+        return any((self.root / path).stat() != stat for path, stat in {**self.companions, **own}.items())
 
 
-@dataclass
-class Members:
-    """The files of one dataset, all of one kind, and what a catalogue or --schema says about them."""
+@dataclass(frozen=True)
+class Folder:
+    """What a format is shown: a folder's files that no earlier format has claimed, and its folders.
 
-    files: list[InputFile]
-    kind: FileKind
-    schema: dict[str, Any] | None = None
-    schema_file: str = "--schema"
-    record_counts: dict[str, int] = field(default_factory=dict)
-    subset: str = ""  # the split to take, if the files themselves sort their episodes into splits
-    doubts: list[str] = field(default_factory=list)  # what the set of files lacks or repeats
+    Args:
+        named: Whether the folder itself was given.
+        has_named_files: Whether `files` were given one by one. The folder may then hold others, which are not shown.
+    """
+
+    location: Location
+    files: Mapping[str, Stat]
+    folders: tuple[str, ...] = ()
+    named: bool = False
+    has_named_files: bool = False
+    _known_starts: dict[str, bytes] = field(default_factory=dict, repr=False)  # shared by its copies
+
+    def file(self, name: str, *, is_weak: bool = False, companions: Iterable[str] = ()) -> Input:
+        stat, others = self.files[name], {other: self.files[other] for other in companions}
+        return Input(self.location / name, stat.size, stat.stamp, self.has_named_files, False, others, is_weak)
+
+    def whole(self, files: Mapping[str, Stat], *, is_weak: bool = False) -> Input:
+        """The folder as one input, with these files. Folders that hold any of them are not searched."""
+        hasher = xxhash.xxh3_64()
+        for path, stat in files.items():
+            hasher.update(f"{path}\0{stat.size}\0{stat.stamp}\0".encode(errors="surrogatepass"))
+        size, named = sum(stat.size for stat in files.values()), self.named or self.has_named_files
+        return Input(self.location, size, hasher.hexdigest(), named, True, files, is_weak)
+
+    @cached_property
+    def starts(self) -> dict[str, bytes]:
+        """The first bytes of each file that has any. They are read once, for all formats."""
+        known = self._known_starts
+        unread = [name for name, stat in self.files.items() if stat.size and name not in known]
+
+        def start_of(name: str) -> bytes:
+            return (self.location / name).read(0, min(START_BYTES, self.files[name].size))
+
+        with ThreadPoolExecutor(32) as pool:
+            known.update(zip(unread, (map if isinstance(self.location, Local) else pool.map)(start_of, unread)))  # noqa: B905
+        return {name: known[name] for name in self.files if name in known}
+
+    def with_magic(self, has_magic: Callable[[bytes], object]) -> list[str]:
+        return [name for name, start in self.starts.items() if has_magic(start)]
+
+    def listing(self, folders: Iterable[str]) -> dict[str, Stat]:
+        """All files below these of its folders, by relative path. A broken link counts as absent."""
+        return {path: stat for folder in folders for path, stat in _files_below(self.location, folder, ())}
+
+
+def _files_below(root: Location, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, Stat]]:
+    if (own := identity(root / path)) in above:
+        return
+    limits.check(f"The nesting of folders in {root}", len(above), limits.NESTING)
+    for name, stat in sorted((root / path).children().items()):
+        if stat and not stat.is_dir:
+            yield f"{path}/{name}", stat
+        elif stat and not name.startswith("."):
+            yield from _files_below(root, f"{path}/{name}", (*above, own))
+
+
+def identity(place: Location) -> str:
+    """The same for all the names that links give it."""
+    return os.path.realpath(place.path) if isinstance(place, Local) else place.path.rstrip("/")
+
+
+def inside(path: str) -> str:
+    """A path that metadata gave, if it stays inside the dataset."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not parts or path.startswith("/") or ".." in parts or any(text in path for text in ("://", "::", "\0", "\\")):
+        raise DataError(f"the path {path!r} leads outside the dataset, so it is not followed.")
+    return "/".join(parts)
 
 
 def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
     return [[int(text) if i % 2 else text for i, text in enumerate(part)] for part in parts], path
-
-
-def has_gaps(numbers: Sequence[Any]) -> bool:
-    """Whether some are missing from files' numbers that count, or mostly rise evenly. Times that jitter do neither."""
-    rises = [after - before for before, after in itertools.pairwise(numbers)]
-    return len(set(rises)) > 1 and (min(rises) == 1 or 2 * rises.count(min(rises)) > len(rises))

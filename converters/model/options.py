@@ -1,6 +1,7 @@
 """The options that decide what a conversion writes, as plain JSON values."""
 
 import difflib
+import glob
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
@@ -15,6 +16,8 @@ from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field, Lossy
 
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 BOUNDARIES = (*CUTS, "episode_per_file")  # the ways to say where episodes end that need no array of offsets
+BORDER_ARRAYS = ("episode_ends", "episode_lengths")
+PATTERNS = ("keep", "drop", "per_episode", "labels")  # the options that take wildcards
 AXES = ("episode,step", "step,episode", "step", "none")
 
 T = TypeVar("T")
@@ -74,6 +77,12 @@ class Options:
     episode_counter: Key = Option(None, Flag("KEY", "An episode begins where this restarts."))
     episode_per_file: Switch = Option(False, switch("Each file is one episode."), bool)
     episode_ends: Key = Option(None, Flag("KEY", "The array of the episodes' cumulative ends, or of their offsets."))
+    episode_lengths: Key = Option(None, Flag("KEY", "The array of the episodes' lengths."))
+    gaps: Key = Option(
+        None,
+        Flag("cut|join", "Where steps are missing or time starts anew: begin another episode, or go on."),
+        lambda how: parsing.one_of("--gaps", how, ("cut", "join")),
+    )
     axes: Key = Option(
         None,
         Flag("AXES", "What arrays' leading axes are: episode,step, step,episode, step, or none for a file per step."),
@@ -87,14 +96,14 @@ class Options:
     group: Key = Option(None, Flag("PATTERN", "The HDF5 groups that are episodes, as in 'data/*'."))
     absent_chunks: Key = Option(
         None,
-        Flag("fill|fail", "Whether Zarr chunks without a file hold the fill value. By default all but images do."),
+        Flag("fill|fail", "Whether Zarr or HDF5 chunks that were never written hold the fill value."),
         lambda how: parsing.one_of("--absent-chunks", how, ("fill", "fail")),
     )
     # A call gives the file's path, and `Request.options` puts its content in that place.
     schema: Option[PathLike | None, Any] = Option(None, Flag("FILE", "The TFDS features.json for bare shards."))
     fps: Option[float | None, float | None] = Option(
         None,
-        Flag("RATE", "Resample video files to this frame rate.", float),
+        Flag("RATE", "Resample video files to this rate, or give it to inputs that have none.", float),
         lambda rate: None if rate is None else arguments.positive("--fps", rate),
     )
     merge_splits: Switch = Option(False, switch("Make one dataset of all splits."), bool)
@@ -139,7 +148,7 @@ class Options:
         reencodes = any(CODECS[codec].holds_video and CODECS[codec].is_lossy for codec in self.codecs.values())
         if (self.keyframes not in (None, Lossy().video.keyframes) or self.video_quality is not None) and not reencodes:
             raise UsageError("--keyframes and --video-quality apply only to video that is encoded. Add --codec h264.")
-        if len(given := [flag(name) for name in (*BOUNDARIES, "episode_ends") if getattr(self, name)]) > 1:
+        if len(given := [flag(name) for name in (*BOUNDARIES, *BORDER_ARRAYS) if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
 
     def _adopt(self, name: str, field: Field) -> None:
@@ -155,19 +164,33 @@ class Options:
         defaults = asdict(Options())
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
+    def new_name(self, name: str) -> str:
+        return self.rename.get(name, name)
+
+    def old_names(self, new: str) -> list[str]:
+        """What the inputs may call a field of the dataset. --rename can unite two inputs' names."""
+        return [old for old, name in self.rename.items() if name == new] + [new] * (new not in self.rename)
+
+    def aliases(self, new: str) -> list[str]:
+        """Options may call a field by its new name, its old one, or its key in the input."""
+        olds = self.old_names(new)
+        return [new, *olds, *(f"steps/{old}" for old in olds), *["raw_video"] * ("video" in olds)]
+
+    def named_in(self, settings: Mapping[str, T], new: str) -> T | None:
+        return next((settings[alias] for alias in self.aliases(new) if alias in settings), None)
+
     def asked_for(self, settings: Mapping[str, T], name: str) -> T | None:
         """The entry of `codecs` or `resize` for one of the input's image fields."""
-        aliases = (self.rename.get(name, name), name, "raw_video" if name == "video" else name, parsing.ALL_IMAGES)
-        return next((settings[alias] for alias in aliases if alias in settings), None)
+        return self.named_in(settings, self.new_name(name)) or settings.get(parsing.ALL_IMAGES)
 
     def recodes(self, name: str) -> bool:
-        """Whether a video's packets cannot be kept because of what was asked for."""
-        codec = CODECS[self.asked_for(self.codecs, name) or VIDEO.name]
-        is_spared = codec.is_lossy and (self.is_labels(name) or self.is_labels(self.rename.get(name, name)))
+        """Whether one of the input's videos cannot keep its packets because of what was asked for."""
+        new, codec = self.new_name(name), CODECS[self.asked_for(self.codecs, name) or VIDEO.name]
+        is_spared = codec.is_lossy and self.is_labels(new)
         return not (codec is VIDEO or is_spared) or self.asked_for(self.resize, name) is not None
 
-    def is_labels(self, name: str) -> bool:
-        return matches(name, self.labels)
+    def is_labels(self, new: str) -> bool:
+        return any(matches(alias, self.labels) for alias in self.aliases(new))
 
     @property
     def skips_errors(self) -> bool:
@@ -180,7 +203,7 @@ class Options:
 
     @property
     def has_boundary(self) -> bool:
-        return bool(self.cut or self.episode_per_file or self.episode_ends)
+        return bool(self.cut or self.episode_per_file or self.episode_ends or self.episode_lengths)
 
     @property
     def has_episode_axis(self) -> bool:
@@ -199,8 +222,10 @@ class Options:
     def unmatched(self, names: Collection[str]) -> list[str]:
         return [pattern for pattern in self.drop if not any(matches(name, [pattern]) for name in names)]
 
-    def reads(self, name: str) -> bool:
-        return self.keeps(name) or name in self.cut_keys or name in (self.steps_from, self.episode_ends)
+    def needs(self, name: str) -> bool:
+        """Whether the conversion cannot do without a field. Any other is read only for the episode's id."""
+        keys = (*self.cut_keys, self.steps_from, self.episode_ends, self.episode_lengths)
+        return self.keeps(name) or name in keys
 
     def is_per_episode(self, name: str) -> bool:
         return matches(name, self.per_episode)
@@ -209,9 +234,10 @@ class Options:
         """Checks the field names in the options against the input's, and accepts its raw keys for them."""
 
         def bind(given: str, option: str) -> str:
-            takes_wildcards = option in ("keep", "drop", "per_episode")
             for name in (given, given.removeprefix("steps/"), "video" if given == "raw_video" else given):
-                if name in names or (takes_wildcards and any(matches(known, [name]) for known in names)):
+                if name in names:  # so that 'q*' is that field alone, if there is one
+                    return glob.escape(name) if option in PATTERNS else name
+                if option in PATTERNS and any(matches(known, [name]) for known in names):
                     return name
             if option == "drop" and not difflib.get_close_matches(given, list(names), cutoff=0.8):
                 return given  # it may be a key that only later records have
@@ -228,6 +254,7 @@ class Options:
             per_episode=[bind(name, "per_episode") for name in self.per_episode],
             steps_from=self.steps_from and bind(self.steps_from, "steps_from"),
             episode_ends=self.episode_ends and bind(self.episode_ends, "episode_ends"),
+            episode_lengths=self.episode_lengths and bind(self.episode_lengths, "episode_lengths"),
         )
 
     def refuse(self, kind: str, *options: str) -> None:

@@ -2,24 +2,29 @@
 
 import statistics
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from converters.model.episode import Episode, concatenated
-from converters.model.findings import Findings
-from converters.readers import timeline, wording
-from pipeline.base.errors import DataError, some
+from converters.model.findings import Finding
+from converters.model.format import Facts, Item
+from converters.model.options import Options
+from converters.model.refusals import ALIGN, BadInput, per_episode_or_drop
+from converters.readers import timeline
+from pipeline.base.errors import some
 from pipeline.store.toolkit import EncodedImages, video
 
 
-def common_length(lengths: Mapping[str, int], how: str | None, findings: Findings, file: object) -> int:
-    """The length that all are brought to. They must be within a step of the usual one."""
+def common_length(lengths: Mapping[str, int], how: str | None) -> tuple[int, list[Item]]:
+    """The length that all are brought to, and what the episode tells of that. They must be within a step of it."""
     length = (max if how == "pad" else min)(lengths.values())
-    if changed := [repr(name) for name, own in lengths.items() if own != length]:
-        done = "filled up at the end, with zeros or the last image" if how == "pad" else "cut at the end"
-        findings.add(f"--align {how}: {some(changed, 20)} are {done}", file, is_loss=True)
-    return length
+    if not (changed := {name: length - own for name, own in lengths.items() if own != length}):
+        return length, []
+    done = "filled up at the end, with zeros or the last image" if how == "pad" else "cut at the end"
+    finding = Finding(f"--align {how}: {some(map(repr, changed), 20)} are {done}")
+    return length, [finding, Facts(padded=changed)] if how == "pad" else [finding]
 
 
 def fitted(values: Any, length: int) -> Any:
@@ -30,7 +35,7 @@ def fitted(values: Any, length: int) -> Any:
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OUS":
         return np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)])
     if not len(values):
-        raise DataError("a field without any step cannot be filled up. Pass --align trim.")
+        raise BadInput("a field without any step cannot be filled up.")
     if isinstance(values, EncodedImages | video.EncodedVideo):
         return concatenated([values, *[values[-1:]] * missing])
     return [*values, *[_blank_like(values[-1])] * missing]
@@ -42,32 +47,29 @@ def _blank_like(value: Any) -> Any:
     return "" if isinstance(value, str) else np.zeros_like(value)
 
 
-def aligned(episode: Episode, how: str | None, findings: Findings, file: object) -> Episode:
-    """The episode with one length for all its steps, or else a refusal."""
-    lengths = {name: len(values) for name, values in episode.steps.items()}
-    if len(set(lengths.values())) < 2:
-        return episode
-    usual = usual_length(episode)
-    if not how or any(abs(own - usual) > 1 for own in lengths.values()):
-        raise disagreement(lengths, usual, may_align=not how)
-    length = common_length(lengths, how, findings, file)
-    steps = {name: fitted(values, length) for name, values in episode.steps.items()}
-    return Episode(steps, episode.metadata, fps=episode.fps)
+def aligned(episode: Episode, options: Options) -> list[Item]:
+    """A whole episode with one length for all its steps, or else a refusal. Dropped fields have no say."""
+    lengths = {name: len(values) for name, values in episode.steps.items() if options.keeps(name)}
+    if len(set(map(len, episode.steps.values()))) < 2 or not lengths:
+        return [episode]
+    usual, slack = _usual_length({name: episode.steps[name] for name in lengths}), bool(options.align)
+    if odd := [name for name, own in lengths.items() if abs(own - usual) > slack]:
+        raise disagreement(lengths, odd, usual, options)
+    length, told = common_length(lengths, options.align)
+    fitting = {name: own for name, own in episode.steps.items() if name in lengths or abs(len(own) - length) <= slack}
+    return [*told, replace(episode, steps={name: fitted(own, length) for name, own in fitting.items()})]
 
 
-def usual_length(episode: Episode) -> int:
-    lengths = sorted(map(len, episode.steps.values()), reverse=True)
+def _usual_length(steps: Mapping[str, Any]) -> int:
+    lengths = sorted(map(len, steps.values()), reverse=True)
     if lengths[0] - lengths[-1] <= 1:  # all follow the steps, so none is a side array
         return statistics.mode(lengths)
-    columns = {
-        name: timeline.Column((len(values),), len(getattr(values, "shape", ())) > 3)
-        for name, values in episode.steps.items()
-    }
+    columns = {name: timeline.Column((len(own),), len(getattr(own, "shape", ())) > 3) for name, own in steps.items()}
     return timeline.ranked_lengths(columns)[0]
 
 
-def disagreement(lengths: Mapping[str, int], usual: int, may_align: bool) -> DataError:
-    odd = max(lengths, key=lambda name: abs(lengths[name] - usual))
+def disagreement(lengths: Mapping[str, int], odd: list[str], usual: int, options: Options) -> BadInput:
     witness = next(name for name, length in lengths.items() if length == usual)
-    advice = wording.advice_for_odd(odd, may_align and abs(lengths[odd] - usual) == 1)
-    return DataError(f"{odd!r} has {lengths[odd]:,} steps, but {witness!r} has {usual:,}. {advice}")
+    may_align = not options.align and any(abs(lengths[name] - usual) == 1 for name in odd)
+    problem = f"{odd[0]!r} has {lengths[odd[0]]:,} steps, but {witness!r} has {usual:,}."
+    return BadInput(problem, fixes=[*ALIGN * may_align, *per_episode_or_drop(odd)])

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
 
+from converters.model.inputs import Input
 from pipeline.base.errors import DataError, UsageError
-from pipeline.files.location import Location
 
 # What the system answers when a damaged file sends a library to a place that no file has.
 _BAD_ADDRESS = (0, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG)
@@ -54,10 +54,10 @@ class _Watched:
 
 
 @contextlib.contextmanager
-def watched(location: Location) -> Iterator[BinaryIO]:
+def watched(given: Input) -> Iterator[BinaryIO]:
     """Opens a file for a library. If a read fails, the block ends in that failure, whatever the library made of it."""
-    with location.open() as file:
-        source = _Watched(file, str(location))
+    with given.open() as file:
+        source = _Watched(file, str(given))
         try:
             yield cast(BinaryIO, source)
         except Exception as error:

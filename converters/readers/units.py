@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from converters.model.inputs import InputFile
-from converters.readers.base import Unit
+from converters.model.format import Unit
 
 
 def even_units(file: int, file_size: int, items: int, size: int) -> list[Unit]:
@@ -34,15 +33,4 @@ def units_of(sizes: Iterable[Sequence[int]], size: int) -> list[Unit]:
                 start, held = episode, 0
             held += share
         units.append(Unit(number, held, start, len(own)))
-    return units
-
-
-def folder_units(folders: Iterable[Iterable[InputFile]]) -> list[Unit]:
-    """A unit for each run of a reader's files. `start` and `stop` count files, and `record` the runs."""
-    units, start = [], 0
-    for number, files in enumerate(folders):
-        sizes = [file.size for file in files]
-        stop = start + len(sizes)
-        units.append(Unit(start, sum(sizes), start, stop, record=number))
-        start = stop
     return units

@@ -38,7 +38,7 @@ class Local(Location):
             file.seek(start if rest else 0)
             return file.read(rest if size is None else min(size, rest))
 
-    def open(self) -> BinaryIO:
+    def open(self, size: int | None = None) -> BinaryIO:
         return open(self.path, "rb")
 
     def write(self, data: bytes) -> None:

@@ -51,7 +51,8 @@ class Location(abc.ABC):
     def read(self, start: int = 0, size: int | None = None) -> bytes: ...
 
     @abc.abstractmethod
-    def open(self) -> BinaryIO: ...
+    def open(self, size: int | None = None) -> BinaryIO:
+        """A `size` that is known already saves asking a bucket for it."""
 
     @abc.abstractmethod
     def write(self, data: bytes) -> None:

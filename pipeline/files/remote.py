@@ -122,10 +122,12 @@ class Remote(Location):
             raise ConnectionError(f"the answer ended after {len(data):,} of {size:,} bytes")
         return data
 
-    def open(self) -> BinaryIO:
-        if (stat := self.stat()) is None:
-            raise FileNotFoundError(f"{self.path} does not exist.")
-        return io.BufferedReader(_RangeFile(self, stat.size), _READ_AHEAD)
+    def open(self, size: int | None = None) -> BinaryIO:
+        if size is None:
+            if (stat := self.stat()) is None:
+                raise FileNotFoundError(f"{self.path} does not exist.")
+            size = stat.size
+        return io.BufferedReader(_RangeFile(self, size), _READ_AHEAD)
 
     def write(self, data: bytes) -> None:
         self._run(lambda client: client.write(self._url, data))
