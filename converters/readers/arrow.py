@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from converters.model.episode import PIECE_BYTES
-from converters.readers import damage
-from converters.readers.whole import footer
-from converters.readers.whole.reader import EXTRA
-from converters.readers.wording import drop_flags
+from converters.model.inputs import Input
+from converters.model.refusals import BadInput, Fix
+from converters.readers import damage, footer
+from converters.readers.metadata import EXTRA
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
-from pipeline.files.location import Location
 
 _MOST_ROWS = 8192
 
@@ -36,10 +35,10 @@ def as_data_errors(name: str) -> Iterator[None]:
 class Parquet:
     """Goes on from where it is, so that a row group with many episodes is read once."""
 
-    def __init__(self, location: Location, name: str) -> None:
+    def __init__(self, given: Input, name: str) -> None:
         self.name, parquet = name, import_arrow("pyarrow.parquet")
         with contextlib.ExitStack() as resources:
-            source = resources.enter_context(damage.watched(location))
+            source = resources.enter_context(damage.watched(given))
             with as_data_errors(name):
                 self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
                 self.schema = self._file.schema_arrow
@@ -121,7 +120,7 @@ def to_numpy(name: str, column: Any, depth: int = 0) -> Any:
     limits.check(f"The nesting of {name!r}", depth, limits.NESTING)
     column = plain(column)
     if column.null_count:
-        raise DataError(f"{name!r} lacks some of its values. Pass {drop_flags([name])} to convert the rest.")
+        raise BadInput(f"{name!r} lacks some of its values.", fixes=[Fix("to convert the rest", drop=[name])])
     if not is_list(column.type):
         return column.to_numpy(zero_copy_only=False)
     items = to_numpy(name, column.flatten(), depth + 1)

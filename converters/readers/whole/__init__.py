@@ -1,1 +1,0 @@
-"""What the formats share in which a whole directory is one input."""
