@@ -99,6 +99,11 @@ class Options:
         Flag("fill|fail", "Whether Zarr or HDF5 chunks that were never written hold the fill value."),
         lambda how: parsing.one_of("--absent-chunks", how, ("fill", "fail")),
     )
+    packed: Key = Option(
+        None,
+        Flag("unpack|keep", "Whether to apply the scale_factor and add_offset of Zarr or HDF5 arrays."),
+        lambda how: parsing.one_of("--packed", how, ("unpack", "keep")),
+    )
     # A call gives the file's path, and `Request.options` puts its content in that place.
     schema: Option[PathLike | None, Any] = Option(None, Flag("FILE", "The TFDS features.json for bare shards."))
     fps: Option[float | None, float | None] = Option(
