@@ -33,7 +33,7 @@ INTERNAL = {
     "Batch": "declare mask_key random_keys with_values",
     "BatchTransform": "frames planned purpose",
     "Episode": "input_steps",
-    "Field": "coder",
+    "Field": "coder from_json",
     "FieldStats": "from_json to_json",
     "FrameTransform": "stage_for",
     "Loader": "mp_prefetch set_slice",

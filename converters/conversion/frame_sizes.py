@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base.errors import UsageError
-from pipeline.base.resizing import is_named_as_depth, resize
+from pipeline.base.kinds import is_named_as_depth
+from pipeline.base.resizing import resize
 from pipeline.base.types import Array
 from pipeline.store.toolkit import Field, conform, decoded
 

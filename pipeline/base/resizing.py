@@ -1,6 +1,5 @@
 """Resizes frames with Pillow, for transforms and conversions alike."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +28,6 @@ class Box(NamedTuple):
     def edges(self) -> tuple[float, float, float, float]:
         """As Pillow takes them."""
         return self.left, self.top, self.left + self.width, self.top + self.height
-
-
-def is_named_as_depth(name: str) -> bool:
-    return bool(re.search("(?i)depth|disparity", name))
 
 
 def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear", box: Box | None = None) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError
+from pipeline.base.kinds import strictest
 from pipeline.base.types import Array
 from pipeline.chain.batch_reader import BatchReader
 from pipeline.chain.combinations import goal_key
@@ -149,6 +150,7 @@ def _completed(spec: KeySpec, other: KeySpec) -> KeySpec:
         blank=other.blank if spec.blank is None else spec.blank,
         channels_first=other.channels_first if spec.channels_first is None else spec.channels_first,
         from_files=spec.from_files or other.from_files,
+        kind=strictest(spec.kind, other.kind),
     )
 
 

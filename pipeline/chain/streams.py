@@ -11,7 +11,7 @@ from pipeline.chain.outline import Fill, Key, Outline, Outliner, Outputs
 from pipeline.chain.plan import Plan
 from pipeline.chain.windows import chosen_fields, longest_episode
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, BatchSpec, KeySpec, blank_of
+from pipeline.ops.spec import MASK, BatchSpec, KeySpec, blank_of, kind_to_keep
 from pipeline.sampling.stream_block import Chunks, StreamBlock, StreamSteps
 from pipeline.sampling.streams import Pieces
 from pipeline.sources.mixture import Component
@@ -52,7 +52,8 @@ class StreamOutliner(Outliner):
         declared = dict.fromkeys(own, KeySpec(per_step=True))
         for name, field in self.fields.items():
             mask, from_files = MASK if finite else None, self._table.has_image_files(name)
-            declared[name] = KeySpec(True, mask=mask, padded=finite, blank=blank_of(field), from_files=from_files)
+            spec = KeySpec(True, mask=mask, padded=finite, blank=blank_of(field), from_files=from_files)
+            declared[name] = spec._replace(kind=kind_to_keep(name, field, field.kind))
         if self._provenance:
             declared["_start"] = KeySpec(per_step=False)
         return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))

@@ -12,7 +12,7 @@ from pipeline.chain.combinations import goal_key
 from pipeline.chain.outline import Fill, Key, Outline, Outliner
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, blank_of, mask_of
+from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, blank_of, kind_to_keep, mask_of
 from pipeline.sampling.goals import Goal, GoalSteps
 from pipeline.sampling.window import Window
 from pipeline.sources.concatenation import concatenated
@@ -95,6 +95,7 @@ class WindowOutliner(Outliner):
         window, declared = self._window, dict.fromkeys(self._masks, KeySpec(per_step=True))
         for name, (stored, field, _, mask) in self.origins.items():
             spec = KeySpec(mask is not None, blank=blank_of(field), from_files=self._table.has_image_files(stored))
+            spec = spec._replace(kind=kind_to_keep(stored, field, field.kind))
             if mask is not None and mask in self._masks:
                 precedes_first = window.starts == "first" and self._offsets[mask].min() < 0
                 spec = spec._replace(mask=mask, padded=bool(window.pad or precedes_first))

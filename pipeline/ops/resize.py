@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
-from pipeline.base.resizing import RESIZE_METHODS, Box, is_named_as_depth
+from pipeline.base.resizing import RESIZE_METHODS, Box
 from pipeline.base.types import Array
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.resampling import Framing, Place, resampling
@@ -27,14 +27,8 @@ class _Resizing(FrameTransform):
         self.reduce_jpeg = arguments.boolean("reduce_jpeg", reduce_jpeg)
 
     def _resampling(self, given: Frames, place: Place) -> Stage:
-        return resampling(given, self.size, place, self.method or _default_method(given), self.reduce_jpeg)
-
-
-def _default_method(given: Frames) -> str:
-    """Blending depths would invent surfaces between near and far, and blending ids would invent objects."""
-    is_colour = given.dtype == np.uint8 or (given.channels == 3 and given.dtype.itemsize != 2)
-    is_measured = given.dtype.kind in "biu" and not is_colour
-    return "nearest" if is_measured or (given.channels == 1 and is_named_as_depth(given.name)) else "bilinear"
+        method = self.method or ("bilinear" if given.may_be_blended else "nearest")
+        return resampling(given, self.size, place, method, self.reduce_jpeg)
 
 
 class Resize(_Resizing):
@@ -45,9 +39,8 @@ class Resize(_Resizing):
     Args:
         fields: The name of an image field, or several. Their frames may vary in size.
         size: The (height, width) to give, or one number for a square.
-        method: "bilinear", "nearest", "bicubic", "lanczos" or "area". The default is "nearest" for 16-bit integers,
-            for other integers but uint8 unless they have three channels, and for one channel with "depth" or
-            "disparity" in its name. Otherwise it is "bilinear".
+        method: "bilinear", "nearest", "bicubic", "lanczos" or "area". The default is "nearest" for labels and depth,
+            by the `Field`'s `kind` or else its name and type, and "bilinear" for pictures.
         fit: What to do when the shapes differ: "stretch" the frame, "pad" it with zeros on both sides, or "crop" the
             middle of it.
         reduce_jpeg: Decode a large JPEG at 1/2, 1/4 or 1/8 of its size, which is faster and changes pixels a little.

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from pipeline.base.dtypes import ValueType
+from pipeline.base.kinds import PICTURE, kind_of
 
 MASK = "_mask"
 VALID = "_valid"
@@ -24,6 +25,13 @@ def blank_of(kind: ValueType) -> Any:
     return None if kind.is_fixed or 0 in kind.shape else kind.blank((1,)).flat[0]
 
 
+def kind_to_keep(name: str, stored: ValueType, stated: str | None) -> str | None:
+    """Labels and depth stay so under any later name or dtype. A field that only seems a picture may yet be renamed."""
+    if not stored.is_numeric or len(stored.shape) < 2 or stated:
+        return stated
+    return None if (kind := kind_of(name, stored)) == PICTURE else kind
+
+
 class KeySpec(NamedTuple):
     per_step: bool | None = None  # None if a user's transform has made the key, and it cannot be told
     time_major: bool = False
@@ -33,6 +41,7 @@ class KeySpec(NamedTuple):
     channels_first: bool | None = None  # of images; None unless a transform has said which
     is_reshaped: bool = False  # by a user's transform, so that two axes of a step need not be a picture
     from_files: bool = False  # whether it was decoded from image files, and no image transform has had it since
+    kind: str | None = None  # of images, as `kind_to_keep` gives it
 
     def reshaped(self) -> "KeySpec":
         return self._replace(channels_first=None, is_reshaped=True)

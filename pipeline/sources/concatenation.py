@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.base.errors import UsageError
+from pipeline.base.kinds import strictest
 from pipeline.sources.table import EpisodeTable, Segment
 from pipeline.store.format.fields import Field
 from pipeline.store.read.datasets import DatasetGroup
@@ -29,8 +30,12 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
         if all(name in table.attributes and table.attributes[name] == value for table in filled)
     }
     segments = tuple(_merged(members, size) for members in alike.values())
+    fields = {
+        name: replace(field, kind=strictest(*(table.fields[name].kind for table in filled)))
+        for name, field in first.fields.items()
+    }
     path = " + ".join(table.path for table in tables)
-    return EpisodeTable(segments, size, path, first.fields, attributes, tuple(earlier))
+    return EpisodeTable(segments, size, path, fields, attributes, tuple(earlier))
 
 
 def _kind_of(segment: Segment) -> object:

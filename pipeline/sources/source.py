@@ -88,6 +88,11 @@ class EpisodeSource:
         return _read_only(self.table.ids())
 
     @cached_property
+    def parents(self) -> Array:
+        """The ids that decide splits: for a clip that of the recording which it was cut from, and else its own."""
+        return _read_only(self.table.parents())
+
+    @cached_property
     def fps(self) -> Array:
         """Each episode's steps per second, or NaN where that is unknown."""
         return _read_only(self.table.fps())
@@ -249,7 +254,7 @@ class EpisodeSource:
                 DataWarning,
                 stacklevel=2,
             )
-        keys = self.ids if by is None else splits.group_keys(self.column(by))
+        keys = self.parents if by is None else splits.group_keys(self.column(by))
         masks = splits.assign(keys, fractions, seed, self._lineage, order or "sorted")
         views = {name: self.select(mask) for name, mask in masks.items()}
         for place, (name, view) in enumerate(views.items()):

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.store.format.fields import Field
+from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.read.datasets import DatasetGroup
 from pipeline.store.read.read import Read
 from pipeline.store.read.request import Request
@@ -103,8 +104,26 @@ class EpisodeTable:
             numbers, datasets = segment.numbers(), segment.datasets
             rows = (np.isnan(rates) & (numbers >= 0)).nonzero()[0]
             rows = rows[datasets.table["length"][numbers[rows]] == lengths[rows]]
-            rates[rows] = np.concatenate([store.fps for store in datasets.stores])[numbers[rows]]
+            rates[rows] = datasets.fact(FPS)[numbers[rows]]
         return rates
+
+    def parents(self) -> Array:
+        """Those of the first side of a join that knows the episode to be a clip."""
+        parents, ids = self.ids(), self.ids()
+        for segment in sorted(self.segments, key=lambda segment: segment.side):
+            numbers = segment.numbers()
+            rows = ((parents == ids) & (numbers >= 0)).nonzero()[0]
+            parents[rows] = segment.datasets.fact(PARENTS)[numbers[rows]]
+        return parents
+
+    def padded(self, field: str) -> Array:
+        """How many of each episode's last steps nobody recorded."""
+        counts = np.zeros(self.size, np.int64)
+        for segment in self.segments:
+            if field in segment.fields:
+                numbers = segment.numbers()
+                counts[numbers >= 0] = segment.datasets.fact(PADDED + field)[numbers[numbers >= 0]]
+        return counts
 
     def _holding(self, field: str) -> list[DatasetGroup]:
         return [segment.datasets for segment in self.segments if field in segment.fields]

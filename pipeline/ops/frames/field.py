@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.base import axes
-from pipeline.base.dtypes import ValueType
+from pipeline.base import axes, kinds
+from pipeline.base.dtypes import ValueType, is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import leading_axes, spec_of
-from pipeline.ops.spec import MASK, mask_of
+from pipeline.ops.spec import MASK, KeySpec, mask_of
 
 
 class Frames(NamedTuple):
@@ -24,13 +24,16 @@ class Frames(NamedTuple):
     channels_first: bool | None
     masked: Mapping[int, list[int]]  # by row, the frames of its clip that are padding, or of an absent camera
     is_bare: bool = False  # stored as height x width, and given an axis of one channel only while it is changed
+    spec: KeySpec = KeySpec()
 
     @classmethod
     def of_type(cls, batch: Mapping[str, Any], name: str, leading: tuple[int, ...], kind: ValueType) -> "Frames":
         first, middle, last = (*kind.shape, 1)[:3]
         layout = False if len(kind.shape) == 2 else spec_of(batch, name).channels_first
         masked = _masked_frames(batch, name, leading)
-        return cls(name, leading, (first, middle, last), kind.dtype, layout, masked, len(kind.shape) == 2)
+        return cls(
+            name, leading, (first, middle, last), kind.dtype, layout, masked, len(kind.shape) == 2, spec_of(batch, name)
+        )
 
     @classmethod
     def of_values(cls, batch: Mapping[str, Any], name: str, user: str, channels_last: bool) -> "Frames":
@@ -74,6 +77,13 @@ class Frames(NamedTuple):
     @property
     def channels(self) -> int:
         return int(self.shape[2])
+
+    @property
+    def may_be_blended(self) -> bool:
+        """A picture that a transform has scaled or cast is still one. What was stored otherwise has its kind."""
+        may_be_cast = is_float(self.dtype) or (self.shape[2] == 3 and self.dtype.itemsize != 2)
+        pixel = ValueType(np.dtype(np.uint8) if may_be_cast else self.dtype, (None, None, self.shape[2]))
+        return kinds.may_be_blended(self.name, pixel, self.spec.kind)
 
     @property
     def varies(self) -> bool:

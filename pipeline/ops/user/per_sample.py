@@ -173,7 +173,7 @@ def _inherited(before: Batch, name: str, value: Any, origin: Origin | None) -> K
     old = before.spec.of(name)
     compared = 2 if old.per_step else 1
     keeps_axes = name in before and _axes(value)[:compared] == _axes(before[name])[:compared]
-    return old._replace(blank=None) if keeps_axes else KeySpec(padded=old.padded)
+    return old._replace(blank=None) if keeps_axes else KeySpec(padded=old.padded, kind=old.kind)
 
 
 def _axes(value: Any) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from pipeline.base import arguments, limits
+from pipeline.base import arguments, kinds, limits
 from pipeline.base.dtypes import ValueType, as_dtype
 from pipeline.base.errors import DataError, UsageError
 from pipeline.store.codecs.base import Codec
@@ -27,20 +27,33 @@ class Field(ValueType):
         shape: The shape of one value, without the time axis. A dimension of `None` varies from value to value.
         per_step: Whether there is a value for each step, or one for the whole episode.
         codec: "raw", "lz4", "zstd", "png", "jpeg", "video", "h264" or "av1".
+        kind: What an image holds: "picture", or "labels" or "depth", which resizing never blends. By default that
+            follows from the field's name and type.
     """
 
     per_step: bool
     codec: str
+    kind: str | None
 
     def __init__(
-        self, dtype: DTypeLike, shape: Iterable[int | None] = (), per_step: bool = True, codec: str = "raw"
+        self,
+        dtype: DTypeLike,
+        shape: Iterable[int | None] = (),
+        per_step: bool = True,
+        codec: str = "raw",
+        *,
+        kind: str | None = None,
     ) -> None:
         shape = shape if isinstance(shape, Iterable) else (shape,)
         sides = tuple(None if side is None else arguments.integer("A dimension", side, 0) for side in shape)
         arguments.choice("codec", codec, CODECS)
         vars(self).update(
-            dtype=as_dtype(dtype), shape=sides, per_step=arguments.boolean("per_step", per_step), codec=codec
+            dtype=as_dtype(dtype), shape=sides, per_step=arguments.boolean("per_step", per_step), codec=codec, kind=kind
         )
+        if kind is not None:
+            arguments.choice("kind", kind, kinds.KINDS)
+            if not self.is_numeric or len(sides) < 2:
+                raise UsageError(f"Only images have a kind, but this field is {self.type_name}. Leave kind out.")
         limits.check("The number of dimensions", len(sides), limits.NESTING)
         size = math.prod(side or 1 for side in sides) * max(self.dtype.itemsize, 1)
         limits.check(f"The size in bytes of one {self.type_name}", size, limits.VALUE_BYTES)
@@ -64,10 +77,17 @@ class Field(ValueType):
 
         Field("int8", (3,)).to_json()  # {"dtype": "int8", "shape": [3], "per_step": True, "codec": "raw"}
         """
-        return {"dtype": self.dtype_name, "shape": list(self.shape), "per_step": self.per_step, "codec": self.codec}
+        stored = {"dtype": self.dtype_name, "shape": list(self.shape), "per_step": self.per_step, "codec": self.codec}
+        return stored | ({"kind": self.kind} if self.kind else {})
+
+    @classmethod
+    def from_json(cls, listed: Mapping[str, Any]) -> "Field":
+        """The reverse of `to_json`: `Field.from_json(field.to_json()) == field`."""
+        return cls(listed["dtype"], listed["shape"], listed["per_step"], listed["codec"], kind=listed.get("kind"))
 
     def __str__(self) -> str:
-        return f"{self.type_name} per {'step' if self.per_step else 'episode'} ({self.codec})"
+        how = f"{self.codec}, {self.kind}" if self.kind else self.codec
+        return f"{self.type_name} per {'step' if self.per_step else 'episode'} ({how})"
 
 
 def check_names(fields: Mapping[str, Field]) -> None:

@@ -17,7 +17,6 @@ from pipeline.store.format.names import MANIFEST
 
 # `offset` is the logical offset of the episode's first chunk in its shard. `seal` keys its checksums.
 ROW = np.dtype([("length", "<i8"), ("id", "<u8"), ("seal", "<u8"), ("offset", "<i8")])
-FPS_FIELD = Field("float64", per_step=False)
 
 
 def column_entry(value: Array, field: Field) -> bytes:

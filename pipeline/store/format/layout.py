@@ -87,13 +87,18 @@ class Layout:
         """The per-episode fields that live in the index."""
         return [name for name, field in self.fields.items() if not field.per_step and name not in self.group_of]
 
+    def with_kinds(self, kinds: Mapping[str, str | None]) -> "Layout":
+        """A kind changes no stored byte."""
+        fields = {name: replace(field, kind=kinds.get(name, field.kind)) for name, field in self.fields.items()}
+        return Layout(fields, self.groups)
+
     def to_json(self) -> dict[str, Any]:
         fields = [{"name": name, **field.to_json()} for name, field in self.fields.items()]
         return {"fields": fields, "groups": [asdict(group) for group in self.groups]}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Layout":
-        fields = {f["name"]: Field(f["dtype"], f["shape"], f["per_step"], f["codec"]) for f in document["fields"]}
+        fields = {f["name"]: Field.from_json(f) for f in document["fields"]}
         check_names(fields)
         groups = tuple(Group(**{**group, "fields": tuple(group["fields"])}) for group in document["groups"])
         layout = cls(fields, groups)

@@ -9,6 +9,7 @@ import xxhash
 from pipeline.base import arguments, jsonfile, limits
 from pipeline.base.dtypes import DTYPE_NAMES
 from pipeline.base.errors import DataError
+from pipeline.base.kinds import KINDS
 from pipeline.base.lazy import cached_property
 from pipeline.files.location import Location
 from pipeline.store.codecs.registry import CODECS
@@ -17,9 +18,9 @@ from pipeline.store.format.layout import Layout
 
 FORMAT = "episode-pipeline"
 VERSION = 3
-# The frame rates and the list of bad episodes lie in the index like columns, under names that no field can have.
-FPS, SKIPPED = "_fps", "_skipped"
-_NO_FIELDS = {"fps": FPS, "skipped": SKIPPED}
+# These lie in the index like columns, under names that no field can have. A field's name follows `PADDED`.
+FPS, PARENTS, SKIPPED, PADDED = "_fps", "_parents", "_skipped", "_padded/"
+_NO_FIELDS = {"fps": FPS, "parents": PARENTS, "skipped": SKIPPED}
 VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
 
@@ -102,6 +103,8 @@ class Manifest:
     def _index(self) -> dict[str, Any]:
         columns = {name: asdict(section) for name, section in self.columns.items()}
         others = {key: columns.pop(name) for key, name in _NO_FIELDS.items() if name in columns}
+        if padded := [name for name in columns if name.startswith(PADDED)]:
+            others["padded"] = {name.removeprefix(PADDED): columns.pop(name) for name in padded}
         return {"name": self.index, "table": asdict(self.table), "columns": columns, **others}
 
     @classmethod
@@ -136,6 +139,7 @@ class Manifest:
             raise ValueError("its version is unknown")
         index = document["index"]
         columns = {**index["columns"], **{name: index[key] for key, name in _NO_FIELDS.items() if key in index}}
+        columns |= {PADDED + name: section for name, section in index.get("padded", {}).items()}
         manifest = cls(
             Layout.from_json(document),
             [Shard(**shard) for shard in document["shards"]],
@@ -164,7 +168,10 @@ class Manifest:
             _check_counts(shard.episodes, shard.size)
         for section in (manifest.table, *manifest.columns.values()):
             _check_counts(section.offset, section.size)
-        if set(index["columns"]) != set(manifest.layout.columns):
+        if (
+            set(index["columns"]) != set(manifest.layout.columns)
+            or index.get("padded", {}).keys() - manifest.layout.fields.keys()
+        ):
             raise ValueError("its columns do not match its fields")
         return manifest
 
@@ -183,8 +190,8 @@ def _novelty(document: dict[str, Any]) -> str | None:
         return f"the checksums {document['algorithms']}"
     codecs = [name for name, codec in CODECS.items() if document["version"] > 1 or not codec.holds_video]
     for spec in document["fields"]:
-        for what, known in (("codec", codecs), ("dtype", DTYPE_NAMES)):
-            if isinstance(spec[what], str) and spec[what] not in known:
+        for what, known in (("codec", codecs), ("dtype", DTYPE_NAMES), ("kind", KINDS)):
+            if isinstance(spec.get(what), str) and spec[what] not in known:
                 return f"the {what} {spec[what]!r} for {spec['name']!r}"
     return None
 

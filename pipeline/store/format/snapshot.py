@@ -43,4 +43,5 @@ class Snapshot:
 
 def _digest(manifest: Manifest, shard_count: int) -> str:
     checksums = [shard.checksum for shard in manifest.shards[:shard_count]]
-    return xxhash.xxh3_64_hexdigest(ascii((manifest.layout.to_json(), checksums)).encode())
+    layout = manifest.layout.with_kinds(dict.fromkeys(manifest.layout.fields))  # since an append may state one
+    return xxhash.xxh3_64_hexdigest(ascii((layout.to_json(), checksums)).encode())

@@ -60,6 +60,9 @@ class DatasetGroup:
             sizes[name] = stored / max(int(steps), 1) if group.is_indexed else group.step_bytes
         return sizes
 
+    def fact(self, name: str) -> Array:
+        return np.concatenate([store.fact(name) for store in self.stores])
+
     def owners(self, episodes: Array) -> Array:
         """The number of each episode's store, or -1 for -1."""
         return np.asarray(self.firsts.searchsorted(episodes, side="right") - 1)

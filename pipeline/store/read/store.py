@@ -4,17 +4,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.files.storage.base import Storage
-from pipeline.store.format import history, index, manifest
+from pipeline.store.format import facts, history, index
 from pipeline.store.format.fields import Field
-from pipeline.store.format.manifest import Manifest
+from pipeline.store.format.manifest import PADDED, Manifest
 from pipeline.store.format.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -71,11 +69,15 @@ class Store:
             return False
         return current is None or current.shards != self.manifest.shards
 
+    def fact(self, name: str) -> Array:
+        """Each episode's rate, parent or padding, by the name of its section."""
+        if name not in self.manifest.columns:
+            return facts.default(name, self.table)
+        return self.column(name, facts.field_of(name))
+
     @property
-    def fps(self) -> Array:
-        if manifest.FPS not in self.manifest.columns:
-            return np.full(len(self.table), np.nan)
-        return self.column(manifest.FPS, index.FPS_FIELD)
+    def padded_fields(self) -> list[str]:
+        return [name.removeprefix(PADDED) for name in facts.names_in(self.manifest) if name.startswith(PADDED)]
 
     def column(self, name: str, field: Field) -> Array:
         if name not in self._columns:

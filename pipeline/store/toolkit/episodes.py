@@ -9,6 +9,7 @@ from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.video.value import EncodedVideo
+from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.format.snapshot import Snapshot
 from pipeline.store.read.datasets import DatasetGroup
 from pipeline.store.read.fetcher import run_all
@@ -35,7 +36,9 @@ class StoredEpisodes:
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
         self.lengths: Array = self._store.table["length"]
         self.ids: Array = self._store.table["id"]
-        self.fps, self.encoding = self._store.fps, self._store.manifest.encoding
+        self.fps, self.encoding = self._store.fact(FPS), self._store.manifest.encoding
+        self.parents = self._store.fact(PARENTS)  # an episode that is no clip has its own id here
+        self.padded = {name: self._store.fact(PADDED + name) for name in self._store.padded_fields}
         steps = max(int(self.lengths.sum()), 1)
         self.stored_step_bytes = {name: size // steps for name, size in self._store.manifest.stored_bytes.items()}
 

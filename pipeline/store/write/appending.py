@@ -11,6 +11,13 @@ from pipeline.store.format.layout import Layout
 from pipeline.store.write.values import MismatchError
 
 
+def with_stated_kinds(layout: Layout, fields: Mapping[str, Field]) -> Layout:
+    """Where `layout` does not say what an image holds, these fields may."""
+    unstated = {name: field.type_name for name, field in layout.fields.items() if not field.kind}
+    kinds = {name: field.kind for name, field in fields.items() if field.kind and unstated.get(name) == field.type_name}
+    return layout.with_kinds(kinds) if kinds else layout
+
+
 def check_settings(layout: Layout, declared: Mapping[str, Field], codecs: Mapping[str, str]) -> None:
     """A writer's settings may repeat the dataset's, but not change them."""
     for name in arguments.names([*{**declared, **codecs}], layout.fields):
@@ -19,6 +26,8 @@ def check_settings(layout: Layout, declared: Mapping[str, Field], codecs: Mappin
         # A Field's defaults ask for nothing.
         codec = codecs.get(name, asked.codec if asked.coder.compresses else stored.codec)
         asked = replace(asked, codec=codec, per_step=asked.per_step and stored.per_step)
+        if not asked.kind and asked.type_name == stored.type_name:
+            asked = replace(asked, kind=stored.kind)
         if asked != stored:
             raise UsageError(
                 f"The dataset holds {name!r} as {stored}, so it cannot be appended as {asked}. Leave the setting out, "

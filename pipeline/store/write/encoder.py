@@ -13,6 +13,7 @@ from crc32c import crc32c
 
 from pipeline.base import limits
 from pipeline.base.errors import UsageError
+from pipeline.base.kinds import LABELS
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs import imagefiles
 from pipeline.store.codecs.encoded import EncodedImages
@@ -114,6 +115,8 @@ class Encoder:
     def _encode(self, group: Group, values: Mapping[str, Values]) -> None:
         name, run = group.fields[0], self._runs[group]
         spec, first = self._layout.fields[name], values[name]
+        if spec.kind == LABELS and spec.coder.is_lossy and self._is_coded_anew(name, first):
+            raise UsageError(f"{name!r} holds labels, which {spec.codec} would change. Give it png or zstd.")
         if spec.coder.holds_video:
             run.add(self._tracks[name].add(first))
         elif spec.coder.holds_images:
@@ -131,6 +134,11 @@ class Encoder:
         elif len(first):
             step_by_step = [flat_bytes(values[member]).reshape(len(first), -1) for member in group.fields]
             self._cut(group, run, np.hstack(step_by_step).ravel())
+
+    def _is_coded_anew(self, name: str, values: Values) -> bool:
+        if name in self._tracks:
+            return not self._tracks[name].keeps(values)
+        return name in self._lossy.fields or not isinstance(values, EncodedImages)
 
     def _image_files(self, name: str, spec: Field, values: Values) -> Iterator[Bytes]:
         if not isinstance(values, EncodedImages):

@@ -11,10 +11,10 @@ import numpy as np
 from pipeline.base.errors import DataError, OutageError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
-from pipeline.store.format import history, index, manifest, names
+from pipeline.store.format import facts, history, index, manifest, names
 from pipeline.store.format.layout import Layout
 from pipeline.store.format.manifest import Append, Manifest
-from pipeline.store.write import commit
+from pipeline.store.write import appending, commit
 from pipeline.store.write.change import APPEND, Change
 from pipeline.store.write.part import Part, part_file
 
@@ -86,7 +86,7 @@ def merge(change: Change, parts: list[Part], conversion: dict[str, Any] | None =
     filled = [part for part in (*_as_parts(change), *parts) if part.manifest.shards]
     layout = (filled or parts)[0].manifest.layout
     for part in filled:
-        _check_agreement(layout, part)
+        layout = _agreed(layout, part)
     if base:
         skipped = commit.skipped_lines(change.directory, base) + skipped
     table = b"".join(part.section(part.manifest.table) for part in filled)
@@ -117,14 +117,14 @@ def _as_parts(change: Change) -> list[Part]:
 
 def _columns(parts: list[Part], layout: Layout) -> dict[str, bytes]:
     columns = {name: b"".join(part.section(part.manifest.columns[name]) for part in parts) for name in layout.columns}
-    if any(manifest.FPS in part.manifest.columns for part in parts):
-        columns[manifest.FPS] = b"".join(map(_frame_rates, parts))
-    return columns
+    stated = sorted({name for part in parts for name in facts.names_in(part.manifest)})
+    return columns | {name: b"".join(_fact(part, name) for part in parts) for name in stated}
 
 
-def _frame_rates(part: Part) -> bytes:
-    section = part.manifest.columns.get(manifest.FPS)
-    return part.section(section) if section else np.full(part.manifest.episodes, np.nan).tobytes()
+def _fact(part: Part, name: str) -> bytes:
+    if section := part.manifest.columns.get(name):
+        return part.section(section)
+    return facts.default(name, np.frombuffer(part.section(part.manifest.table), index.ROW)).tobytes()
 
 
 def _summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -148,13 +148,16 @@ def _differ(first: Any, second: Any) -> bool:
     return bool(first != second) and json.dumps(first) != json.dumps(second)
 
 
-def _check_agreement(layout: Layout, part: Part) -> None:
+def _agreed(layout: Layout, part: Part) -> Layout:
+    """The layout with the kinds that only this part states."""
     own = part.manifest.layout
+    layout, own = appending.with_stated_kinds(layout, own.fields), appending.with_stated_kinds(own, layout.fields)
     for name in {**layout.fields, **own.fields}:
         if (expected := layout.fields.get(name, "missing")) != (found := own.fields.get(name, "missing")):
             raise _misfit(part, f"{name!r} is {found} in {part}, but {expected} before it", "fields")
     if layout.groups != own.groups:
         raise _misfit(part, f"The records in {part} hold other steps than those before it", "compress_together")
+    return layout
 
 
 def _misfit(part: Part, problem: str, setting: str) -> DataError:

@@ -30,7 +30,7 @@ class VideoTrack:
         self._by_step = [np.zeros((3, 0), np.int64)]  # each step's directory, entry point and packet
 
     def add(self, values: Values) -> Iterator[Bytes]:
-        if not self._keeps(values):
+        if not self.keeps(values):
             yield from self._add_frames(decoded(values, self._field))
             return
         assert isinstance(values, EncodedVideo)
@@ -38,7 +38,7 @@ class VideoTrack:
         for clip in values.clips:
             yield from self._add_clip(clip)
 
-    def _keeps(self, values: Values) -> bool:
+    def keeps(self, values: Values) -> bool:
         """A lossy field keeps only the packets that such a field has given, and only if no one asks for its codec."""
         if not isinstance(values, EncodedVideo):
             return False

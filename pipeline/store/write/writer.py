@@ -21,6 +21,7 @@ from pipeline.files.paths import PathLike, locate
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
+from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.write import appending, commit, draft, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.draft import Draft
@@ -107,8 +108,8 @@ class EpisodeWriter:
             if base:
                 self.attributes = {**base.attributes, **self.attributes}
             if base and base.layout.fields:
-                appending.check_settings(base.layout, self._declared, self._codecs)
-                self._layout = base.layout
+                self._layout = appending.with_stated_kinds(base.layout, self._declared)
+                appending.check_settings(self._layout, self._declared, self._codecs)
             self._held = held.pop_all()
 
     def _begin(self, mode: str, part: PartNumber | None) -> contextlib.AbstractContextManager[Draft]:
@@ -121,6 +122,8 @@ class EpisodeWriter:
         *,
         id: int | None = None,
         fps: float | None = None,
+        parent: int | None = None,
+        padded: Mapping[str, int] | None = None,
     ) -> None:
         """Adds an episode.
 
@@ -129,12 +132,14 @@ class EpisodeWriter:
         Args:
             steps: The per-step fields by name: arrays or lists, all with one value per step.
             metadata: The per-episode fields by name.
-            id: A 64-bit integer in place of the content's digest. Splits go by id, so a derived dataset that takes
-                its parent's ids splits as its parent does.
+            id: A 64-bit integer in place of the content's digest. `join` matches episodes by it.
             fps: The episode's steps per second, which comes back in `source.fps`.
+            parent: For a clip of episode `i` of a source, or anything else made from it, `source.parents[i]`. It then
+                falls into that episode's split. The default is its own id.
+            padded: By field, how many of its last steps only fill it up. Statistics leave them out.
         """
         with self._turn():
-            self._write([steps], metadata or {}, id, fps, None)
+            self._write([steps], metadata or {}, id, fps, parent, padded, None)
 
     def write_pieces(
         self,
@@ -143,6 +148,8 @@ class EpisodeWriter:
         *,
         id: int | None = None,
         fps: float | None = None,
+        parent: int | None = None,
+        padded: Mapping[str, int] | None = None,
     ) -> None:
         """Adds one episode that is too long for memory. The dataset is the same as from `write`.
 
@@ -153,13 +160,15 @@ class EpisodeWriter:
             metadata: The per-episode fields by name.
             id: A 64-bit integer in place of the content's digest.
             fps: The episode's steps per second.
+            parent: The id that decides its split.
+            padded: By field, how many of its last steps only fill it up. It is looked at after the last piece.
         """
         with self._turn():
             self._check_open()
             with self._draft.blaming_rivals():
                 spill = tempfile.TemporaryFile(dir=self._draft.scratch.path)  # noqa: SIM115
             with spill:
-                self._write(pieces, metadata or {}, id, fps, spill)
+                self._write(pieces, metadata or {}, id, fps, parent, padded, spill)
 
     def _write(
         self,
@@ -167,13 +176,14 @@ class EpisodeWriter:
         metadata: Mapping[str, Any],
         id: int | None,
         fps: float | None,
+        parent: int | None,
+        padded: Mapping[str, int] | None,
         spill: Any,
     ) -> None:
         self._check_open()
         arguments.mapping("metadata", metadata)
-        if id is not None and not -(2**63) <= (id := arguments.integer("id", id)) < 2**64:
-            raise UsageError(f"An episode's id must fit in 64 bits, but is {id}.")
-        rate = _checked_rate(fps)
+        id = _checked_id("id", id)
+        stated = {FPS: _checked_rate(fps), PARENTS: _checked_id("parent", parent)}
         layout, encoder = self._layout, None
         for steps in pieces:
             if not isinstance(steps, Mapping) or not steps:
@@ -185,11 +195,15 @@ class EpisodeWriter:
             encoder.append(steps)
         if layout is None or encoder is None:
             raise UsageError("An episode needs at least one piece. For an empty episode, write arrays of length 0.")
+        stated |= _checked_padding(padded, layout, encoder.length)
         episode = encoder.finish(metadata, self._outside_id)
+        id = episode.id if id is None else id
+        if stated[PARENTS] == id:
+            del stated[PARENTS]
         self._layout = layout
         self._state = "failed"  # a shard with half an episode in it must never be published
         with self._draft.blaming_rivals():
-            self._written.add(episode, episode.id if id is None else id % 2**64, rate)
+            self._written.add(episode, id, {name: value for name, value in stated.items() if value is not None})
         self._state = "open"
 
     def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:
@@ -307,10 +321,30 @@ def _mode(overwrite: bool, append: bool, alone: bool) -> str:
     return OVERWRITE if overwrite else APPEND if append else CREATE
 
 
-def _checked_rate(fps: float | None) -> float:
+def _checked_id(what: str, id: int | None) -> int | None:
+    if id is not None and not -(2**63) <= (id := arguments.integer(what, id)) < 2**64:
+        raise UsageError(f"An episode's {what} must fit in 64 bits, but is {id}.")
+    return None if id is None else id % 2**64
+
+
+def _checked_padding(padded: Mapping[str, int] | None, layout: Layout, length: int) -> dict[str, int]:
+    """By the names of the index's sections."""
+    given = {} if padded is None else arguments.mapping("padded", padded)
+    counts = {}
+    for name in arguments.names(given, layout.fields):
+        if not layout.fields[name].per_step:
+            raise UsageError(f"{name!r} has a value per episode, so none of its steps can be padded. Leave it out.")
+        if (count := arguments.integer(f"padded[{name!r}]", given[name], 0)) > length:
+            raise UsageError(f"padded[{name!r}] is {count:,}, but the episode has only {length:,} steps.")
+        if count:
+            counts[PADDED + name] = count
+    return counts
+
+
+def _checked_rate(fps: float | None) -> float | None:
     """NaN, as in `source.fps`, also stands for a rate that is unknown."""
     is_unknown = fps is None or (isinstance(fps, numbers.Real) and np.isnan(float(fps)))
-    return np.nan if is_unknown else arguments.positive("fps", fps)
+    return None if is_unknown else arguments.positive("fps", fps)
 
 
 def _checked_part(part: tuple[int, int] | None) -> tuple[int, int] | None:

@@ -1,13 +1,13 @@
 """What a writer has stored so far: its shards, and what the index and the manifest will say of them."""
 
-import array
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from pipeline.files.location import Location
-from pipeline.store.format import index, manifest, names
+from pipeline.store.format import facts, index, manifest, names
 from pipeline.store.format.layout import Layout
 from pipeline.store.write.draft import Draft
 from pipeline.store.write.encoder import Encoded
@@ -24,7 +24,7 @@ class Written:
         self._table = bytearray()
         self._columns: dict[str, bytearray] = {}
         self._stored: Counter[str] = Counter()
-        self._rates = array.array("d")
+        self._facts: dict[str, bytearray] = {}  # each up to the last episode that stated it
         self._video: dict[str, Counter[str]] = {}
 
     def __len__(self) -> int:
@@ -34,7 +34,7 @@ class Written:
     def last_id(self) -> np.uint64:
         return np.uint64(np.frombuffer(self._table[-index.ROW.itemsize :], index.ROW)["id"][0])
 
-    def add(self, episode: Encoded, id: int, rate: float) -> None:
+    def add(self, episode: Encoded, id: int, stated: Mapping[str, float]) -> None:
         shard = self._shard_with_room(sum(sum(run.sizes) for run in episode.runs))
         self._table += np.array((episode.length, id, episode.seal, shard.offset), index.ROW).tobytes()
         shard.add(episode)
@@ -43,7 +43,15 @@ class Written:
         self._stored.update(episode.stored_bytes)
         for name, tallies in episode.video.items():
             self._video.setdefault(name, Counter()).update(tallies)
-        self._rates.append(rate)
+        for name, value in stated.items():
+            self._fact(name, len(self) - 1).extend(np.array(value, facts.field_of(name).dtype).tobytes())
+
+    def _fact(self, name: str, episodes: int) -> bytearray:
+        """Its section, filled up to this many episodes."""
+        section = self._facts.setdefault(name, bytearray())
+        first, row = len(section) // facts.field_of(name).nbytes, index.ROW.itemsize
+        section += facts.default(name, np.frombuffer(self._table[first * row : episodes * row], index.ROW)).tobytes()
+        return section
 
     def _shard_with_room(self, size: int) -> ShardWriter:
         if self._shard and self._shard.offset + size > self._shard_size:
@@ -65,8 +73,7 @@ class Written:
     def finish(self, layout: Layout, attributes: dict[str, Any], conversion: dict[str, Any], lossy: Lossy) -> Part:
         self._finish_shard()
         columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
-        if not np.isnan(self._rates).all():
-            columns[manifest.FPS] = self._rates.tobytes()
+        columns |= {name: bytes(self._fact(name, len(self))) for name in sorted(self._facts)}
         sections = index.sections(bytes(self._table), columns)
         video = {name: dict(tallies) for name, tallies in self._video.items()}
         described = manifest.Manifest(

@@ -1,0 +1,22 @@
+"""What the index knows of each episode beside its fields. A dataset has a section only for a fact that it needs."""
+
+import numpy as np
+
+from pipeline.base.types import Array
+from pipeline.store.format.fields import Field
+from pipeline.store.format.manifest import FPS, PADDED, PARENTS, Manifest
+
+
+def field_of(fact: str) -> Field:
+    return Field({FPS: "float64", PARENTS: "uint64"}.get(fact, "int64"), per_step=False)
+
+
+def names_in(manifest: Manifest) -> list[str]:
+    return [name for name in manifest.columns if name in (FPS, PARENTS) or name.startswith(PADDED)]
+
+
+def default(fact: str, table: Array) -> Array:
+    """Its values for episodes that state none: no rate, each its own parent, and no padding."""
+    if fact == PARENTS:
+        return np.array(table["id"])
+    return np.full(len(table), np.nan if fact == FPS else 0, field_of(fact).dtype)
