@@ -1,1 +1,1 @@
-"""Video files and folders of images."""
+"""What the formats that hold videos or images share."""

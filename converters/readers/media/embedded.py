@@ -1,12 +1,12 @@
 """Whole video files that another format holds as bytes."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from converters.model.episode import concatenated
+from converters.model.findings import Finding
 from converters.readers.media import timing, video_file
 from converters.readers.media.keeping import CannotKeepError, Keeper
 from pipeline.base import limits
@@ -20,7 +20,7 @@ MAGIC_BYTES = 16
 class Embedded(NamedTuple):
     frames: video.EncodedVideo | Array
     fps: float | None
-    losses: list[str]
+    findings: list[Finding]
 
 
 def is_video(start: bytes) -> bool:
@@ -32,34 +32,27 @@ def is_video(start: bytes) -> bool:
 def load(data: bytes) -> Embedded:
     """The frames as their packets where those can be kept, and else decoded."""
     with video_file.opened(data) as opened:
-        fps, losses = float(rate) if (rate := opened.mean_rate()) else None, opened.losses()
-    with video_file.opened(data) as opened:
+        pace = opened.survey().pace
+    uneven = [Finding(timing.UNEVEN)] if pace.rate and not pace.fps else []
+    with video_file.opened(data) as opened, contextlib.suppress(CannotKeepError):
         if opened.codec in video.DECODERS:
-            with contextlib.suppress(CannotKeepError):
-                return Embedded(_kept(opened, losses), fps, losses)
+            return Embedded(_kept(opened), pace.fps, opened.findings() + uneven)
     with video_file.opened(data) as opened:
-        return Embedded(_decoded(opened, losses), fps, losses)
+        return Embedded(_decoded(opened), pace.fps, opened.findings() + uneven)
 
 
-def _paced(frames: Iterable[video_file.Frame], losses: list[str]) -> Iterator[video_file.Frame]:
-    pace = timing.Pace()
-    yield from pace.watch(frames)
-    if pace.varies and timing.UNEVEN not in losses:
-        losses.append(timing.UNEVEN)
-
-
-def _kept(opened: video_file.VideoFile, losses: list[str]) -> video.EncodedVideo:
-    keeper = Keeper()
-    steps = _paced(opened.frames(keeper.add_packet), losses)
+def _kept(opened: video_file.VideoFile) -> video.EncodedVideo:
+    keeper = Keeper(hashes_frames=True)
+    steps = opened.frames(keeper.add_packet)
     pieces = [piece for piece in map(keeper.add_step, steps) if piece is not None] + keeper.finish()
     if not pieces:
         raise CannotKeepError("there are none")
     return pieces[0] if len(pieces) == 1 else concatenated(pieces)
 
 
-def _decoded(opened: video_file.VideoFile, losses: list[str]) -> Array:
+def _decoded(opened: video_file.VideoFile) -> Array:
     frames: list[Array] = []
-    for frame in _paced(opened.frames(), losses):
+    for frame in opened.frames():
         frames.append(frame.pixels())
         size = len(frames) * frames[0].nbytes
         limits.check("The size in bytes of a video whose packets cannot be kept", size, limits.VALUE_BYTES)

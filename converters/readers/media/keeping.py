@@ -45,9 +45,13 @@ class _Group:
 
 
 class Keeper:
-    """Takes the packets and the steps as the file is decoded, and gives pieces that decode by themselves."""
+    """Takes the packets and the steps as the file is decoded, and gives pieces that decode by themselves.
 
-    def __init__(self, trusts_standard: bool = False) -> None:
+    With `hashes_frames` they carry their frames' hash, which saves decoding them again for an id that digests them.
+    """
+
+    def __init__(self, trusts_standard: bool = False, hashes_frames: bool = False) -> None:
+        self._hashes_frames = hashes_frames
         self._stream: video.Stream | None = None
         self._packets: list[bytes] = []
         self._first_packet = self._steps = self._bytes = 0
@@ -73,11 +77,11 @@ class Keeper:
             is_closed = self._is_closed(frame.stream, frame.keyframe)
             self._open = _Group(frame.keyframe, self._steps, self._bytes, self._hasher.copy(), is_closed)
         self._steps += 1
-        pixels = np.ascontiguousarray(frame.pixels()).data
-        self._hasher.update(pixels)
         self._open.shown.append(frame.packet)
-        if self._trials_left or not self._open.is_closed:
+        if self._hashes_frames or self._trials_left or not self._open.is_closed:
+            pixels = np.ascontiguousarray(frame.pixels()).data
             self._open.digests.append(xxhash.xxh3_64_intdigest(pixels))
+            self._hasher.update(pixels if self._hashes_frames else b"")
         return piece
 
     def finish(self) -> list[video.EncodedVideo]:
@@ -152,7 +156,8 @@ class Keeper:
         return digests == group.digests
 
     def _piece(self, groups: list[_Group], hasher: xxhash.xxh3_64) -> video.EncodedVideo:
-        return video.EncodedVideo([self._clip(groups)], video.KnownHash(groups[0].hasher.intdigest(), hasher.copy()))
+        known = video.KnownHash(groups[0].hasher.intdigest(), hasher.copy()) if self._hashes_frames else None
+        return video.EncodedVideo([self._clip(groups)], known)
 
     def _clip(self, groups: list[_Group]) -> video.Clip:
         assert self._stream is not None

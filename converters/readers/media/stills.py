@@ -4,19 +4,22 @@ import io
 import itertools
 import struct
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import imagecodecs
 import numpy as np
 from PIL import Image, ImageSequence
 
+from converters.model.findings import Finding
+from converters.readers import damage
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import EncodedImages, encode_png
 
-_FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
+ALPHA = Finding("the transparency ('alpha') is not converted", lost=("alpha",))
+_TURNED = Finding("frames are turned as their EXIF orientation says, and are then stored as PNG", is_harmless=True)
+FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
 _SUBFILE, _ORIENTATION, _SAMPLES, _PLANES = 254, 274, 277, 284  # tags
 _REDUCED = 1
 # By EXIF orientation: whether to transpose, then to flip the rows, and the columns.
@@ -27,22 +30,33 @@ def is_tiff(start: bytes) -> bool:
     return start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
 
 
-def load(data: bytes, remark: Callable[[str], None]) -> EncodedImages | Array:
+def is_transparent(pixels: Array) -> bool:
+    """For pixels whose last channel is alpha."""
+    return bool(pixels[..., -1].min() < np.iinfo(pixels.dtype).max)
+
+
+def load(data: bytes) -> tuple[EncodedImages | Array, list[Finding]]:
     """One step, the way up that a viewer shows it."""
     if is_tiff(data):
         pixels, orientation = tiff(data)
     else:
         files = EncodedImages([data])
         if (orientation := _orientation(data)) not in _TURNS:
-            return files
+            return files, [ALPHA] if data.startswith(b"GIF") and _is_transparent_gif(data) else []
         pixels = files[0]
     if orientation in _TURNS:
-        remark("frames are turned as their EXIF orientation says, and are then stored as PNG")
         transposes, flips_rows, flips_columns = _TURNS[orientation]
         pixels = pixels.swapaxes(0, 1) if transposes else pixels
         pixels = pixels[:: -1 if flips_rows else 1, :: -1 if flips_columns else 1]
     fits_png = pixels.dtype.name in ("uint8", "uint16") and pixels.shape[2] <= 4
-    return EncodedImages([encode_png(np.ascontiguousarray(pixels))]) if fits_png else pixels[None]
+    step = EncodedImages([encode_png(np.ascontiguousarray(pixels))]) if fits_png else pixels[None]
+    return step, [_TURNED] if orientation in _TURNS else []
+
+
+def _is_transparent_gif(data: bytes) -> bool:
+    """A GIF is read as RGB. Other files keep their alpha as a channel."""
+    with damage.as_damage(FAILURES, "it is a damaged GIF ({reason})."), Image.open(io.BytesIO(data)) as image:
+        return "transparency" in image.info and is_transparent(np.asarray(image.convert("RGBA")))
 
 
 def _orientation(data: bytes) -> int:
@@ -51,7 +65,7 @@ def _orientation(data: bytes) -> int:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
             return int(image.getexif().get(_ORIENTATION, 1))
-    except _FAILURES:  # viewers ignore tags that they cannot read, too
+    except FAILURES:  # viewers ignore tags that they cannot read, too
         return 1
 
 
@@ -79,5 +93,5 @@ def tiff(data: bytes) -> tuple[Array, int]:
         return np.moveaxis(pixels, 0, 2) if is_planar else pixels, orientation
     except DataError:
         raise
-    except (*_FAILURES, Image.DecompressionBombError) as error:
+    except (*FAILURES, Image.DecompressionBombError) as error:
         raise DataError(f"it is a damaged TIFF, or of a kind that cannot be read ({error}).") from error

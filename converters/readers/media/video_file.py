@@ -3,18 +3,22 @@
 import contextlib
 import functools
 import io
+import itertools
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
+from converters.model.findings import Finding
+from converters.model.inputs import Input
 from converters.readers import damage
-from converters.readers.media import gaps
+from converters.readers.media import timing, undecoded
+from converters.readers.media.stills import ALPHA, is_transparent
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.files.location import Location
 from pipeline.store.toolkit import video
 
 # Playlists and the like would make FFmpeg open other files or addresses.
@@ -22,6 +26,7 @@ _FORMATS = "mov,matroska,avi,ogg,flv,mpeg,mpegts,asf,yuv4mpegpipe,ivf,h264,hevc"
 # MPEG-4, MJPEG and the like leave rounding to the decoder, and FFmpeg's quickest ways differ from one CPU to another.
 _EXACT = {"flags": "+bitexact", "idct": "simple"}
 _READ_BYTES = 1 << 18
+_LONGEST_DELAY = 16  # in frames, between decoding and showing
 _ADVICE = "Copy or encode the file again."
 
 
@@ -33,15 +38,22 @@ class Frame(NamedTuple):
     pixels: Callable[[], Array]
 
 
+class Survey(NamedTuple):
+    """What a video's packets tell."""
+
+    id: int
+    length: int  # unless some packets at the start cannot be decoded
+    pace: timing.Pace
+    ticks: list[int]  # of the frames as they are shown, if the packets' own ignore that the decoder reorders them
+
+
 @contextlib.contextmanager
-def opened(location: Location | bytes) -> Iterator["VideoFile"]:
-    av = video.import_av()
+def opened(file: Input | bytes) -> Iterator["VideoFile"]:
+    av, settings = video.import_av(), {"format_whitelist": _FORMATS}
     try:
         with (
-            io.BytesIO(location) if isinstance(location, bytes) else damage.watched(location) as source,
-            av.open(
-                source, "r", buffer_size=_READ_BYTES, container_options={"format_whitelist": _FORMATS}
-            ) as container,
+            io.BytesIO(file) if isinstance(file, bytes) else damage.watched(file) as source,
+            av.open(source, buffer_size=_READ_BYTES, container_options=settings, metadata_errors="ignore") as container,
         ):
             yield VideoFile(av, container)
     except av.FFmpegError as error:
@@ -67,43 +79,56 @@ class VideoFile:
         stated = self._track.average_rate or self._track.guessed_rate
         self.rate: Fraction | None = (self._decoder.framerate or None) if is_bare else stated
         self._checker: Any = None
-        self._gaps: gaps.Gaps | None = None
-        self.time_base: Fraction = self._track.time_base
+        self._buffers: undecoded.MarkedBuffers | None = None
+        self._time_base: Fraction = self._track.time_base
         self.seconds: float = (container.duration or 0) / 1e6
+        self._has_only_dts = container.format.name in ("avi", "asf")  # FFmpeg guesses the rest, wrongly for B-frames
         self._has_sought = False
+        self._is_opaque: bool | None = None  # of the frames so far
 
-    def mean_rate(self) -> Fraction | None:
-        """Only MP4 states its true mean. For others this reads all packets, so the file must then be opened anew."""
-        if "mp4" in self._container.format.name:
-            return self.rate
-        times = [packet.pts for packet in self._container.demux(self._track) if packet.pts is not None]
-        if len(set(times)) < 2:
-            return self.rate
-        span = (max(times) - min(times)) * self.time_base
-        is_as_stated = self.rate and abs(span - (len(times) - 1) / self.rate) <= span / 100 + 2 * self.time_base
-        return self.rate if is_as_stated else (len(times) - 1) / span
+    def survey(self, most: int | None = None) -> Survey:
+        """Reads the packets, or the first `most`, and decodes none. The file must then be opened anew."""
+        hasher, found = xxhash.xxh3_64(self.pixels.to_bytes(8, "little")), []
+        for packet in itertools.islice((p for p in self._container.demux(self._track) if p.size), most):
+            hasher.update(packet)
+            if packet.is_discard:  # by an edit list, which can cut several clips from the same packets
+                hasher.update(b"unseen")
+            else:
+                found.append(packet.dts if self._has_only_dts else packet.pts)
+        if None in found:  # such a stream has one rate by its standard
+            return Survey(hasher.intdigest(), len(found), timing.Pace(self._time_base, self.rate), [])
+        ticks, delay = np.sort(found), self._decoder.reorder_depth
+        lacks_order = delay and not self._has_only_dts and np.array_equal(ticks, found)
+        # A clip that was cut without encoding lacks the B-frames before its last frames.
+        whole = ticks[:-delay] if delay and len(ticks) > _LONGEST_DELAY and not np.array_equal(ticks, found) else ticks
+        pace = timing.pace_of(whole, self._time_base, self.rate)
+        return Survey(hasher.intdigest(), len(found), pace, found if lacks_order else [])
 
-    def losses(self) -> list[str]:
-        """What the file holds and its frames will not."""
-        form = self._decoder.format
+    def findings(self) -> list[Finding]:
+        """What the file holds and its frames will not. Alpha counts unless decoding has shown it to be opaque."""
+        form, streams, aspect = self._decoder.format, self._container.streams, self._track.sample_aspect_ratio or 1
         is_cut = form and _pixels(form.name) == "rgb24" and form.components[0].bits > 8
+        has_alpha = form and _has_alpha(form) if self._is_opaque is None else not self._is_opaque
         found = {
-            f"the {form and form.name} pixels are cut to 8 bits": is_cut,
-            "the sound is not converted": self._container.streams.audio,
+            Finding(f"the {form and form.name} pixels are cut to 8 bits"): is_cut,
+            Finding(f"the pixels are {aspect} times as wide as high, and are not made square"): aspect != 1,
+            ALPHA: has_alpha or self._track.metadata.get("alpha_mode") == "1",  # WebM has it beside the frames
+            Finding("the sound ('audio') is not converted", lost=("audio",)): streams.audio,
+            Finding("the 'subtitles' are not converted", lost=("subtitles",)): streams.subtitles,
         }
-        return [text for text, applies in found.items() if applies]
+        return [finding for finding, applies in found.items() if applies]
 
     def times(self) -> tuple[Array, Array]:
         """The seconds at which the frames are shown, and those of the keyframes, by the packets alone."""
         packets = (packet for packet in self._container.demux(self._track) if packet.size and packet.pts is not None)
         marks = np.array([(p.pts, p.is_keyframe, p.is_discard) for p in packets], np.int64).reshape(-1, 3)
         marks = marks[marks[:, 0].argsort()]
-        seconds = marks[:, 0] * float(self.time_base.numerator) / self.time_base.denominator
+        seconds = marks[:, 0] * float(self._time_base.numerator) / self._time_base.denominator
         return seconds[marks[:, 2] == 0], seconds[marks[:, 1] == 1]
 
     def seek(self, seconds: float) -> None:
         """Makes `frames` begin at the keyframe of this time, or at an earlier one."""
-        self._container.seek(round(Fraction(seconds) / self.time_base), stream=self._track)
+        self._container.seek(round(Fraction(seconds) / self._time_base), stream=self._track)
         self._has_sought = True
 
     def frames(self, on_packet: Callable[[bytes], None] | None = None, depth: str = "") -> Iterator[Frame]:
@@ -114,7 +139,9 @@ class VideoFile:
             if stream is None or (stream.height, stream.width) != (frame.height, frame.width):
                 stream = self._describe(frame, depth)
             keyframe = packet if is_keyframe else keyframe
-            lease = self._gaps.take(frame) if self._gaps else None
+            if self._is_opaque is not False:
+                self._is_opaque = not (_has_alpha(frame.format) and is_transparent(frame.to_ndarray(format="rgba")))
+            lease = self._buffers.take(frame) if self._buffers else None
             yield Frame(packet, keyframe, time, stream, functools.partial(_array_of, stream, frame, reformatter, lease))
 
     def _describe(self, frame: Any, depth: str) -> video.Stream:
@@ -147,10 +174,12 @@ class VideoFile:
                     self._set_strictness(bytes(packet))
                 if on_packet:
                     on_packet(bytes(packet))
-                marks[packets] = packet.is_keyframe, None if packet.pts is None else packet.pts * self.time_base
+                marks[packets] = packet.is_keyframe, None if packet.pts is None else packet.pts * self._time_base
                 packet.pts, packets = packets, packets + 1  # a frame then says which packet it came from
             for frame in self._frames_of(packet, shown):
                 is_keyframe, time = marks.pop(frame.pts, (False, None))
+                if self._has_only_dts:
+                    time = None if frame.dts is None else frame.dts * self._time_base
                 yield -1 if frame.pts is None else frame.pts, is_keyframe, time, frame
                 shown += 1
         end = max((own * self._container.streams[index].time_base for index, own in ends.items()), default=Fraction(0))
@@ -167,7 +196,7 @@ class VideoFile:
             self._checker = self._av.CodecContext.create(self.codec, "r")
             self._checker.extradata, self._checker.options, self._keyframes = extradata or None, strict, 0
         if self.codec == "hevc":
-            self._gaps = gaps.Gaps(self._av, self._decoder, first_packet)
+            self._buffers = undecoded.MarkedBuffers(self._av, self._decoder, first_packet)
 
     def _check(self, packet: Any) -> None:
         self._keyframes += packet.is_keyframe
@@ -181,13 +210,13 @@ class VideoFile:
         try:
             if self._checker and packet.size:
                 self._check(packet)
-            if self._gaps and packet.size:
-                self._gaps.prepare(packet)
+            if self._buffers and packet.size:
+                self._buffers.prepare(packet)
             frames = list(packet.decode())
         except self._av.FFmpegError as error:
             raise DataError(f"it is damaged or truncated at frame {shown:,} ({error.strerror}). {_ADVICE}") from error
         for number, frame in enumerate(frames, shown):
-            if frame.is_corrupt or (self._gaps and gaps.has_gap(frame)):
+            if frame.is_corrupt or (self._buffers and undecoded.has_mark(frame)):
                 raise DataError(f"frame {number:,} is damaged. {_ADVICE}")
         return frames
 
@@ -200,10 +229,14 @@ class VideoFile:
         return bool(end < promised - max(0.25, 2 / (track.average_rate or 1)))
 
 
-def _array_of(stream: video.Stream, frame: Any, reformatter: Any, lease: gaps.Lease | None) -> Array:
+def _array_of(stream: video.Stream, frame: Any, reformatter: Any, lease: undecoded.Lease | None) -> Array:
     """On two threads, since the decoder's own have nothing to do meanwhile."""
     pixels = stream.array_of(frame, reformatter, 2)
     return pixels.copy() if lease and frame.format.name == stream.pixels else pixels  # a view would outlast the lease
+
+
+def _has_alpha(form: Any) -> bool:
+    return bool(form.has_palette or any(component.is_alpha for component in form.components))
 
 
 def _is_cover_art(track: Any) -> bool:

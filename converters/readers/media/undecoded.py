@@ -1,7 +1,7 @@
 """Finds HEVC frames that were only partly decoded.
 
 Damage can end a slice early. FFmpeg reports nothing, and the rest of the frame keeps what its buffer held before, so
-it depends on earlier reads. Here every buffer is marked before the decoder gets it, and a mark that survives is a gap.
+it depends on earlier reads. Here every buffer is marked before the decoder gets it, and no mark may survive.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ class Lease:
     """Goes with a packet into the decoder, which drops it with the frame. It is dead once nobody needs the pixels."""
 
 
-class Gaps:
+class MarkedBuffers:
     def __init__(self, av: Any, decoder: Any, first_packet: bytes) -> None:
         """Fills the decoder's pool with marked buffers. New ones hold zeros, which a picture may have too."""
         decoder.copy_opaque = True
@@ -55,7 +55,7 @@ class Gaps:
         return lease
 
 
-def has_gap(frame: Any) -> bool:
+def has_mark(frame: Any) -> bool:
     return any((lines == _MARK).any() for lines in _marked_lines(frame))
 
 
