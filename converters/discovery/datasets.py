@@ -1,99 +1,133 @@
-"""Sorts input files into the datasets that they become: one for all, or one per split."""
+"""Sorts what was found into the datasets that it becomes: one for all, or one per split."""
 
-from collections import Counter
-from collections.abc import Container, Iterable
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from converters.discovery import doubts, foreign, grouping
-from converters.discovery.search import Found
-from converters.model.inputs import Catalogue, FileKind, InputFile, Members
+from converters.discovery import series, splits, unclaimed
+from converters.discovery.search import Claim, Found
+from converters.discovery.unclaimed import Other
+from converters.model.declaration import declared_in
+from converters.model.findings import Finding
+from converters.model.format import Description, Format
+from converters.model.inputs import Input, natural_key
 from converters.model.options import Options
+from converters.model.refusals import BadInput, unknown_layout
 from converters.readers import registry
-from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.errors import UsageError, some
+from pipeline.base.jsonfile import LFS_ADVICE
 
-_FEWEST_FRAMES = 3  # in one folder, for images beside other data to be more than previews
-
-
-def sort(found: Found, options: Options) -> tuple[dict[str, Members], list[str]]:
-    """Returns the datasets by split ("" for the only one), and the files that were passed over."""
-    found = found._replace(files=registry.reclaimed(found.files))
-    kind = _only_kind(found.files)
-    catalogue = registry.catalogue_of(kind, found.files)
-    counts = catalogue.record_counts if catalogue else {}
-    foreign.refuse_unknown(found.files, is_described=bool(catalogue or options.schema))
-    foreigners, remarks = foreign.beside([file for file in found.files if str(file) not in counts], kind)
-    files, others = _partition(found.files, kind, counts, foreigners)
-    side = found.side_files + [str(file) for file in others]
-    if not files:
-        foreign.refuse_archives(found.side_files)
-        problem = DataError if found.files else UsageError
-        raise problem(
-            f"There are no episodes in {found.root}: it has only empty or side files ({some(side) or 'none'})."
-        )
-    if catalogue:
-        side = [path for path in side if path not in catalogue.own_files]  # they were read, not passed over
-    whole = Members(files, kind, options.schema, record_counts=counts)
-    if catalogue and catalogue.schema_file and options.schema is None:
-        whole = replace(whole, schema=catalogue.schema, schema_file=catalogue.schema_file)
-    return _by_split(whole, catalogue, found.root, remarks, options), side
+_FOR_SOME_FORMATS = [name for name in declared_in(Options) if any(name in own.accepts for own in registry.FORMATS)]
 
 
-def _by_split(
-    whole: Members, catalogue: Catalogue | None, root: str, remarks: list[str], options: Options
-) -> dict[str, Members]:
-    files = list(whole.files)
-    groups = {"": files} if options.merge_splits else _splits(files, catalogue, root)
-    if not options.merge_splits and not catalogue:
-        remarks = remarks + grouping.merged_folders(groups, root)
-    about = doubts.about(files)
-    splits = {
-        split: replace(whole, files=own, doubts=remarks + [text for file in own for text in about.get(file, ())])
+@dataclass(frozen=True)
+class Members:
+    """The inputs of one dataset, and what the set of them lacks or repeats."""
+
+    format: Format[Any]
+    inputs: Sequence[Input]
+    findings: Sequence[Finding] = ()
+    problems: Sequence[BadInput] = ()
+
+    def describe(self, options: Options) -> Description:
+        # A Field may say of any input that it is per episode. Whether it is shows with the schema.
+        asked = replace(options, per_episode=[name for name in options.per_episode if name not in options.fields])
+        asked.refuse(self.format.name, *(name for name in _FOR_SOME_FORMATS if name not in self.format.accepts))
+        found: Description = self.format.probe(self.inputs, options)
+        problems = found.problems or self.problems  # a format that lists its shards knows better
+        return replace(found, findings=[*self.findings, *found.findings], problems=problems)
+
+
+class Sorted(NamedTuple):
+    splits: dict[str, Members]  # "" for the only one
+    side_files: list[Input]
+    unconverted: list[Input]  # those of them that may hold recorded data
+
+
+def sort(found: Found, options: Options) -> Sorted:
+    format, claims = _chosen(found, options)
+    others = _checked(found.others, format)
+    damaged = _damaged(others, [claim.input for claim in claims])
+    inputs = sorted([claim.input for claim in claims] + damaged, key=lambda own: natural_key(str(own)))
+    taken = set(inputs)
+    side = [file for each in (*found.claims, *others) if each.input not in taken for file in _files_of(each.input)]
+    side.sort(key=lambda file: natural_key(str(file)))
+    groups = _by_split(format, inputs, found.root, options)
+    findings = [*series.copies(inputs), *([] if options.merge_splits else splits.merged_folders(groups, found.root))]
+    findings += [Finding(f"not converted, since it is {own.kind}", str(own.input)) for own in others if own.is_foreign]
+    pointers = [BadInput(f"it {LFS_ADVICE}", own.input) for own in others if own.kind == unclaimed.POINTER]
+    members = {
+        split: Members(format, own, findings, [*pointers, *series.missing_shards(own)])
         for split, own in groups.items()
     }
-    if set(splits) == {""} and not options.merge_splits:
-        return registry.subsets_of(splits[""], options) or splits
-    return splits
+    return Sorted(members, side, unclaimed.with_data(side, inputs, format.is_self_contained))
 
 
-def _splits(files: list[InputFile], catalogue: Catalogue | None, root: str) -> dict[str, list[InputFile]]:
-    if catalogue and catalogue.split_of:
-        return grouping.by_catalogue(files, catalogue)
-    return grouping.by_names(files, root)
-
-
-def _only_kind(files: list[InputFile]) -> FileKind:
-    first_of: dict[FileKind, InputFile] = {}
-    for file in files:
-        if file.kind:
-            first_of.setdefault(file.kind, file)
-    if len(first_of) > 1 and _images_are_previews(files, first_of):
-        first_of = {kind: file for kind, file in first_of.items() if not file.may_be_frame}
+def _chosen(found: Found, options: Options) -> tuple[Format[Any], list[Claim]]:
+    """The one format that the inputs have, and its claims."""
+    strong = [claim for claim in found.claims if not claim.input.is_weak]
+    if any(claim.format.is_self_contained for claim in strong):
+        strong = [claim for claim in strong if not claim.format.may_be_previews]
+    first_of = {claim.format: claim.input for claim in reversed(strong)}
     if len(first_of) > 1:
-        raise UsageError(
-            f"The inputs are of several kinds ({some(first_of.values())}). Pass a glob that picks one kind."
-        )
-    return next(iter(first_of), registry.FALLBACK_KIND)
+        listed = some(f"{format.name}, such as {own}" for format, own in reversed(first_of.items()))
+        raise unknown_layout(f"The inputs are of several kinds ({listed}). If one is all you need, name it by a glob.")
+    if not found.claims:
+        return _fallback(found, options), []
+    format = min(strong or found.claims, key=lambda claim: (claim.format.may_be_previews, not claim.input.is_folder)).format
+    own = [claim for claim in found.claims if claim.format is format]
+    return format, [claim for claim in own if not (strong and claim.input.is_weak and not claim.input.is_folder)]
 
 
-def _images_are_previews(files: list[InputFile], kinds: Iterable[FileKind]) -> bool:
-    frames_by_folder = Counter(file.location.parent for file in files if file.is_frame)
-    return max(frames_by_folder.values(), default=0) < _FEWEST_FRAMES or any(kind.holds_records for kind in kinds)
+def _fallback(found: Found, options: Options) -> Format[Any]:
+    """Of files that no format knows, only those that show signs of TFRecords go on to be called damaged."""
+    from converters.readers.records import tfrecord
+
+    unknown = [other.input for other in found.others if other.kind == unclaimed.UNKNOWN]
+    if pointers := [other.input for other in found.others if other.kind == unclaimed.POINTER]:
+        raise BadInput(f"it {LFS_ADVICE}", pointers[0])
+    if foreign := [other for other in found.others if other.is_foreign]:
+        raise foreign[0].refusal()
+    if not unknown:
+        listed = some(other.input for other in found.others) or "none"
+        problem = f"There are no episodes in {found.root}: it has only empty or side files ({listed})."
+        raise unknown_layout(problem) if any(other.input.size for other in found.others) else UsageError(problem)
+    if options.schema or any(tfrecord.has_traces(file.location.read(0, 1 << 20), file.size) for file in unknown[:4]):
+        return registry.RECORDS
+    raise Other(unknown[0], unclaimed.UNKNOWN).refusal()
 
 
-def _partition(
-    files: list[InputFile], kind: FileKind, listed: Container[str], foreigners: Container[InputFile]
-) -> tuple[list[InputFile], list[InputFile]]:
-    """The files that belong to a dataset of this kind, and the others."""
-    suffixes = {foreign.suffix_of(file) for file in files if file.kind == kind}
+def _checked(others: list[Other], format: Format[Any]) -> list[Other]:
+    for other in others:
+        if other.is_foreign and other.input.named and other.kind != unclaimed.PICKLE:
+            raise other.refusal()
+        if other.holds_steps and format.holds_only_frames:
+            raise other.refusal(
+                f" The {format.name} beside it are likely only a part of its episodes. To convert them alone, name "
+                "them by a glob."
+            )
+    return others
 
-    def is_damaged(file: InputFile) -> bool:
-        # A file of no known kind is a damaged input, unless its extension shows that it is something else.
-        is_unknown = file.kind is None and file.size > 0 and file not in foreigners
-        return is_unknown and (file.named or not suffixes or foreign.suffix_of(file) in {"", *suffixes})
 
-    members: list[InputFile] = []
-    others: list[InputFile] = []
-    for file in files:
-        belongs = file.is_frame if kind.is_frame else file.kind == kind or is_damaged(file) or str(file) in listed
-        (members if belongs else others).append(file)
-    return members, others
+def _damaged(others: list[Other], inputs: list[Input]) -> list[Input]:
+    """A file of no known kind is a damaged input, unless its extension shows that it is something else."""
+    unknown = [other.input for other in others if other.kind == unclaimed.UNKNOWN]
+    if inputs and all(own.is_folder for own in inputs):
+        if named := [file for file in unknown if file.named]:
+            raise UsageError(f"{named[0]} is not of the same kind as {inputs[0]}. Leave it out.")
+        return []
+    suffixes = {"", *(unclaimed.suffix_of(own.location.name) for own in inputs)}
+    return [file for file in unknown if file.named or not inputs or unclaimed.suffix_of(file.location.name) in suffixes]
+
+
+def _files_of(given: Input) -> list[Input]:
+    files = [Input(given.root / path, stat.size, stat.stamp, False) for path, stat in given.companions.items()]
+    if given.is_folder and not files:  # a converted dataset, which is likely an earlier output
+        return [replace(given, size=0)]
+    return files if given.is_folder else [given, *files]
+
+
+def _by_split(format: Format[Any], inputs: list[Input], root: str, options: Options) -> Mapping[str, Sequence[Input]]:
+    if options.merge_splits:
+        return {"": inputs}
+    return (format.splits and format.splits(inputs, options)) or splits.by_names(inputs, root)

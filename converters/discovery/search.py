@@ -1,99 +1,140 @@
-"""Finds the input files in files, globs and directories, and sets side files apart."""
+"""Walks the files, globs and folders that the user gave, and lets the formats claim what is theirs."""
 
+import contextlib
 import fnmatch
 import itertools
-import os
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from converters.discovery import claims
-from converters.discovery.kinds import kind_of
-from converters.model.inputs import InputFile, natural_key
-from converters.readers.tables import dataset
-from converters.readers.whole.reader import Claim
+from converters.discovery import unclaimed
+from converters.discovery.unclaimed import Other
+from converters.model.format import Format
+from converters.model.inputs import Folder, Input, identity, natural_key
 from pipeline.base.errors import NotFoundError, UsageError
-from pipeline.files.local import Local
 from pipeline.files.location import Location, Stat
-from pipeline.store.toolkit import is_dataset
+
+_DEEPEST_PART = 5  # folders between a dataset and one of its files
+_JUNK = ("__MACOSX", "__pycache__")
+
+Formats = Sequence[Format[Any]]
+
+
+class Claim(NamedTuple):
+    input: Input
+    format: Format[Any]
 
 
 class Found(NamedTuple):
-    files: list[InputFile]
-    side_files: list[str]
+    claims: list[Claim]  # in natural order
+    others: list[Other]
     root: str  # the deepest directory that holds all inputs
 
 
-class _Candidate(NamedTuple):
-    location: Location
-    stat: Stat
-    named: bool
-    claim: Claim | None = None  # of a reader that takes it as a whole
-
-
-def find(inputs: Sequence[Location], out: Location | None) -> Found:
-    if not inputs:
+def find(given: Sequence[Location], out: Location, formats: Formats) -> Found:
+    if not given:
         raise UsageError("There are no inputs. Pass files, globs or directories.")
-    candidates: dict[str, _Candidate] = {}
-    side: list[str] = []
-    roots = []
-    parts = claims.Parts()
-    for location, stat in itertools.chain.from_iterable(map(_matches, inputs)):
-        roots.append(location.path if stat.is_dir else location.parent.path)
-        for candidate in _walk(location, out, side, ()) if stat.is_dir else [_file(location, stat, named=True)]:
-            if not candidate.claim and not candidate.stat.is_dir:
-                parts.refuse(location)
-            place = candidate.claim.inputs[0].location if candidate.claim else candidate.location
-            is_dir = candidate.stat.is_dir or place != candidate.location
-            candidates.setdefault(_identity(place / "" if is_dir else place), candidate)
-    unclaimed = [candidate for candidate in candidates.values() if not candidate.claim]
-    plain = [candidate for candidate in unclaimed if not candidate.stat.is_dir]
-    files = _with_kinds(plain, side, threads=1 if isinstance(inputs[0], Local) else 32)
-    files = _with_claims(files, [candidate.claim for candidate in candidates.values() if candidate.claim], side)
-    files = _with_datasets(files, [candidate for candidate in unclaimed if candidate.stat.is_dir], side)
-    return Found(files, sorted(set(side), key=natural_key), _common_root(roots))
+    matches = [match for path in given for match in _matches(path)]
+    named: dict[Location, dict[str, Stat]] = {}
+    for location, stat in matches:
+        if not stat.is_dir:
+            named.setdefault(location.parent, {})[location.name] = stat
+    groups = [(place / min(files), _named_files(place, files, formats)) for place, files in named.items()]
+    groups += [(place, _walk(place, formats, identity(out), ())) for place, stat in matches if stat.is_dir]
+    unique: dict[str, Claim | Other] = {}
+    cleared: set[Location] = set()
+    for place, group in groups:
+        found = list(group)
+        if not any(isinstance(each, Claim) and each.format.owns for each in found):
+            _refuse_part(place, formats, cleared)
+        for each in found:
+            # A linked folder gives the same files twice. Links to one file under two names are two inputs.
+            own = each.input
+            unique.setdefault(identity(own.root) + ("" if own.is_folder else f"/{own.location.name}"), each)
+    ordered = sorted(unique.values(), key=lambda each: natural_key(str(each.input)))
+    root = _common_root([place.path if stat.is_dir else place.parent.path for place, stat in matches])
+    return Found([e for e in ordered if isinstance(e, Claim)], [e for e in ordered if isinstance(e, Other)], root)
 
 
-def _matches(given: Location) -> list[tuple[Location, Stat]]:
-    if matches := list(_glob(given)):
-        return matches
-    raise NotFoundError(f"{given} does not exist, and matches no file. Check the path.")
+def _folder(place: Location, children: Mapping[str, Stat | None], **how: Any) -> Folder:
+    files = {name: stat for name, stat in sorted(children.items()) if stat and not stat.is_dir}
+    # A .spec is a valid TFRecord, but holds no episode.
+    hidden = {name: files.pop(name) for name in list(files) if name.startswith(".") or name.lower().endswith(".spec")}
+    folders = tuple(name for name, stat in sorted(children.items()) if stat and stat.is_dir)
+    return Folder(place, files, folders, hidden, **how)
 
 
-def _with_kinds(candidates: list[_Candidate], side: list[str], threads: int) -> list[InputFile]:
-    """The input files in natural order. Side files are added to `side`."""
-    with ThreadPoolExecutor(threads) as pool:
-        kinds = list(pool.map(lambda candidate: kind_of(candidate.location, candidate.stat.size), candidates))
-    files = []
-    for (location, stat, named, _), kind in zip(candidates, kinds, strict=True):
-        if kind == "side":
-            side.append(location.path)
+def _named_files(place: Location, files: Mapping[str, Stat], formats: Formats) -> Iterator[Claim | Other]:
+    claims, rest = _claimed(_folder(place, files, has_named_files=True), formats)
+    yield from claims
+    yield from _sorted_out(rest, formats)
+
+
+def _walk(place: Location, formats: Formats, out: str, above: tuple[str, ...]) -> Iterator[Claim | Other]:
+    if (own := identity(place)) in above or (own == out and above):
+        return
+    children = place.children()
+    claims, rest = _claimed(_folder(place, children, named=not above), formats)
+    yield from claims
+    if claims and _is_whole(claims[-1]):
+        yield from unclaimed.inside(rest) if claims[-1].input.companions else ()
+        return
+    if broken := [name for name, stat in children.items() if stat is None and not name.startswith(".")]:
+        raise NotFoundError(f"{place / broken[0]} is a link to nothing. Restore its target, or remove it.")
+    yield from _sorted_out(rest, formats)
+    for name in rest.folders:
+        if name.startswith(".") or name in _JUNK:
+            yield Other(Input(place / name, 0, "", named=False, is_folder=True), unclaimed.SIDE)
         else:
-            files.append(InputFile(location, stat.size, stat.stamp, kind, named))
-    return sorted(files, key=lambda file: natural_key(file.location.path))
+            yield from _walk(place / name, formats, out, (*above, own))
 
 
-def _with_claims(files: list[InputFile], found: list[Claim], side: list[str]) -> list[InputFile]:
-    """Beside whole datasets, a file of no known kind cannot be a damaged one of them."""
-    if not found:
-        return files
-    if named := [file for file in files if file.named and not file.kind]:
-        raise UsageError(f"{named[0]} is not of the same kind as {found[0].inputs[0]}. Leave it out.")
-    side += [str(file) for file in files if not file.kind]
-    side += [path for claim in found for path in claim.side_files]
-    return [file for file in files if file.kind] + [file for claim in found for file in claim.inputs]
+def _is_whole(claim: Claim) -> bool:
+    """Whether nothing else in its folder can be an input."""
+    return claim.input.is_folder and claim.format.is_self_contained
 
 
-def _with_datasets(files: list[InputFile], datasets: list[_Candidate], side: list[str]) -> list[InputFile]:
-    """A dataset that lies among other inputs is likely their earlier output, so it counts only if it is named."""
-    has_data = any(file.kind and (file.is_frame or not file.may_be_frame) for file in files)
-    side += [location.path for location, _, named, _ in datasets if has_data and not named]
-    chosen = [dataset.as_input(location, named) for location, _, named, _ in datasets if named or not has_data]
-    if chosen and not has_data:
-        side += map(str, files)
-        files = []
-    return sorted(files + chosen, key=lambda file: natural_key(file.location.path))
+def _claimed(folder: Folder, formats: Formats) -> tuple[list[Claim], Folder]:
+    """The claims, and the folder without what they hold."""
+    claims: list[Claim] = []
+    for format in formats:
+        if not (inputs := list(format.recognise(folder))):
+            continue
+        claims += [Claim(own, format) for own in inputs]
+        taken = {path.partition("/")[0] for own in inputs for path in own.companions}
+        taken |= {own.location.name for own in inputs if not own.is_folder}
+        files = {name: stat for name, stat in folder.files.items() if name not in taken}
+        folder = replace(folder, files=files, folders=tuple(name for name in folder.folders if name not in taken))
+        if _is_whole(claims[-1]):
+            break
+    return claims, folder
+
+
+def _sorted_out(folder: Folder, formats: Formats) -> Iterator[Claim | Other]:
+    """A file that is named like a format's goes to that, which then says what is wrong with it."""
+    for other in unclaimed.of(folder):
+        name = other.input.location.name.lower()
+        likely = [own for own in formats if own.name_hint and re.search(own.name_hint, name)]
+        yield Claim(other.input, likely[0]) if likely and other.kind == unclaimed.UNKNOWN else other
+
+
+def _refuse_part(given: Location, formats: Formats, cleared: set[Location]) -> None:
+    """Another format would take a folder or file from inside a dataset for all there is."""
+    part = given
+    for _ in range(_DEEPEST_PART):
+        if part in cleared or part.parent.path.endswith(("/", ":")):
+            return
+        cleared.add(part)
+        for format in formats:
+            with contextlib.suppress(OSError):  # the user may have no right to look above the input
+                if format.owns and format.owns(part.parent, part.name):
+                    raise UsageError(
+                        f"{given} is only a part of {part.parent}, and {format.name} are read whole. Pass "
+                        f"{shlex.quote(part.parent.path)} as the input in its place, with --keep to choose fields."
+                    )
+        part = part.parent
 
 
 def _common_root(paths: list[str]) -> str:
@@ -102,34 +143,10 @@ def _common_root(paths: list[str]) -> str:
     return "/".join(names[0] for names in shared)
 
 
-def _identity(file: Location) -> str:
-    # A linked directory gives the same files twice. Links to one file under two names are two inputs.
-    return f"{os.path.realpath(file.parent.path)}/{file.name}" if isinstance(file, Local) else file.path
-
-
-def _file(location: Location, stat: Stat, named: bool) -> _Candidate:
-    return _Candidate(location, stat, named, claims.of_file(location, named))
-
-
-def _walk(directory: Location, out: Location | None, side: list[str], above: tuple[str, ...]) -> Iterator[_Candidate]:
-    """The files in a directory. A dataset comes as a whole."""
-    own = _identity(directory / "")
-    if own in above or (out is not None and own == _identity(out / "") and above):
-        return
-    children = directory.children()
-    claim = None if is_dataset(children) else claims.of_directory(directory, children, named=not above)
-    if claim or is_dataset(children):
-        yield _Candidate(directory, Stat(True, 0, ""), not above, claim)
-        return
-    for name, stat in sorted(children.items()):
-        if name.startswith(".") or name in ("__MACOSX", "__pycache__"):
-            side.append((directory / name).path)
-        elif stat is None:
-            raise NotFoundError(f"{directory / name} is a link to nothing. Restore its target, or remove it.")
-        elif stat.is_dir:
-            yield from _walk(directory / name, out, side, (*above, own))
-        else:
-            yield _file(directory / name, stat, named=False)
+def _matches(given: Location) -> list[tuple[Location, Stat]]:
+    if matches := list(_glob(given)):
+        return matches
+    raise NotFoundError(f"{given} does not exist, and matches no file. Check the path.")
 
 
 def _glob(pattern: Location) -> Iterator[tuple[Location, Stat]]:

@@ -71,7 +71,7 @@ class Facts(NamedTuple):
     """What else is known of the episode that is being loaded. Each may come before, between or after its pieces.
 
     Args:
-        id: See `Description.has_ids`.
+        id: See `Description.has_ids`. It must come before any `Gap`.
         parent: The id of the episode that it was cut from.
         padded: By field, how many of the last steps nobody recorded.
         size: Bytes of input that were read for it, and that `Entry.size` could not know of.
@@ -141,6 +141,8 @@ class Format(Generic[D]):
         name_hint: A pattern for lower-case names. Such a file that nobody recognises is a damaged one of these.
         owns: Whether a folder is one of its datasets, and the child of that name only a part, and so no input.
         is_self_contained: Whether it can hold all of a recording, so that images and texts beside it are not data.
+        may_be_previews: Whether its inputs give way to those of a self-contained format.
+        holds_only_frames: Whether a table of steps beside its inputs is likely the rest of their episodes.
     """
 
     name: str
@@ -153,3 +155,5 @@ class Format(Generic[D]):
     name_hint: str = ""
     owns: Callable[[Location, str], bool] | None = None
     is_self_contained: bool = False
+    may_be_previews: bool = False
+    holds_only_frames: bool = False

@@ -19,6 +19,10 @@ from pipeline.files.location import Location, Stat
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
 START_BYTES = 4096
 _LARGEST_STUB = 200
+_PAPERWORK = re.compile(
+    r"(?i)(readme|licen[cs]e|notice|citation|checksums|(md5|sha\d+)sums?|_success|thumbs\.db|desktop\.ini)(\.[a-z]+)?"
+    r"|.*_\$folder\$|.*\.(md|rst|html|pdf|py|pyc|sh|ipynb|md5|sha\d+|crc|checksums?|lock)"
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Folder:
     """What a format is shown: a folder's files that no earlier format has claimed, and its folders.
 
     Args:
+        hidden: Files such as `.zgroup`, which are never inputs by themselves.
         named: Whether the folder itself was given.
         has_named_files: Whether `files` were given one by one. The folder may then hold others, which are not shown.
     """
@@ -83,6 +88,7 @@ class Folder:
     location: Location
     files: Mapping[str, Stat]
     folders: tuple[str, ...] = ()
+    hidden: Mapping[str, Stat] = field(default_factory=dict)
     named: bool = False
     has_named_files: bool = False
     _known_starts: dict[str, bytes] = field(default_factory=dict, repr=False)  # shared by its copies
@@ -109,7 +115,8 @@ class Folder:
             return (self.location / name).read(0, min(START_BYTES, self.files[name].size))
 
         with ThreadPoolExecutor(32) as pool:
-            known.update(zip(unread, (map if isinstance(self.location, Local) else pool.map)(start_of, unread)))  # noqa: B905
+            starts = map(start_of, unread) if isinstance(self.location, Local) else pool.map(start_of, unread)
+            known.update(zip(unread, starts, strict=True))
         return {name: known[name] for name in self.files if name in known}
 
     def with_magic(self, has_magic: Callable[[bytes], object]) -> list[str]:
@@ -129,6 +136,11 @@ def _files_below(root: Location, path: str, above: tuple[str, ...]) -> Iterator[
             yield f"{path}/{name}", stat
         elif stat and not name.startswith("."):
             yield from _files_below(root, f"{path}/{name}", (*above, own))
+
+
+def is_paperwork(name: str) -> bool:
+    """Whether a file's name shows that it holds nothing that was recorded."""
+    return bool(_PAPERWORK.fullmatch(name))
 
 
 def identity(place: Location) -> str:
