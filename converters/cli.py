@@ -123,18 +123,21 @@ def verify(
     directory: Dataset,
     more: Annotated[Many, typer.Argument(hidden=True)] = None,
     against: Annotated[Many, _option("INPUT...", "Also compare with the inputs, value by value.")] = None,
+    reader: Annotated[str | None, _option("MODULE:FUNCTION", "The reader that the conversion had.")] = None,
+    drop: Annotated[Many, _option("NAME", "Side files or other data that may be missing. Takes wildcards.")] = None,
 ) -> None:
     """Check every checksum and list all damage."""
     if more and not against:
         raise UsageError("verify takes one dataset. Put the inputs after --against.")
-    verdict = verification.verify(directory, [*against, *(more or ())] if against else None)
+    inputs = [*against, *(more or ())] if against else None
+    verdict = verification.verify(directory, inputs, reader=reader, drop=drop or ())
     if not verdict.ok:
         _tell(verdict.problems)
         raise DataError(f"Found {len(verdict.problems):,} problems.{' Keep the inputs.' if against else ''}")
     equal = ", and those from these inputs equal to them" if verdict.uncompared else " and equal to the inputs"
     _tell([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
     if verdict.cautions:
-        _tell(["The inputs hold more than the dataset, or leave doubts, so think before deleting them:"])
+        _tell(["The inputs hold more than the dataset, so think before deleting them:"])
         _tell(verdict.cautions)
 
 

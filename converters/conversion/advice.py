@@ -1,88 +1,95 @@
-"""Tries the flags that a refusal suggests before the user sees it, and puts first those that work."""
+"""Tries a refusal's fixes before the user sees it, and puts first those that keep the most."""
 
 import contextlib
+import itertools
+import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from converters.conversion import suggestions, trial
-from converters.conversion.suggestions import Flags, Suggestion
+from converters.conversion.trial import Outcome
 from converters.model.options import Options
-from pipeline.base.errors import DataError, UsageError
+from converters.model.refusals import SKIP, Fix, Refusal
+from pipeline.base.errors import some
 
 _TRIALS = 24
 _SHOWN = 3
-_SKIP: Flags = (("--on-error", "skip"),)
+_ACTIONS = re.compile(r"(?i)(?<![a-z])(acs|acts?|actions?)(?![a-z])")
+_OBSERVATIONS = re.compile(r"(?i)(?<![a-z])(obs(ervations?)?|states?|images?|img|rgb|cam(era)?|video|frames?)(?![a-z])")
+_HALF = 0.5
 
-Run = Callable[[Options, str], trial.Outcome]  # a trial with these options, for this refusal
+Run = Callable[[Options, Refusal], Outcome]  # a trial with these options, for this refusal
+
+
+class _Tried(NamedTuple):
+    fix: Fix
+    outcome: Outcome
+    dropped: list[str]  # beyond what the user has dropped
+
+    @property
+    def loss(self) -> float:
+        """Roughly what share of the data's worth it gives up."""
+        if any(map(_ACTIONS.search, self.dropped)):
+            return 1
+        skipped = self.outcome.skipped / (self.outcome.skipped + len(self.outcome.lengths))
+        return max(skipped, _HALF * any(map(_OBSERVATIONS.search, self.dropped)))
+
+    def __str__(self) -> str:
+        without = f" without {some(map(repr, self.dropped))}" if self.dropped and self.loss >= _HALF else ""
+        return f"{self.fix.flags}, which gives {self.outcome}{without}{self.fix.purpose and f', {self.fix.purpose}'}."
 
 
 @contextlib.contextmanager
 def tried(options: Options, run: Run) -> Iterator[None]:
-    """Rewords a refusal that is raised inside."""
+    """Gives a refusal that is raised inside the fixes that have worked, and words it anew."""
     try:
         yield
-    except (UsageError, DataError) as error:
-        if type(error) in (UsageError, DataError) and not getattr(error, "__notes__", None):  # not the transform's
-            error.args = (_Adviser(options, run, str(error)).reworded(),)
+    except Refusal as refusal:
+        refusal.fixes, advice = _advice(refusal, options, run)
+        refusal.args = (refusal.worded(advice),)
         raise
 
 
-def _to_try(message: str) -> list[Suggestion]:
-    """None if the first needs what only the user knows, since the others are then mere ways round it."""
-    found = [own for sentence in suggestions.sentences(message) for own in suggestions.within(sentence)]
-    if not found or not found[0].is_complete:
-        return []
-    return list({own.flags: own for own in found if own.is_complete}.values())
+def _advice(refusal: Refusal, options: Options, run: Run) -> tuple[tuple[Fix, ...], str]:
+    if not _to_try(refusal):
+        fixes = tuple(fix for fix in refusal.fixes if not any(map(_ACTIONS.search, fix.options.get("drop", ()))))
+        return fixes, f"Pass {', or '.join(map(str, fixes))}." if fixes else ""
+    trials = itertools.count(1)
 
-
-class _Adviser:
-    def __init__(self, options: Options, run: Run, message: str) -> None:
-        self._options, self._run, self._message = options, run, message
-        self._trials_left = _TRIALS
-        self._obstacle = ""
-
-    def reworded(self) -> str:
-        candidates, failures = _to_try(self._message), []
-        advice: list[str] = []
-        for suggestion in candidates:
-            if len(advice) >= _SHOWN and suggestion.flags != _SKIP:
-                continue
-            self._obstacle, purpose = "", suggestion.purpose and f",{suggestion.purpose}"
-            if result := self._follow(suggestion.flags):
-                advice.append(f"{suggestions.text_of(result[0])}, which gives {result[1]}{purpose}.")
-            elif suggestion.flags == _SKIP:
-                failures.append("With --on-error skip, no episode of the sample is left.")
-            else:
-                failures.append(f"{suggestions.text_of(suggestion.flags)} is not enough: {self._obstacle}")
-        if not candidates:
-            return self._message
-        worded = [f"{'Or pass' if place else 'Pass'} {text}" for place, text in enumerate(advice)]
-        return self._with(" ".join(worded or failures[:1]))
-
-    def _follow(self, flags: Flags) -> tuple[Flags, trial.Outcome] | None:
-        """Goes on as a user would: if the flags lead to another refusal, its advice is added."""
-        if self._trials_left <= 0:
-            return None
-        self._trials_left -= 1
+    def follow(fix: Fix) -> _Tried | str:
+        """Goes on as a user would: if a fix leads to another refusal, its fixes are added. Else gives the obstacle."""
+        if next(trials) > _TRIALS and fix != SKIP:
+            return ""
         try:
-            options = suggestions.applied(self._options, flags)
-            return flags, self._run(options, self._message)
+            outcome = run(fix.applied(options), refusal)
+            return _Tried(fix, outcome, sorted(filter(options.keeps, outcome.dropped)))
+        except Refusal as obstacle:
+            further = [
+                both for more in _to_try(obstacle) if SKIP not in (fix, more) and (both := fix.then(more)) != fix
+            ]
+            results = (follow(both) for both in further[:2] if both.applied(options) != fix.applied(options))
+            text = obstacle.worded(f"Try {', or '.join(map(str, own))}." if (own := obstacle.fixes[:2]) else "")
+            return next((result for result in results if isinstance(result, _Tried)), text)
         except Exception as error:  # whatever a trial meets, the user's own error matters more
-            message = str(error)
-        self._obstacle = self._obstacle or message.replace("Pass ", "Try ")
-        if flags == _SKIP:
-            return None
-        further = [own.flags for own in _to_try(message) if own.flags != _SKIP and not set(own.flags) <= set(flags)]
-        return next(filter(None, (self._follow(flags + more) for more in further[:2])), None)
+            return str(error)
 
-    def _with(self, advice: str) -> str:
-        """The message, with this advice in the place of the sentences that only suggested flags."""
-        parts = []
-        for sentence in suggestions.sentences(self._message):
-            found = suggestions.within(sentence)
-            if found and advice:
-                parts.append(f" {advice}")
-                advice = ""
-            is_replaced = sentence.lstrip().startswith(("Pass ", "Give ")) and all(own.is_complete for own in found)
-            if not (found and is_replaced):
-                parts.append(sentence.replace("Pass --", "Or pass --") if found else sentence)
-        return "".join(parts).strip()
+    results = [(fix, follow(fix)) for fix in _to_try(refusal)]
+    working = {own.fix.flags: own for _, own in results if isinstance(own, _Tried)}
+    ranked = sorted(working.values(), key=lambda own: own.loss)
+    ranked = [own for own in ranked if own.loss <= _HALF] or ranked
+    shown = ranked[:_SHOWN] + [own for own in ranked[_SHOWN:] if own.fix == SKIP]
+    open_ones = [fix for fix in refusal.fixes if fix.has_placeholder]
+    sentences = [f"{'Or pass' if n else 'Pass'} {own}" for n, own in enumerate([*shown, *(f"{f}." for f in open_ones)])]
+    if not shown:
+        fix, obstacle = results[0]
+        failure = (
+            "With --on-error skip, no episode is left." if fix == SKIP else f"{fix.flags} is not enough: {obstacle}"
+        )
+        sentences.append(failure)
+    return (*(own.fix for own in shown), *open_ones), " ".join(sentences)
+
+
+def _to_try(refusal: Refusal) -> list[Fix]:
+    """None if the first needs what only the user knows, since the others are then mere ways round it."""
+    if refusal.fixes and refusal.fixes[0].has_placeholder:
+        return []
+    return [fix for fix in refusal.fixes if not fix.has_placeholder]

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from converters.model.inputs import InputFile
+from converters.model.inputs import Input
+from converters.model.refusals import Fix, Question
 from pipeline.base.errors import UsageError, some
 from pipeline.files.location import Location
 from pipeline.store.toolkit import Addition, Field
@@ -34,7 +35,9 @@ def fitted(
             "converted with, or convert into another directory."
         )
     if extra := [name for name in found if name not in stored]:
-        raise UsageError(f"{directory} has no field {some(map(repr, extra))}. Pass --drop or --rename.")
+        raise Question(
+            f"{directory} has no field {some(map(repr, extra))}.", fixes=[Fix("to leave that out", drop=extra)]
+        )
     for name, field in found.items():
         old = stored[name]
         same_type = (field.dtype, field.per_step) == (old.dtype, old.per_step) and old.fits(field.shape)
@@ -47,14 +50,12 @@ def fitted(
     return dict(stored)
 
 
-def listing(files: Sequence[InputFile]) -> dict[str, list[Any]]:
+def listing(files: Sequence[Input]) -> dict[str, list[Any]]:
     """What the manifest says of an append's inputs."""
     return {str(file): [file.size, file.stamp] for file in files}
 
 
-def check_new(
-    files: Sequence[InputFile], inputs_digest: str, directory: Location, additions: Sequence[Addition]
-) -> None:
+def check_new(files: Sequence[Input], inputs_digest: str, directory: Location, additions: Sequence[Addition]) -> None:
     """Refuses files that the manifest knows. `Repeats` finds the others, by their episodes."""
     for addition in additions:
         recorded = addition.conversion.get("inputs", {})

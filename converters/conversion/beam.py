@@ -1,17 +1,21 @@
 """Runs the same tasks on Apache Beam. The workers need this package, and access to the inputs and the output."""
 
+import json
 import pickle
 from collections.abc import Sequence
+from typing import Any
 
 from converters.conversion import workers
 from converters.conversion.appending import RepeatError
 from converters.conversion.job import Job
 from converters.conversion.task import run_task
+from converters.model.options import PATTERNS
+from converters.model.refusals import BadInput, Fix, Pattern, Question, Refusal
 from pipeline.base.errors import DataError, UsageError, import_extra
 from pipeline.files.location import Location
 from pipeline.store.toolkit import tidy
 
-_FAILURES: dict[str, type[Exception]] = {"repeat": RepeatError, "usage": UsageError, "data": DataError}
+_FAILURES = {kind.__name__: kind for kind in (Question, BadInput, RepeatError, UsageError, DataError)}
 
 
 def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, options: Sequence[str]) -> None:
@@ -28,8 +32,21 @@ def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], runner: str, opti
     for job, task in tasks:
         file = _failure_file(jobs[job], task)
         if file.exists() and not jobs[job].change.has_finished(jobs[job].part(task)):
-            kind, _, message = file.read().decode(errors="replace").partition("\n")
-            raise _FAILURES.get(kind, DataError)(message)
+            raise _error(**file.read_json())
+
+
+def _error(
+    kind: str, text: str, where: str = "", fixes: Sequence[Any] = (), remedy: str = "", file: str = ""
+) -> Exception:
+    if not issubclass(error_type := _FAILURES[kind], Refusal):
+        return error_type(text)
+    # Their names were escaped when they were made.
+    restored = (Fix(purpose, is_open, **_with_patterns(options)) for purpose, is_open, options in fixes)
+    return error_type(text, where, restored, remedy, file)
+
+
+def _with_patterns(options: dict[str, Any]) -> dict[str, Any]:
+    return {keyword: list(map(Pattern, value)) if keyword in PATTERNS else value for keyword, value in options.items()}
 
 
 def _failure_file(job: Job, task: int) -> Location:
@@ -44,6 +61,16 @@ def run_one(pair: tuple[int, int], payload: bytes) -> None:
     except (DataError, UsageError) as error:
         # Beam would retry in vain, then bury the message in its own.
         kind = next(name for name, error_type in _FAILURES.items() if isinstance(error, error_type))
-        _failure_file(job, task).write(f"{kind}\n{error}".encode(errors="replace"))
+        told: dict[str, Any] = {"kind": kind, "text": str(error)}
+        if isinstance(error, Refusal):
+            fixes = [(fix.purpose, fix.has_placeholder, fix.options) for fix in error.fixes]
+            told |= {
+                "text": error.problem,
+                "where": error.where,
+                "fixes": fixes,
+                "remedy": error.remedy,
+                "file": error.file,
+            }
+        _failure_file(job, task).write(json.dumps(told).encode())
     if not job.change.is_open():  # a spare attempt that outlived the job: nobody else will remove its files
         tidy(job.out)

@@ -12,6 +12,7 @@ from converters.conversion.runs import Run
 from converters.conversion.signature import differences
 from converters.conversion.terminal import size_text
 from converters.model.request import Request
+from converters.readers.dataset import DATASET
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.local import Local
 from pipeline.files.location import Location
@@ -34,7 +35,7 @@ def check_targets(out: Location, jobs: Sequence[Job], mode: str, inputs_digest: 
     for job in jobs:
         job.change.check_target("--{}")
         if job.change.base:
-            appending.check_new(job.reader.files, inputs_digest, job.out, additions_of(job.change.base))
+            appending.check_new(job.recipe.description.inputs, inputs_digest, job.out, additions_of(job.change.base))
 
 
 def check_rivals(out: Location, run: Run, earlier: Sequence[Run], changes: Sequence[Change], request: Request) -> None:
@@ -63,7 +64,7 @@ def unfinished_other(out: Location, run: Run, others: Sequence[Run]) -> UsageErr
 
 def obsolete_datasets(out: Location, jobs: Sequence[Job], mode: str, earlier: Sequence[Run]) -> dict[str, Change]:
     """What earlier conversions left beside the new datasets, by split. Its episodes could overlap theirs."""
-    read = [file.location for job in jobs for file in job.reader.files if file.kind and file.kind.is_directory]
+    read = [file.location for job in jobs if job.recipe.format is DATASET for file in job.recipe.description.inputs]
     spared = [*read, *(job.out for job in jobs)]
     begun = {"", *(split for run in earlier for split in run.generations)}
     obsolete = {}
@@ -83,6 +84,12 @@ def _is_replaced(change: Change, split: str) -> bool:
     """The dataset in the output directory itself, a split that a conversion wrote, or what is left of either."""
     head = change.parent
     return head is not None and (not split or head.is_removed or head.conversion.get("split") == split)
+
+
+def check_unchanged(jobs: Sequence[Job]) -> None:
+    for own in (own for job in jobs for own in job.recipe.description.inputs):
+        if own.has_changed():
+            raise UsageError(f"{own} changed while it was being converted. Wait until it is complete, and run again.")
 
 
 def check_space(out: Location, jobs: Sequence[Job], tasks: Sequence[tuple[int, int]]) -> None:

@@ -14,10 +14,12 @@ from converters.conversion.task import run_task
 from converters.conversion.terminal import progress_bar
 from converters.conversion.workspace import Tasks, carry_out
 from converters.discovery import datasets, search
+from converters.discovery.datasets import Members
 from converters.model.declaration import with_arguments_of
-from converters.model.inputs import Members
 from converters.model.options import Options
 from converters.model.request import Request
+from converters.readers import registry
+from converters.readers.dataset import DATASET
 from pipeline.base.cores import available_cores
 from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
@@ -38,6 +40,8 @@ def convert(request: Request) -> list[Converted]:
     Args:
         inputs: A path, glob or URL, or a list of them.
         out: The directory or URL to write to.
+        reader: For any other layout: a function from a file's `Path` to its episodes, or its "module:name". It yields
+            each as an `Episode`, or as an iterable of consecutive pieces.
 
     What is stored:
         keep: Converts only these fields. Takes wildcards.
@@ -47,7 +51,7 @@ def convert(request: Request) -> list[Converted]:
         per_episode: Fields to keep whole, as one value per episode.
         resize: `(height, width)` for all images, or such sizes by field.
         labels: Fields whose images hold ids. They are resized by nearest neighbour, and never coded lossily.
-        fps: Resamples video files to this frame rate.
+        fps: Resamples video files to this frame rate, and gives it to other inputs that have none.
         transform: Gets each `Episode`, and returns the one to write, a list of several, or None to drop it.
         transform_version: Names this version of `transform`. Only then can an interrupted conversion be carried on
             with, or a job array share the work. Change it whenever the transform's results would change.
@@ -70,11 +74,14 @@ def convert(request: Request) -> list[Converted]:
         episode_counter: An episode begins where this key restarts.
         episode_per_file: Each file is one episode.
         episode_ends: The array of the episodes' cumulative ends, or of their offsets.
+        episode_lengths: The array of the episodes' lengths.
+        gaps: "cut" or "join", for places inside an episode where steps are missing or time starts anew.
+        group_cameras: Videos or folders of images that differ only in a word of their paths are one episode's fields.
         axes: What arrays' leading axes are: "episode,step", "step,episode", "step", or "none" for a file per step.
         align: "pad" or "trim", for fields that are one step shorter or longer than the rest.
         group: The HDF5 groups that are episodes, as in "data/*".
-        absent_chunks: "fill" or "fail": whether Zarr chunks without a file hold the fill value. By default all but
-            images do.
+        absent_chunks: "fill" or "fail": whether Zarr or HDF5 chunks that were never written hold the fill value.
+        packed: "unpack" or "keep", for arrays that have a `scale_factor` or an `add_offset`.
         schema: The path of the TFDS `features.json`, for bare shards.
 
     How it runs:
@@ -91,7 +98,7 @@ def convert(request: Request) -> list[Converted]:
     """
     options, target = request.options(), locate(request.out, request.storage_options)
     sources = locate_all(request.inputs, request.storage_options)
-    found = search.find(sources, target)
+    found = search.find(sources, target, registry.formats(request.reader))
     run_trial = functools.partial(trial.run, found, request.transform, target if request.append else None)
     with advice.tried(options, run_trial):
         return _convert(request, options, found, sources, target)
@@ -100,8 +107,11 @@ def convert(request: Request) -> list[Converted]:
 def _convert(
     request: Request, options: Options, found: search.Found, sources: Sequence[Location], target: Location
 ) -> list[Converted]:
-    members, side_files = datasets.sort(found, options)
-    reads_files = not all(own.kind.is_directory for own in members.values())
+    inputs = datasets.sort(found, options)
+    members = inputs.splits
+    reads_files = any(own.format is not DATASET for own in members.values())
+    if request.reader and not reads_files:
+        raise UsageError("The input is a converted dataset, which needs no reader. Leave that out.")
     if reads_files and any(is_same_place(source, target) for source in sources):
         raise UsageError(f"{target} is an input. Pass another directory as --out.")
     if (stat := target.stat()) and not stat.is_dir:
@@ -124,12 +134,12 @@ def _convert(
     with contextlib.nullcontext(False) if request.dry_run else course as finished:
         if not finished and not request.dry_run and request.task is None:
             raise OSError(f"Some tasks left no output in {target}. All workers must be able to write there.")
-        return [report.describe(job, signature, side_files, finished) for job in jobs]
+        return report.describe(jobs, signature, inputs, finished)
 
 
 def _rewritten(members: dict[str, Members], changes: dict[str, Change], request: Request) -> list[Location]:
     """The input datasets that the output replaces."""
-    read = [file.location for own in members.values() if own.kind.is_directory for file in own.files]
+    read = [file.location for own in members.values() if own.format is DATASET for file in own.inputs]
     both = [one for one in read if any(is_same_place(one, other.directory) for other in changes.values())]
     if both and not request.overwrite:
         raise UsageError(f"{both[0]} is an input. Pass another directory as --out, or --overwrite to rewrite it.")

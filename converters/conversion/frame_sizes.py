@@ -1,8 +1,6 @@
-"""`--resize`: which fields hold frames, where their height and width lie, and how they may be blended."""
+"""`--resize`: which fields hold frames, and where their height and width lie."""
 
 import math
-import re
-import shlex
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base.errors import UsageError
-from pipeline.base.kinds import is_named_as_depth
+from pipeline.base.kinds import is_named_as_depth, is_named_as_labels
 from pipeline.base.resizing import resize
 from pipeline.base.types import Array
 from pipeline.store.toolkit import Field, conform, decoded
 
 Size = tuple[int | None, int | None]
 
-_MASK = re.compile(r"(?i)(?<![a-z])(mask|seg|segmentation|segm|semantic|instance|label|annotation)s?(?![a-z])")
 _FEW_CHANNELS, _MOST_CHANNELS = 4, 32  # of one picture, and of a stack of them
 _SMALLEST_FRAME = 16  # a side; anything smaller is more likely a matrix
-_MOST_LABELS = 32
+_MOST_LABELS, _LOOKED_AT = 32, 8
 
 
 class Frames(NamedTuple):
@@ -72,28 +69,17 @@ class Frames(NamedTuple):
         if self.field.dtype.name in ("uint8", "uint16") and (self.is_large or self.height_axis):
             return True
         is_named_so = is_named_as_depth(name) or (
-            _MASK.search(name) and self.is_large and self.field.dtype.kind in "iu"
+            is_named_as_labels(name) and self.is_large and self.field.dtype.kind in "iu"
         )
         return self.is_plane and (bool(is_named_so) or self.size in image_sizes)
 
-    def may_be_blended(self, name: str) -> bool:
-        """Blending depths would invent surfaces between near and far, and blending ids would invent objects."""
-        if self.field.dtype == np.uint8:
-            return not (self.is_plane and (is_named_as_depth(name) or _MASK.search(name)))
-        return self.field.dtype.kind not in "biu" and not self.is_plane and not is_named_as_depth(name)
-
-    def look_like_labels(self, name: str, value: Any) -> bool:
-        """By their name, or by the few values in the first. Rendered colour frames have few as well."""
-        if self.field.dtype.kind not in "iu" or is_named_as_depth(name):
+    def have_few_values(self, name: str, value: Any) -> bool:
+        """Whether grey frames look like ids. Rendered colour frames have few values as well, so they never do."""
+        if self.field.dtype != np.uint8 or not self.is_plane or not self.is_large:
             return False
-        if _MASK.search(name):
-            return True
-        if not self.is_plane or not self.is_large:
-            return False
-        first = next(
-            decoded(conform(name, value[:1] if self.field.per_step else value, self._any_size), self.field), ()
-        )
-        return 1 < len(np.unique(first)) <= _MOST_LABELS
+        some = value[:: max(1, len(value) // _LOOKED_AT)] if self.field.per_step else value
+        frames = decoded(conform(name, some, self._any_size), self.field)
+        return 1 < len(set().union(*(np.unique(frame).tolist() for frame in frames))) <= _MOST_LABELS
 
     @property
     def _any_size(self) -> Field:
@@ -127,7 +113,3 @@ def no_frames(name: str, field: Field) -> UsageError:
         f"--resize needs frames, as height x width with any channels before or after, but {name!r} is "
         f"{field.type_name}."
     )
-
-
-def resize_flag(name: str, size: Collection[int]) -> str:
-    return f"--resize {shlex.quote(name + '=' + 'x'.join(map(str, size)))}"

@@ -1,40 +1,121 @@
-"""Ids for the episodes that a transform cuts from one. They are stored, so their values are frozen."""
+"""An id says which recording an episode is, whatever is stored of it. Ids decide splits, so their values are frozen."""
 
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from converters.model.episode import Episode
+from converters.model.format import Description, Facts, Gap, Item
+from pipeline.base.errors import DataError, UsageError
 from pipeline.base.hashing import make_key
-from pipeline.store.toolkit import EncodedImages
+from pipeline.store.toolkit import Digest, EncodedImages, Field, conform, infer
+
+RULES = 2  # in manifests. Without it, ids were digests of what was stored
 
 
-def clip_id(parent: int, number: int, clip: Episode) -> int:
-    """Not of the content: two idle clips may be equal, and a model's output may vary from run to run."""
+def identified(items: Iterable[Item], description: Description, types: Mapping[str, Field]) -> Iterator[Item]:
+    """Ends each episode with one `Facts` that says all. A `Gap` follows if another is cut from the same entry.
+
+    Args:
+        types: From `types_of`.
+    """
+    facts, content, cuts = Facts(), _Content(description, types), 0
+    for item in itertools.chain(items, [None]):
+        if isinstance(item, Facts):
+            facts = merged(facts, item)
+        elif item is None or isinstance(item, Gap):
+            own = facts.id if description.has_ids else content.id()
+            if item is None and not cuts:
+                yield facts._replace(id=own)
+                return
+            facts = facts._replace(parent=own if facts.parent is None else facts.parent)
+            yield Facts(int(make_key("cut", own, cuts)), facts.parent, {} if item else facts.padded, facts.size)
+            yield from [item] if item else []
+            facts, content, cuts = facts._replace(size=0), _Content(description, types), cuts + 1
+        else:
+            if isinstance(item, Episode) and not description.has_ids:
+                content.add(item)
+            yield item
+
+
+def merged(facts: Facts, more: Facts) -> Facts:
+    id, parent = (old if new is None else new for old, new in zip(facts[:2], more[:2], strict=True))
+    return Facts(id, parent, {**facts.padded, **more.padded}, facts.size + more.size)
+
+
+def of_clip(facts: Facts, number: int, clip: Episode) -> Facts:
+    """Not by the content: two idle clips may be equal, and a model's output may vary from run to run."""
     steps = clip.input_steps
-    place = (steps[0], steps[-1]) if steps else ()
-    return int(make_key("clip", parent, number, len(clip), *place))
+    id = int(make_key("clip", facts.id, number, len(clip), *((steps[0], steps[-1]) if steps else ())))
+    return facts._replace(id=id, parent=facts.id if facts.parent is None else facts.parent)
 
 
-def content_id(episode: Episode) -> int:
-    """Stands in for the id of an input that has none. It needs no fields, since only the result's are settled."""
-    hasher = xxhash.xxh3_64()
-    for name, value in sorted({**episode.metadata, **episode.steps}.items()):
-        _feed(hasher, (name, value))
-    return hasher.intdigest()
+def types_of(description: Description, first: Episode) -> dict[str, Field]:
+    """The types that fields have in digests: those that the `first` episode gives them if no option says otherwise."""
+    types = {}
+    for name, value, per_step in _values(first):
+        if not description.options.is_per_episode(name):
+            with contextlib.suppress(DataError, UsageError):
+                types[name] = description.fields.get(name) or infer(name, value, per_step)
+    return types
 
 
-def _feed(hasher: xxhash.xxh3_64, value: Any) -> None:
-    if isinstance(value, EncodedImages):
-        value = value.files
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "OUST":
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        hasher.update(len(value).to_bytes(8, "little"))
-        for item in value:
-            _feed(hasher, item)
-    elif isinstance(value, np.ndarray):
-        hasher.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-    else:
-        hasher.update(value if isinstance(value, bytes) else str(value).encode(errors="surrogatepass"))
+class _Content:
+    """The digest of an episode's pieces. A field that could not be stored without options has no part in it."""
+
+    def __init__(self, description: Description, types: Mapping[str, Field]) -> None:
+        self._description, self._usual = description, types
+        self._types: dict[str, Field] = {}
+        self._digest: Digest | None = None
+        self._length = 0
+
+    def add(self, piece: Episode) -> None:
+        is_first = self._digest is None
+        given = {name: (value, per_step) for name, value, per_step in _values(piece) if is_first or per_step}
+        conformed = {}
+        for name, (value, per_step) in given.items():
+            with contextlib.suppress(DataError, UsageError):
+                if is_first:
+                    self._types[name], conformed[name] = self._typed(name, value, per_step)
+                elif name in self._types:
+                    conformed[name] = _fitted(name, value, per_step, self._types[name])
+        self._digest = self._digest or Digest(dict(self._types))
+        for name, values in conformed.items():
+            self._digest.update(name, values)
+        for name in [name for name in self._types if name not in conformed and name not in piece.metadata]:
+            del self._types[name]
+        self._length += len(piece)
+
+    def _typed(self, name: str, value: Any, per_step: bool) -> tuple[Field, Any]:
+        if name in self._description.outside_id:
+            raise DataError
+        if usual := self._usual.get(name):
+            with contextlib.suppress(DataError):
+                return usual, _fitted(name, value, per_step, usual)
+        if self._description.options.is_per_episode(name):  # as if it were dropped, which is the other way with it
+            raise DataError
+        own = infer(name, value, per_step)
+        return own, conform(name, value, own)
+
+    def id(self) -> int:
+        assert self._digest, "An entry gives at least one piece."
+        return self._digest.finish(self._length, only=self._types)
+
+
+def _fitted(name: str, value: Any, per_step: bool, field: Field) -> Any:
+    """Undoes what --field and --per-episode have done to the shape."""
+    if isinstance(value, EncodedImages) and value.channels == 4 and field.shape[2:] == (3,):
+        value = EncodedImages(value.files, value.dtype, 3)
+    if isinstance(value, np.ndarray) and field.is_fixed and field.nbytes and value.dtype.kind in "biuf":
+        shape = (len(value) if per_step else -1, *field.known_shape) if field.per_step else field.known_shape
+        with contextlib.suppress(ValueError):
+            value = value.reshape(shape)
+    return conform(name, value, field)
+
+
+def _values(piece: Episode) -> Iterator[tuple[str, Any, bool]]:
+    yield from ((name, value, True) for name, value in piece.steps.items())
+    yield from ((name, value, False) for name, value in piece.metadata.items())

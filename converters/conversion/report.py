@@ -1,15 +1,17 @@
 """What a conversion did, or would do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from converters.conversion import keyframes
 from converters.conversion.job import Job
 from converters.conversion.signature import Signature
 from converters.conversion.terminal import counted, field_table, size_text
-from converters.model.findings import Findings
-from converters.model.options import flag
-from converters.readers.base import Reader
+from converters.discovery.datasets import Sorted
+from converters.model.findings import Tally
+from converters.model.options import flag, matches
 from pipeline.base.errors import some
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import SKIPPED, Addition, Contents, Field, additions_of, read_commit
@@ -30,7 +32,7 @@ class Converted:
         input_files: The number of input files.
         input_size: Their size in bytes.
         size: The dataset's size in bytes. Until it is `finished`, an estimate.
-        notes: What was left out or is doubtful.
+        notes: What was left out, or is worth knowing.
         finished: False after a dry run, or while other tasks are still to be done. The counts are then 0.
         episodes: The number of episodes. After an append this, `steps` and `size` are the whole dataset's.
         steps: The number of steps.
@@ -83,45 +85,65 @@ class Converted:
         yield from (f"  {note}" for note in self.notes)
 
 
-def describe(job: Job, signature: Signature, side_files: list[str], finished: bool) -> Converted:
-    reader = job.reader
-    planned = Converted(
+def describe(jobs: Sequence[Job], signature: Signature, inputs: Sorted, finished: bool) -> list[Converted]:
+    reports = [_planned(job, inputs, finished) for job in jobs]
+    if not finished:
+        return reports
+    sources = {job.split: EpisodeSource(job.out) for job in jobs}
+    return [_as_finished(report, job, signature, sources) for report, job in zip(reports, jobs, strict=True)]
+
+
+def _planned(job: Job, inputs: Sorted, finished: bool) -> Converted:
+    recipe, description = job.recipe, job.recipe.description
+    notes = Tally().add(*description.findings, *([] if finished else job.sampled)).lines()
+    if unconverted := [file for file in inputs.unconverted if not matches(file.location.name, recipe.options.drop)]:
+        notes.append(
+            f"Not converted, though they may hold recorded data: {some(unconverted)}. A --reader can add them."
+        )
+    lost = [name for finding in (*description.findings, *job.sampled) for name in finding.lost]
+    for name in recipe.options.unmatched(
+        [*description.names, *lost, *(own.location.name for own in inputs.side_files)]
+    ):
+        notes.append(f"--drop {name} matches no field of the first episodes.")
+    if description.dropped:
+        notes.append(f"Dropped as asked: {some(description.dropped, 50)}.")
+    for name in sorted(recipe.like_labels):
+        notes.append(f"{name!r} has few values, like ids, so it stays exact unless --resize or --codec names it.")
+    old = job.change.base.attributes if job.change.base else {}
+    for key, value in description.attributes.items():
+        if old.get(key, value) != value:
+            notes.append(f"The attribute {key!r} stays {old[key]!r}, though the inputs have {value!r}.")
+    return Converted(
         path=job.out.path,
         split=job.split,
-        layout=reader.layout,
-        fields=job.fields,
-        input_files=len(reader.files),
-        input_size=sum(file.size for file in reader.files),
+        layout=description.layout,
+        fields=dict(recipe.fields),
+        input_files=sum(1 if recipe.format.owns else len(own.companions) or 1 for own in description.inputs),
+        input_size=sum(own.size for own in description.inputs),
         size=sum(map(job.estimate, range(len(job.tasks)))),
-        notes=_notes(reader) + ([] if finished else reader.findings.lines()),
-        side_files=side_files,
+        notes=notes,
+        side_files=list(map(str, inputs.side_files)),
     )
-    return _as_finished(planned, job, signature) if finished else planned
 
 
-def _notes(reader: Reader) -> list[str]:
-    unmatched = reader.options.unmatched(reader.names)
-    notes = [*reader.losses, *reader.notes]
-    notes += [f"--drop {name} matches no field of the first episodes." for name in unmatched]
-    if reader.dropped_names:
-        notes.append(f"Dropped as asked: {some(reader.dropped_names, 50)}.")
-    return notes
+def _shared(split: str, sources: Mapping[str, EpisodeSource]) -> Iterator[str]:
+    for other, source in sources.items():
+        if other != split and len(shared := np.isin(sources[split].parents, source.parents).nonzero()[0]):
+            yield f"The split {other!r} has {len(shared):,} of these episodes too: {some(shared.tolist())}."
 
 
-def _as_finished(planned: Converted, job: Job, signature: Signature) -> Converted:
-    contents, lengths = Contents(job.out), EpisodeSource(job.out).lengths
+def _as_finished(planned: Converted, job: Job, signature: Signature, sources: Mapping[str, EpisodeSource]) -> Converted:
+    contents, lengths = Contents(job.out), sources[job.split].lengths
     additions = contents.additions
     if not _own(additions, signature) and (commit := read_commit(job.out, job.change.generation)):
         additions = additions_of(commit)  # another writer has replaced it already
     added, conversion = own = _own(additions, signature) or additions[-1]
-    reader, notes = job.reader, list(planned.notes)
-    notes += Findings([conversion.get("findings", {})]).lines()
+    notes = [*_shared(job.split, sources), *planned.notes, *Tally([conversion.get("findings", {})]).lines()]
     notes += [
         line for name, tally in contents.video.items() for line in keyframes.lines(name, keyframes.describe(tally))
     ]
-    episodes_if_uncut = 1 if reader.cuts_across_files else len(reader.files)
-    if reader.options.cut and len(added) <= episodes_if_uncut:
-        notes.insert(0, f"{flag(reader.options.cut)} found no place to cut. Check its key and value.")
+    if (cut := job.recipe.options.cut) and len(added) <= 1:
+        notes.insert(0, f"{flag(cut)} found no place to cut. Check its key and value.")
     return replace(
         planned,
         size=contents.shard_bytes + contents.index_bytes(),

@@ -11,7 +11,7 @@ from typing import Any
 import xxhash
 
 from converters.conversion.job import Job
-from converters.model.inputs import Members
+from converters.discovery.datasets import Members
 from converters.model.options import Options
 from converters.model.request import Request
 from pipeline.files.location import Location
@@ -25,20 +25,27 @@ def signature_of(
     """`rewritten` are the inputs that the output replaces. What they hold plays no part, since it will change."""
     inputs = []
     for split, members in datasets.items():
-        files = [(str(f),) if f.location in rewritten else (str(f), f.size, f.stamp) for f in members.files]
-        inputs.append((split, members.schema, files))
+        files = [(str(f),) if f.location in rewritten else (str(f), f.size, f.stamp) for f in members.inputs]
+        inputs.append((split, None, files))
     settings = {**options.to_json(), "on_error": None}  # a part without errors is the same either way
-    version = None if request.transform is None else repr(request.transform_version)
+    version = (
+        None if request.transform is None and request.transform_version is None else repr(request.transform_version)
+    )
     return {"inputs": digest(inputs), "options": digest(settings), "transform": digest(version)}
 
 
 def with_plan(signature: Signature, jobs: Sequence[Job]) -> Signature:
-    return {**signature, "plan": digest([_plan_of(job) for job in jobs])}
+    versions = [job.recipe.description.version for job in jobs]
+    return {
+        **signature,
+        **({"reader": digest(versions)} if any(versions) else {}),
+        "plan": digest([_plan_of(job) for job in jobs]),
+    }
 
 
 def _plan_of(job: Job) -> tuple[Any, ...]:
-    fields = {name: str(field) for name, field in job.fields.items()}
-    return [job.units[task[0]] for task in job.tasks], fields, job.compress_together
+    fields = {name: str(field) for name, field in job.recipe.fields.items()}
+    return [task[0] for task in job.tasks], fields, job.compress_together
 
 
 def digest(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Calls the user's transform, and checks what it returns."""
+"""Calls the user's transform, checks what it returns, and tells what its results keep of the input."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -7,12 +7,52 @@ from typing import Any
 
 import numpy as np
 
-from converters.model.episode import Episode, Transform
+from converters.conversion import ids
+from converters.conversion.lazy_frames import LazyFrames, Videos
+from converters.model.episode import Episode, Lineage, Transform
+from converters.model.findings import Finding
+from converters.model.format import Facts, Item
 from pipeline.base.errors import UsageError
 
 
-def writable(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Readers hand over read-only views of what they have loaded, and a transform may edit in place."""
+def results(transform: Transform, whole: Episode, facts: Facts, file: str, where: str) -> list[list[Item]]:
+    """The items of each episode that the transform makes of one."""
+    length, videos = len(whole), Videos()
+    steps, metadata = _writable(videos.wrapped(whole.steps)), _writable(whole.metadata)
+    returned = _call(transform, Episode(steps, metadata, file, whole.fps, Lineage(range(length), whole.fps)), where)
+    found: list[list[Item]] = []
+    for number, result in enumerate(returned if isinstance(returned, list) else [returned]):
+        restored, strides = videos.restored(result.steps)
+        fps = _rate(result, strides, whole.fps, length)
+        own = facts._replace(padded=_padded(result, facts.padded, length))
+        found.append([Episode(restored, result.metadata, fps=fps), own])
+        if isinstance(returned, list):
+            found[-1][1] = ids.of_clip(own, number, result)
+        if whole.fps and not fps:
+            found[-1].append(Finding("the transform changed the number of steps and set no fps, so the rate is lost"))
+    return found
+
+
+def _rate(result: Episode, strides: set[int], fps: float | None, length: int) -> float | None:
+    """An episode that was shortened by hand may have been trimmed or thinned out. Only a video shows which."""
+    is_own = result.fps is not None and (result.lineage is None or result.fps != result.lineage.fps)
+    if is_own or (result.input_steps is not None and result.fps is not None):
+        return result.fps
+    if fps and len(strides) == 1 and min(strides) > 0:
+        return fps / min(strides)
+    return fps if len(result) == length else None
+
+
+def _padded(result: Episode, padded: Mapping[str, int], length: int) -> dict[str, int]:
+    """Of steps that were moved in another way than by slicing, nothing is known."""
+    steps = range(length) if result.input_steps is None and len(result) == length else result.input_steps
+    if not steps or steps.step < 0:
+        return {}
+    return {name: sum(step >= length - n for step in steps[-n:]) for name, n in padded.items() if name in result.steps}
+
+
+def _writable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Formats hand over read-only views of what they have loaded, and a transform may edit in place."""
     return {name: value.copy() if _is_read_only(value) else value for name, value in values.items()}
 
 
@@ -20,7 +60,7 @@ def _is_read_only(value: Any) -> bool:
     return isinstance(value, np.ndarray) and not value.flags.writeable
 
 
-def call(transform: Transform, episode: Episode, where: str) -> Episode | list[Episode]:
+def _call(transform: Transform, episode: Episode, where: str) -> Episode | list[Episode]:
     """The result for the `episode` at `where`. None becomes an empty list."""
     try:
         result: object = transform(episode)
@@ -48,4 +88,6 @@ def _snapshot(item: object) -> object:
 
 
 def _copied(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: copy.deepcopy(v) if isinstance(v, np.ndarray | list) else v for name, v in values.items()}
+    return {
+        name: copy.deepcopy(v) if isinstance(v, np.ndarray | list | LazyFrames) else v for name, v in values.items()
+    }

@@ -1,105 +1,90 @@
 """Runs a conversion on a sample of its input, without writing, and says what it gives."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from converters.conversion.job import estimator_for
-from converters.conversion.rewrite import Output, Rewriter
+from converters.conversion import reading, sampling
+from converters.conversion.stages import Output
 from converters.conversion.terminal import counted
 from converters.discovery import datasets
 from converters.discovery.search import Found
-from converters.model.episode import PIECE_BYTES, Entry, Transform
+from converters.model.episode import PIECE_BYTES, Transform
+from converters.model.format import Entry
 from converters.model.options import Options
-from converters.readers.base import closing
-from converters.readers.registry import reader_for
-from pipeline.base.errors import DataError
+from converters.model.refusals import BadInput, Refusal
 from pipeline.files.location import Location
-from pipeline.store.toolkit import APPEND, Change, SizeEstimator
+from pipeline.store.toolkit import APPEND, Change, conform_all
 
-_ENCODED_EPISODES = 64
-_ENCODED_BYTES = 2 * PIECE_BYTES
-_COUNTED_EPISODES = 4096
+_MOST_EPISODES = 4096
+_MOST_BYTES = 4 * PIECE_BYTES  # decoded
 _SPLITS = 4
 
 
 @dataclass
 class Outcome:
     lengths: list[int] = field(default_factory=list)
+    skipped: int = 0
+    dropped: set[str] = field(default_factory=set)  # the input's fields
     is_whole: bool = True  # whether the sample was all of the input
 
     def __str__(self) -> str:
         count, low, high = len(self.lengths), min(self.lengths), max(self.lengths)
         steps = f"{low:,} to {high:,} steps" if low < high else counted(low, "step")
-        return f"{counted(count, 'episode')} of {steps}{'' if self.is_whole else ' from a sample'}"
+        skips = f" and skips {self.skipped:,}" if self.skipped and self.is_whole else ""
+        return f"{counted(count, 'episode')} of {steps}{'' if self.is_whole else ' from a sample'}{skips}"
 
 
 def run(
-    found: Found, transform: Transform | None, appended_to: Location | None, options: Options, blamed: str
+    found: Found, transform: Transform | None, appended_to: Location | None, options: Options, blamed: Refusal
 ) -> Outcome:
-    """Raises what the conversion would. The sample includes the file that the text `blamed` names."""
-    splits, outcome = datasets.sort(found, options)[0], Outcome()
+    """Raises what the conversion would. The sample includes the episode that was `blamed`."""
+    splits, outcome = datasets.sort(found, options).splits, Outcome()
     for split, members in itertools.islice(splits.items(), _SPLITS):
         out = appended_to / split if appended_to and split else appended_to
-        append = Change.of(out, APPEND) if out else None
-        _Trial(Rewriter(reader_for(members, options), transform), append, outcome).run(blamed)
+        recipe = sampling.recipe_for(members, options, transform)
+        units = recipe.all_units()
+        sample = sampling.sample(recipe, units, Change.of(out, APPEND) if out else None)
+        outcome.skipped += len(recipe.description.problems)
+        outcome.dropped.update(recipe.description.dropped)
+        with reading.entries(sample.recipe, units) as entries:
+            last = _count(sample, entries, outcome)
+        if last:
+            outcome.is_whole, rest = False, Outcome()
+            own = [unit for unit in units if str(recipe.description.inputs[unit.input]) == blamed.file]
+            with reading.entries(sample.recipe, own) as entries:
+                numbered = enumerate(entries)
+                _count(sample, (entry for at, entry in numbered if not at or entry.where == blamed.where), rest)
+            outcome.skipped += rest.skipped
     outcome.is_whole &= len(splits) <= _SPLITS
-    if not outcome.lengths:
-        raise DataError("No episode is left.")
     return outcome
 
 
-class _Trial:
-    def __init__(self, rewriter: Rewriter, append: Change | None, outcome: Outcome) -> None:
-        self._rewriter, self._reader = rewriter, rewriter.reader
-        self._append, self._outcome = append, outcome
-        self._estimator: SizeEstimator | None = None
-        self._encoded = 0.0
+def _count(sample: sampling.Sample, entries: Iterable[Entry], outcome: Outcome) -> Entry | None:
+    """Checks episodes against the schema, up to a budget. Gives the entry at which that ran out."""
+    recipe, spent = sample.recipe, 0
+    step_bytes = sum(own.nbytes if own.is_fixed else 1024 for own in recipe.fields.values() if own.per_step)
 
-    def run(self, blamed: str) -> None:
-        reader, units = self._reader, self._reader.units(1 << 62)
-        if self._take(reader.entries(units, 0, len(units))):
-            return
-        self._outcome.is_whole = False
-        known = len(self._outcome.lengths)
-        for number, unit in enumerate(units):
-            file = reader.files[unit.file]
-            if number and (file.location.parent.path if file.may_be_frame else str(file)) in blamed:
-                self._take(reader.entries(units, number, number + 1))
-                break
-        del self._outcome.lengths[known:]  # they may have been counted already
+    def length(output: Output) -> int:
+        nonlocal spent
+        steps = 0
+        for piece in output.pieces:
+            conform_all(piece.steps, recipe.fields, per_step=True)
+            if not steps:
+                conform_all(piece.metadata, recipe.fields, per_step=False)
+            steps, spent = steps + len(piece), spent + len(piece) * step_bytes
+            if spent > _MOST_BYTES and steps < (entry.steps or 0) and not (recipe.transform or recipe.options.gaps):
+                outcome.is_whole = False
+                return entry.steps or 0
+        return steps
 
-    def _take(self, entries: Iterator[Entry]) -> bool:
-        """Encodes the first episodes and counts some more. Says whether that was all of them."""
-        self._encoded = self._reader.consumed = 0
-        file = None
-        with closing(entries):
-            for number, entry in enumerate(entries):
-                if number < _ENCODED_EPISODES and self._encoded < _ENCODED_BYTES:
-                    self._encode(entry)
-                    file = entry.file
-                    continue
-                is_too_far = entry.file != file or number > _COUNTED_EPISODES
-                if is_too_far or entry.steps is None or self._rewriter.transform:
-                    return False
-                self._outcome.lengths.append(entry.steps)
-        return True
-
-    def _encode(self, entry: Entry) -> None:
-        self._rewriter.settled = self._estimator.fields if self._estimator else {}
-        try:
-            self._outcome.lengths += [self._length(entry, output) for output in self._rewriter.outputs(entry)]
-        except DataError as error:
-            if not self._reader.options.skips_errors:
-                raise self._rewriter.refusal(entry, error) from error
-
-    def _length(self, entry: Entry, output: Output) -> int:
-        """Encodes an episode's first piece. The rest is read only if nothing else tells its length."""
-        first = next(output.pieces)
-        estimator = self._estimator or estimator_for(self._rewriter, first, self._append)
-        self._encoded += estimator.stored_bytes(first.steps, first.metadata, len(first))
-        self._estimator = estimator
-        if (second := next(output.pieces, None)) is None:
-            return len(first)
-        self._encoded += PIECE_BYTES
-        return entry.steps or len(first) + len(second) + sum(map(len, output.pieces))
+    for number, entry in enumerate(entries):
+        if spent > _MOST_BYTES or number >= _MOST_EPISODES:
+            return entry
+        for result in reading.results(recipe, entry, length, lambda finding: None):
+            if isinstance(result, BadInput):
+                reading.raise_unless_skipped(recipe, result)
+                outcome.skipped += 1
+            else:
+                outcome.lengths.append(result)
+    return None

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from converters.model.episode import Episode
-from pipeline.store.toolkit import Field
+from converters.model.episode import Episode, Transform
+from pipeline.store.toolkit import EncodedImages, Field
 
 _Shapes = dict[str, set[tuple[int, ...] | None]]  # None for a value that is no array
 
@@ -18,6 +18,13 @@ class Trimming:
     def __init__(self) -> None:
         self.before: _Shapes = defaultdict(set)
         self.after: _Shapes = defaultdict(set)
+
+    def observed(self, transform: Transform) -> Transform:
+        def observe(episode: Episode) -> Any:
+            add_shapes(self.before, episode)
+            return transform(episode)
+
+        return observe
 
     def narrowed(self, name: str, field: Field) -> Field:
         """One episode cannot tell `x[:3]` from `x[:-1]`, so the input's side must have been seen to vary."""
@@ -40,8 +47,8 @@ def add_shapes(shapes: _Shapes, *episodes: Episode) -> None:
 
 
 def _step_shapes(values: Any) -> set[tuple[int, ...] | None]:
-    if headers := getattr(values, "headers", None):  # image files
-        return {(header.height, header.width, values.channels) for header in headers}
+    if isinstance(values, EncodedImages):
+        return {(header.height, header.width, values.channels) for header in values.headers}
     if isinstance(values, np.ndarray) and not values.dtype.hasobject:
         return {values.shape[1:]}
     return set(map(_shape, values)) if isinstance(values, list | np.ndarray) else {None}

@@ -33,7 +33,9 @@ def pickled(jobs: Sequence[Job]) -> bytes:
     try:
         return bytes(cloudpickle.dumps(jobs))
     except (TypeError, pickle.PicklingError) as error:
-        raise UsageError(f"`transform` cannot be sent to other processes ({error}). Pass workers=1.") from error
+        raise UsageError(
+            f"`transform` or `reader` cannot be sent to other processes ({error}). Pass workers=1."
+        ) from error
 
 
 def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], count: int, advance: Callable[[int], None]) -> None:

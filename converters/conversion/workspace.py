@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from converters.conversion import appending, checks, runs
+from converters.conversion import appending, checks, ids, runs
 from converters.conversion.job import Job, all_tasks
 from converters.conversion.runs import Run
 from converters.conversion.signature import Signature, digest
-from converters.model.findings import Findings
+from converters.model.findings import Tally
 from converters.model.options import Options
 from converters.model.request import Request
 from pipeline.base.errors import DataError, OutageError, UsageError
@@ -36,6 +36,7 @@ def carry_out(
     """
     earlier, appends = runs.read_all(out), request.mode == APPEND
     described = {"options": options.to_json(), "transform": request.transform is not None, "signature": signature}
+    described |= {"ids": ids.RULES, **({"reader": True} if request.reader else {})}
     done = runs.published_before(out, {job.split: job.change for job in jobs}, signature, request, is_in_place)
     if done and not request.is_resumable:
         if appends or is_in_place:
@@ -73,6 +74,7 @@ def carry_out(
                 raise _overtaken(swept[0])
             yield False
             return
+        checks.check_unchanged(rest)
         for job in rest:
             _publish(out, run, job, described)
         for change in obsolete.values():
@@ -158,13 +160,13 @@ def _overtaken(dataset: Location) -> UsageError:
 
 def _join(job: Job, described: Mapping[str, Any]) -> None:
     parts = FinishedParts(job.change)
-    if parts.skipped and not job.reader.options.skips_errors:
+    if parts.skipped and not job.recipe.options.skips_errors:
         first = parts.skipped[0]
         raise DataError(f"{first['where']}: {first['why']} An earlier run skipped it. Pass --on-error skip.")
     conversion = {"split": job.split, **described}
     if job.change.mode == APPEND:
-        conversion["inputs"] = appending.listing(job.reader.files)
-    if findings := Findings(parts.findings).to_json():
+        conversion["inputs"] = appending.listing(job.recipe.description.inputs)
+    if findings := Tally(parts.findings).to_json():
         conversion["findings"] = findings
     parts.join(conversion)
 

@@ -1,5 +1,6 @@
 """Sorts what was found into the datasets that it becomes: one for all, or one per split."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -50,15 +51,15 @@ def sort(found: Found, options: Options) -> Sorted:
     damaged = _damaged(others, [claim.input for claim in claims])
     inputs = sorted([claim.input for claim in claims] + damaged, key=lambda own: natural_key(str(own)))
     taken = set(inputs)
-    side = [file for each in (*found.claims, *others) if each.input not in taken for file in _files_of(each.input)]
+    seen = [*(claim.input for claim in found.claims), *(other.input for other in others)]
+    side = [file for own in seen if own not in taken for file in _files_of(own)]
     side.sort(key=lambda file: natural_key(str(file)))
     groups = _by_split(format, inputs, found.root, options)
     findings = [*series.copies(inputs), *([] if options.merge_splits else splits.merged_folders(groups, found.root))]
     findings += [Finding(f"not converted, since it is {own.kind}", str(own.input)) for own in others if own.is_foreign]
     pointers = [BadInput(f"it {LFS_ADVICE}", own.input) for own in others if own.kind == unclaimed.POINTER]
     members = {
-        split: Members(format, own, findings, [*pointers, *series.missing_shards(own)])
-        for split, own in groups.items()
+        split: Members(format, own, findings, [*pointers, *series.missing_shards(own)]) for split, own in groups.items()
     }
     return Sorted(members, side, unclaimed.with_data(side, inputs, format.is_self_contained))
 
@@ -74,7 +75,10 @@ def _chosen(found: Found, options: Options) -> tuple[Format[Any], list[Claim]]:
         raise unknown_layout(f"The inputs are of several kinds ({listed}). If one is all you need, name it by a glob.")
     if not found.claims:
         return _fallback(found, options), []
-    format = min(strong or found.claims, key=lambda claim: (claim.format.may_be_previews, not claim.input.is_folder)).format
+    files = Counter[Format[Any]]()
+    for claim in strong or found.claims:
+        files[claim.format] += len(claim.input.companions) or 1
+    format = max(files, key=lambda own: (own.is_self_contained, not own.may_be_previews, files[own]))
     own = [claim for claim in found.claims if claim.format is format]
     return format, [claim for claim in own if not (strong and claim.input.is_weak and not claim.input.is_folder)]
 

@@ -1,100 +1,91 @@
 """Compares a dataset with the inputs that it was made from, value by value."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from converters.conversion.rewrite import Output, Rewriter
-from converters.model.episode import Entry, Episode, stretches
-from converters.readers.base import closing
-from pipeline.base.errors import DataError, some
+from converters.conversion import ids, reading
+from converters.conversion.stages import Output, Recipe, Tell
+from converters.model.episode import stretches
+from converters.model.refusals import BadInput
+from pipeline.base.errors import some
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Addition, Digest, conform_all, decoded
+from pipeline.store.toolkit import Addition, Lossy, conform_all, decoded
+
+_PSNR_TOLERANCE = 0.05  # dB
 
 
-def differences(source: EpisodeSource, rewriter: Rewriter, addition: Addition) -> Iterator[str]:
+def differences(source: EpisodeSource, recipe: Recipe, addition: Addition, tell: Tell) -> Iterator[str]:
     """Compares the episodes that one conversion added."""
     (episodes, conversion), episode = addition, addition.episodes.start
-    rewriter.settled = dict(source.fields)
-    source, units = source.select(range(episodes.stop)), rewriter.reader.units(1 << 62)
-    with closing(rewriter.reader.entries(units, 0, len(units))) as entries:
+    source, errors = source.select(range(episodes.stop)), Lossy()
+
+    def compare(output: Output) -> str:
+        return _difference(source, episode, output, conversion, errors)
+
+    yield from (f"{problem.where}: {problem.problem}" for problem in recipe.description.problems)
+    with reading.entries(recipe, recipe.all_units(), tell) as entries:
         for entry in entries:
-            for output in _outputs(rewriter, entry):
-                try:
-                    difference = _difference(source, episode, output, conversion["psnr"], rewriter.outside_id)
-                except DataError as error:
-                    where, problem = rewriter.explain(entry, error)
-                    yield f"{where}: {problem} It could not be compared."
+            for result in reading.results(recipe, entry, compare, tell):
+                if isinstance(result, BadInput):
+                    yield f"{result.where}: {result.problem} It could not be compared."
                     episode += not conversion["skipped"]
                     continue
-                if difference:
-                    yield f"{source.path}, episode {episode}, differs from {entry.where}: {difference}."
+                if result:
+                    yield f"{source.path}, episode {episode}, differs from {entry.where}: {result}."
                 episode += 1
     if episode < episodes.stop:
         which = f" from number {episodes.start:,} on" if episodes.start else ""
         yield f"{source.path} has {len(episodes):,} episodes{which}, but the inputs only {episode - episodes.start:,}."
+    for name, psnr in errors.psnr().items():
+        if psnr < (recorded := conversion["psnr"][name]) - _PSNR_TOLERANCE and math.isfinite(psnr):
+            yield f"{source.path}: {name!r} has a PSNR of {psnr:.1f} dB against these inputs, not {recorded:.1f} dB."
 
 
-def _outputs(rewriter: Rewriter, entry: Entry) -> list[Output]:
-    """An input that cannot be loaded counts as one output that cannot."""
-    try:
-        return rewriter.outputs(entry)
-    except DataError as error:
-        return [Output(_raising(error), None)]
-
-
-def _raising(error: DataError) -> Iterator[Episode]:
-    yield from ()
-    raise error
-
-
-def losses(source: EpisodeSource, rewriter: Rewriter, conversion: Mapping[str, Any]) -> list[str]:
-    """What the inputs hold and the dataset does not, and what may have been misread."""
-    reader, videos = rewriter.reader, [name for name in conversion["psnr"] if source.fields[name].coder.holds_video]
+def chosen_losses(source: EpisodeSource, recipe: Recipe, conversion: Mapping[str, Any]) -> list[str]:
+    """What the inputs hold and the dataset does not, because the conversion's options said so."""
+    videos = [name for name in conversion["psnr"] if source.fields[name].coder.holds_video]
     images = [name for name in conversion["psnr"] if name not in videos]
     asked_for = {
-        f"it lacks {some(reader.dropped_names)}": reader.dropped_names,
+        f"it lacks {some(recipe.description.dropped)}": recipe.description.dropped,
         f"it holds {some(images)} as lossy JPEG": images,
         f"it holds {some(videos)} as lossy video": videos,
-        "its images are resized": reader.options.resize,
-        "its frames are resampled": reader.options.fps,
-        "a transform rewrote it": rewriter.transform,
+        "its images are resized": recipe.options.resize,
+        "its frames are resampled": recipe.options.fps and recipe.format.holds_only_frames,
+        "a transform rewrote it": recipe.transform,
     }
-    return [
-        *(text for text, applies in asked_for.items() if applies),
-        *reader.losses,
-        *reader.notes,
-        *reader.findings.lines(only_losses=True),
-    ]
+    return [text for text, applies in asked_for.items() if applies]
 
 
 def _difference(
-    source: EpisodeSource, episode: int, output: Output, lossy: Mapping[str, Any], outside_id: frozenset[str]
+    source: EpisodeSource, episode: int, output: Output, conversion: Mapping[str, Any], errors: Lossy
 ) -> str:
-    """Says how an episode differs from its input; "" if it does not."""
-    fields, digest = source.fields, Digest(source.fields)
+    """Says how an episode differs from its input; "" if it does not. Lossy fields only add to the `errors`."""
+    fields = source.fields
     length = int(source.lengths[episode]) if episode < len(source) else -1
     at, seen, differing = 0, False, set()
     for piece in output.pieces:
         given = conform_all(piece.steps, fields, per_step=True)
         if not seen:
             given |= conform_all(piece.metadata, fields, per_step=False)
-        for name, expected in given.items():
-            digest.update(name, expected)
-            if name not in lossy and at + len(piece) <= length:
-                stored = _stored(source, episode, name, at, len(piece))
-                if not all(map(_same, stored, decoded(expected, fields[name]))):
+        for name, expected in given.items() if at + len(piece) <= length else ():
+            pairs = zip(_stored(source, episode, name, at, len(piece)), decoded(expected, fields[name]), strict=True)
+            for stored, value in pairs:
+                if name in conversion["psnr"] and stored.shape == value.shape:
+                    errors.count(name, value, stored)
+                elif not _same(stored, value):
                     differing.add(name)
+                    break
         at, seen = at + len(piece), True
     if at != length:
         return f"it has {length:,} steps in place of {at:,}" if length >= 0 else "the dataset ends before it"
     if differing:
         return f"in {some(map(repr, sorted(differing)))}"
-    if output.id is not None:
-        return "" if output.id == source.ids[episode] else "in its id"
-    # A lossy field cannot be compared, but the id is a digest of what it was before encoding.
-    return "" if digest.finish(at, outside_id) == source.ids[episode] else "in content"
+    # The id shows even the least change in the input of a lossy field.
+    is_telling = conversion["psnr"] and conversion.get("ids") == ids.RULES
+    return "in content" if is_telling and output.facts.id != source.ids[episode] else ""
 
 
 def _stored(source: EpisodeSource, episode: int, name: str, start: int, steps: int) -> Iterator[Any]:

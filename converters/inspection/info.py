@@ -65,7 +65,7 @@ def lines(info: dict[str, Any]) -> Iterator[str]:
         yield f"  The conversion skipped {info['skipped']:,} bad records."
     yield from (f"  {name}: {value}" for name, value in info["attributes"].items())
     yield ""
-    specs = {name: Field(f["dtype"], f["shape"], f["per_step"], f["codec"]) for name, f in fields.items()}
+    specs = {name: Field.from_json(f) for name, f in fields.items()}
     yield from field_table(specs, {name: f["stored_bytes"] for name, f in fields.items()})
     yield from (f"  {line}" for name, about in info["video"].items() for line in keyframes.lines(name, about))
     if info["fps"]:

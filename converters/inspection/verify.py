@@ -1,27 +1,30 @@
 """`verify`: checks every byte of a dataset and, on request, compares it with the inputs it was made from."""
 
 import contextlib
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from converters.conversion.rewrite import Rewriter
+from converters.conversion import sampling
+from converters.conversion.stages import Recipe
 from converters.conversion.terminal import progress_bar
 from converters.discovery import datasets, search
+from converters.discovery.datasets import Members
+from converters.discovery.unclaimed import suffix_of
 from converters.inspection import comparison, origins
 from converters.inspection.damage import damage
-from converters.model.episode import Transform
-from converters.model.inputs import InputFile, Members
-from converters.model.options import Options
-from converters.readers.registry import reader_for, subsets_of
+from converters.model import parsing
+from converters.model.episode import Reader, Transform
+from converters.model.findings import Finding, Tally
+from converters.model.inputs import Input
+from converters.model.options import Options, matches
+from converters.model.refusals import Fix, Pattern, Question
+from converters.readers import registry
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate, locate_all
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Addition, Contents, datasets_in
-
-_DESCRIPTIONS = re.compile(r"(/\.[^/]*|/features\.json|/dataset_info\.json|\.spec)$")
 
 
 @dataclass
@@ -33,8 +36,8 @@ class Verdict:
 
     Args:
         episodes: How many were checked.
-        problems: Damage, and differences from the inputs.
-        cautions: What the dataset leaves out, and what is doubtful.
+        problems: Damage, differences from the inputs, and recorded data that is missing though nobody dropped it.
+        cautions: What else the dataset leaves out.
         uncompared: The episodes of a grown dataset whose inputs were not given.
     """
 
@@ -53,7 +56,9 @@ def verify(
     path: PathLike,
     against: Paths | None = None,
     *,
+    reader: Reader | str | None = None,
     transform: Transform | None = None,
+    drop: str | Iterable[str] = (),
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Verdict:
@@ -64,14 +69,17 @@ def verify(
     Args:
         path: A dataset, or a directory with one for each split.
         against: The inputs that it was converted from.
-        transform: The function that the conversion had, if any.
+        reader: The one that the conversion had, if any.
+        transform: The one that the conversion had, if any.
+        drop: Side files, and data such as "audio", that may be missing. It adds to the conversion's own `drop`.
         progress: Whether to show a progress bar. The default is to show one on a terminal.
         storage_options: The object store's settings, such as an endpoint or keys.
     """
     root, verdict = locate(path, storage_options), Verdict()
     inputs = None
     if against is not None:
-        inputs = _Inputs(root, search.find(locate_all(against, storage_options), root), transform)
+        paths = locate_all(against, storage_options)
+        inputs = _Inputs(root, paths, parsing.reader(reader), transform, parsing.names(drop))
     for directory in datasets_in(root):
         try:
             contents, source = Contents(directory), EpisodeSource(directory)
@@ -81,8 +89,11 @@ def verify(
         verdict.episodes += len(source)
         with source, progress_bar("Verifying", contents.shard_bytes, progress) as advance:
             verdict.problems += damage(contents, source, advance)
-            if inputs:
-                inputs.compare(directory, source, contents, verdict)
+            try:
+                if inputs:
+                    inputs.compare(directory, source, contents, verdict)
+            except Question as question:  # an earlier release may have guessed, or these are other inputs
+                verdict.problems.append(f"{directory} cannot be compared. Converting these inputs now asks: {question}")
     if inputs:
         inputs.report_the_rest(verdict)
     return verdict
@@ -99,25 +110,28 @@ def _additions_under(root: Location) -> list[Addition]:
 class _Inputs:
     """Matches the datasets under `root` with the inputs' splits, and keeps track of what none of them holds."""
 
-    def __init__(self, root: Location, found: search.Found, transform: Transform | None) -> None:
-        self._root, self._found, self._transform = root, found, transform
+    def __init__(
+        self, root: Location, paths: list[Location], reader: Reader | None, transform: Transform | None, drop: list[str]
+    ) -> None:
+        conversions = [addition.conversion for addition in _additions_under(root) if addition.conversion]
+        if not reader and conversions and all(own.get("reader") for own in conversions):
+            raise UsageError(f"{root} was made with a reader. Pass the same one, as --reader or reader=.")
+        self._root, self._transform, self._drop = root, transform, drop
+        self._found = search.find(paths, root, registry.formats(reader))
+        self._options = [Options(**own["options"]) for own in conversions]
+        self._has_transforms = any(own.get("transform") for own in conversions)
+        claimed = [claim.input for claim in self._found.claims]
+        self._appended = {own for each in conversions for own in origins.files_of(each.get("inputs", {}), claimed)}
+        self._sorted: datasets.Sorted | None = None
         self._unmatched: dict[str, Members] | None = None
-        self._side_files = found.side_files
-        self._appended: set[InputFile] = set()
-        additions = _additions_under(root)
-        self._has_transforms = any(addition.conversion.get("transform") for addition in additions)
-        for addition in additions:
-            self._appended.update(origins.files_of(addition.conversion.get("inputs", {}), found.files))
 
     def compare(self, directory: Location, source: EpisodeSource, contents: Contents, verdict: Verdict) -> None:
         if not any(addition.conversion for addition in contents.additions):
             raise UsageError(f"{directory} was not made by a conversion, so there are no inputs to compare it with.")
         compared, left_out = False, []
         for addition in contents.additions:
-            if rewriter := self._rewriter(directory, addition.conversion):
-                verdict.problems += comparison.differences(source, rewriter, addition)
-                losses = comparison.losses(source, rewriter, addition.conversion)
-                verdict.cautions += [f"{source.path}: {loss}" for loss in losses]
+            if recipe := self._recipe(directory, addition.conversion):
+                self._compare(source, replace(recipe, fields=source.fields), addition, verdict)
                 compared = True
             elif addition.episodes:
                 left_out.append(f"{addition.episodes.start:,} to {addition.episodes.stop - 1:,}")
@@ -126,11 +140,29 @@ class _Inputs:
         elif left_out:
             verdict.problems.append(f"{directory}: the inputs hold no such split, only {list(self._unmatched or ())}.")
 
-    def _rewriter(self, directory: Location, conversion: dict[str, Any]) -> Rewriter | None:
+    def _compare(self, source: EpisodeSource, recipe: Recipe, addition: Addition, verdict: Verdict) -> None:
+        missing, others = Tally(), Tally()
+
+        def tell(finding: Finding) -> None:
+            if lost := [name for name in finding.lost if recipe.options.keeps(name) and not matches(name, self._drop)]:
+                missing.add(finding._replace(text=f"{finding.text}. {_way_out(lost)}"))
+            elif not finding.is_harmless:
+                others.add(finding)
+
+        for finding in recipe.description.findings:
+            tell(finding)
+        verdict.problems += comparison.differences(source, recipe, addition, tell)
+        verdict.problems += missing.lines()
+        losses = comparison.chosen_losses(source, recipe, addition.conversion)
+        verdict.cautions += [f"{source.path}: {loss}" for loss in (*losses, *others.lines())]
+
+    def _recipe(self, directory: Location, conversion: dict[str, Any]) -> Recipe | None:
         """Makes a conversion's episodes again, if its inputs are among the given ones."""
         if not conversion:
             return None
         options = Options(**conversion["options"])
+        if "ids" not in conversion:  # releases without --gaps joined the steps
+            options = replace(options, gaps="join")
         if "inputs" in conversion:
             members = self._members_of_append(conversion, options)
         else:
@@ -142,30 +174,58 @@ class _Inputs:
                 f"{directory} was made with a transform. Pass the same one: converters.verify(transform=...)."
             )
         is_for_others = not conversion["transform"] and self._has_transforms
-        return Rewriter(reader_for(members, options), None if is_for_others else self._transform)
+        return sampling.recipe_for(members, options, None if is_for_others else self._transform)
+
+    def _only(self, inputs: Iterable[Input]) -> search.Found:
+        wanted = set(inputs)
+        return self._found._replace(claims=[claim for claim in self._found.claims if claim.input in wanted])
 
     def _members_of_append(self, conversion: dict[str, Any], options: Options) -> Members | None:
-        if not (files := origins.files_of(conversion["inputs"], self._found.files)):
+        if not (files := origins.files_of(conversion["inputs"], [claim.input for claim in self._found.claims])):
             return None
-        members = datasets.sort(self._found._replace(files=files), replace(options, merge_splits=True))[0][""]
-        return members if options.merge_splits else subsets_of(members, options).get(conversion["split"], members)
+        members = datasets.sort(self._only(files), replace(options, merge_splits=True)).splits[""]
+        splits = (
+            members.format.splits(members.inputs, options) if members.format.splits and not options.merge_splits else {}
+        )
+        return replace(members, inputs=splits.get(conversion["split"], members.inputs))
 
     def _first_members(self, directory: Location, conversion: dict[str, Any], options: Options) -> Members | None:
-        files = [file for file in self._found.files if file not in self._appended]
-        if self._appended and not any(file.kind for file in files):
+        found = self._only(claim.input for claim in self._found.claims if claim.input not in self._appended)
+        if self._appended and all(claim.input.is_weak for claim in found.claims) and not self._is_first(found):
             return None
-        members, self._side_files = datasets.sort(self._found._replace(files=files), options)
+        self._sorted = datasets.sort(found, options)
+        members = self._sorted.splits
         if self._unmatched is None:
             self._unmatched = dict(members)
         split = "" if set(members) == {""} and directory == self._root else conversion["split"]
         self._unmatched.pop(split, None)
         return members.get(split)
 
+    def _is_first(self, rest: search.Found) -> bool:
+        """Whether weak inputs are of the appended ones' format, and so no mere previews."""
+        formats = {claim.format for claim in self._found.claims if claim.input in self._appended}
+        return any(claim.format in formats for claim in rest.claims)
+
     def report_the_rest(self, verdict: Verdict) -> None:
-        if unread := [file for file in self._side_files if not _DESCRIPTIONS.search(file)]:
-            verdict.cautions.append(f"Side files were not converted: {some(unread, 10)}")
-        left_over = [file for file in self._found.files if file.kind and file not in self._appended]
+        left_over = [own for own, _ in self._found.claims if not own.is_weak and own not in self._appended]
         if left_over and self._unmatched is None:
             verdict.problems.append(f"{self._root} does not hold {some(left_over)}.")
         for split, left in (self._unmatched or {}).items():
-            verdict.problems.append(f"{self._root} does not hold the inputs' split {split!r} ({some(left.files, 2)}).")
+            verdict.problems.append(f"{self._root} does not hold the inputs' split {split!r} ({some(left.inputs, 2)}).")
+        if not self._sorted and not self._appended:
+            return
+        _, side_files, unconverted = self._sorted or datasets.sort(
+            self._only(self._appended), Options(merge_splits=True)
+        )
+        dropped = [*self._drop, *(pattern for options in self._options for pattern in options.drop)]
+        if lost := [file for file in unconverted if not matches(file.location.name, dropped)]:
+            names = sorted({Pattern(f"*{suffix}") if (suffix := suffix_of(n := f.location.name)) else n for f in lost})
+            verdict.problems.append(
+                f"These may hold recorded data, and were not converted: {some(lost, 10)}. {_way_out(names)}."
+            )
+        if rest := [file for file in side_files if file not in lost and not file.location.name.startswith(".")]:
+            verdict.cautions.append(f"Side files were not converted: {some(rest, 10)}")
+
+
+def _way_out(names: list[str]) -> str:
+    return f"If that may be lost, verify with {Fix(drop=names).flags}"

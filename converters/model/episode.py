@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,7 @@ class Episode:
 
 
 Transform = Callable[[Episode], Episode | Iterable[Episode] | None]
+Reader = Callable[[Path], Episode | Iterable[Episode | Iterable[Episode]] | None]
 
 
 def stretches(length: int, fields: Mapping[str, Field]) -> Iterator[tuple[int, int]]:

@@ -134,7 +134,7 @@ class Format(Generic[D]):
         name: What messages call its inputs, as in "HDF5 files".
         recognise: The inputs that are its own. They and their companions are shown to no later format.
         probe: Looks at the first few episodes. It raises what concerns all of them.
-        read: The episodes that begin in a unit. A DataError that it raises costs the rest of the unit.
+        read: The episodes that begin in a unit, and findings of no one episode. A DataError costs the unit's rest.
         accepts: Of the options that only some formats take, by keyword.
         units: Cuts the inputs into units, of about so many bytes where it can.
         splits: The inputs by split, if they say so themselves; else nothing, and their paths decide.
@@ -148,7 +148,7 @@ class Format(Generic[D]):
     name: str
     recognise: Callable[[Folder], Iterable[Input]]
     probe: Callable[[Sequence[Input], Options], D]
-    read: Callable[[D, Unit], Iterator[Entry]]
+    read: Callable[[D, Unit], Iterator[Entry | Finding]]
     accepts: tuple[str, ...] = ()
     units: Callable[[D, int], list[Unit]] = unit_per_input
     splits: Callable[[Sequence[Input], Options], Mapping[str, Sequence[Input]]] | None = None

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from converters.model import parsing
 from converters.model.declaration import Flag, Option, declared_in, switch
-from pipeline.base import arguments
+from pipeline.base import arguments, kinds
 from pipeline.base.errors import UsageError, unknown
 from pipeline.files.paths import PathLike
 from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field, Lossy
@@ -191,8 +191,12 @@ class Options:
     def recodes(self, name: str) -> bool:
         """Whether one of the input's videos cannot keep its packets because of what was asked for."""
         new, codec = self.new_name(name), CODECS[self.asked_for(self.codecs, name) or VIDEO.name]
-        is_spared = codec.is_lossy and self.is_labels(new)
+        is_spared = codec.is_lossy and not self.named_in(self.codecs, new) and not self._is_picture(name)
         return not (codec is VIDEO or is_spared) or self.asked_for(self.resize, name) is not None
+
+    def _is_picture(self, name: str) -> bool:
+        new, frame = self.new_name(name), Field("uint8", (None, None, 3))
+        return not self.is_labels(new) and all(kinds.may_be_blended(own, frame) for own in (name, new))
 
     def is_labels(self, new: str) -> bool:
         return any(matches(alias, self.labels) for alias in self.aliases(new))

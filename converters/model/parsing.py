@@ -1,14 +1,22 @@
 """Checks the values of options, as flags and keywords give them, and turns them into plain JSON values."""
 
+import importlib
+import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import cloudpickle
+
+from converters.model.declaration import Flag
+from converters.model.episode import Reader
 from pipeline.base import arguments
-from pipeline.base.errors import UsageError
+from pipeline.base.errors import UsageError, unknown
 from pipeline.store.toolkit import PNG, Field
 
 ALL_IMAGES = ""  # in place of a field's name
+READER = Flag("MODULE:FUNCTION", "Your function from a path to its episodes, for any other layout.")
 
 
 def field_type(spec: str) -> Field:
@@ -89,6 +97,32 @@ def shard_size(text: str) -> int:
     if (size := arguments.bytes_in(text)) is None:
         raise UsageError(f"--shard-size takes a size such as 64MiB, but is {text!r}.")
     return size
+
+
+def reader(given: Reader | str | None) -> Reader | None:
+    found = _imported(given) if isinstance(given, str) else given
+    if found is not None and not callable(found):
+        raise UsageError(f"A reader is a function from a path to its episodes, but {given!r} is no function.")
+    return found
+
+
+def _imported(text: str) -> Any:
+    """MODULE:FUNCTION, or FILE.py:FUNCTION. As with `python -m`, a module may lie in the current folder."""
+    module, _, name = text.rpartition(":")
+    if not module or not name:
+        raise UsageError(f"--reader takes MODULE:FUNCTION, as in my_data:read, but is {text!r}.")
+    is_file = module.endswith(".py") and os.path.isfile(module)
+    folder = os.path.dirname(os.path.abspath(module)) if is_file else os.getcwd()
+    sys.path += [folder] * (folder not in sys.path)
+    try:
+        loaded = importlib.import_module(os.path.basename(module)[:-3] if is_file else module)
+    except (ModuleNotFoundError, TypeError) as error:
+        raise UsageError(f"--reader {text} cannot be imported ({error}). Run the command in its folder.") from error
+    if os.path.dirname(loaded.__file__ or "") == folder:  # Beam's workers do not have it
+        cloudpickle.register_pickle_by_value(loaded)
+    if not hasattr(loaded, name):
+        raise unknown(f"function in {module}", name, [key for key, own in vars(loaded).items() if callable(own)])
+    return getattr(loaded, name)
 
 
 def task(text: str) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from converters.model import parsing
 from converters.model.declaration import Flag, Option, declared_in, switch
-from converters.model.episode import Transform
+from converters.model.episode import Reader, Transform
 from converters.model.options import Options, Switch
 from pipeline.base import arguments, limits
 from pipeline.base.errors import NotFoundError, UsageError
@@ -23,6 +23,7 @@ class Request(Options):
     inputs: Paths
     out: PathLike
     _: KW_ONLY
+    reader: Option[Reader | str | None, Reader | None] = Option(None, parsing.READER, parsing.reader)
     transform: Transform | None = None
     transform_version: str | int | None = None
     overwrite: Switch = Option(False, switch("Replace the dataset in DIR."))
@@ -54,8 +55,10 @@ class Request(Options):
             )
         if self.append and self.overwrite:
             raise UsageError("--overwrite replaces the dataset, and --append adds to it. Pass only one.")
-        if self.transform_version is not None and self.transform is None:
-            raise UsageError("transform_version names a version of `transform`, but there is none. Leave it out.")
+        if self.transform_version is not None and self.transform is None and self.reader is None:
+            raise UsageError(
+                "transform_version names a version of `transform` or `reader`, but there is none. Leave it out."
+            )
         if self.task is None:
             return
         share, shares = self.task[0], self.task[1]

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from converters.model.episode import Reader
 from converters.model.format import Format
+from converters.readers import own
 from converters.readers.dataset import DATASET
 
 # from converters.readers.hdf5.format import HDF5
@@ -45,3 +47,7 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     # VIDEOS,
 )
+
+
+def formats(reader: Reader | None) -> tuple[Format[Any], ...]:
+    return (DATASET, own.format_of(reader)) if reader else FORMATS

@@ -7,7 +7,7 @@ import pytest
 
 import converters
 import pipeline
-from converters.conversion import advice, suggestions, workers
+from converters.conversion import advice, workers
 from converters.conversion import convert as conversion
 from converters.conversion.task import run_task
 from converters.model.request import Request
@@ -42,16 +42,18 @@ def _advice_is_followed(monkeypatch, tmp_path_factory):
     """Whenever a test meets a refusal with tried advice, a whole conversion must keep that advice's promise."""
     options_of, tried, requests = Request.options, advice.tried, []
 
-    def follow(message, request, options):
-        match = _FIRST.search(message)
+    def follow(error, request, options):
+        match = _FIRST.search(str(error))
         if not match or request.transform or request.append or match[2]:
             return
-        advised = suggestions.applied(options, suggestions.within(match[0])[0].flags)
-        keywords = {**vars(advised), "schema": request.schema, "storage_options": request.storage_options}
+        keywords = vars(error.fixes[0].applied(options)) | {"schema": request.schema, "reader": request.reader}
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(advice, "tried", tried)
-            reports = converters.convert(request.inputs, tmp_path_factory.mktemp("followed"), workers=1, **keywords)
-        assert f"{sum(report.episodes for report in reports):,}" == match[1], message
+            out = tmp_path_factory.mktemp("followed")
+            reports = converters.convert(
+                request.inputs, out, workers=1, storage_options=request.storage_options, **keywords
+            )
+        assert f"{sum(report.episodes for report in reports):,}" == match[1], str(error)
 
     @contextlib.contextmanager
     def followed(options, run):
@@ -61,7 +63,7 @@ def _advice_is_followed(monkeypatch, tmp_path_factory):
                 yield
         except (pipeline.UsageError, pipeline.DataError) as error:
             try:
-                follow(str(error), request, options)
+                follow(error, request, options)
             except ValueError as second:
                 pytest.fail(f"{error}\nFollowing that gave: {second}")
             raise

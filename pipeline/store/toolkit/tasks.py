@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,21 +45,35 @@ class PartWriter(EpisodeWriter):
     def _finish(self, written: Part) -> None:
         self._draft.finish_part(written)
 
-    def last_was_repeat(self) -> bool:
-        """Whether the dataset that is appended to already has the id of the episode that was just written."""
-        if not len(self._old_ids):
-            return False
-        last = self._written.last_id
-        place = self._old_ids.searchsorted(last)
-        return bool(place < len(self._old_ids) and self._old_ids[place] == last)
+    def add(
+        self,
+        pieces: Iterable[Mapping[str, Any]],
+        metadata: Mapping[str, Any],
+        fps: float | None,
+        identify: Callable[[], tuple[int, int | None, Mapping[str, int]]],
+        spills: bool,
+    ) -> bool:
+        """Writes an episode, and says whether the dataset that is appended to has its id already.
+
+            writer.add([steps], metadata, 30, lambda: (id, None, {}), spills=False)
+
+        Args:
+            pieces: As for `write_pieces`.
+            metadata: The per-episode fields by name.
+            fps: The episode's steps per second.
+            identify: Gives its `id`, `parent` and `padded`, after the last piece.
+            spills: Whether it may be too large for memory, and goes through a temporary file.
+        """
+        with self._spill_file() if spills else contextlib.nullcontext() as spill:
+            layout, episode = self._encode(pieces, metadata, spill, digests=False)
+            id, parent, padded = identify()
+            self._store(layout, episode, id, fps, parent, padded)
+        place = self._old_ids.searchsorted(np.uint64(id))
+        return bool(place < len(self._old_ids) and self._old_ids[place] == id)
 
     def count_skipped(self, where: str, why: str) -> None:
         """Lists a bad episode by its place and its fault: `writer.count_skipped("a.npz", "It is cut short.")`."""
         self._skipped.append({"where": where, "why": why})
-
-    def leave_out_of_ids(self, names: frozenset[str]) -> None:
-        """Makes the episodes' ids what they would be without the fields of these `names`."""
-        self._outside_id = names
 
     def count_dropped(self) -> None:
         """Counts an episode that the transform left out."""

@@ -38,9 +38,9 @@ class Digest:
             for value in values:
                 hasher.update(packing.pack(value, spec))
 
-    def finish(self, length: int, without: Collection[str] = ()) -> int:
-        """The id of the episode, which has `length` steps, as if it lacked the fields in `without`."""
-        hashers = {name: hasher for name, hasher in self._hashers.items() if name not in without}
+    def finish(self, length: int, only: Collection[str] | None = None) -> int:
+        """The id of the episode, which has `length` steps, as if it had `only` these fields."""
+        hashers = {name: hasher for name, hasher in self._hashers.items() if only is None or name in only}
         parts = [f"{len(n)}:{n}:{self._fields[n].type_name}:{h.hexdigest()}" for n, h in hashers.items()]
         return xxhash.xxh3_64_intdigest(f"{length}|{'|'.join(parts)}".encode(errors="surrogatepass"))
 

@@ -3,7 +3,7 @@
 import array
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -59,7 +59,7 @@ class Run:
 @dataclass
 class Encoded:
     length: int
-    id: int
+    id: int | None  # the digest, if it was asked for
     seal: int
     runs: list[Run]
     columns: dict[str, bytes]
@@ -70,11 +70,11 @@ class Encoded:
 class Encoder:
     """Without a spill file it keeps views of the arrays, which must then stay unchanged until they are written."""
 
-    def __init__(self, layout: Layout, lossy: Lossy, spill: IO[bytes] | None = None) -> None:
+    def __init__(self, layout: Layout, lossy: Lossy, spill: IO[bytes] | None = None, digests: bool = False) -> None:
         self._layout, self._lossy = layout, lossy
         self._runs = {group: Run(spill) for group in layout.groups}
         self._tracks = {name: VideoTrack(name, f, lossy) for name, f in layout.fields.items() if f.coder.holds_video}
-        self._digest = Digest(layout.fields)
+        self._digest = Digest(layout.fields) if digests else None
         self.length = 0
 
     def append(self, steps: Mapping[str, Any]) -> None:
@@ -83,7 +83,7 @@ class Encoder:
         limits.check("The number of steps in an episode", self.length, limits.STEPS)
         self._add(values, per_step=True)
 
-    def finish(self, metadata: Mapping[str, Any], outside_id: Collection[str] = ()) -> Encoded:
+    def finish(self, metadata: Mapping[str, Any]) -> Encoded:
         layout = self._layout
         values = conform_all(metadata, layout.fields, per_step=False)
         self._add(values, per_step=False)
@@ -103,11 +103,13 @@ class Encoder:
         runs = list(self._runs.values())
         seal = xxhash.xxh3_64_intdigest(b"".join(run.crcs.tobytes() for run in runs))
         video = {name: track.tallies() for name, track in self._tracks.items()}
-        return Encoded(self.length, self._digest.finish(self.length, outside_id), seal, runs, columns, stored, video)
+        id = self._digest.finish(self.length) if self._digest else None
+        return Encoded(self.length, id, seal, runs, columns, stored, video)
 
     def _add(self, values: Mapping[str, Values], per_step: bool) -> None:
-        for name, value in values.items():
-            self._digest.update(name, value)
+        if self._digest:
+            for name, value in values.items():
+                self._digest.update(name, value)
         for group in self._layout.groups:
             if group.per_step == per_step and group.codec != OFFSETS:
                 self._encode(group, values)

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, NoReturn, Self
+from typing import IO, Any, NoReturn, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.write import appending, commit, draft, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.draft import Draft
-from pipeline.store.write.encoder import Encoder
+from pipeline.store.write.encoder import Encoded, Encoder
 from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.part import Part, PartNumber
 from pipeline.store.write.written import Written
@@ -99,7 +99,6 @@ class EpisodeWriter:
         Lossy.checked(*lossy)  # before a file is touched
         self.attributes = _plain_json(attributes or {})
         self._layout: Layout | None = None
-        self._outside_id: frozenset[str] = frozenset()  # fields that do not count for an episode's id
         self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
         with contextlib.ExitStack() as held:
             self._draft = held.enter_context(self._begin(_mode(overwrite, append, part is None), part))
@@ -139,7 +138,7 @@ class EpisodeWriter:
             padded: By field, how many of its last steps only fill it up. Statistics leave them out.
         """
         with self._turn():
-            self._write([steps], metadata or {}, id, fps, parent, padded, None)
+            self._store(*self._encode([steps], metadata or {}, None, id is None), id, fps, parent, padded)
 
     def write_pieces(
         self,
@@ -163,27 +162,19 @@ class EpisodeWriter:
             parent: The id that decides its split.
             padded: By field, how many of its last steps only fill it up. It is looked at after the last piece.
         """
-        with self._turn():
-            self._check_open()
-            with self._draft.blaming_rivals():
-                spill = tempfile.TemporaryFile(dir=self._draft.scratch.path)  # noqa: SIM115
-            with spill:
-                self._write(pieces, metadata or {}, id, fps, parent, padded, spill)
+        with self._turn(), self._spill_file() as spill:
+            self._store(*self._encode(pieces, metadata or {}, spill, id is None), id, fps, parent, padded)
 
-    def _write(
-        self,
-        pieces: Iterable[Mapping[str, Any]],
-        metadata: Mapping[str, Any],
-        id: int | None,
-        fps: float | None,
-        parent: int | None,
-        padded: Mapping[str, int] | None,
-        spill: Any,
-    ) -> None:
+    def _spill_file(self) -> IO[bytes]:
+        self._check_open()
+        with self._draft.blaming_rivals():
+            return tempfile.TemporaryFile(dir=self._draft.scratch.path)
+
+    def _encode(
+        self, pieces: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any], spill: IO[bytes] | None, digests: bool
+    ) -> tuple[Layout, Encoded]:
         self._check_open()
         arguments.mapping("metadata", metadata)
-        id = _checked_id("id", id)
-        stated = {FPS: _checked_rate(fps), PARENTS: _checked_id("parent", parent)}
         layout, encoder = self._layout, None
         for steps in pieces:
             if not isinstance(steps, Mapping) or not steps:
@@ -191,13 +182,25 @@ class EpisodeWriter:
             if self._layout and not self._written:  # the first episode of an append
                 appending.check_dtypes(self._layout, self._declared, {**steps, **metadata})
             layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
-            encoder = encoder or Encoder(layout, self._lossy, spill)
+            encoder = encoder or Encoder(layout, self._lossy, spill, digests)
             encoder.append(steps)
         if layout is None or encoder is None:
             raise UsageError("An episode needs at least one piece. For an empty episode, write arrays of length 0.")
-        stated |= _checked_padding(padded, layout, encoder.length)
-        episode = encoder.finish(metadata, self._outside_id)
-        id = episode.id if id is None else id
+        return layout, encoder.finish(metadata)
+
+    def _store(
+        self,
+        layout: Layout,
+        episode: Encoded,
+        id: int | None,
+        fps: float | None,
+        parent: int | None,
+        padded: Mapping[str, int] | None,
+    ) -> None:
+        id = _checked_id("id", episode.id if id is None else id)
+        assert id is not None
+        stated = {FPS: _checked_rate(fps), PARENTS: _checked_id("parent", parent)}
+        stated |= _checked_padding(padded, layout, episode.length)
         if stated[PARENTS] == id:
             del stated[PARENTS]
         self._layout = layout

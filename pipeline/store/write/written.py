@@ -30,10 +30,6 @@ class Written:
     def __len__(self) -> int:
         return len(self._table) // index.ROW.itemsize
 
-    @property
-    def last_id(self) -> np.uint64:
-        return np.uint64(np.frombuffer(self._table[-index.ROW.itemsize :], index.ROW)["id"][0])
-
     def add(self, episode: Encoded, id: int, stated: Mapping[str, float]) -> None:
         shard = self._shard_with_room(sum(sum(run.sizes) for run in episode.runs))
         self._table += np.array((episode.length, id, episode.seal, shard.offset), index.ROW).tobytes()

@@ -5,7 +5,6 @@ import pytest
 
 import converters
 import pipeline
-from converters.conversion import suggestions
 from tests.converters import inputs
 from tests.converters.inputs import follow, hdf5, npz, pickled, records
 from tests.helpers import assert_same, coded, episodes, framed, put, video_example
@@ -158,9 +157,3 @@ def test_both_readings_are_shown(tmp_path):
     npz(tmp_path / "a.npz", video=np.zeros((3, 5, 4, 4, 3), np.uint8), action=np.zeros((3, 5)))
     with pytest.raises(pipeline.UsageError, match="3 episodes of 5 steps.*step,episode, which gives 5 episodes of 3"):
         converters.convert(tmp_path / "a.npz", tmp_path / "out")
-
-
-def test_suggestions_are_read_with_their_quotes():
-    found = suggestions.within("Pass --drop 'a b' --merge-splits to go on, or --field x=uint8:HxWxC.")
-    assert found[0] == ((("--drop", "a b"), ("--merge-splits",)), " to go on", True)
-    assert not found[1].is_complete

@@ -5,16 +5,16 @@ import converters
 import pipeline
 from converters.model.declaration import declared_in
 from converters.model.options import Options
-from converters.readers.registry import READERS
+from converters.readers.registry import FORMATS
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_a_reader_accepts_only_options_that_exist(reader):
-    assert set(reader.accepts) <= declared_in(Options).keys()
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_format_accepts_only_options_that_exist(format):
+    assert set(format.accepts) <= declared_in(Options).keys()
 
 
-@pytest.mark.parametrize(("option", "value"), [("fps", 3), ("group", "data/*")])
-def test_an_option_of_another_reader_is_refused(tmp_path, option, value):
+@pytest.mark.parametrize(("option", "value"), [("group_cameras", True), ("group", "data/*")])
+def test_an_option_of_another_format_is_refused(tmp_path, option, value):
     np.savez(tmp_path / "a.npz", x=np.arange(3))
-    with pytest.raises(pipeline.UsageError, match=f"--{option} does not apply to NumPy files"):
+    with pytest.raises(pipeline.UsageError, match=f"--{option.replace('_', '-')} does not apply to NumPy files"):
         converters.convert(tmp_path / "a.npz", tmp_path / "out", **{option: value})

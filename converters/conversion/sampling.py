@@ -1,0 +1,184 @@
+"""Looks at the first few episodes, for the dataset's fields and its size.
+
+Encoding them also brings out most mistakes before anything is written.
+"""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from converters.conversion import appending, ids, reading, schema, stages
+from converters.conversion.frame_sizes import Frames
+from converters.conversion.stages import Output, Recipe
+from converters.conversion.trimming import Trimming, add_shapes
+from converters.discovery.datasets import Members
+from converters.model.episode import PIECE_BYTES, Episode, Transform
+from converters.model.findings import Finding
+from converters.model.format import Entry, Unit
+from converters.model.options import Options
+from converters.model.parsing import ALL_IMAGES
+from converters.model.refusals import BadInput
+from pipeline.base import kinds
+from pipeline.base.errors import DataError, UsageError
+from pipeline.store.toolkit import CODECS, Change, Field, Lossy, SizeEstimator, conform_all
+
+_EPISODES = 8
+_STEPS = 256  # of each
+_ENOUGH_BYTES = PIECE_BYTES // 4  # decoded. Beyond this, two episodes that agree end the sample
+
+
+class Sample(NamedTuple):
+    recipe: Recipe  # with its fields
+    estimator: SizeEstimator
+    growth: float  # output bytes per input byte
+    findings: list[Finding]
+
+
+class _Seen(NamedTuple):
+    entry: Entry
+    fields: dict[str, Field]  # those that it alone would get
+    head: Episode
+    length: int  # roughly
+    input_bytes: int  # beyond the entry's
+
+
+def recipe_for(members: Members, options: Options, transform: Transform | None) -> Recipe:
+    recipe = Recipe(members.format, members.describe(options), transform)
+    has_loss = ALL_IMAGES in options.resize or CODECS[options.codecs.get(ALL_IMAGES, "raw")].is_lossy
+    if recipe.description.has_ids and not has_loss:
+        return recipe
+    first = _first_piece(recipe)
+    types = {} if recipe.description.has_ids else _id_types(members, options) or ids.types_of(recipe.description, first)
+    return replace(recipe, id_types=types, like_labels=frozenset(_like_labels(recipe, first) if has_loss else ()))
+
+
+def _first_piece(recipe: Recipe) -> Episode:
+    with reading.entries(recipe, recipe.all_units()) as entries:
+        for entry in itertools.islice(entries, 8 * _EPISODES):
+            with contextlib.suppress(DataError, UsageError):  # reported when its turn comes
+                for item in (entry.peek or entry.load)():
+                    if isinstance(item, Episode) and len(item):
+                        return item
+    return Episode({})
+
+
+def _id_types(members: Members, options: Options) -> dict[str, Field] | None:
+    """As without --field and --per-episode, or without whichever of the two the input does not need."""
+    for keywords in (("fields", "per_episode"), ("fields",), ("per_episode",)):
+        if all(getattr(options, keyword) for keyword in keywords):
+            with contextlib.suppress(DataError, UsageError):
+                unset: dict[str, Any] = dict.fromkeys(keywords, ())
+                bare = Recipe(members.format, members.describe(replace(options, **unset)), None)
+                if len(first := _first_piece(bare)):
+                    return ids.types_of(bare.description, first)
+    return None
+
+
+def _like_labels(recipe: Recipe, first: Episode) -> Iterator[str]:
+    """The images that the options would change without naming them, and whose values look like ids."""
+    options = recipe.options
+    for old, value in (first.steps | first.metadata).items():
+        name = options.new_name(old)
+        if options.keeps(old) and not options.named_in({**options.resize, **options.codecs}, name):
+            with contextlib.suppress(DataError):
+                field = stages.field_of(recipe.known(name), name, value, old in first.steps)
+                frames = Frames.of(field)
+                if frames and recipe.kind(name, field) == kinds.PICTURE and frames.have_few_values(name, value):
+                    yield name
+
+
+def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Sample:
+    for problem in recipe.description.problems:
+        reading.raise_unless_skipped(recipe, problem)
+    base, trimming, findings = change.base if change else None, Trimming(), list[Finding]()
+    observed = replace(recipe, transform=recipe.transform and trimming.observed(recipe.transform))
+    seen = _first_episodes(observed, units, findings)
+    fields = _elected([own for own in seen if own.length] or seen)
+    if recipe.transform and not base:
+        add_shapes(trimming.after, *(own.head for own in seen))
+        fields = {name: own if recipe.declared(name) else trimming.narrowed(name, own) for name, own in fields.items()}
+    recipe = replace(recipe, fields=fields)
+    schema.check(recipe)
+    if change and base:
+        fields = appending.fitted(fields, schema.asked_codecs(recipe), base.layout.fields, change.directory)
+        recipe = replace(recipe, fields=fields)
+    options, asked = recipe.options, frozenset(schema.asked_codecs(recipe))
+    lossy = Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked, base)
+    estimator = SizeEstimator(fields, lossy)
+    return Sample(recipe, estimator, _growth(recipe, estimator, seen), findings)
+
+
+def _first_episodes(recipe: Recipe, units: Sequence[Unit], findings: list[Finding]) -> list[_Seen]:
+    seen: list[_Seen] = []
+    first_problem, decoded_bytes = None, 0
+
+    def look(output: Output) -> _Seen:
+        piece = next(output.pieces)
+        length = max(len(piece), 0 if recipe.transform else entry.steps or 0)
+        return _Seen(entry, schema.infer_schema(recipe, piece), _head(piece), length, output.facts.size)
+
+    with reading.entries(recipe, units, findings.append) as entries:
+        for entry in entries:
+            for result in reading.results(recipe, entry, look, findings.append, peeks=True):
+                if isinstance(result, BadInput):
+                    reading.raise_unless_skipped(recipe, result)
+                    first_problem = first_problem or result
+                elif len(seen) < 8 * _EPISODES or result.length:
+                    seen.append(result)
+                    decoded_bytes += result.length * sum(field.nbytes for field in result.fields.values())
+            schemas = [own.fields for own in seen if own.length]
+            if len(schemas) >= _EPISODES or (decoded_bytes > _ENOUGH_BYTES and schemas[:1] * 2 == schemas[:2] != []):
+                break
+    if not seen:
+        problem = f"No episode is left to convert from {recipe.description.inputs[0]} and on."
+        if first_problem is None:
+            raise DataError(problem)
+        own = first_problem
+        raise BadInput(f"{problem} {own.where}: {own.problem}", "", own.fixes, own.remedy, own.file) from own.__cause__
+    return seen
+
+
+def _head(piece: Episode) -> Episode:
+    """A copy of the first steps, so that a large record can be freed."""
+    size = sum(own.nbytes for own in piece.steps.values() if isinstance(own, np.ndarray))
+    count = max(1, min(_STEPS, PIECE_BYTES * len(piece) // max(size, 1)))
+    if count >= len(piece):
+        return piece
+    head = piece[:count]
+    return replace(
+        head, steps={n: copy.copy(own) if isinstance(own, np.ndarray) else own for n, own in head.steps.items()}
+    )
+
+
+def _elected(seen: Sequence[_Seen]) -> dict[str, Field]:
+    """The first of the episodes' schemas under which the most can be stored."""
+    candidates = [own.fields for number, own in enumerate(seen) if all(own.fields != o.fields for o in seen[:number])]
+    return max(candidates, key=lambda fields: sum(own.fields == fields or _fits(own.head, fields) for own in seen))
+
+
+def _fits(episode: Episode, fields: Mapping[str, Field]) -> bool:
+    try:
+        conform_all(episode.steps, fields, per_step=True)
+        conform_all(episode.metadata, fields, per_step=False)
+    except DataError:
+        return False
+    return True
+
+
+def _growth(recipe: Recipe, estimator: SizeEstimator, seen: Sequence[_Seen]) -> float:
+    """Also chooses which fields are compressed in runs, by the first episode that fits."""
+    stored, sizes = 0.0, dict[str, int]()
+    for own in sorted(seen, key=lambda own: not own.length):
+        try:
+            if not sizes:
+                estimator.choose_runs(own.head.steps, own.head.metadata)
+            stored += estimator.stored_bytes(own.head.steps, own.head.metadata, own.length)
+            sizes[own.entry.where] = own.entry.size + own.input_bytes
+        except DataError as error:
+            reading.raise_unless_skipped(recipe, reading.explained(recipe, own.entry, error))
+    return stored / max(sum(sizes.values()), 1)

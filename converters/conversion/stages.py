@@ -1,0 +1,187 @@
+"""What happens to an episode between its format and the writer. Each stage maps items to items."""
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from converters.conversion import frame_sizes, gaps, ids, transforming
+from converters.conversion.frame_sizes import Frames
+from converters.model.episode import PIECE_BYTES, Episode, Transform, joined
+from converters.model.findings import Finding
+from converters.model.format import Description, Entry, Facts, Format, Gap, Item, Unit
+from converters.model.options import Options
+from converters.model.parsing import ALL_IMAGES
+from converters.model.refusals import Fix
+from converters.readers.media.stills import ALPHA
+from pipeline.base import kinds
+from pipeline.base.errors import UsageError
+from pipeline.store.toolkit import EncodedImages, Field, as_steps, infer
+
+Tell = Callable[[Finding], object]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what an entry becomes."""
+
+    format: Format[Any]
+    description: Description
+    transform: Transform | None
+    id_types: Mapping[str, Field] = field(default_factory=dict)
+    like_labels: frozenset[str] = frozenset()  # fields that only their values show to be ids
+    fields: Mapping[str, Field] = field(default_factory=dict)  # the dataset's, once they are known
+
+    @property
+    def options(self) -> Options:
+        return self.description.options
+
+    def all_units(self) -> list[Unit]:
+        return self.format.units(self.description, 1 << 62)
+
+    def known(self, name: str) -> Field | None:
+        """What the format says of a field, by its name in the dataset."""
+        return next(filter(None, map(self.description.fields.get, self.options.old_names(name))), None)
+
+    def declared(self, name: str) -> Field | None:
+        return next(filter(None, map(self.options.declared, self.options.old_names(name))), None)
+
+    def kind(self, name: str, field: Field) -> str:
+        """A field that is renamed or cast stays what it was."""
+        if self.options.is_labels(name):
+            return kinds.LABELS
+        if (known := self.known(name)) and known.kind:
+            return known.kind
+        return str(kinds.strictest(*(kinds.kind_of(own, field) for own in (name, *self.options.old_names(name)))))
+
+    def stays_exact(self, name: str, field: Field) -> bool:
+        return name in self.like_labels or self.kind(name, field) != kinds.PICTURE
+
+
+class Output:
+    """An episode to write. Its `facts` are complete once its `pieces` have run out."""
+
+    def __init__(self, items: Iterable[Item], tell: Tell) -> None:
+        self.facts = Facts()
+        self.pieces = self._pieces(items, tell)
+
+    def identify(self) -> tuple[int, int | None, Mapping[str, int]]:
+        assert self.facts.id is not None
+        return self.facts.id, self.facts.parent, self.facts.padded
+
+    def _pieces(self, items: Iterable[Item], tell: Tell) -> Generator[Episode, None, None]:
+        for item in items:
+            if isinstance(item, Episode):
+                yield item
+            elif isinstance(item, Facts):
+                self.facts = ids.merged(self.facts, item)
+            elif isinstance(item, Finding):
+                tell(item)
+
+
+def outputs(recipe: Recipe, entry: Entry, tell: Tell, peeks: bool = False) -> Iterator[Output]:
+    """What an entry becomes: one episode, or as many as --gaps and the transform make of it. Take them in turn."""
+
+    def tell_here(finding: Finding) -> None:
+        tell(finding._replace(where=finding.where or entry.file))
+
+    items = entry.peek() if peeks and entry.peek and not recipe.transform else entry.load()
+    if recipe.description.encoding is None:  # a dataset's gaps were settled when it was made
+        items = gaps.handled(items, recipe.options)
+    items = _rewritten(ids.identified(items, recipe.description, recipe.id_types), recipe)
+    runs = (own for is_gap, own in itertools.groupby(items, lambda item: isinstance(item, Gap)) if not is_gap)
+    for own in runs if recipe.options.gaps == "cut" else [items]:  # going on to the next run reads all of this one
+        output = Output(own, tell_here)
+        if recipe.transform is None:
+            yield output
+            continue
+        whole = joined(output.pieces)
+        for result in transforming.results(recipe.transform, whole, output.facts, entry.file, entry.where):
+            yield Output(result, tell_here)
+
+
+def _rewritten(items: Iterable[Item], recipe: Recipe) -> Iterator[Item]:
+    options = recipe.options
+    for item in items:
+        if isinstance(item, Episode):
+            for part in _parts(_chosen(item, recipe.description), options):
+                yield from _with_images_changed(part, recipe)
+        elif isinstance(item, Facts):
+            yield item._replace(padded={options.new_name(n): k for n, k in item.padded.items() if options.keeps(n)})
+        else:
+            yield item
+
+
+def _chosen(piece: Episode, description: Description) -> Episode:
+    """After --keep, --drop, --rename and --fps."""
+    options = description.options
+    if options.fps and piece.fps and abs(piece.fps / options.fps - 1) > 1e-3:
+        raise UsageError(
+            f"--fps resamples only video files, but the inputs have {piece.fps:g} steps a second. Leave it out, and "
+            f"read them with Window(fps={options.fps:g})."
+        )
+    result = Episode({}, fps=piece.fps or options.fps)
+    for given, target in ((piece.steps, result.steps), (piece.metadata, result.metadata)):
+        for name in filter(options.keeps, given):
+            if (new := options.new_name(name)) in result.steps or new in result.metadata:
+                raise UsageError(f"--rename would give two fields one name, {new!r}. Choose another.")
+            target[new] = given[name]
+    if not result.steps:
+        raise UsageError(f"No per-step field is left to convert. The input has {description.names}.")
+    return result
+
+
+def _parts(piece: Episode, options: Options) -> Iterable[Episode]:
+    """Formats size their pieces by what is stored, but resizing decodes them."""
+    if not options.resize or len(set(map(len, piece.steps.values()))) > 1:  # that is refused later
+        return [piece]
+    images = sum(len(getattr(values, "shape", ())) > 2 for values in piece.steps.values())
+    step_bytes = 4 * images * max(height * width for height, width in options.resize.values())
+    at_once = max(1, 2 * PIECE_BYTES // max(step_bytes, 1))
+    return [piece] if len(piece) <= at_once else (piece[at : at + at_once] for at in range(0, len(piece), at_once))
+
+
+def _with_images_changed(piece: Episode, recipe: Recipe) -> Iterator[Item]:
+    for values in (piece.steps, piece.metadata):
+        for name, value in values.items():
+            if isinstance(value, EncodedImages) and (channels := _without_alpha(recipe, name, value)):
+                yield ALPHA
+                values[name] = EncodedImages(value.files, value.dtype, channels)  # they keep their bytes
+    if recipe.options.resize:
+        yield from _resize(piece, recipe)
+    yield piece
+
+
+def _without_alpha(recipe: Recipe, name: str, images: EncodedImages) -> int | None:
+    """The channels of a field that has no alpha, if these images have one more."""
+    if images.channels not in (2, 4) or images.dtype.kind == "f":
+        return None
+    field = recipe.declared(name) or recipe.known(name) or (None if recipe.transform else recipe.fields.get(name))
+    return field.shape[2] if field and field.shape[2:] in ((images.channels - 1,), (3,)) else None
+
+
+def field_of(known: Field | None, name: str, value: Any, per_step: bool) -> Field:
+    if known:
+        return replace(known, per_step=per_step)
+    steps = as_steps(name, value, per_step)
+    return infer(name, value, per_step) if len(steps) or hasattr(steps, "dtype") else Field(bytes)
+
+
+def _resize(piece: Episode, recipe: Recipe) -> Iterator[Finding]:
+    """Changes the piece, which is this stage's own."""
+    options, general = recipe.options, recipe.options.resize.get(ALL_IMAGES)
+    fields = {name: field_of(recipe.known(name), name, own, True) for name, own in piece.steps.items()}
+    fields |= {name: field_of(recipe.known(name), name, own, False) for name, own in piece.metadata.items()}
+    image_sizes = {(field.shape[0], field.shape[1]) for field in fields.values() if field.is_image}
+    for name, own in fields.items():
+        frames, named = Frames.of(own), options.named_in(options.resize, name)
+        is_meant = frames and (options.is_labels(name) or frames.are_surely_frames(name, image_sizes))
+        if size := named or (general if is_meant else None):
+            if not frames:
+                raise frame_sizes.no_frames(name, own)
+            values = piece.steps if own.per_step else piece.metadata
+            method = "nearest" if recipe.stays_exact(name, own) else "bilinear"
+            values[name] = frames.resized(name, values[name], (size[0], size[1]), method)
+        elif general and frame_sizes.may_be_frames(own):
+            way = Fix(resize={name: "x".join(map(str, general))}).flags if frames else "A transform"
+            yield Finding(f"{name!r} stays {own.type_name}, since it may be no image. {way} resizes it", "", True)
