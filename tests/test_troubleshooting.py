@@ -128,6 +128,19 @@ def indivisible():
     Loader(robot(), 4, 8, shard_index=0, shard_count=3)
 
 
+@cause("JAX does not know of the other ranks")
+def ranks():
+    with mock.patch.dict("os.environ", RANK="0", WORLD_SIZE="2"):
+        Loader(robot(), 4, 8)
+
+
+@cause("The state is of an earlier release's split")
+def sorted_split():
+    source = robot([5] * 12)
+    then, now = (source.split({"train": 0.6, "test": 0.4}, order=order)["train"] for order in ("sorted", None))
+    iter(Loader(now, 4, 8)).set_state(iter(Loader(then, 4, 8)).get_state())
+
+
 @cause("Every step is a start, but nothing pads")
 def no_pad():
     Window(1, offsets={"action": range(8)}, starts="all")

@@ -10,6 +10,7 @@ import jax
 from pipeline.base import arguments, limits
 from pipeline.base.errors import RangeError, UsageError, some
 from pipeline.base.types import Array
+from pipeline.chain.launchers import check_jax_knows_the_ranks
 from pipeline.sampling.goals import GoalSteps
 from pipeline.sampling.stream_block import StreamSteps
 
@@ -74,6 +75,8 @@ class Plan:
 def host_rows(global_batch_size: int, shard_index: int | None, shard_count: int | None) -> range:
     if (shard_index is None) != (shard_count is None):
         raise UsageError("Pass both shard_index and shard_count, or neither to use this JAX process's.")
+    if shard_count is None:
+        check_jax_knows_the_ranks(has_sharding=False)
     count = jax.process_count() if shard_count is None else arguments.integer("shard_count", shard_count, 1)
     index = jax.process_index() if shard_index is None else arguments.integer("shard_index", shard_index, 0)
     if index >= count:

@@ -151,7 +151,7 @@ class _Part:
         self.order = Order(
             lengths, window, mode, shuffle, seed, self.name, rates=rates, selected=selected, weights=weights
         )
-        self._goals = [GoalSampler(goal, name, lengths, seed) for name, goal in goals.items()]
+        self._goals = [GoalSampler(goal, name, lengths, weights, seed) for name, goal in goals.items()]
 
     def columns(self, samples: Array, numbers: Array) -> list[Array]:
         """Of the samples that have these numbers in this source's own stream."""

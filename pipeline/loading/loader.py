@@ -10,6 +10,7 @@ import jax
 from pipeline.base import arguments
 from pipeline.base.errors import RangeError, UsageError
 from pipeline.chain.bundles import useful_steps
+from pipeline.chain.launchers import check_jax_knows_the_ranks
 from pipeline.chain.plan import Plan, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
@@ -87,6 +88,8 @@ class Loader(grain.IterDataset):
         self.global_batch_size = size = arguments.batch_size("global_batch_size", global_batch_size)
         if sharding is not None and (shard_index, shard_count) != (None, None):
             raise UsageError("`sharding` decides this host's rows, so leave out shard_index and shard_count.")
+        if sharding is not None:
+            check_jax_knows_the_ranks(has_sharding=True)
         self.placement = None if sharding is None else Placement(sharding, size)
         rows = self.placement.rows if self.placement else None
         self.chain = Chain(

@@ -57,11 +57,23 @@ def advice(
     schedule = reweighting.advice(saved, order) if differing & reweighting.SETTINGS else None
     if schedule and differing <= reweighting.SETTINGS:
         return schedule
-    rebuild = _growth_advice(saved["fingerprint"], sources) or "Build the loader as it was"
+    rebuild = _growth_advice(saved["fingerprint"], sources)
+    if not rebuild and "fingerprint" in differing and _may_be_of_sorted_splits(saved["fingerprint"], sources):
+        return (
+            "If an earlier release saved it, pass order='sorted' to every `split`: that was the default, and continues "
+            "the run. Today's default holds out episodes that the run has trained on. Otherwise, build the loader as "
+            "it was."
+        )
+    rebuild = rebuild or "Build the loader as it was"
     lanes = order.shared.get("global_batch_size", 1)  # a stream can only start at a whole batch
     start = saved["sample"] + -saved["sample"] % lanes
     skip = f"or go on in the new order on purpose with Loader(..., start_sample={start})."
     return f"{rebuild}, {skip}" + (f" {schedule}" if schedule else "")
+
+
+def _may_be_of_sorted_splits(saved: Any, sources: Mapping[str, EpisodeSource]) -> bool:
+    changed = [own for name, own in sources.items() if _by_source(saved).get(name, own.fingerprint) != own.fingerprint]
+    return any(source.split_history.differs_from_sorted for source in changed)
 
 
 def _growth_advice(saved: Any, sources: Mapping[str, EpisodeSource]) -> str | None:

@@ -28,7 +28,7 @@ class Goal:
         future: The share of goals that are a step of the episode after the window's start.
         last: The share that are the episode's last step.
         current: The share that are the window's start.
-        anywhere: The share that are any step of the row's source.
+        anywhere: The share that are any step of the row's source, outside episodes whose weight is 0.
         discount: Puts future goals at a geometric distance, clipped to the last step. Without it they are uniform.
     """
 
@@ -72,14 +72,14 @@ class GoalSteps(NamedTuple):
 
 
 class GoalSampler:
-    """One goal's draws in one source."""
+    """One goal's draws in one source. None is from an episode whose weight is 0."""
 
-    def __init__(self, goal: Goal, name: str, lengths: Array, seed: int) -> None:
+    def __init__(self, goal: Goal, name: str, lengths: Array, weights: Array | None, seed: int) -> None:
         self._discount, self._lengths = goal.discount, lengths
         self._kind_key, self._step_key = (hashing.make_key(seed, "goal", use, name) for use in ("kind", "step"))
         shares = np.cumsum([getattr(goal, kind) for kind in _KINDS])
         self._edges = shares[:-1] / shares[-1]
-        self._ends = lengths.cumsum() if goal.anywhere else None
+        self._ends = (lengths if weights is None else lengths * (weights > 0)).cumsum() if goal.anywhere else None
 
     def draw(self, samples: Array, episodes: Array, starts: Array) -> GoalSteps:
         chance = hashing.uniform(self._kind_key, samples)  # the four kinds divide [0, 1) among them, in order

@@ -1,7 +1,6 @@
 """`EpisodeSource`, and the calls that make sources of others."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.base import arguments, hashing
-from pipeline.base.errors import DataWarning, RangeError, UsageError
+from pipeline.base.errors import RangeError, UsageError
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
@@ -44,6 +43,7 @@ class EpisodeSource:
     """
 
     constraints = SamplingConstraints()
+    split_history = splits.SplitHistory()
 
     def __init__(
         self,
@@ -55,11 +55,10 @@ class EpisodeSource:
     ) -> None:
         store = Store(locate(path, storage_options), cache=Cache.from_arguments(cache, cache_size))
         self.table = EpisodeTable.of(store)
-        self._lineage: tuple[str, ...] = ()
 
     def _over(self, table: EpisodeTable, constraints: SamplingConstraints) -> Self:
         source = object.__new__(type(self))
-        source.table, source.constraints, source._lineage = table, constraints, self._lineage
+        source.table, source.constraints, source.split_history = table, constraints, self.split_history
         return source
 
     @property
@@ -205,7 +204,9 @@ class EpisodeSource:
         if len(outside := chosen[(chosen >= len(self)) | (chosen < -len(self))]):
             raise RangeError(f"There is no episode {outside[0]}: the source has {len(self):,}.")
         chosen = np.arange(len(self))[chosen.astype(int)]
-        return self._over(self.table.select(chosen), self.constraints.of_episodes(chosen))
+        view = self._over(self.table.select(chosen), self.constraints.of_episodes(chosen))
+        view.split_history = self.split_history.of_episodes(chosen)
+        return view
 
     def select_starts(self, starts: str | Iterable[Iterable[tuple[int, int]]]) -> Self:
         """A view whose windows start only at some steps. They still reach beyond those, into the whole episode.
@@ -227,7 +228,8 @@ class EpisodeSource:
             mostly_successes = source.weighted(np.where(source.column("success"), 5, 1))
 
         Args:
-            weights: For each episode, a factor on the share that the sampling mode gives it. 0 leaves it out.
+            weights: For each episode, a factor on the share that the sampling mode gives it. 0 leaves it out, also
+                of goals and statistics.
         """
         given = SamplingConstraints(weights=constraints.checked_weights(weights, len(self)))
         return self._over(self.table, self.constraints.combined(given))
@@ -237,28 +239,22 @@ class EpisodeSource:
     ) -> dict[str, Self]:
         """Disjoint views by name. An episode's split follows from its id, so adding other episodes moves none.
 
-            splits = source.split({"train": 0.9, "val": 0.1}, order="given")
+            splits = source.split({"train": 0.9, "val": 0.1})
+
+        A clip goes with the episode that it was cut from.
 
         Args:
             fractions: Each split's share of the episodes. The sizes come out near these, not exactly.
             seed: Another seed gives other splits.
             by: A per-episode field that decides in place of the id, so that episodes with one value stay together.
-            order: "given" lets the splits take their shares in the dict's order, so that names play no part. "sorted",
-                the default, goes by the names: renaming "val" to "test" then holds out other episodes.
+            order: In which the splits take their shares. The default, "largest", goes by size, and by name only among
+                equal ones. "given" is the dict's order, and "sorted" that of the names.
         """
-        if order is None and splits.order_matters(fractions):
-            warnings.warn(
-                f"The splits take their shares in the order of their names, {sorted(fractions)}, so they overlap with "
-                "splits of other names: a 'test' would lie inside the 'train' that goes with a 'val'. Pass "
-                "order='given' to go by the dict's order, or order='sorted' to keep these splits.",
-                DataWarning,
-                stacklevel=2,
-            )
         keys = self.parents if by is None else splits.group_keys(self.column(by))
-        masks = splits.assign(keys, fractions, seed, self._lineage, order or "sorted")
-        views = {name: self.select(mask) for name, mask in masks.items()}
-        for place, (name, view) in enumerate(views.items()):
-            view._lineage += (f"#{place}" if order == "given" else name,)
+        views = {}
+        for name, (mask, history) in splits.assign(keys, fractions, seed, self.split_history, order).items():
+            views[name] = self.select(mask)
+            views[name].split_history = history
         return views
 
     def join(self, other: "EpisodeSource") -> Self:
@@ -304,7 +300,7 @@ class EpisodeSource:
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would make a pickle large.
-        return {"table": self.table, "constraints": self.constraints, "_lineage": self._lineage}
+        return {"table": self.table, "constraints": self.constraints, "split_history": self.split_history}
 
 
 def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
@@ -324,9 +320,7 @@ def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
         raise UsageError("concat needs at least one source.")
     limits = constraints.concatenated([(part.constraints, part.lengths) for part in parts])
     result = parts[0]._over(concatenated([part.table for part in parts]), limits)
-    # Splitting again must draw anew for every part that is already a split.
-    lineages = dict.fromkeys(part._lineage for part in parts)
-    result._lineage = tuple(name for lineage in lineages for name in lineage)
+    result.split_history = splits.concatenated([(part.split_history, len(part)) for part in parts])
     return result
 
 

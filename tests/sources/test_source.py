@@ -159,22 +159,3 @@ def test_gather_takes_a_mapping_that_makes_its_values_when_asked(tmp_path):
     np.savez(tmp_path / "steps.npz", **{name: np.array([[step]], np.int32) for step, name in enumerate("abcdef")})
     with np.load(tmp_path / "steps.npz") as steps:
         assert [value.tolist() for value in source.gather([0], steps)[0].values()] == [[[step]] for step in range(6)]
-
-
-def test_in_the_given_order_names_do_not_matter_and_the_default_warns_where_they_do(tmp_path):
-    source = write(tmp_path, [{"x": np.array([i])} for i in range(300)])
-
-    def ids(splits):
-        return [view.ids.tolist() for view in splits.values()]
-
-    with_val = source.split({"train": 0.9, "val": 0.1})
-    with_test = source.split({"train": 0.9, "test": 0.1}, order="given")
-    assert ids(with_val) == ids(with_test) == ids(source.split({"z": 0.9, "a": 0.1}, order="given"))
-    renamed = source.split({"z": 0.9, "a": 0.1}, order="given")["z"]
-    again = [view.split({"b": 0.5, "a": 0.5}, order="given") for view in (with_test["train"], renamed)]
-    assert ids(again[0]) == ids(again[1])
-    assert 110 < len(again[0]["b"]) < 160
-    with pytest.warns(pipeline.DataWarning, match="order='given'.*order='sorted'"):
-        by_name = source.split({"train": 0.9, "test": 0.1})
-    assert ids(by_name) == ids(source.split({"train": 0.9, "test": 0.1}, order="sorted"))
-    assert set(ids(by_name)[1]) <= set(ids(with_val)[0])
