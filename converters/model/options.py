@@ -76,6 +76,7 @@ class Options:
     episode_id: Key = Option(None, Flag("KEY", "An episode begins where this changes."))
     episode_counter: Key = Option(None, Flag("KEY", "An episode begins where this restarts."))
     episode_per_file: Switch = Option(False, switch("Each file is one episode."), bool)
+    group_cameras: Switch = Option(False, switch("Videos or image folders are cameras of shared episodes."), bool)
     episode_ends: Key = Option(None, Flag("KEY", "The array of the episodes' cumulative ends, or of their offsets."))
     episode_lengths: Key = Option(None, Flag("KEY", "The array of the episodes' lengths."))
     gaps: Key = Option(

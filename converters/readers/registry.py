@@ -9,7 +9,7 @@ from converters.readers.dataset import DATASET
 
 # from converters.readers.hdf5.format import HDF5
 
-# from converters.readers.images.format import IMAGES
+from converters.readers.images.format import IMAGES
 
 # from converters.readers.lerobot.format import LEROBOT
 
@@ -19,7 +19,7 @@ from converters.readers.dataset import DATASET
 
 # from converters.readers.records.format import RECORDS
 
-# from converters.readers.videos.format import ANIMATIONS, VIDEOS
+from converters.readers.videos.format import ANIMATIONS, VIDEOS
 
 # from converters.readers.zarr.format import ZARR
 
@@ -33,9 +33,9 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     # MINARI,
     #
-    # ANIMATIONS,
+    ANIMATIONS,
     #
-    # IMAGES,
+    IMAGES,
     #
     # RECORDS,
     #
@@ -45,7 +45,7 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     # HDF5,
     #
-    # VIDEOS,
+    VIDEOS,
 )
 
 

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import struct
 import warnings
 from typing import Any
@@ -19,11 +20,16 @@ from pipeline.store.toolkit import EncodedImages, encode_png
 
 ALPHA = Finding("the transparency ('alpha') is not converted", lost=("alpha",))
 _TURNED = Finding("frames are turned as their EXIF orientation says, and are then stored as PNG", is_harmless=True)
-FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
+_FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
+FAILURES = (*_FAILURES, Image.DecompressionBombError)
 _SUBFILE, _ORIENTATION, _SAMPLES, _PLANES = 254, 274, 277, 284  # tags
 _REDUCED = 1
 # By EXIF orientation: whether to transpose, then to flip the rows, and the columns.
 _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
+
+
+def is_numbered(name: str) -> bool:
+    return bool(re.search(r"[0-9]", name.rpartition(".")[0]))
 
 
 def is_tiff(start: bytes) -> bool:
@@ -33,6 +39,11 @@ def is_tiff(start: bytes) -> bool:
 def is_transparent(pixels: Array) -> bool:
     """For pixels whose last channel is alpha."""
     return bool(pixels[..., -1].min() < np.iinfo(pixels.dtype).max)
+
+
+def loses_alpha(images: Any) -> bool:
+    """Grey files with alpha do among RGB ones."""
+    return isinstance(images, EncodedImages) and images.channels == 3 and any(h.channels == 2 for h in images.headers)
 
 
 def load(data: bytes) -> tuple[EncodedImages | Array, list[Finding]]:
@@ -93,5 +104,5 @@ def tiff(data: bytes) -> tuple[Array, int]:
         return np.moveaxis(pixels, 0, 2) if is_planar else pixels, orientation
     except DataError:
         raise
-    except (*FAILURES, Image.DecompressionBombError) as error:
+    except FAILURES as error:
         raise DataError(f"it is a damaged TIFF, or of a kind that cannot be read ({error}).") from error

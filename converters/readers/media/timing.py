@@ -30,12 +30,16 @@ class Pace(NamedTuple):
     tick: Fraction  # the seconds to which times are rounded
     rate: Fraction | None  # on average, between the holes
     is_even: bool = True  # between the holes
-    hole: float = math.inf  # a wait of more seconds is one. There is one, unless this is infinite
+    hole: float = math.inf  # a wait of more seconds is one
+
+    @property
+    def has_holes(self) -> bool:
+        return self.hole < math.inf
 
     @property
     def fps(self) -> float | None:
         """Of all the frames as they are."""
-        return float(self.rate) if self.rate and self.is_even and self.hole == math.inf else None
+        return float(self.rate) if self.rate and self.is_even and not self.has_holes else None
 
 
 def pace_of(ticks: Array, tick: Fraction, stated: Fraction | None, may_have_holes: bool = True) -> Pace:

@@ -46,6 +46,12 @@ class Survey(NamedTuple):
     pace: timing.Pace
     ticks: list[int]  # of the frames as they are shown, if the packets' own ignore that the decoder reorders them
 
+    def retimed(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        if not self.ticks:
+            return frames
+        times = itertools.chain((tick * self.pace.tick for tick in self.ticks), itertools.repeat(None))
+        return (frame._replace(time=next(times)) for frame in frames)
+
 
 @contextlib.contextmanager
 def opened(file: Input | bytes) -> Iterator["VideoFile"]:
@@ -82,6 +88,7 @@ class VideoFile:
         self._buffers: undecoded.MarkedBuffers | None = None
         self._time_base: Fraction = self._track.time_base
         self.seconds: float = (container.duration or 0) / 1e6
+        self.stated_length = self._track.frames if "mp4" in container.format.name else 0
         self._has_only_dts = container.format.name in ("avi", "asf")  # FFmpeg guesses the rest, wrongly for B-frames
         self._has_sought = False
         self._is_opaque: bool | None = None  # of the frames so far

@@ -5,7 +5,9 @@ import dataclasses
 import io
 import itertools
 import json
+import os
 import struct
+from fractions import Fraction
 
 import av
 import imagecodecs
@@ -18,7 +20,7 @@ import pipeline
 from converters.readers.media import keeping, video_file
 from pipeline import EpisodeSource, Loader, Window
 from pipeline.store.codecs.video import bitstream, decoding
-from tests.helpers import assert_same, episodes, files_of, put, write
+from tests.helpers import assert_same, episodes, files_of, put
 from tests.videos import copy_packets, moving, played, write_video
 
 FRAMES = moving(60)
@@ -99,9 +101,6 @@ def test_every_window_has_the_pixels_of_the_whole_file(tmp_path, monkeypatch, ki
     choices += [np.arange(count - 5 * stride)[:, None] + np.arange(6) * stride for stride in (1, 3)]
     for steps in choices:
         assert_same(source.gather(np.zeros(len(steps), int), {"video": steps})[0]["video"], expected[steps])
-    assert (
-        source.ids.tolist() == write(tmp_path / "plain", [({"video": expected}, {"file_name": file.name})]).ids.tolist()
-    )
     assert converters.verify(source.path, file).ok
 
 
@@ -148,6 +147,14 @@ def test_what_cannot_be_kept_is_stored_without_loss_and_noted(tmp_path, monkeypa
     assert any("do not give the same frames" in note for note in report.notes)
     assert_same(halfway[0], source[1])
     assert halfway.ids[0] == source.ids[1]
+
+
+def test_an_id_comes_from_the_packets_and_the_edit_list(tmp_path):
+    file = KINDS["b-frames"](tmp_path)
+    others = [copy_packets(file, tmp_path / "cut.mp4", shift=5), write_video(tmp_path / "other.mp4", FRAMES[::-1])]
+    ids = convert([file, *others], tmp_path / "all")[1].ids.tolist()
+    remuxed = convert(copy_packets(file, tmp_path / "renamed.mkv"), tmp_path / "out", fps=5, resize="8x8")[1]
+    assert (len(set(ids)), remuxed.ids.tolist()) == (3, ids[-1:])
 
 
 def test_codecs_resizing_and_resampling_keep_ids_and_rates(tmp_path):
@@ -272,6 +279,78 @@ def test_losses_are_reported_whichever_file_has_them(tmp_path):
         assert "10.mp4 and 1 more: the sound" in text
         assert "20.mp4: the yuv420p10le pixels are cut" in text
         assert "21.mp4: the frame rate varies" in text
+    assert not converters.verify(tmp_path / "out", tmp_path / "in").ok
+    convert(tmp_path / "in", tmp_path / "silent", drop="audio")
+    assert converters.verify(tmp_path / "silent", tmp_path / "in").ok
+
+
+def with_alpha(path, codec, pixels, alpha):
+    frames = np.concatenate([FRAMES[:3], np.full_like(FRAMES[:3, ..., :1], 255)], axis=3)
+    frames[2, :16, :16, 3] = alpha
+    if not codec:
+        first, *rest = map(Image.fromarray, frames)
+        return first.save(path, save_all=True, append_images=rest)
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, 10, width=64, height=48, pix_fmt=pixels)
+        for frame in (*(av.VideoFrame.from_ndarray(frame, "rgba") for frame in frames), None):
+            file.mux(stream.encode(frame))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels", "alpha"),
+    [
+        *[("v.mov", "png", "rgba", alpha) for alpha in (0, 255)],
+        *[("v.mkv", "ffv1", "yuva420p", alpha) for alpha in (0, 255)],
+        *[("v.png", None, None, alpha) for alpha in (0, 255)],
+        ("v.webm", "libvpx-vp9", "yuva420p", 0),
+    ],
+)
+def test_transparency_is_lost_only_by_choice(tmp_path, name, codec, pixels, alpha):
+    with_alpha(file := tmp_path / name, codec, pixels, alpha)
+    assert ("transparency" in str(convert(file, tmp_path / "out")[0].notes)) == (alpha < 255)
+    assert converters.verify(tmp_path / "out", file).ok == (alpha == 255)
+    assert converters.verify(convert(file, tmp_path / "dropped", drop="alpha")[0].path, file).ok
+
+
+def test_wide_pixels_are_named_and_tags_need_not_be_utf8(tmp_path):
+    def prepare(container, stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        container.metadata["title"] = stream.metadata["handler_name"] = "cafe-clip"
+
+    file = write_video(tmp_path / "v.mp4", FRAMES[:3], prepare=prepare)
+    expected = played(file)
+    file.write_bytes(file.read_bytes().replace(b"cafe-clip", "café-clip".encode("latin-1")))
+    report, source = convert(file, tmp_path / "out")
+    assert_same(source[0]["video"], expected)
+    assert "4/3 times as wide as high" in str(report.notes)
+
+
+def test_one_clip_of_another_size_costs_one_clip(tmp_path):
+    for number in range(4):
+        write_video(tmp_path / f"in/{number}.mp4", moving(3 + number, (32, 32) if number else (16, 16)))
+    with pytest.raises(pipeline.DataError, match=r"0\.mp4"):
+        convert(tmp_path / "in", tmp_path / "out")
+    assert convert(tmp_path / "in", tmp_path / "out", on_error="skip")[1].lengths.tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "fast.mp4", "v.mkv", "v.avi"])
+def test_a_truncated_video_is_an_error(tmp_path, name):
+    with av.open(str(file := tmp_path / name), "w", options={"movflags": "faststart"} if "fast" in name else {}) as own:
+        stream = own.add_stream("mpeg4", 30, width=32, height=32)
+        for frame in (*map(av.VideoFrame.from_ndarray, moving(600, (32, 32))), None):
+            own.mux(stream.encode(frame))
+    os.truncate(file, file.stat().st_size * 6 // 10)
+    result = episodes("convert", file, "--out", tmp_path / "out")
+    assert (result.status, name in result.err) == (1, True)
+
+
+def test_no_video_stream_is_dropped(tmp_path):
+    with av.open(str(tmp_path / "v.mkv"), "w") as container:
+        for stream in [container.add_stream("ffv1", 10, width=64, height=48) for _ in range(2)]:
+            for frame in (*map(av.VideoFrame.from_ndarray, FRAMES[:3]), None):
+                container.mux(stream.encode(frame))
+    with pytest.raises(pipeline.DataError, match="several video streams"):
+        convert(tmp_path / "v.mkv", tmp_path / "out")
 
 
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
@@ -351,9 +430,9 @@ def test_the_real_clips_stay_small_and_exact(tmp_path, samples):
 
 
 @pytest.mark.parametrize(
-    ("name", "times", "fps"), [("v.h264", None, 60), ("v.mkv", None, 60), ("v.mkv", [0, 1, 2, 6, 12], 20)]
+    ("name", "times", "fps"), [("v.h264", None, 60), ("v.mkv", None, 60), ("v.mkv", [0, 3, 6, 9, 12], 20)]
 )
-def test_the_frame_rate_is_the_true_mean(tmp_path, name, times, fps):
+def test_the_frame_rate_is_the_true_one(tmp_path, name, times, fps):
     file = write_video(tmp_path / name, FRAMES[:5], rate=60, times=times)
     assert convert(file, tmp_path / "out")[1].fps.tolist() == [fps]
 

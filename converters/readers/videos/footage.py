@@ -1,0 +1,132 @@
+"""One file's steps, in pieces. They keep their packets where they can, or are decoded bit by bit."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from converters.model.episode import PIECE_BYTES
+from converters.model.findings import Finding
+from converters.model.format import Gap
+from converters.model.inputs import Input
+from converters.model.options import Options
+from converters.readers.media import stills, timing, video_file
+from converters.readers.media.keeping import UNKEPT_ADVICE, CannotKeepError, Keeper
+from converters.readers.videos import animations
+from pipeline.base.errors import DataError
+from pipeline.base.types import Array
+from pipeline.store.toolkit import video
+
+_SURVEYED = 256  # frames, where only the first steps are wanted
+
+Piece = video.EncodedVideo | Array
+Part = Piece | Gap | Finding
+
+
+class Footage(NamedTuple):
+    id: int
+    fps: float | None
+    parts: Iterator[Part]  # nothing is decoded for them before they are asked for
+
+
+def of_video(file: Input, options: Options, may_keep: bool | None, most: int | None) -> Footage:
+    """`may_keep` is None if the options rule it out. With `most`, only so many steps come, and the id is not right."""
+    source = file if most or file.size > PIECE_BYTES else file.location.read()  # so that it is fetched once
+    with video_file.opened(source) as opened:
+        survey, codec = opened.survey(most and _SURVEYED), opened.codec
+
+    def steps(opened: video_file.VideoFile, keeper: Keeper | None = None) -> Iterator[video_file.Frame | Gap]:
+        frames = survey.retimed(opened.frames(keeper.add_packet if keeper else None))
+        return itertools.islice(timing.steps(frames, survey.pace, options), most)
+
+    def parts() -> Iterator[Part]:
+        yield from _about(survey.pace, options)
+        done, reason = 0, f"{codec} packets cannot be kept"
+        if may_keep and codec in video.DECODERS:
+            try:
+                with video_file.opened(source) as opened:
+                    for part in _kept(steps(opened, keeper := Keeper()), keeper):
+                        done += 1 if isinstance(part, Gap) else len(part)
+                        yield part
+                    yield from opened.findings()
+                    return
+            except CannotKeepError as error:
+                reason = f"the packets cannot be kept, since {error}"
+        elif codec in video.DECODERS:
+            reason = "most inputs cannot keep their packets, so these are not kept either"
+        if may_keep is not None:
+            yield Finding(f"{reason}. {UNKEPT_ADVICE}", is_harmless=True)
+        with video_file.opened(source) as opened:
+            yield from _stacked(_pixels(itertools.islice(steps(opened), done, None)))
+            yield from opened.findings()
+
+    return Footage(survey.id, timing.stored_rate(survey.pace, options), parts())
+
+
+def of_animation(file: Input, options: Options, may_keep: bool | None, most: int | None) -> Footage:
+    id = 0 if most else animations.digest(file)
+    if stills.is_tiff(file.location.read(0, 4)):
+        told = Finding("the pages of the TIFF are taken for steps", is_harmless=True)
+        return Footage(id, None, itertools.chain([told], _stacked(itertools.islice(animations.tiff_pages(file), most))))
+    pace, has_alpha = animations.survey(file, most)
+    pieces = _stacked(_pixels(itertools.islice(timing.steps(animations.frames(file), pace, options), most)))
+    return Footage(
+        id,
+        timing.stored_rate(pace, options),
+        itertools.chain([stills.ALPHA] * has_alpha, _about(pace, options), pieces),
+    )
+
+
+def can_keep(file: Input) -> bool:
+    with contextlib.suppress(DataError), video_file.opened(file) as opened:
+        return opened.codec in video.DECODERS
+    return False
+
+
+def length(file: Input) -> int:
+    with video_file.opened(file) as opened:
+        return opened.stated_length or opened.survey().length
+
+
+def rough_length(file: Input, options: Options) -> int:
+    with video_file.opened(file) as opened:
+        return round(opened.seconds * (options.fps or opened.rate or 30))
+
+
+def _about(pace: timing.Pace, options: Options) -> Iterator[Finding]:
+    if pace.rate and not timing.stored_rate(pace, options):
+        yield Finding(f"{timing.UNEVEN}. --fps evens it out")
+    if options.fps and pace.has_holes and not options.gaps:
+        yield Finding(
+            "frames are missing for a while, so --fps repeats the one before. --gaps cut ends an episode there"
+        )
+
+
+def _kept(steps: Iterable[video_file.Frame | Gap], keeper: Keeper) -> Iterator[video.EncodedVideo | Gap]:
+    for step in steps:
+        if isinstance(step, Gap):
+            yield from keeper.finish()
+            yield step
+        elif (piece := keeper.add_step(step)) is not None:
+            yield piece
+    yield from keeper.finish()
+
+
+def _pixels(steps: Iterable[video_file.Frame | animations.Still | Gap]) -> Iterator[Array | Gap]:
+    return (step if isinstance(step, Gap) else step.pixels() for step in steps)
+
+
+def _stacked(steps: Iterable[Array | Gap]) -> Iterator[Array | Gap]:
+    held: list[Array] = []
+    for step in steps:
+        if held and (isinstance(step, Gap) or len(held) * step.nbytes >= PIECE_BYTES or step.shape != held[0].shape):
+            piece, held = np.stack(held), []
+            yield piece
+        if isinstance(step, Gap):
+            yield step
+        else:
+            held.append(step)
+    if held:
+        yield np.stack(held)

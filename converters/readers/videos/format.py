@@ -1,0 +1,171 @@
+"""Video files and animations. Each is an episode, or one of an episode's cameras."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from converters.model.episode import Episode
+from converters.model.findings import Finding
+from converters.model.format import Entry, Facts, Format, Gap, Item, Unit
+from converters.model.inputs import Folder, Input
+from converters.model.options import Options
+from converters.model.refusals import BadInput, Fix, bad_input
+from converters.readers.media import cameras, embedded, stills
+from converters.readers.media.keeping import DECODED_EXPANSION
+from converters.readers.videos import animations, footage
+from pipeline.base.errors import DataError
+from pipeline.store.toolkit import VIDEO
+
+_PEEKED_STEPS = 32
+_VOTERS = {".png": 1, ".apng": 1, ".gif": 5, ".webp": 3, ".tif": 3, ".tiff": 3}  # a frame alone looks like any image
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoFiles(cameras.Grouped):
+    are_animations: bool
+
+
+def _has_magic(start: bytes) -> bool:
+    others = (b"OggS", b"FLV\x01", b"\x00\x00\x01\xba", b"DKIF")
+    return embedded.is_video(start) or start[4:8] in (b"moov", b"mdat") or start.startswith(others)
+
+
+def _recognise_videos(folder: Folder) -> Iterator[Input]:
+    return map(folder.file, folder.with_magic(_has_magic))
+
+
+def _recognise_animations(folder: Folder) -> Iterator[Input]:
+    """There may be millions of frames, so a few files decide for all with their suffix."""
+    by_suffix: dict[str, list[str]] = {}
+    for name in folder.files:
+        if (suffix := os.path.splitext(name)[1].lower()) in _VOTERS:
+            by_suffix.setdefault(suffix, []).append(name)
+    for suffix, names in by_suffix.items():
+        telling = cameras.spread(list(filter(stills.is_numbered, names)) or names)
+        votes = (animations.is_animation(folder.file(name)) for name in telling)
+        cast = list(itertools.islice((vote for vote in votes if vote is not None), _VOTERS[suffix]))
+        if cast and 2 * sum(cast) >= len(cast):
+            yield from (folder.file(name, is_weak=not folder.has_named_files) for name in names)
+
+
+def _probe(inputs: Sequence[Input], options: Options, are_animations: bool) -> VideoFiles:
+    episodes = cameras.group(inputs, animations.length if are_animations else footage.length, options)
+    names = list(dict.fromkeys(name or "video" for _, own in episodes for name in own))
+    options = options.bound([*names, "file_name"])
+    wanted = [name for name in names if options.keeps(name) and not options.recodes(name) and not are_animations]
+    sample = [(name or "video", inputs[number]) for _, own in cameras.spread(episodes) for name, number in own.items()]
+    packed = [name for name in wanted if any(footage.can_keep(file) for own, file in sample if own == name)]
+    return VideoFiles(
+        inputs=inputs,
+        options=options,
+        layout="video files" + cameras.LAYOUT * ("" not in episodes[0][1]),
+        names=[*names, "file_name"],
+        codecs=dict.fromkeys(packed, VIDEO.name),
+        has_ids=True,
+        compressed=True,
+        expansion=1 if packed == list(filter(options.keeps, names)) else DECODED_EXPANSION,
+        episodes=episodes,
+        are_animations=are_animations,
+    )
+
+
+def _read(description: VideoFiles, unit: Unit) -> Iterator[Entry]:
+    path, own = description.episodes[unit.start]
+    files = {name or "video": description.inputs[number] for name, number in own.items()}
+    first, steps = description.inputs[unit.input], None
+    with contextlib.suppress(DataError):  # it is refused when it is loaded
+        steps = (
+            animations.length(first) if description.are_animations else footage.rough_length(first, description.options)
+        )
+    file_name = first.location.name if "" in own else description.file_name(path)
+    load = functools.partial(_load, description, files, {"file_name": file_name})
+    yield Entry(path, load, unit.size, steps, peek=functools.partial(load, _PEEKED_STEPS))
+
+
+def _load(
+    description: VideoFiles, files: dict[str, Input], metadata: dict[str, Any], most: int | None = None
+) -> Iterator[Item]:
+    options, found = description.options, {}
+    for name, file in files.items():
+        read = footage.of_animation if description.are_animations else footage.of_video
+        try:
+            found[name] = read(file, options, None if options.recodes(name) else name in description.codecs, most)
+        except DataError as error:
+            if options.keeps(name):
+                raise bad_input(error, file) from error
+    if not (kept := {name: own for name, own in found.items() if options.keeps(name)}):
+        raise BadInput("it has none of the cameras that are kept.")
+    yield Facts(id=cameras.episode_id(own.id for own in found.values()))
+    rates = [own.fps for own in kept.values()]
+    is_shared = all(rate and rates[0] and abs(rate / rates[0] - 1) < 0.01 for rate in rates)
+    resample = [] if is_shared or not any(rates) else [Fix("to give all one rate", fps=min(filter(None, rates)))]
+    streams = {name: _located(own.parts, files[name]) for name, own in kept.items()}
+    for item in _in_step(streams, options, resample):
+        yield Episode(item, metadata, fps=rates[0] if is_shared else None) if isinstance(item, dict) else item
+
+
+def _located(parts: Iterator[footage.Part], file: Input) -> Iterator[footage.Part]:
+    is_empty = True
+    try:
+        for part in parts:
+            is_empty &= isinstance(part, Finding)
+            yield part._replace(where=str(file)) if isinstance(part, Finding) else part
+    except DataError as error:
+        raise bad_input(error, file) from error
+    if is_empty:
+        raise BadInput("it holds no frame that can be decoded.", file)
+
+
+def _in_step(
+    streams: dict[str, Iterator[footage.Part]], options: Options, fixes: list[Fix]
+) -> Iterator[dict[str, Any] | Item]:
+    """Cuts the cameras' pieces to equal lengths. Their own are known only once all has been decoded."""
+    held: dict[str, Any] = dict.fromkeys(streams, ())
+    lengths, last, has_ended = dict.fromkeys(streams, 0), {}, False
+    while not has_ended:
+        gap = None
+        for name in [*streams, *streams]:  # once one has ended, the others are read to their ends
+            while has_ended or not len(held[name]):
+                if (part := next(streams[name], None)) is None:
+                    has_ended = True
+                    break
+                if isinstance(part, Finding):
+                    yield part
+                elif isinstance(part, Gap):
+                    gap = part
+                else:
+                    held[name], lengths[name] = part, lengths[name] + len(part)
+        if not has_ended:
+            count = min(map(len, held.values()))
+            last = {name: own[:count] if len(own) > count else own for name, own in held.items()}
+            held = {name: own[count:] if len(own) > count else () for name, own in held.items()}
+            yield from [gap] if gap else []
+            yield last
+    length, told = cameras.common_length(lengths, options, fixes)
+    yield from told
+    if length > min(lengths.values()):
+        yield {name: own if len(own) else last[name][-1:] for name, own in held.items()}
+
+
+VIDEOS: Format[VideoFiles] = Format(
+    "video files",
+    _recognise_videos,
+    functools.partial(_probe, are_animations=False),
+    _read,
+    accepts=cameras.OPTIONS,
+    units=cameras.units,
+    name_hint=r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|y4m|ivf|h?26[45]|hevc)$",
+    holds_only_frames=True,
+)
+ANIMATIONS = replace(
+    VIDEOS,
+    name="animations",
+    recognise=_recognise_animations,
+    probe=functools.partial(_probe, are_animations=True),
+    name_hint="",
+    may_be_previews=True,
+)
