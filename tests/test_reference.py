@@ -40,7 +40,7 @@ INTERNAL = {
     "LoaderIterator": "load save",
     "Normalize": "as_scaling_table is_per_channel only scaled",
     "Plan": "of_rows",
-    "ReadWindows": "over",
+    "ReadWindows": "masking_padding over",
     "ValueType": "blank dtype_name empty fits is_fixed is_numeric known_shape nbytes type_name",
     "Window": "before draws_stride span spans steps steps_at strides tile_start tiles_among valid_starts",
 }

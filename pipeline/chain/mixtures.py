@@ -9,6 +9,7 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.batch_reader import BatchReader
 from pipeline.chain.fusion import changes_only_its_fields
+from pipeline.chain.joint_order import check_joint_order
 from pipeline.chain.mixture_schema import Fillers, MixtureSchema, describe, zero_of
 from pipeline.chain.outline import Fill, Key, Outline, Outliner, Outputs
 from pipeline.chain.plan import Plan
@@ -42,6 +43,7 @@ class MixtureOutliner(Outliner):
 
     def __init__(self, sources: Sequence[WindowOutliner]) -> None:
         self._sources, self._schema = sources, MixtureSchema(sources)
+        check_joint_order(sources)
         self.template = template = self._schema.template
         self._spec = template.spec.plus({"_source": KeySpec(per_step=False)})
         self._own_keys = [name for name in template if name.startswith("_")]  # masks and the like
@@ -128,7 +130,15 @@ def _left_alone(source: WindowOutliner) -> list[str]:
 def _likeness(source: WindowOutliner, keys: Sequence[str]) -> Hashable:
     component, origins = source.component, [source.origins[name] for name in keys]
     kinds = [(stored, field.type_name, field.per_step) for stored, field, *_ in origins]
-    return *keys, *kinds, tuple(source.fields), id(component.window), component.absent, bool(component.transforms)
+    return (
+        *keys,
+        *kinds,
+        tuple(source.fields),
+        tuple(source.padded),
+        id(component.window),
+        component.absent,
+        bool(component.transforms),
+    )
 
 
 def _or_filler(batch: Batch, name: str, fillers: Fillers) -> Any:

@@ -38,6 +38,8 @@ class ReadWindows(grain.transforms.Map):
         goals: Its goals.
     """
 
+    _masks_padding = False
+
     def __init__(
         self,
         source: EpisodeSource | Mixture,
@@ -65,10 +67,12 @@ class ReadWindows(grain.transforms.Map):
         }
         self.sources: Sequence[WindowOutliner | StreamOutliner]  # each source alone
         if self.is_stream:
-            self.sources = [StreamOutliner(components[0], windows[0].length, names, provenance)]
+            self.sources = [StreamOutliner(components[0], windows[0].length, names, provenance, self._masks_padding)]
         else:
             self.sources = alone = [
-                WindowOutliner([part], WindowSettings(own, chosen_fields(part, names), provenance, goals))
+                WindowOutliner(
+                    [part], WindowSettings(own, chosen_fields(part, names), provenance, goals, self._masks_padding)
+                )
                 for part, own in zip(components, windows, strict=True)
             ]
         self.outliner: Outliner = MixtureOutliner(alone) if mixed else self.sources[0]
@@ -99,7 +103,11 @@ class ReadWindows(grain.transforms.Map):
 
     def over(self, source: EpisodeSource | Mixture) -> "ReadWindows":
         """The same reads, from another source with the same episodes."""
-        return ReadWindows(source, goals=self.goals, **self._arguments)
+        return type(self)(source, goals=self.goals, **self._arguments)
+
+    def masking_padding(self, source: EpisodeSource | Mixture) -> "ReadWindows":
+        """As `over`, and with a mask for every key that has steps which nobody recorded."""
+        return _MaskingReadWindows(source, goals=self.goals, **self._arguments)
 
     def map(self, element: Plan) -> Batch:
         """Reads the windows of one plan.
@@ -115,6 +123,10 @@ class ReadWindows(grain.transforms.Map):
             raise UsageError("Only one of SliceWindows and ReadWindows has sampling='stream'. Give it to both.")
         self.outliner.check_fit(element)
         return self._reader.read(self._reader.prepare(element))
+
+
+class _MaskingReadWindows(ReadWindows):
+    _masks_padding = True
 
 
 def _check_offsets(window: Window, known: Mapping[str, Field]) -> None:

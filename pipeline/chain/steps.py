@@ -2,10 +2,12 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pipeline.base.errors import DataWarning
 from pipeline.base.lazy import cached_property
 from pipeline.chain.batch_reader import BatchJob, BatchReader
 from pipeline.chain.plan import Plan, Rows, ShardRows
@@ -39,6 +41,14 @@ class Chain:
 
     def then(self, transform: BatchTransform) -> "Chain":
         return Chain(self.source, self.shard, self.slice, self.read, [*self.transforms, transform])
+
+    def masking_padding(self) -> "Chain":
+        """Its batches have a mask for every key with steps that nobody recorded."""
+        if not any(source.table.has_padding(name) for source in self.sources.values() for name in source.fields):
+            return self
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # they were given when the loader was built
+            return Chain(self.source, self.shard, self.slice, self.read.masking_padding(self.source), self.transforms)
 
     def prepare(self, sample: int, steps: int = 1) -> BatchJob:
         """All that needs no data, for this host's rows of so many training steps from a sample on."""

@@ -11,7 +11,7 @@ from pipeline.chain.outline import Fill, Key, Outline, Outliner, Outputs
 from pipeline.chain.plan import Plan
 from pipeline.chain.windows import chosen_fields, longest_episode
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, BatchSpec, KeySpec, blank_of, kind_to_keep
+from pipeline.ops.spec import MASK, BatchSpec, KeySpec, blank_of, kind_to_keep, mask_of
 from pipeline.sampling.stream_block import Chunks, StreamBlock, StreamSteps
 from pipeline.sampling.streams import Pieces
 from pipeline.sources.mixture import Component
@@ -31,7 +31,9 @@ class StreamOutliner(Outliner):
     Every field gets a time axis, since a row has several episodes.
     """
 
-    def __init__(self, component: Component, length: int, fields: Sequence[str] | None, provenance: bool) -> None:
+    def __init__(
+        self, component: Component, length: int, fields: Sequence[str] | None, provenance: bool, masks_padding: bool
+    ) -> None:
         self.component, self._length, self._provenance = component, length, provenance
         self.fields, self._table = chosen_fields(component, fields), component.source.table
         self._stepwise = {name: name for name in self.fields if self._table.has_record_per_step(name)}
@@ -39,6 +41,8 @@ class StreamOutliner(Outliner):
         self.keys = {name: self._key(name, field) for name, field in self.fields.items()}
         self.steps_read = length * len(self.fields)
         self._width = _chunk_width(length, component.source.lengths)
+        masked = filter(self._table.has_padding, self.fields) if masks_padding else ()
+        self._recorded = {name: component.source.lengths - self._table.padded(name) for name in masked}
         self._specs = {finite: self._declare(finite) for finite in (False, True)}
 
     def _key(self, name: str, field: Field) -> Key:
@@ -54,6 +58,9 @@ class StreamOutliner(Outliner):
             mask, from_files = MASK if finite else None, self._table.has_image_files(name)
             spec = KeySpec(True, mask=mask, padded=finite, blank=blank_of(field), from_files=from_files)
             declared[name] = spec._replace(kind=kind_to_keep(name, field, field.kind))
+        for name in self._recorded:
+            declared[name] = declared[name]._replace(mask=mask_of(name), padded=True)
+            declared[mask_of(name)] = KeySpec(per_step=True)
         if self._provenance:
             declared["_start"] = KeySpec(per_step=False)
         return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
@@ -78,6 +85,8 @@ class StreamOutliner(Outliner):
         keys = {IS_FIRST: stream.is_first}
         if plan.finite:
             keys[MASK] = stream.episodes >= 0
+        for name, recorded in self._recorded.items():
+            keys[mask_of(name)] = (stream.episodes >= 0) & (stream.steps < recorded[stream.episodes])
         if self._provenance:
             episodes = stream.episodes
             lengths = self.component.source.lengths[episodes] * (episodes >= 0)

@@ -24,12 +24,16 @@ PROVENANCE = ("_episode", "_start", "_length")
 
 
 class WindowSettings(NamedTuple):
-    """What is read of a source. `fields` has the window's, by their names in batches."""
+    """What is read of a source. `fields` has the window's, by their names in batches.
+
+    With `masks_padding`, a field gets a mask of its own for the steps that nobody recorded, also without `window.pad`.
+    """
 
     window: Window
     fields: Mapping[str, Field]
     provenance: bool
     goals: Mapping[str, Goal]
+    masks_padding: bool = False
 
 
 class _Origin(NamedTuple):
@@ -58,6 +62,7 @@ class WindowOutliner(Outliner):
         self._offsets = {MASK: window.steps()} | {
             mask_of(n): window.steps(n) for n in window.offsets if n in self.fields
         }
+        self.padded = _padded_steps(members, settings)
         self._masks = [key for key in self._offsets if key != MASK or window.pad]
         self.origins = {name: origin for name, origin in self._origins().items() if only is None or name in only}
         self._table, self._lengths = self.component.source.table, self.component.source.lengths
@@ -99,7 +104,10 @@ class WindowOutliner(Outliner):
             if mask is not None and mask in self._masks:
                 precedes_first = window.starts == "first" and self._offsets[mask].min() < 0
                 spec = spec._replace(mask=mask, padded=bool(window.pad or precedes_first))
+            if name in self.padded:
+                spec = spec._replace(mask=mask_of(name), padded=True)
             declared[name] = spec
+        declared |= {mask_of(name): KeySpec(per_step=name in self.fields) for name in self.padded}
         of_rows = [*PROVENANCE * self.settings.provenance, *[STRIDE] * window.draws_stride]
         declared |= dict.fromkeys([*of_rows, *map(_distance_of, self.settings.goals)], KeySpec(per_step=False))
         return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
@@ -145,10 +153,18 @@ class WindowOutliner(Outliner):
         return Fill(self._table.plan(request), stored, (len(steps), 1))
 
     def _masks_and_provenance(self, plan: Plan, episodes: Array, steps: dict[str, Array]) -> dict[str, Array]:
-        if not self._masks and not self.settings.provenance:
+        if not self._masks and not self.padded and not self.settings.provenance:
             return {}
         lengths = self._lengths_of(episodes)
         result = {mask: (steps[mask] >= 0) & (steps[mask] < lengths[:, None]) for mask in self._masks}
+        for name, padded in self.padded.items():
+            if name in self.fields:
+                own = steps.get(mask_of(name), steps[MASK])
+                result[mask_of(name)] = (own >= 0) & (own < (lengths - padded[episodes])[:, None])
+        for goal_name, goal in self.settings.goals.items():
+            for key in filter(self.padded.__contains__, (goal_key(goal_name, name) for name in goal.fields)):
+                others = self._placed(plan, plan.goals[goal_name].episode)
+                result[mask_of(key)] = plan.goals[goal_name].step < self._lengths_of(others) - self.padded[key][others]
         if self.settings.provenance:
             result |= zip(PROVENANCE, (plan.episode.copy(), plan.start.copy(), lengths), strict=True)
         return result
@@ -183,6 +199,20 @@ class WindowOutliner(Outliner):
         for episodes, steps, _ in (plan.goals[name].of_rows(plan.valid) for name in self.settings.goals):
             if ((episodes < 0) | (episodes >= count)).any() or ((steps < 0) | (steps >= self._lengths[episodes])).any():
                 raise UsageError("The plan has goals outside the source. Give SliceWindows and ReadWindows one source.")
+
+
+def _padded_steps(members: Sequence[Component], settings: WindowSettings) -> dict[str, Array]:
+    """By key, how many of each episode's last steps nobody recorded. It has only the keys whose mask is to say so."""
+    window, everywhere = settings.window, settings.masks_padding
+    keys = {name: name for name in settings.fields if everywhere or window.pad or name in window.offsets}
+    for goal_name, goal in settings.goals.items() if everywhere else ():
+        keys |= {goal_key(goal_name, name): name for name in goal.fields}
+    stored = members[0].stored_names
+    return {
+        key: np.concatenate([member.source.table.padded(member.stored_names[name]) for member in members])
+        for key, name in keys.items()
+        if name in stored and members[0].source.table.has_padding(stored[name])
+    }
 
 
 def _distance_of(goal: str) -> str:

@@ -203,7 +203,7 @@ class Loader(grain.IterDataset):
         if not (names := arguments.names(fields)):
             raise UsageError("loader.stats needs the name of at least one key, as in loader.stats(['action']).")
         samples, frames = arguments.integer("samples", samples, 1), arguments.integer("frames", frames, 1)
-        return measure(self.chain, names, samples, frames)
+        return measure(self.chain.masking_padding(), names, samples, frames)
 
     @property
     def _steps(self) -> int:

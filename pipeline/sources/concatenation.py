@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeline.base import joints
 from pipeline.base.errors import UsageError
 from pipeline.base.kinds import strictest
 from pipeline.sources.table import EpisodeTable, Segment
@@ -29,6 +30,8 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
         for name, value in first.attributes.items()
         if all(name in table.attributes and table.attributes[name] == value for table in filled)
     }
+    if joints.NAMES not in attributes and (names := joints.agreed(table.attributes for table in filled)):
+        attributes[joints.NAMES] = names
     segments = tuple(_merged(members, size) for members in alike.values())
     fields = {
         name: replace(field, kind=strictest(*(table.fields[name].kind for table in filled)))
@@ -36,6 +39,17 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
     }
     path = " + ".join(table.path for table in tables)
     return EpisodeTable(segments, size, path, fields, attributes, tuple(earlier))
+
+
+def check_joint_order(tables: Sequence[EpisodeTable]) -> None:
+    filled = [table for table in tables if len(table)]
+    for name, field in filled[0].fields.items() if filled else ():
+        named = ((table.path, joints.names_of(table.attributes, name, field)) for table in filled)
+        if problem := joints.disagreement(name, named):
+            raise UsageError(
+                f"{problem} Use a Mixture, with a function in its `transforms` that lines them up. If only the names "
+                "are wrong, correct them with source.with_attributes({'names': ...})."
+            )
 
 
 def _kind_of(segment: Segment) -> object:

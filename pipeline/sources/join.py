@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeline.base import joints
 from pipeline.base.errors import UsageError, some
 from pipeline.base.types import Array
 from pipeline.sources.table import EpisodeTable
@@ -15,12 +16,15 @@ def joined(left: EpisodeTable, right: EpisodeTable) -> EpisodeTable:
         _check_lengths(left, right)
     sides = 1 + max(segment.side for segment in left.segments)
     theirs = [replace(segment, side=sides + segment.side) for segment in right.segments]
+    attributes = {**left.attributes, **right.attributes}
+    if joints.by_field(left.attributes) and joints.by_field(right.attributes):
+        attributes[joints.NAMES] = {**joints.by_field(left.attributes), **joints.by_field(right.attributes)}
     return replace(
         left,
         segments=(*left.only(left.fields.keys() - right.fields.keys()).segments, *theirs),
         path=f"{left.path} joined with {right.path}",
         fields={**left.fields, **right.fields},
-        attributes={**left.attributes, **right.attributes},
+        attributes=attributes,
     )
 
 

@@ -48,8 +48,8 @@ class Component:
         if (unknown := np.isnan(rates) & (self.source.lengths > 0)).any():
             raise UsageError(
                 f"Window(fps=...) needs every episode's rate, but {unknown.sum():,} of the {len(rates):,} in "
-                f"{self.source.path} have none. Write them with fps= or convert them with --fps, keep the others with "
-                "source.select(np.isfinite(source.fps)), or use a stride."
+                f"{self.source.path} have none. Give them one with `episodes convert DATASET --out NEW --fps RATE` "
+                "or the writer's fps=, keep the others with source.select(np.isfinite(source.fps)), or use a stride."
             )
         return np.nan_to_num(rates)
 

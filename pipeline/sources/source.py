@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.sampling import splits
 from pipeline.sources import constraints
-from pipeline.sources.concatenation import concatenated
+from pipeline.sources.concatenation import check_joint_order, concatenated
 from pipeline.sources.constraints import SamplingConstraints
 from pipeline.sources.join import joined, matches
 from pipeline.sources.start_ranges import starts_of
@@ -234,6 +235,17 @@ class EpisodeSource:
         given = SamplingConstraints(weights=constraints.checked_weights(weights, len(self)))
         return self._over(self.table, self.constraints.combined(given))
 
+    def with_attributes(self, attributes: Mapping[str, Any]) -> Self:
+        """A view with more attributes, or with other values for some. The dataset is not changed.
+
+            corrected = source.with_attributes({"names": {"action": ["shoulder", "elbow", "gripper"]}})
+
+        Args:
+            attributes: The values by name.
+        """
+        given = copy.deepcopy(dict(arguments.mapping("attributes", attributes)))
+        return self._over(replace(self.table, attributes=self.table.attributes | given), self.constraints)
+
     def split(
         self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None, *, order: str | None = None
     ) -> dict[str, Self]:
@@ -272,7 +284,7 @@ class EpisodeSource:
         return self._over(joined(self.table, other.table.select(chosen)), both)
 
     def stats(self, fields: str | Iterable[str] | None = None, *, frames: int = 1000, seed: int = 0) -> Statistics:
-        """Statistics of the stored values, for `Normalize`.
+        """Statistics of the recorded values, for `Normalize`. Padded steps and episodes of weight 0 do not count.
 
             source.stats(["action"])["action"].mean
 
@@ -281,7 +293,9 @@ class EpisodeSource:
             frames: How many frames to sample for an image field, whose statistics are per channel.
             seed: Decides which frames those are.
         """
-        return compute.statistics(self, fields, frames, seed)
+        weights = self.constraints.weights
+        counted = self if weights is None else self.select(weights > 0)
+        return compute.statistics(counted, counted.table.padded, fields, frames, seed)
 
     def close(self) -> None:
         """Closes the shards that are open, as leaving a `with` block does.
@@ -311,7 +325,7 @@ def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
     Nothing is copied. To weight the sources, or to combine unlike ones, use a `Mixture`.
 
     Args:
-        sources: Sources that have the same fields, in any codecs.
+        sources: Sources that have the same fields, in any codecs, and list their joints in one order.
     """
     if isinstance(sources, EpisodeSource | Mapping | str) or not isinstance(sources, Iterable):
         raise UsageError(f"concat takes a list of sources, as in concat([a, b]), not {sources!r}.")
@@ -320,6 +334,7 @@ def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:
         raise UsageError("concat needs at least one source.")
     limits = constraints.concatenated([(part.constraints, part.lengths) for part in parts])
     result = parts[0]._over(concatenated([part.table for part in parts]), limits)
+    check_joint_order([part.table for part in parts])
     result.split_history = splits.concatenated([(part.split_history, len(part)) for part in parts])
     return result
 

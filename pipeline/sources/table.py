@@ -125,6 +125,10 @@ class EpisodeTable:
                 counts[numbers >= 0] = segment.datasets.fact(PADDED + field)[numbers[numbers >= 0]]
         return counts
 
+    def has_padding(self, field: str) -> bool:
+        """Whether its datasets have any, so that all their views give batches with the same keys."""
+        return any(field in store.padded_fields for datasets in self._holding(field) for store in datasets.stores)
+
     def _holding(self, field: str) -> list[DatasetGroup]:
         return [segment.datasets for segment in self.segments if field in segment.fields]
 

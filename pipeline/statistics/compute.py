@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -33,7 +33,10 @@ class Episodes(Protocol):
     def gather(self, episodes: Array, steps: Mapping[str, Array | None]) -> tuple[dict[str, Array], int]: ...
 
 
-def statistics(source: Episodes, fields: str | Iterable[str] | None, frames: int, seed: int) -> Statistics:
+def statistics(
+    source: Episodes, padded: Callable[[str], Array], fields: str | Iterable[str] | None, frames: int, seed: int
+) -> Statistics:
+    """`padded` gives, for a field, how many of each episode's last steps do not count."""
     known = source.fields
     frames, seed = arguments.integer("frames", frames, 1), arguments.integer("seed", seed)
     names = _default_fields(known) if fields is None else arguments.names(fields, known)
@@ -41,9 +44,10 @@ def statistics(source: Episodes, fields: str | Iterable[str] | None, frames: int
     sums = {name: Accumulator(math.prod(shape)) for name, shape in shapes.items()}
     vectors = [name for name in names if is_vector(known[name])]
     for per_step in (True, False):
-        _add_all_values(source, {name: sums[name] for name in vectors if known[name].per_step == per_step}, per_step)
+        own = {name: sums[name] for name in vectors if known[name].per_step == per_step}
+        _add_all_values(source, own, per_step, {name: counts for name in own if (counts := padded(name)).any()})
     for name in shapes.keys() - vectors:
-        for frame in _sampled_frames(source, name, frames, seed):
+        for frame in _sampled_frames(source, name, padded(name), frames, seed):
             sums[name].add(frame.reshape(-1, math.prod(shapes[name])))
     result = Statistics({name: sums[name].result(shapes[name], known[name].dtype_name) for name in names})
     report_values_left_out(result)
@@ -91,7 +95,9 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
     raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")
 
 
-def _add_all_values(source: Episodes, sums: Mapping[str, Accumulator], per_step: bool) -> None:
+def _add_all_values(
+    source: Episodes, sums: Mapping[str, Accumulator], per_step: bool, padded: Mapping[str, Array]
+) -> None:
     if not sums:
         return
     known = source.fields
@@ -101,7 +107,10 @@ def _add_all_values(source: Episodes, sums: Mapping[str, Accumulator], per_step:
         values, _ = source.gather(episodes, dict.fromkeys(sums, steps))
         count = len(episodes) if steps is None else steps.size
         for name, accumulator in sums.items():
-            accumulator.add(values[name].reshape(count, dimensions[name]))
+            rows = values[name].reshape(count, dimensions[name])
+            if name in padded:
+                rows = rows[(steps < (source.lengths[episodes] - padded[name][episodes])[:, None]).ravel()]
+            accumulator.add(rows)
 
 
 def covering(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array, Array | None]]:
@@ -120,9 +129,9 @@ def covering(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array,
                 yield episodes, np.tile(np.arange(start, min(start + size, length)), (len(episodes), 1))
 
 
-def _sampled_frames(source: Episodes, name: str, frames: int, seed: int) -> Iterator[Array]:
+def _sampled_frames(source: Episodes, name: str, padded: Array, frames: int, seed: int) -> Iterator[Array]:
     per_step = source.fields[name].per_step
-    counts = source.lengths if per_step else np.ones_like(source.lengths)
+    counts = source.lengths - padded if per_step else np.ones_like(source.lengths)
     total, ends = int(counts.sum()), counts.cumsum()
     places = np.arange(min(frames, total))
     chosen = permute(hashing.make_key(seed, "statistics"), np.zeros_like(places), places, total)

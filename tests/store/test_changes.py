@@ -319,3 +319,21 @@ def test_episodes_from_forked_processes_are_refused_even_if_nobody_sees_their_er
     """
     assert "part=(i, n)" in run_python(code, old, status=1).err
     assert_same(everything(old), whole(range(3)))
+
+
+def test_a_writer_that_refused_forked_processes_raises_but_loses_nothing(old, tmp_path):
+    code = """
+        import os, sys, pipeline
+        with pipeline.EpisodeWriter(sys.argv[1], overwrite=os.path.exists(sys.argv[1])) as writer:
+            writer.write({"x": [1]})
+            if not os.fork():
+                try:
+                    writer.write({"x": [2]})
+                finally:
+                    os._exit(0)
+            os.wait()
+    """
+    assert "Only the 1 episodes of its own" in run_python(code, tmp_path / "fresh", status=1).err
+    assert [episode["x"].tolist() for episode in everything(tmp_path / "fresh")] == [[1]]
+    assert "part=(i, n)" in run_python(code, old, status=1).err
+    assert_same(everything(old), whole(range(3)))

@@ -12,7 +12,8 @@ def field_of(fact: str) -> Field:
 
 
 def names_in(manifest: Manifest) -> list[str]:
-    return [name for name in manifest.columns if name in (FPS, PARENTS) or name.startswith(PADDED)]
+    stored = [name for name in manifest.columns if name in (FPS, PARENTS) or name.startswith(PADDED)]
+    return [*stored, *(PADDED + name for name in manifest.implied_padding)]
 
 
 def default(fact: str, table: Array) -> Array:
@@ -20,3 +21,11 @@ def default(fact: str, table: Array) -> Array:
     if fact == PARENTS:
         return np.array(table["id"])
     return np.full(len(table), np.nan if fact == FPS else 0, field_of(fact).dtype)
+
+
+def without_section(fact: str, table: Array, manifest: Manifest) -> Array:
+    """Its values in a dataset that has no section for it."""
+    values = default(fact, table)
+    for episodes in manifest.implied_padding.get(fact.removeprefix(PADDED), ()):
+        values[episodes.start : episodes.stop] = table["length"][episodes.start : episodes.stop].clip(max=1)
+    return values

@@ -1,7 +1,7 @@
 """The JSON document that describes one generation of a dataset."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import xxhash
@@ -13,7 +13,7 @@ from pipeline.base.kinds import KINDS
 from pipeline.base.lazy import cached_property
 from pipeline.files.location import Location
 from pipeline.store.codecs.registry import CODECS
-from pipeline.store.format import names
+from pipeline.store.format import earlier, names
 from pipeline.store.format.layout import Layout
 
 FORMAT = "episode-pipeline"
@@ -67,10 +67,18 @@ class Manifest:
     parent: str | None = None  # the checksum of the generation before, unless that was damaged
     parts: tuple[str, ...] = ()  # the checksums of the parts that this generation has joined
     is_removed: bool = False
+    implied_padding: dict[str, tuple[range, ...]] = field(default_factory=dict)  # of formats 1 and 2; never written
 
     @property
     def episodes(self) -> int:
         return sum(shard.episodes for shard in self.shards)
+
+    @property
+    def additions(self) -> list[tuple[range, dict[str, Any]]]:
+        """The episodes that it began with, and those of each append, with their `conversion`."""
+        starts = [Append(0, self.conversion), *self.appends]
+        stops = [*(append.first for append in self.appends), self.episodes]
+        return [(range(start.first, stop), start.conversion) for start, stop in zip(starts, stops, strict=True)]
 
     @cached_property
     def checksum(self) -> str:
@@ -173,6 +181,10 @@ class Manifest:
             or index.get("padded", {}).keys() - manifest.layout.fields.keys()
         ):
             raise ValueError("its columns do not match its fields")
+        if document["version"] < 3:
+            made = manifest.layout.fields, manifest.additions
+            layout = manifest.layout.with_kinds(earlier.kinds(*made))
+            return replace(manifest, layout=layout, implied_padding=earlier.padded(*made))
         return manifest
 
 

@@ -17,11 +17,19 @@ class Snapshot:
     table: Section
     columns: dict[str, Section]
     attributes: dict[str, Any]
+    implied_padding: dict[str, tuple[range, ...]]
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Snapshot":
         count = len(manifest.shards)
-        return cls(count, _digest(manifest, count), manifest.table, manifest.columns, manifest.attributes)
+        return cls(
+            count,
+            _digest(manifest, count),
+            manifest.table,
+            manifest.columns,
+            manifest.attributes,
+            manifest.implied_padding,
+        )
 
     def within(self, current: Manifest) -> Manifest | None:
         """A manifest of this snapshot's episodes in the `current` index, or None if they were replaced."""
@@ -38,6 +46,7 @@ class Snapshot:
             table=table,
             columns=dict(zip(self.columns, columns, strict=True)),
             attributes=self.attributes,
+            implied_padding=self.implied_padding,
         )
 
 

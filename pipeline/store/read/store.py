@@ -72,7 +72,7 @@ class Store:
     def fact(self, name: str) -> Array:
         """Each episode's rate, parent or padding, by the name of its section."""
         if name not in self.manifest.columns:
-            return facts.default(name, self.table)
+            return facts.without_section(name, self.table, self.manifest)
         return self.column(name, facts.field_of(name))
 
     @property

@@ -26,9 +26,7 @@ class Addition(NamedTuple):
 
 
 def additions_of(described: manifest.Manifest) -> list[Addition]:
-    starts = [manifest.Append(0, described.conversion), *described.appends]
-    stops = [*(append.first for append in described.appends), described.episodes]
-    return [Addition(range(a.first, stop), a.conversion) for a, stop in zip(starts, stops, strict=True)]
+    return [Addition(*addition) for addition in described.additions]
 
 
 class Contents:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from pipeline.base import arguments
+from pipeline.base import arguments, joints
 from pipeline.base.errors import UsageError
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
@@ -33,6 +33,13 @@ def check_settings(layout: Layout, declared: Mapping[str, Field], codecs: Mappin
                 f"The dataset holds {name!r} as {stored}, so it cannot be appended as {asked}. Leave the setting out, "
                 "or write another dataset."
             )
+
+
+def check_joint_order(layout: Layout, stored: Mapping[str, Any], attributes: Mapping[str, Any]) -> None:
+    for name, field in layout.fields.items():
+        owners = ("the dataset", stored), ("the new episodes", attributes)
+        if problem := joints.disagreement(name, ((owner, joints.names_of(own, name, field)) for owner, own in owners)):
+            raise UsageError(f"{problem} Put the values and the attribute 'names' into the dataset's order.")
 
 
 def check_dtypes(layout: Layout, declared: Mapping[str, Field], given: Mapping[str, Any]) -> None:

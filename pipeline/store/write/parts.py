@@ -124,7 +124,8 @@ def _columns(parts: list[Part], layout: Layout) -> dict[str, bytes]:
 def _fact(part: Part, name: str) -> bytes:
     if section := part.manifest.columns.get(name):
         return part.section(section)
-    return facts.default(name, np.frombuffer(part.section(part.manifest.table), index.ROW)).tobytes()
+    table = np.frombuffer(part.section(part.manifest.table), index.ROW)
+    return facts.without_section(name, table, part.manifest).tobytes()
 
 
 def _summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:

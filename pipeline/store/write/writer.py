@@ -6,7 +6,6 @@ import numbers
 import os
 import tempfile
 import threading
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import TracebackType
@@ -15,7 +14,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from pipeline.base import arguments, limits
-from pipeline.base.errors import DataError, DataWarning, UsageError
+from pipeline.base.errors import DataError, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.codecs.registry import CODECS
@@ -106,6 +105,7 @@ class EpisodeWriter:
             self._written = Written(self._draft, shard_size)
             self._lossy = Lossy.checked(*lossy, base := self._draft.change.base)
             if base:
+                appending.check_joint_order(base.layout, base.attributes, self.attributes)
                 self.attributes = {**base.attributes, **self.attributes}
             if base and base.layout.fields:
                 self._layout = appending.with_stated_kinds(base.layout, self._declared)
@@ -256,7 +256,10 @@ class EpisodeWriter:
                 return
             try:
                 self._check_open()
-                self._report_forks()
+                refused = f"What forked processes gave to the writer of {self._directory} was refused."
+                was_forked = (self._draft.scratch / _FORK_MARK).exists()
+                if was_forked and (not self._written or self._draft.change.mode == OVERWRITE):
+                    raise UsageError(f"{refused} {_ONE_PROCESS}")
                 layout = self._layout or Layout.for_fields(self._declared, self._together)
                 attributes = _plain_json(self.attributes)
                 with self._draft.blaming_rivals():
@@ -265,19 +268,14 @@ class EpisodeWriter:
                 self.abort()
             if not self._draft.part:
                 commit.tidy(self._directory)
+            if was_forked:  # only now, since this process's episodes may exist nowhere else
+                raise UsageError(f"{refused} Only the {len(self):,} episodes of its own are written. {_ONE_PROCESS}")
 
     def _finish(self, written: Part) -> None:
         if not self._draft.part:
             self._draft.publish(written)
         elif not self._draft.finish_part(written):
             raise draft.finished_already(self._draft.change, self._draft.part)
-
-    def _report_forks(self) -> None:
-        if (self._draft.scratch / _FORK_MARK).exists():
-            problem = f"What forked processes gave to the writer of {self._directory} was refused. {_ONE_PROCESS}"
-            if not self._written:
-                raise UsageError(problem)
-            warnings.warn(problem, DataWarning, stacklevel=3)
 
     def _conversion(self) -> dict[str, Any]:
         """What the part's manifest says of the conversion that wrote it."""
