@@ -20,31 +20,37 @@ _COUNTER = re.compile(
 _CLOCK = re.compile(r"(?i)(.*[/.])?(time_?stamps?|time|t)(_(s|sec|ms|us|ns))?")
 # Times the usual rise: for a counter that mostly rises evenly, for one that does not, and for a clock, which jitters.
 _EVEN_GAP, _UNEVEN_GAP, _CLOCK_GAP = 1.5, 2.5, 5
+_REMEMBERED = 256
 _FIXES = (Fix("to begin another episode there", gaps="cut"), Fix("to take the steps for neighbours", gaps="join"))
 
 
 def handled(items: Iterable[Item], options: Options) -> Iterator[Item]:
     """With --gaps cut there is a `Gap` at each such place, and otherwise none."""
-    last: dict[str, Array] = {}  # of each watched field, the end of the piece before
+    earlier: dict[str, Array] = {}  # of each watched field, the last values before this piece
     for item in items:
         if isinstance(item, Gap):
-            last = {}
+            earlier = {}
             yield _answer(item.problem, options, _FIXES)
         elif isinstance(item, Episode):
-            watched = {name: own for name, own in item.steps.items() if _is_watched(name, own, options)}
-            found = {
-                at: text for name, own in watched.items() for at, text in _breaks(name, own, last.get(name), options)
-            }
-            last = {name: own[-1:].copy() for name, own in watched.items()}
-            start = 0
-            for step in sorted(found) if options.gaps == "cut" else sorted(found)[:1]:
-                if options.gaps == "cut" and step:
-                    yield item[start:step]
-                    start = step
-                yield _answer(found[step], options, _FIXES[:: -1 if 2 * len(found) > len(item) else 1])
-            yield item[start:] if start else item
+            found: dict[int, str] = {}
+            for name, values in item.steps.items():
+                if _is_watched(name, values, options):
+                    numbers = np.concatenate([earlier.get(name, values[:0].ravel()), values.ravel()])
+                    found |= _breaks(name, numbers, len(numbers) - len(values), options)
+                    earlier[name] = numbers[-_REMEMBERED:]
+            yield from _cut(item, found, options)
         else:
             yield item
+
+
+def _cut(piece: Episode, breaks: dict[int, str], options: Options) -> Iterator[Item]:
+    start, fixes = 0, _FIXES[::-1] if 2 * len(breaks) > len(piece) > 2 else _FIXES
+    for step in sorted(breaks)[: None if options.gaps == "cut" else 1]:
+        if options.gaps == "cut" and step:
+            yield piece[start:step]
+            start = step
+        yield _answer(breaks[step], options, fixes)
+    yield piece[start:] if start else piece
 
 
 def _answer(problem: str, options: Options, fixes: Iterable[Fix]) -> Item:
@@ -59,20 +65,19 @@ def _is_watched(name: str, values: Any, options: Options) -> bool:
     return name == options.episode_counter or any(own.fullmatch(name) for own in (_START_FLAG, _COUNTER, _CLOCK))
 
 
-def _breaks(name: str, values: Array, before: Array | None, options: Options) -> Iterator[tuple[int, str]]:
-    """Each step of the piece that does not follow the one before it, and why."""
-    first = int(before is None)  # the first step that has one before it
-    numbers = values.ravel() if before is None else np.concatenate([before.ravel(), values.ravel()])
+def _breaks(name: str, numbers: Array, first: int, options: Options) -> dict[int, str]:
+    """Why steps do not follow those before them, by their places in the piece, which begins at `numbers[first]`."""
     may_restart = options.episode_per_file  # the user has said where episodes end
     if _START_FLAG.fullmatch(name):
-        starts = [] if may_restart else numbers[1:].nonzero()[0].tolist()
-        yield from ((at + first, f"{name!r} is set inside the episode, which may be several.") for at in starts)
-        return
+        starts = [] if may_restart else [at for at in numbers.nonzero()[0].tolist() if at >= max(first, 1)]
+        return {at - first: f"{name!r} is set inside the episode, which may be several." for at in starts}
     rises = np.diff(numbers.astype(np.float64))
     if not len(rises) or not (usual := np.sort(rises)[(len(rises) - 1) // 2]) > 0:  # it counts no steps
-        return
-    is_even = (rises == usual).mean() >= 0.75
+        return {}
+    is_even = (rises == usual).sum() >= max(0.75 * len(rises), 3)
     most = usual * (_CLOCK_GAP if _CLOCK.fullmatch(name) else _EVEN_GAP if is_even else _UNEVEN_GAP)
+    found = {}
     for at in ((rises > most) | ((rises < -usual / 2) & (not may_restart))).nonzero()[0].tolist():
         moves, doubt = ("jumps", "steps are missing") if rises[at] > 0 else ("goes back", "it may be several")
-        yield at + first, f"{name!r} {moves} from {numbers[at]} to {numbers[at + 1]} inside the episode, so {doubt}."
+        found[at + 1 - first] = f"{name!r} {moves} from {numbers[at]} to {numbers[at + 1]} in the episode, so {doubt}."
+    return {step: problem for step, problem in found.items() if step >= 0}

@@ -150,10 +150,57 @@ def test_advice_that_fails_is_not_given(tmp_path):
     put(tmp_path / "in" / "a.npz", b"PK\3\4")
     err = episodes("convert", tmp_path / "in", "--out", tmp_path / "out").err
     assert "Pass" not in err
-    assert "no episode of the sample is left" in err
+    assert "no episode is left" in err
 
 
 def test_both_readings_are_shown(tmp_path):
     npz(tmp_path / "a.npz", video=np.zeros((3, 5, 4, 4, 3), np.uint8), action=np.zeros((3, 5)))
     with pytest.raises(pipeline.UsageError, match="3 episodes of 5 steps.*step,episode, which gives 5 episodes of 3"):
         converters.convert(tmp_path / "a.npz", tmp_path / "out")
+
+
+def advice(tmp_path, changed, count=6):
+    """The refusal of some episodes, of which those in `changed` have these other fields."""
+    for number in range(count):
+        fields = {**coded(number, 5), **changed.get(number, {})}
+        npz(tmp_path / "in" / f"{number:03}.npz", **{name: own for name, own in fields.items() if own is not None})
+    with pytest.raises(pipeline.DataError) as refusal:
+        converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
+    return str(refusal.value)
+
+
+@pytest.mark.parametrize("odd", [0, 3])
+def test_the_actions_are_not_dropped_for_one_episode(tmp_path, odd):
+    message = advice(tmp_path, {odd: {"action": None}})
+    assert f"00{odd}.npz" in message and "--drop" not in message
+    assert "Pass --on-error skip, which gives 5 episodes of 5 steps and skips 1" in message
+
+
+def test_a_camera_is_not_the_first_to_go_for_one_episode(tmp_path):
+    assert inputs.first_advice(advice(tmp_path, {2: {"video": None}}))[0] == ["--on-error", "skip"]
+
+
+def test_most_episodes_are_not_skipped_while_a_flag_keeps_them(tmp_path):
+    message = advice(tmp_path, {number: {"boxes": np.ones((5, 1 + number))} for number in range(6)})
+    assert "Pass --field 'boxes=float64:?'" in message and "--on-error" not in message
+
+
+def test_the_first_episode_does_not_set_the_schema_against_the_others(tmp_path):
+    assert "Pass --resize video=8x6" in advice(tmp_path, {0: {"video": coded(0, 5, (4, 4))["video"]}})
+    (report,) = converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", workers=1)
+    assert (report.episodes, report.fields["video"].shape) == (5, (8, 6, 3))
+
+
+def test_whole_numbers_in_the_first_episode_do_not_refuse_the_others(tmp_path):
+    for number, reward in enumerate([[0, 0], [0, 0.5], [0.25, 1]]):
+        npz(tmp_path / "in" / f"{number}.npz", reward=reward)
+    converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
+    assert pipeline.EpisodeSource(tmp_path / "out")[1]["reward"].tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize(("odd", "other"), [("force[xy]", "forcex"), ("q*", "qpos"), ("a b'$x", "a")])
+def test_a_name_in_advice_stays_that_name(tmp_path, odd, other):
+    for number in range(4):
+        npz(tmp_path / "in" / f"{number}.npz", **{other: np.ones(3)}, **({odd: np.ones(3)} if number % 2 else {}))
+    follow(tmp_path / "in", tmp_path / "out")
+    assert list(pipeline.EpisodeSource(tmp_path / "out").fields) == [other]
