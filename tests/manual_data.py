@@ -1,9 +1,12 @@
 """The inputs and datasets that the manual's examples speak of."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 from array_record.python.array_record_module import ArrayRecordWriter
+from pyarrow import csv, parquet
 
 import converters
 import pipeline
@@ -18,6 +21,7 @@ def write_all(folder):
     _write_datasets(folder / "data")
     write_lerobot(folder / "kitchen", lengths=(30, 24, 41, 35))
     write_video(folder / "clips" / "walk.mp4", moving(120), options={"g": "60", "sc_threshold": "0"})
+    _write_own_layouts(folder)
     _write_rlds(folder / "bridge_dataset" / "1.0.0")
     for split, count in (("train", 12), ("val", 4)):
         _write_jasmine(folder / "coinrun" / split, count)
@@ -40,6 +44,17 @@ def _write_datasets(folder):
             state, step = rng.normal(size=(n, 7)).cumsum(axis=0).astype(np.float32), np.arange(n)
             steps = {"video": frames(n, 8), "state": state, "action": np.roll(state, -1, axis=0), "reward": np.ones(n)}
             writer.write({**steps, "is_moving": step >= 3, "is_terminal": step == n - 1 + i % 2}, fps=10)
+
+
+def _write_own_layouts(folder):
+    rng = np.random.default_rng(0)
+    for name in ("a.csv", "b.csv", "c.parquet"):
+        table = pa.table({column: rng.random(12) for column in ("dx", "dy", "grip", "force")})
+        (csv.write_csv if name.endswith("csv") else parquet.write_table)(table, put(folder / "logs" / name, b""))
+    runs = [SimpleNamespace(film=f"{steps}.mp4", commands=rng.random((steps, 2)), task="lift") for steps in (6, 9)]
+    for run in runs:
+        write_video(folder / "lab" / run.film, moving(len(run.commands)))
+    put(folder / "lab" / "monday.pkl", pickle.dumps(runs))
 
 
 def _write_rlds(folder):
