@@ -61,9 +61,9 @@ def plan(split: str, members: Members, change: Change, options: Options, transfo
     expanded_task = min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size)
     size = max(1, expanded_task // description.expansion)  # of a task, in the input's bytes
     units = members.format.units(description, size)
-    recipe, estimator, growth, findings = sampling.sample(recipe, units, change)
+    recipe, given, estimator, growth, findings = sampling.sample(recipe, units, change)
     old = change.base.attributes if change.base else {}
-    attributes = {key: value for key, value in description.attributes.items() if key not in old}
+    attributes = {key: value for key, value in given.items() if key not in old}
     return Job(
         split, change, recipe, estimator.compress_together, attributes, list(_tasks(units, size)), growth, findings
     )

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from converters.conversion import appending, ids, reading, schema, stages
+from converters.conversion import appending, before_after, ids, reading, schema, stages
 from converters.conversion.frame_sizes import Frames
 from converters.conversion.stages import Output, Recipe
-from converters.conversion.trimming import Trimming, add_shapes
 from converters.discovery.datasets import Members
 from converters.model.episode import PIECE_BYTES, Episode, Transform
 from converters.model.findings import Finding
@@ -23,9 +22,9 @@ from converters.model.format import Entry, Unit
 from converters.model.options import Options
 from converters.model.parsing import ALL_IMAGES
 from converters.model.refusals import BadInput
-from pipeline.base import kinds
+from pipeline.base import joints, kinds
 from pipeline.base.errors import DataError, UsageError
-from pipeline.store.toolkit import CODECS, Change, Field, Lossy, SizeEstimator, conform_all
+from pipeline.store.toolkit import CODECS, Change, Field, Lossy, SizeEstimator, check_joint_order, conform_all
 
 _EPISODES = 8
 _STEPS = 256  # of each
@@ -34,6 +33,7 @@ _ENOUGH_BYTES = PIECE_BYTES // 4  # decoded. Beyond this, two episodes that agre
 
 class Sample(NamedTuple):
     recipe: Recipe  # with its fields
+    attributes: dict[str, Any]
     estimator: SizeEstimator
     growth: float  # output bytes per input byte
     findings: list[Finding]
@@ -95,22 +95,31 @@ def _like_labels(recipe: Recipe, first: Episode) -> Iterator[str]:
 def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Sample:
     for problem in recipe.description.problems:
         reading.raise_unless_skipped(recipe, problem)
-    base, trimming, findings = change.base if change else None, Trimming(), list[Finding]()
-    observed = replace(recipe, transform=recipe.transform and trimming.observed(recipe.transform))
-    seen = _first_episodes(observed, units, findings)
+    base, findings, attributes = change.base if change else None, list[Finding](), recipe.description.attributes
+    vectors = joints.by_field(attributes)
+    before, after = before_after.Values(vectors), before_after.Values(vectors)
+    seen = _first_episodes(
+        replace(recipe, transform=recipe.transform and before.feeding(recipe.transform)), units, findings
+    )
     fields = _elected([own for own in seen if own.length] or seen)
-    if recipe.transform and not base:
-        add_shapes(trimming.after, *(own.head for own in seen))
-        fields = {name: own if recipe.declared(name) else trimming.narrowed(name, own) for name, own in fields.items()}
+    if recipe.transform:
+        for own in seen:
+            after.add(own.head)
+        for name in [name for name in fields if not base and not recipe.declared(name)]:
+            fields[name] = before_after.narrowed(name, fields[name], before, after)
+        if vectors:
+            left = {name: own for name, own in vectors.items() if before_after.is_left_alone(name, before, after)}
+            attributes = {**attributes, joints.NAMES: left}
     recipe = replace(recipe, fields=fields)
     schema.check(recipe)
     if change and base:
+        check_joint_order(base.layout, base.attributes, attributes)
         fields = appending.fitted(fields, schema.asked_codecs(recipe), base.layout.fields, change.directory)
         recipe = replace(recipe, fields=fields)
     options, asked = recipe.options, frozenset(schema.asked_codecs(recipe))
     lossy = Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked, base)
     estimator = SizeEstimator(fields, lossy)
-    return Sample(recipe, estimator, _growth(recipe, estimator, seen), findings)
+    return Sample(recipe, dict(attributes), estimator, _growth(recipe, estimator, seen), findings)
 
 
 def _first_episodes(recipe: Recipe, units: Sequence[Unit], findings: list[Finding]) -> list[_Seen]:
@@ -158,7 +167,8 @@ def _head(piece: Episode) -> Episode:
 def _elected(seen: Sequence[_Seen]) -> dict[str, Field]:
     """The first of the episodes' schemas under which the most can be stored."""
     candidates = [own.fields for number, own in enumerate(seen) if all(own.fields != o.fields for o in seen[:number])]
-    return max(candidates, key=lambda fields: sum(own.fields == fields or _fits(own.head, fields) for own in seen))
+    votes = [sum(own.fields == fields or _fits(own.head, fields) for own in seen) for fields in candidates]
+    return dict(candidates[votes.index(max(votes))])
 
 
 def _fits(episode: Episode, fields: Mapping[str, Field]) -> bool:

@@ -1,8 +1,10 @@
 """Datasets of our own format. Episodes keep their ids, and encoded values their bytes."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from converters.model.inputs import Folder, Input
 from converters.model.options import Options
 from converters.readers import several
 from converters.readers.units import shares, units_of
-from pipeline.base import kinds
+from pipeline.base import joints, kinds
 from pipeline.base.errors import UsageError
 from pipeline.store.toolkit import CODECS, PNG, VIDEO, Contents, Field, StoredEpisodes, is_dataset
 
@@ -50,6 +52,8 @@ def _probe(inputs: Sequence[Input], options: Options) -> _Datasets:
         declared = options.declared(name)
         fields[name] = replace(field, dtype=declared.dtype, shape=declared.shape or field.shape) if declared else field
     attributes, findings = several.shared_attributes([dataset.attributes for dataset in filled.values()])
+    if any(joints.by_field(dataset.attributes) for dataset in filled.values()):
+        attributes[joints.NAMES] = _joints(filled, options)
     return _Datasets(
         inputs=inputs,
         options=options,
@@ -63,6 +67,21 @@ def _probe(inputs: Sequence[Input], options: Options) -> _Datasets:
         stored=stored,
         sizes=[shares(own.size, dataset.lengths.tolist()) for own, dataset in zip(inputs, stored, strict=True)],
     )
+
+
+def _joints(datasets: Mapping[Input, StoredEpisodes], options: Options) -> dict[str, Any]:
+    """The attribute that names vectors' dimensions, by the fields' new names."""
+    stated: dict[str, list[tuple[str, Sequence[str]]]] = {}
+    renamed = []
+    for given, dataset in datasets.items():
+        kept = {name: own for name, own in joints.by_field(dataset.attributes).items() if options.keeps(name)}
+        renamed.append({joints.NAMES: {options.new_name(name): own for name, own in kept.items()}})
+        for name in kept.keys() & dataset.fields.keys():
+            own = joints.names_of(dataset.attributes, name, dataset.fields[name])
+            stated.setdefault(options.new_name(name), []).append((str(given), own))
+    if problem := next(filter(None, itertools.starmap(joints.disagreement, sorted(stated.items()))), None):
+        raise UsageError(f"{problem} First convert one of them with a transform that reorders those dimensions.")
+    return joints.agreed(renamed)
 
 
 def _for_all(fields: list[Field]) -> Field:

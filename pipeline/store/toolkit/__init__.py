@@ -13,6 +13,7 @@ from pipeline.store.toolkit.contents import Addition, Contents, additions_of, da
 from pipeline.store.toolkit.episodes import StoredEpisodes
 from pipeline.store.toolkit.estimate import SizeEstimator
 from pipeline.store.toolkit.tasks import FinishedParts, PartWriter
+from pipeline.store.write.appending import check_joint_order
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE, Change, is_private, private_job
 from pipeline.store.write.commit import remove_dataset, tidy
 from pipeline.store.write.digest import Digest
@@ -29,7 +30,7 @@ __all__ = [  # noqa: RUF022
     "Lossy", "VIDEO", "video",
     # Writing a dataset in parts
     "Change", "FinishedParts", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE",
-    "is_private", "private_job", "remove_dataset", "tidy",
+    "check_joint_order", "is_private", "private_job", "remove_dataset", "tidy",
     # Looking at a finished one
     "Addition", "Contents", "Digest", "SKIPPED", "StoredEpisodes", "additions_of", "datasets_in", "folders_in",
     "is_dataset", "read_commit", "splits_in",

@@ -36,6 +36,10 @@ def check_settings(layout: Layout, declared: Mapping[str, Field], codecs: Mappin
 
 
 def check_joint_order(layout: Layout, stored: Mapping[str, Any], attributes: Mapping[str, Any]) -> None:
+    """Refuses new `attributes` that list the joints of a field in `layout` in another order than the `stored` ones.
+
+    check_joint_order(base.layout, base.attributes, {"names": {"state": ["elbow", "wrist"]}})
+    """
     for name, field in layout.fields.items():
         owners = ("the dataset", stored), ("the new episodes", attributes)
         if problem := joints.disagreement(name, ((owner, joints.names_of(own, name, field)) for owner, own in owners)):
