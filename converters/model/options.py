@@ -18,7 +18,7 @@ CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 BOUNDARIES = (*CUTS, "episode_per_file")  # the ways to say where episodes end that need no array of offsets
 BORDER_ARRAYS = ("episode_ends", "episode_lengths")
 PATTERNS = ("keep", "drop", "per_episode", "labels")  # the options that take wildcards
-AXES = ("episode,step", "step,episode", "step", "none")
+AXES = ("episode,step", "step,episode", "step", "none", "reversed")
 
 T = TypeVar("T")
 Names = str | Iterable[str]
@@ -86,7 +86,7 @@ class Options:
     )
     axes: Key = Option(
         None,
-        Flag("AXES", "What arrays' leading axes are: episode,step, step,episode, step, or none for a file per step."),
+        Flag("AXES", "Arrays' leading axes: episode,step, step,episode, step, none (a file per step), or reversed."),
         lambda axes: parsing.one_of("--axes", axes, AXES),
     )
     align: Key = Option(
@@ -94,11 +94,11 @@ class Options:
         Flag("pad|trim", "Fill up or cut fields that are one step shorter or longer than the rest."),
         lambda how: parsing.one_of("--align", how, ("pad", "trim")),
     )
-    group: Key = Option(None, Flag("PATTERN", "The HDF5 groups that are episodes, as in 'data/*'."))
+    group: Key = Option(None, Flag("PATTERN", "The HDF5 groups or the dicts that are episodes, as in 'data/*'."))
     absent_chunks: Key = Option(
         None,
-        Flag("fill|fail", "Whether Zarr or HDF5 chunks that were never written hold the fill value."),
-        lambda how: parsing.one_of("--absent-chunks", how, ("fill", "fail")),
+        Flag("fill|fail|trim", "What Zarr or HDF5 chunks that were never written mean; trim ends HDF5 before them."),
+        lambda how: parsing.one_of("--absent-chunks", how, ("fill", "fail", "trim")),
     )
     packed: Key = Option(
         None,

@@ -7,7 +7,7 @@ from converters.model.format import Format
 from converters.readers import own
 from converters.readers.dataset import DATASET
 
-# from converters.readers.hdf5.format import HDF5
+from converters.readers.hdf5.format import HDF5
 
 from converters.readers.images.format import IMAGES
 
@@ -15,7 +15,7 @@ from converters.readers.images.format import IMAGES
 
 # from converters.readers.minari.format import MINARI
 
-# from converters.readers.numpy.format import NUMPY, PICKLES
+from converters.readers.numpy.format import NUMPY, PICKLES
 
 # from converters.readers.records.format import RECORDS
 
@@ -39,11 +39,11 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     # RECORDS,
     #
-    # PICKLES,
+    PICKLES,
     #
-    # NUMPY,
+    NUMPY,
     #
-    # HDF5,
+    HDF5,
     #
     VIDEOS,
 )

@@ -34,6 +34,10 @@ def is_named_like_steps(name: str) -> bool:
     return bool(_STEP_WORDS.search(name)) and not _SIDE_WORDS.search(name)
 
 
+def step_words(name: str) -> tuple[str, ...]:
+    return tuple(match[0].lower() for match in _STEP_WORDS.finditer(name))
+
+
 def ranked_lengths(columns: Mapping[str, Column]) -> list[int]:
     """The lengths that occur, by their votes. The size of an array only breaks a tie."""
     ballots: dict[int, dict[str, float]] = {}

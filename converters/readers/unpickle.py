@@ -40,7 +40,7 @@ class _Array:
 
 
 class _Objects(NamedTuple):
-    """An array of objects, as a list, or its only item if it has no axis."""
+    """An array of objects, as nested lists, or its only item if it has no axis."""
 
     content: Any
 
@@ -53,11 +53,10 @@ def _from_buffer(data: Any, dtype: _Dtype, shape: tuple[int, ...], order: Any, *
     if rest and rest != (None,):
         raise ValueError("arrays with permuted axes are not allowed")
     if dtype.dtype == object:
-        if not isinstance(data, list) or (len(shape) > 1 and not _are_strings(data)):
-            raise ValueError("tables of objects other than strings are not allowed")
-        if not _are_strings(data):
-            return _Objects(data if shape else data[0])
-        return np.array(data, object).reshape(shape)
+        if not isinstance(data, list):
+            raise ValueError("an array of objects has no list of them")
+        array = np.fromiter(data, object, len(data)).reshape(shape)
+        return array if _are_strings(data) else _Objects(array.tolist())
     return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
@@ -71,6 +70,8 @@ _NUMPY = {
 _OTHERS = {
     ("_codecs", "encode"): lambda text, encoding: text.encode("latin1"),  # how protocol 2 writes bytes
     ("collections", "OrderedDict"): dict,
+    ("collections", "defaultdict"): lambda factory=None: {},
+    **{(module, "list"): lambda: [] for module in ("builtins", "__builtin__")},  # only ever a defaultdict's factory
     ("__builtin__", "bytes"): lambda: b"",
     ("builtins", "bytearray"): lambda data=b"": b"" + data,
 }

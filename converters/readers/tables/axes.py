@@ -1,19 +1,31 @@
 """`--axes`: arrays that hold many episodes side by side, and the signs that the first axis is not time."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from converters.model.episode import PIECE_BYTES
-from converters.model.findings import Findings
 from converters.model.options import Options
+from converters.model.refusals import Fix, Question
 from converters.readers import timeline
-from converters.readers.tables.table import Table
+from converters.readers.tables.table import Items, Table, TableDescription, check_size, column
 from converters.readers.timeline import Column
-from pipeline.base.errors import DataError, UsageError
+from pipeline.base.errors import DataError
+from pipeline.base.lazy import cached_property
 
+EPISODES = Fix("if the first axis counts episodes", axes="episode,step")
+STEPS = Fix("if the first axis is time", axes="step")
+STEP_FILES = Fix("if each file is one step", axes="none")
+REVERSED = Fix("if the last axis is time", axes="reversed")
+_INTERLEAVED = Fix("if the second axis counts episodes", axes="step,episode")
+
+ONE_NUMBER = re.compile(r"(?i)(.*[/.])?(rew(ard)?s?|dones?|terminals?|timeouts?|discounts?|is_(first|last|terminal))")
+ACTIONS = re.compile(r"(?i)(.*/)?(ac|act|action)s?")
+_LENGTHS = re.compile(r"(?i)(.*[/_])?(len(gth)?s?|n(um)?_?steps)")
 _MOST_CAMERAS = 4
+_CHANNELS = (1, 3, 4)
 _BLOCK_BYTES = 4 * PIECE_BYTES
 _SMALLEST_BLOCK = 1 << 16
 
@@ -49,64 +61,127 @@ class _Clip:
         return self._batch.read(self._episode, steps)
 
 
-def clips(table: Table, options: Options) -> Iterator[Table]:
-    """The table's episodes. An array without their axis is shared by all."""
-    axis = str(options.axes).split(",").index("episode")
-    wide = {name: Column.of(array) for name, array in table.arrays.items() if len(array.shape) > 1}
-    if not wide:
-        raise UsageError(f"{table.where}: --axes {options.axes} needs an array of two axes or more. Leave it out.")
-    count = timeline.ranked_lengths({name: own._replace(shape=own.shape[axis:]) for name, own in wide.items()})[0]
-    places = {name: _episode_axis(array.shape, axis, count) for name, array in table.arrays.items()}
-    total = sum(math.prod(array.shape) for array in table.arrays.values())
-    batches = {
-        name: _Batch(array, place, _BLOCK_BYTES * math.prod(array.shape) // max(total, 1) + _SMALLEST_BLOCK)
-        for name, array in table.arrays.items()
-        if (place := places[name]) is not None
-    }
-    if not count:
-        raise DataError("its axis of episodes is empty.")
-    for episode in range(count):
-        arrays = table.arrays | {name: _Clip(batch, episode) for name, batch in batches.items()}
-        yield replace(table, where=f"{table.where}, episode {episode}", arrays=arrays)
+class _Reversed:
+    def __init__(self, name: str, array: Any) -> None:
+        self._name, self._array, self.shape, self.dtype = name, array, array.shape[::-1], array.dtype
+
+    @cached_property
+    def _whole(self) -> Any:
+        check_size(self._name, self._array)
+        return self._array[()].T
+
+    def __getitem__(self, steps: Any) -> Any:
+        return self._whole[steps]
 
 
-def _episode_axis(shape: tuple[int, ...], usual: int, count: int) -> int | None:
-    return next((axis for axis in (usual, 0) if shape[axis : axis + 1] == (count,)), None)
+def entry_of(array: Any, number: int) -> Any:
+    """What an array with an entry for each episode holds for one."""
+    return array.items[number] if isinstance(array, Items) else _Clip(_Batch(array, 0, 0), number)
 
 
-def check_first_is_time(table: Table, columns: Mapping[str, Column], findings: Findings) -> None:
-    """Refuses arrays that are surely several clips, and shows both readings of those that may be."""
-    name, widest = max(columns.items(), key=lambda item: len(item[1].shape))
-    if widest.is_one_picture and table.has_siblings:
-        text = f"{name!r} is shaped like one image, yet its first axis is taken for time. If a file is a step"
-        findings.add(f"{text}, pass --axes none; if not, --axes step", table.file, is_loss=True)
-    if not _may_be_clips(columns, widest):
+def time_first(table: Table, options: Options) -> Iterator[Table]:
+    """Tables whose first axis is time. An array without the axis of episodes is shared by all."""
+    if options.axes == "reversed":
+        yield replace(table, arrays={n: _Reversed(n, a) if a.shape[1:] else a for n, a in table.arrays.items()})
         return
-    first, second = widest.shape[:2]
-    if len(columns) > 1 and widest.holds_frames and len(widest.shape) > 4 and second > _MOST_CAMERAS:
-        raise UsageError(
-            f"{table.where}: all arrays begin with the axes {first:,} x {second:,}, and {name!r} has the shape "
-            f"{widest.shape}, so the first axis may not be time. Pass --axes episode,step, or --axes step,episode, "
-            "or --axes step."
+    if not options.has_episode_axis or table.is_from_list:
+        yield table
+        return
+    axis = str(options.axes).split(",").index("episode")
+    wide = {
+        name: Column(array.shape[axis:], Column.of(array).holds_frames)
+        for name, array in table.arrays.items()
+        if options.needs(name) and (len(array.shape) > 1 or (_is_ragged(array) and not axis))
+    }
+    if not wide:
+        raise Question(f"--axes {options.axes} needs an array of two axes or more.", remedy="Leave it out.")
+    if not (count := timeline.ranked_lengths(wide)[0]):
+        raise DataError("its axis of episodes is empty.")
+    _check_unpadded(table, wide, count, axis, options)
+    total = max(sum(math.prod(array.shape) for array in table.arrays.values()), 1)
+    places = {n: at for n, array in table.arrays.items() for at in (0, axis) if array.shape[at : at + 1] == (count,)}
+    lists = {name: array for name, array in table.arrays.items() if isinstance(array, Items) and places.get(name) == 0}
+    batches = {
+        name: _Batch(array, places[name], _BLOCK_BYTES * math.prod(array.shape) // total + _SMALLEST_BLOCK)
+        for name, array in table.arrays.items()
+        if name in places and name not in lists
+    }
+    for episode in range(count):
+        arrays = {**table.arrays, **{name: _Clip(batch, episode) for name, batch in batches.items()}}
+        arrays |= {name: array.items[episode] for name, array in lists.items()}
+        yield replace(table, where=f"{table.where}, episode {episode}", size=table.size // count, arrays=arrays)
+
+
+def _is_ragged(array: Any) -> bool:
+    return isinstance(array, Items) and array.is_ragged
+
+
+def _check_unpadded(table: Table, wide: Mapping[str, Column], count: int, axis: int, options: Options) -> None:
+    room = min((table.arrays[name].shape[1 - axis] for name in wide if table.arrays[name].shape[1:]), default=0)
+    for name, array in table.arrays.items():
+        is_candidate = _LENGTHS.fullmatch(name) and array.shape == (count,) and array.dtype.kind in "iu"
+        is_open = not (
+            options.has_boundary or options.is_per_episode(name) or any(map(_is_ragged, table.arrays.values()))
         )
-    findings.add(
-        f"{name!r} has the shape {widest.shape}; its first axis is taken for time, as with --axes step. With --axes "
-        f"episode,step it is {first:,} episodes of {second:,} steps, and with --axes step,episode {second:,} of "
-        f"{first:,}",
-        table.file,
-        is_loss=True,
-    )
+        if is_candidate and is_open and (shortest := column(name, array).min()) < room - 1:
+            raise Question(
+                f"{name!r} holds {shortest}, so the episodes may be padded to their {room:,} steps.",
+                fixes=[Fix("to end them there", episode_lengths=name), Fix("to keep all steps", per_episode=[name])],
+            )
 
 
-def _may_be_clips(columns: Mapping[str, Column], widest: Column) -> bool:
-    shape = widest.shape
-    if len(shape) < 3:
+def check_first_is_time(table: Table, arrays: Mapping[str, Any], description: TableDescription) -> None:
+    """Asks if these arrays, which agree on their first axis, have another plausible reading."""
+    _check_ragged(table, arrays)
+    name, widest = max(arrays.items(), key=lambda item: len(item[1].shape))
+    # Files that hold steps or shards would not differ so in length.
+    may_be_one = len(arrays) == 1 and not (table.is_episode or description.lengths_vary)
+    may_be_step = may_be_one and len(description.inputs) > 1
+    if (Column.of(widest).is_one_picture and not table.is_episode) or (may_be_step and _may_be_picture(widest)):
+        raise Question(f"{name!r} has the shape {widest.shape}, as one image might.", fixes=[STEP_FILES, STEPS])
+    if _may_be_clips(arrays, widest, may_be_one, table.is_episode):
+        raise Question(
+            f"{name!r} has the shape {widest.shape}, and nothing says which axis is time.",
+            fixes=[EPISODES, _INTERLEAVED, STEPS, *[STEP_FILES] * may_be_step],
+        )
+
+
+def _check_ragged(table: Table, arrays: Mapping[str, Any]) -> None:
+    """Steps may hold lists of points or tokens, but then their actions do not vary in length."""
+    ragged = [name for name, own in arrays.items() if _is_ragged(own) and len({i.shape[:1] for i in own.items}) > 1]
+    has_steps = any(timeline.is_named_like_steps(name) for name in arrays if name not in ragged)
+    has_lists = any(ACTIONS.fullmatch(name) or ONE_NUMBER.fullmatch(name) for name in ragged)
+    if ragged and not table.is_episode and (has_lists or not has_steps):
+        problem = f"{ragged[0]!r} holds arrays of different lengths, each of which may be an episode."
+        raise Question(problem, fixes=[EPISODES, STEPS])
+
+
+def _may_be_picture(array: Any) -> bool:
+    sides = [side for side in array.shape if side not in _CHANNELS]
+    smallest = 16 if len(array.shape) == 3 or array.dtype.kind == "u" else 96  # states are seldom as wide as depth is
+    return len(sides) == 2 and len(array.shape) < 4 and min(sides) >= smallest and array.dtype.kind in "uf"
+
+
+def _may_be_clips(arrays: Mapping[str, Any], widest: Any, may_be_one: bool, is_episode: bool) -> bool:
+    shape, holds_frames = widest.shape, Column.of(widest).holds_frames
+    if len(shape) < 2 or not shape[0]:
         return False
-    is_stack_of_videos = len(shape) > 4 or (len(shape) == 4 and min(shape[1], shape[3]) > _MOST_CAMERAS)
-    alike = [own for own in columns.values() if len(own.shape) > 1 and abs(own.shape[1] - shape[1]) <= 1]
-    others = [name for name, own in columns.items() if own not in alike]
-    if any(map(timeline.is_named_like_steps, others)):
+    second, is_long = shape[1], shape[1] > _MOST_CAMERAS
+    # Observations may have a step more than actions.
+    alike = [n for n, own in arrays.items() if own.shape[1:] and abs(own.shape[1] - second) <= 1]
+    if any(timeline.is_named_like_steps(name) for name in arrays if name not in alike):
         return False
-    if widest.holds_frames:
-        return is_stack_of_videos
-    return len(alike) > 1 or len(columns) == 1
+    if holds_frames and len(shape) > 4 and is_long and len(arrays) > 1:
+        return True
+    is_video = len(shape) == 4 and (second in _CHANNELS or shape[3] in _CHANNELS)
+    if is_episode or is_video or (holds_frames and len(shape) == 3):
+        return False
+    if len(alike) > 1 and any(ONE_NUMBER.fullmatch(name) and arrays[name].shape[1] > 1 for name in alike):
+        return True
+    if len(alike) == 1:
+        return len(shape) > 2 and is_long and (may_be_one or (holds_frames and len(arrays) > 1))
+    deep = [name for name in alike if len(arrays[name].shape) > 2]
+    is_exact = len({arrays[name].shape[1] for name in alike}) == 1
+    if is_long or holds_frames:
+        return len(deep) > 1 or (bool(deep) and is_exact) or holds_frames
+    return is_exact and any(map(ACTIONS.fullmatch, deep)) and len(alike) == len(arrays)

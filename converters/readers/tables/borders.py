@@ -1,114 +1,167 @@
 """Where the episodes of one long table begin and end."""
 
+import itertools
 import re
-import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from converters.model.findings import Findings
+from converters.model.findings import Finding
 from converters.model.options import Options
+from converters.model.refusals import Fix, Question, unknown_layout
 from converters.readers.cuts import Cut
 from converters.readers.tables.table import Table, column
-from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.errors import DataError, some
+from pipeline.base.types import Array
 
-_START_FLAGS = ("is_first", "episode_starts")
-_END_FLAG = re.compile(
-    r"(.*/)?(is_last|is_terminal|terminals?|terminated|terminations|truncated|truncations|timeouts|dones?)"
+
+def _named(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?i)(?:.*[/.])?(?:{words})")
+
+
+_SURE_START = re.compile(r"(.*/)?(is_first|episode_starts)")
+_START = _named(r"(is_?)?(first|start|reset)s?|new_episode|(episode|ep|traj)_?(start|begin)s?")
+_END = _named(
+    r"(is_?|episode_?|ep_|traj_)?(last|end|done|terminal|terminated|termination|truncated|truncation|timeout)s?"
 )
-_EPISODE_ID = re.compile(r"(.*/)?(episode|ep|traj|trajectory|segment)_(ids?|idx|index)")
+_ID = _named(
+    r"(?P<bare>traj|trajectory|demo|rollout|trial)s?|episodes?|ep|"
+    r"(episode|ep|traj|trajectory|demo|rollout|trial|segment|run|clip|seq|sequence)s?"
+    r"[_ -]?(ids?|idxs?|index|indices|num|number|no|name)"
+)
+_COUNTER = _named(
+    r"t|time|timestamps?|(episode_|ep_)?(frame|step|time_?step)s?([_ -]?(index|idx|id|num|number|count))?"
+)
 _MOST_OFFSETS = 1 << 24  # that are read merely to see whether they are offsets
+_WHOLE = Fix("to keep it as one", episode_per_file=True)
 
 
-def is_start_flag(name: str) -> bool:
-    return name.rpartition("/")[2] in _START_FLAGS
-
-
-def is_end_flag(name: str) -> bool:
-    return bool(_END_FLAG.fullmatch(name))
-
-
-def from_offsets(name: str, array: Any, length: int) -> list[int]:
-    """The edges that cumulative ends stand for, or offsets from 0, with or without the last end."""
-    if array.dtype.kind not in "iu" or len(array.shape) != 1 or not array.shape[0]:
-        raise DataError(f"--episode-ends needs a list of whole numbers, but {name!r} is {array.dtype}{array.shape}.")
-    offsets: list[int] = column(name, array).tolist()
-    are_ends = offsets[0] != 0
-    edges = [0, *offsets] if are_ends else list(offsets)
-    if not are_ends and edges[-1] < length:
-        edges.append(length)
-    if edges[-1] != length or edges != sorted(edges) or len(edges) < 2:
-        raise DataError(f"{name!r} holds {some(offsets)}, but --episode-ends needs numbers that rise to {length:,}.")
-    return edges
-
-
-def are_offsets(name: str, array: Any, length: int) -> bool:
-    if len(array.shape) != 1 or array.shape[0] > min(length, _MOST_OFFSETS):
-        return False
-    try:
-        edges = from_offsets(name, array, length)
-    except DataError:
-        return False
-    is_named_so = bool(re.search("(?i)offset|start|end", name))
-    return is_named_so or (len(edges) > 2 and int(array[-1:][0]) == length)
-
-
-def from_flags(table: Table, timed: Mapping[str, Any], options: Options, findings: Findings) -> list[int]:
-    """The steps at which an episode other than the first begins."""
+def edges(table: Table, timed: Mapping[str, Any], length: int, options: Options) -> tuple[list[int], list[Finding]]:
+    """The first step of each episode and the end of the last, or nothing if the table is not cut."""
+    if name := options.episode_ends or options.episode_lengths:
+        if name not in table.arrays:
+            raise DataError(f"it has no array {name!r} to cut episodes by.")
+        return (_from_offsets if options.episode_ends else _from_lengths)(name, table.arrays[name], length), []
     if options.episode_per_file:
-        return []
-    if not options.cut and (start := next(filter(is_start_flag, timed), None)):
+        return [], []
+    if not options.cut and (start := next(filter(_SURE_START.fullmatch, timed), None)):
         options = replace(options, episode_start=start)
     if not options.cut:
-        _check_uncut(table, timed, findings)
-        return []
+        return [], _check_uncut(table, timed, options)
     cut = Cut(options)
     if missing := [key for key in cut.keys if key not in timed]:
         raise DataError(f"it has no per-step {missing[0]!r} to cut episodes by.")
     marks = cut.marks({key: column(key, timed[key]) for key in cut.keys})
     starts = [int(step) + 1 for step in cut.between(marks[:-1], marks[1:]).nonzero()[0]]
-    if doubt := _loose_end(cut, marks, bool(starts)):
-        findings.add(doubt, table.file, is_loss=True)
-    return starts
+    return [0, *(step for step in starts if step < length), length], list(map(Finding, _loose_ends(cut, marks, starts)))
 
 
-def _loose_end(cut: Cut, marks: Any, was_cut: bool) -> str:
+def _whole_numbers(name: str, array: Any) -> list[int]:
+    if array.dtype.kind in "iuf" and array.shape[1:] in ((), (1,)):
+        values = column(name, array).ravel() if array.shape else np.ravel(array[()])
+        if len(values) and np.isfinite(values).all() and (values == np.round(values)).all():
+            return list(map(int, values))
+    raise DataError(f"{name!r} is {array.dtype}{array.shape}, but a list of whole numbers is needed to cut episodes.")
+
+
+def _from_offsets(name: str, array: Any, length: int) -> list[int]:
+    """Cumulative ends, or offsets from 0 with or without the last end."""
+    offsets = _whole_numbers(name, array)
+    found = [0, *offsets] if offsets[0] else [*offsets, length] if offsets[-1] < length else offsets
+    if found[-1] != length or found != sorted(found) or len(found) < 2:
+        raise DataError(f"{name!r} holds {some(offsets)}, but the episodes' ends must rise to {length:,}.")
+    return found
+
+
+def _from_lengths(name: str, array: Any, length: int) -> list[int]:
+    """A single number is the length of an episode that may be padded."""
+    lengths = _whole_numbers(name, array)
+    if min(lengths) < 0 or sum(lengths) > length or (array.shape and sum(lengths) < length):
+        raise DataError(f"{name!r} holds {some(lengths)}, but the episodes' lengths must add up to {length:,}.")
+    return [0, *itertools.accumulate(lengths)]
+
+
+def fixes_by_array(name: str, array: Any, length: int) -> Iterator[Fix]:
+    """For an array that may hold the episodes' lengths or offsets."""
+    if not array.shape or array.shape[0] > min(length, _MOST_OFFSETS):
+        return
+    for keyword, find, words in (
+        ("lengths", _from_lengths, "len|size|steps"),
+        ("ends", _from_offsets, "offset|start|end"),
+    ):
+        try:
+            found = find(name, array, length)
+        except DataError:
+            continue
+        is_complete = keyword == "lengths" or _whole_numbers(name, array)[-1] == length
+        if re.search(f"(?i){words}", name) or (len(found) > 2 and is_complete and array.dtype.kind != "f"):
+            yield Fix("to cut episodes by that", False, **{f"episode_{keyword}": name})
+
+
+def _loose_ends(cut: Cut, marks: Any, starts: list[int]) -> Iterator[str]:
     keys = some(map(repr, cut.keys))
     if cut.kind == "episode_start" and len(marks) and not marks[0]:
-        return f"{keys} is not set at the first step, so the first episode may be the rest of another file's last"
-    if cut.kind == "episode_end" and was_cut and (marks[:-1] & marks[1:]).any():
-        return f"{keys} is set at consecutive steps, each of which becomes an episode of one step"
-    if cut.kind == "episode_end" and was_cut and not marks[-1]:
-        return f"{keys} is not set at the last step, so the last episode may be unfinished"
-    return ""
+        yield f"{keys} is not set at the first step, so the first episode may be the rest of another file's last"
+    if cut.kind == "episode_end" and starts and (marks[:-1] & marks[1:]).any():
+        yield f"{keys} is set at consecutive steps, each of which becomes an episode of one step"
+    if cut.kind == "episode_end" and starts and not marks[-1]:
+        yield f"{keys} is not set at the last step, so the last episode may be unfinished"
 
 
-def _ways_to_cut(flags: list[str], timed: Mapping[str, Any]) -> str:
-    """A flag that stays set, as at AntMaze's goal, marks a state and would make many episodes of one step."""
-    marks = {name: column(name, timed[name]).reshape(-1) != 0 for name in flags}
-    single = [name for name, ends in marks.items() if not (ends[:-1] & ends[1:]).any()]
-    choices = [single, flags] if any(marks[name].any() for name in single) else [flags]
-    keys = dict.fromkeys(shlex.quote(",".join(names)) for names in choices)
-    return ", or ".join(f"--episode-end {key} to cut there" for key in keys)
+def _check_uncut(table: Table, timed: Mapping[str, Any], options: Options) -> list[Finding]:
+    """Asks if a column seems to mark episodes. Where the file says what an episode is, that is only told."""
+    columns = {
+        name: column(name, array).ravel()
+        for name, array in timed.items()
+        if array.shape[0] > 1 and array.shape[1:] in ((), (1,))
+        if (array.dtype.kind in "biuf" and (_START.fullmatch(name) or _END.fullmatch(name) or _COUNTER.fullmatch(name)))
+        or (not hasattr(array, "holds_frames") and not getattr(array, "is_ragged", False) and _ID.fullmatch(name))
+        or name.endswith("step_type")
+    }
+    signs = [*_changing_ids(columns), *_set_flags(columns), *([] if options.gaps else _restarts(columns))]
+    if table.is_episode:
+        return [Finding(f"{sign} inside an episode, which is kept whole") for sign, _ in signs[:1]]
+    if fixes := [fix for _, fix in signs if fix]:
+        raise Question(f"{signs[0][0]}, so this may be several episodes.", fixes=[*fixes, _WHOLE])
+    if signs:
+        raise unknown_layout(f"{signs[0][0]} and comes back, so episodes may be interleaved.", fixes=[_WHOLE])
+    return []
 
 
-def _check_uncut(table: Table, timed: Mapping[str, Any], findings: Findings) -> None:
-    numbers = {name: array for name, array in timed.items() if array.dtype.kind in "biuf"}
-    flags = list(filter(is_end_flag, numbers))
-    for name in flags:
-        ends = column(name, timed[name]).reshape(-1) != 0
-        if not (ends[:-1] & ~ends[1:]).any():
+def _changing_ids(columns: Mapping[str, Array]) -> Iterator[tuple[str, Fix | None]]:
+    for name, ids in columns.items():
+        if not (match := _ID.fullmatch(name)) or (ids.dtype.kind == "f" and (ids != np.round(ids)).any()):
             continue
-        if not table.is_episode:
-            raise UsageError(
-                f"{table.where}: {name!r} is set at step {ends.argmax()} of {len(ends)}, so this may be several "
-                f"episodes. Pass {_ways_to_cut(flags, timed)}, or --episode-per-file to keep it as one."
-            )
-        text = f"{name!r} is set inside an episode, which is kept whole. --episode-end {name} would cut there"
-        findings.add(text, table.file, is_loss=True)
-    for name in filter(_EPISODE_ID.fullmatch, numbers):
-        if len(np.unique(column(name, timed[name]))) > 1:
-            text = f"{name!r} changes inside an episode, which is kept whole. --episode-id {name} would cut there"
-            findings.add(text, table.file, is_loss=True)
+        firsts = [ids[0], *ids[1:][ids[1:] != ids[:-1]]]
+        comes_back = len(set(map(str, firsts))) < len(firsts)
+        if len(firsts) > 1 and not (match["bare"] and (comes_back or len(firsts) == len(ids))):
+            is_interleaved = comes_back and 2 * len(firsts) > len(ids)
+            yield f"{name!r} changes", None if is_interleaved else Fix("to cut there", episode_id=name)
+
+
+def _set_flags(columns: Mapping[str, Array]) -> Iterator[tuple[str, Fix]]:
+    flags = {
+        name: own != 0 for name, own in columns.items() if own.dtype.kind in "biuf" and len(set(own[own != 0])) < 2
+    }
+    for name, values in columns.items():
+        if name.endswith("step_type") and values.dtype.kind in "iu" and ((values[1:] == 0) & (values[:-1] > 0)).any():
+            yield f"{name!r} returns to 0", Fix("to cut there", episode_start=f"{name}=0")
+        if name in flags and _START.fullmatch(name) and (flags[name][1:] & ~flags[name][:-1]).any():
+            yield f"{name!r} is set after the first step", Fix("to cut there", episode_start=name)
+    ends = {name: own for name, own in flags.items() if _END.fullmatch(name)}
+    if early := [name for name, own in ends.items() if (own[:-1] & ~own[1:]).any()]:
+        # A flag that stays set, as at AntMaze's goal, marks a state and would make many episodes of one step.
+        single = [name for name, own in ends.items() if not (own[:-1] & own[1:]).any()]
+        choices = [single, ends] if any(ends[name].any() for name in single) else [ends]
+        for keys in dict.fromkeys(map(",".join, choices)):
+            yield f"{early[0]!r} is set before the last step", Fix("to cut there", episode_end=keys)
+
+
+def _restarts(columns: Mapping[str, Array]) -> Iterator[tuple[str, Fix]]:
+    for name, counts in columns.items():
+        if _COUNTER.fullmatch(name):
+            falls = counts[1:] < counts[:-1]
+            if falls.any() and (counts[1:][falls] <= counts[0]).all() and (counts[1:] > counts[:-1]).mean() >= 0.5:
+                yield f"{name!r} starts anew", Fix("to cut there", episode_counter=name)

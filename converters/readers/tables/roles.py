@@ -1,76 +1,130 @@
 """Tells which of a table's arrays follow the steps, and asks about those that do not."""
 
+import glob
 import math
-import shlex
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from converters.model.findings import Findings
+from converters.model.findings import Finding
+from converters.model.format import Item
 from converters.model.options import Options
-from converters.readers import alignment, timeline, wording
+from converters.model.refusals import ALIGN, BadInput, Fix, Pattern, Question, per_episode_or_drop
+from converters.readers import alignment, timeline
 from converters.readers.tables import axes, borders
-from converters.readers.tables.table import Table
+from converters.readers.tables.table import Table, TableDescription
 from converters.readers.timeline import Column
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
+from pipeline.base.types import Array
 
 _BULK_VALUES = 1 << 12  # more than is worth repeating in every episode of a file
+_INITIAL = re.compile(r"(?i)init(ial)?_")
+_VECTOR = re.compile(
+    r"(?i)(.*[/_])?((?P<long>goal|embedding)|target|origin|pos|position|pose|quat|xyz|low|high|mean|std)"
+)
+_LONGEST_POSE = 16
+
+
+class Survey(NamedTuple):
+    """See `TableDescription`."""
+
+    initial_state: frozenset[str]
+    no_steps: dict[str, Array]
+    lengths_vary: bool
 
 
 class Roles(NamedTuple):
-    """Any array that is not named here is one value, which all episodes of the table share."""
+    """`whole` arrays are one value, which all episodes of the table share. `listed` ones have an entry for each."""
 
-    length: int
+    edges: list[int]
     timed: dict[str, Any]
-    listed: dict[str, Any]  # with an entry per episode
-    left_out: list[str]
-    edges: list[int] | None  # from --episode-ends
+    listed: dict[str, Any]
+    whole: dict[str, Any]
+    told: list[Item]
 
 
-def assign(table: Table, options: Options, findings: Findings) -> Roles:
-    columns = _columns(table, options)
-    length = _length(table, columns, options)
-    limits.check("The number of steps", length, limits.STEPS)
-    empty = _empty(table, columns, findings) if length > 1 else []
-    slack = 1 if options.align else 0
-    lengths = {name: own.shape[0] for name, own in columns.items() if abs(own.shape[0] - length) <= slack}
-    edges = _edges(table, options, length)
-    rest = [name for name in columns if name not in lengths and name not in empty]
-    listed = {name: table.arrays[name] for name in rest if edges and columns[name].shape[0] == len(edges) - 1}
-    if odd := [name for name in rest if name not in listed]:
-        raise _disagreement(table, columns, odd, length, options)
-    if not (options.axes or options.cut or edges):
-        axes.check_first_is_time(table, {name: columns[name] for name in lengths}, findings)
-    length = alignment.common_length(lengths, options.align, findings, table.file)
-    left_out = [*empty, options.episode_ends] if options.episode_ends else empty
-    return Roles(length, {name: table.arrays[name] for name in lengths}, listed, left_out, _fitted(edges, length))
-
-
-def _empty(table: Table, columns: Mapping[str, Column], findings: Findings) -> list[str]:
-    if empty := [name for name, own in columns.items() if not own.shape[0]]:
-        findings.add(f"{some(map(repr, empty))} is empty, and is left out", table.file, is_loss=False)
-    return empty
-
-
-def _fitted(edges: list[int] | None, length: int) -> list[int] | None:
-    """`--align` may have moved the end by a step."""
-    return edges and [*(min(edge, length) for edge in edges[:-1]), length]
-
-
-def _columns(table: Table, options: Options) -> dict[str, Column]:
-    columns = {
-        name: Column.of(array)
+def survey(sample: Sequence[Table], options: Options) -> Survey:
+    voted = [(table, voters) for table in sample if (voters := _voters(table.arrays, options))]
+    lengths = [timeline.ranked_lengths(voters)[0] for _, voters in voted]
+    odd = {
+        name
+        for (table, _), length in zip(voted, lengths, strict=True)
         for name, array in table.arrays.items()
-        if array.shape and not options.is_per_episode(name) and name != options.episode_ends
+        if array.shape and abs(array.shape[0] - length) > bool(options.align)
     }
-    if not columns:
-        advice = " Pass --axes none if each file is one step." if table.has_siblings and not options.axes else ""
-        raise DataError(
-            f"it holds no array with a time axis, only {some(map(repr, table.arrays)) or 'nothing'}.{advice}"
+    initial = frozenset(filter(_INITIAL.match, odd))
+    longest = voted[int(np.argmax(lengths))][0].arrays if voted else {}
+    timed = {name: array for name, array in _candidates(longest, options).items() if name not in odd}
+    is_open = len(set(lengths)) == 1 and not (options.axes or options.has_boundary or options.steps_from)
+    if is_open and len(timed) > 1 and (vectors := [n for n, own in timed.items() if _may_be_vector(n, own, options)]):
+        raise Question(
+            f"{vectors[0]!r} has {lengths[0]} numbers, as many as each sampled episode has steps, maybe by chance.",
+            sample[0].where,
+            [Fix("if it is one vector", per_episode=vectors), Fix("if it has a number per step", axes="step")],
         )
-    return columns
+    return Survey(
+        initial,
+        {name: np.zeros((0, *array.shape[1:]), array.dtype) for name, array in timed.items()},
+        len(set(lengths[:-1])) > 1 or max(lengths, default=0) > max(lengths[:1], default=0),
+    )
+
+
+def _may_be_vector(name: str, array: Any, options: Options) -> bool:
+    match = _VECTOR.fullmatch(name)
+    if not match or len(array.shape) != 1 or array.dtype.kind != "f" or name in options.fields:
+        return False
+    return bool(1 < array.shape[0] <= (1024 if match["long"] else _LONGEST_POSE))
+
+
+def _candidates(arrays: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    keys = (options.episode_ends, options.episode_lengths)
+    return {
+        name: array
+        for name, array in arrays.items()
+        if array.shape and options.needs(name) and not options.is_per_episode(name) and name not in keys
+    }
+
+
+def _voters(arrays: Mapping[str, Any], options: Options) -> dict[str, Column]:
+    return {name: Column.of(array) for name, array in _candidates(arrays, options).items()}
+
+
+def assign(table: Table, description: TableDescription) -> Roles:
+    """Dropped arrays get a role too, for the episode's id, but no say."""
+    options, arrays = description.options, dict(table.arrays)
+    arrays.pop(options.episode_ends or options.episode_lengths or "", None)
+    whole = {
+        name: arrays.pop(name)
+        for name, array in list(arrays.items())
+        if not array.shape or options.is_per_episode(name) or name in description.initial_state
+    }
+    columns, may_be_step = _voters(arrays, options), len(description.inputs) > 1 and not options.axes
+    if not columns and not (table.is_episode and description.no_steps):
+        problem = f"it holds no array with a time axis, only {some(map(repr, whole)) or 'nothing'}."
+        raise BadInput(problem, fixes=[axes.STEP_FILES] * may_be_step)
+    if not (length := _length(table, columns, options) if columns else 0):  # aborted
+        empty = {name: description.no_steps.get(name, array) for name, array in arrays.items() if not array.shape[0]}
+        arrays = {**description.no_steps, **arrays, **empty} if table.is_episode else arrays | empty
+    limits.check("The number of steps", length, limits.STEPS)
+    timed = {name: array for name, array in arrays.items() if abs(array.shape[0] - length) <= bool(options.align)}
+    needed = {name: array for name, array in timed.items() if options.needs(name)}
+    rest = {name: array for name, array in arrays.items() if name not in timed and (array.shape[0] or length < 2)}
+    if not (options.axes or options.cut or options.episode_ends or options.episode_lengths):
+        _check_layout(table, needed, {name: rest[name] for name in rest if name in columns}, description)
+    edges, findings = borders.edges(table, timed, length, options)
+    listed = {name: array for name, array in rest.items() if array.shape[0] == len(edges) - 1}
+    if odd := [name for name in rest if name in columns and name not in listed]:
+        raise _disagreement(columns, odd, length, len(edges) - 1, options)
+    findings += _check_listed(listed, options)
+    if blank := [name for name in columns if name not in timed and name not in rest]:
+        findings.append(Finding(f"{some(map(repr, blank))} is empty, and is left out", is_harmless=True))
+    end, told = alignment.common_length({name: array.shape[0] for name, array in needed.items()}, options.align)
+    edges = [end if edge == length else min(edge, end) for edge in (edges or [0, length])[1:]]
+    is_padded = edges[-1] < end
+    return Roles([0, *edges], timed, listed, whole, [*findings, *([] if is_padded else told)])
 
 
 def _length(table: Table, columns: Mapping[str, Column], options: Options) -> int:
@@ -87,41 +141,27 @@ def _length(table: Table, columns: Mapping[str, Column], options: Options) -> in
     return int(count)
 
 
-def _edges(table: Table, options: Options, length: int) -> list[int] | None:
-    if not (name := options.episode_ends):
-        return None
-    if name not in table.arrays:
-        raise DataError(f"it has no array {name!r} to cut episodes by.")
-    return borders.from_offsets(name, table.arrays[name], length)
-
-
-def _disagreement(
-    table: Table, columns: Mapping[str, Column], odd: list[str], length: int, options: Options
-) -> DataError:
-    witness = next(name for name, own in columns.items() if own.shape[0] == length)
-    seen = f"{odd[0]!r} has {columns[odd[0]].shape[0]:,} entries, but {witness!r} has {length:,} steps."
-    advice = _structural_advice(table, columns, odd, length, options) + _advice_for_side_arrays(columns, odd, options)
-    return DataError(" ".join([seen, *advice]))
-
-
-def _structural_advice(
-    table: Table, columns: Mapping[str, Column], odd: list[str], length: int, options: Options
-) -> list[str]:
-    """The flags under which the odd arrays are part of the steps, or say where episodes end."""
-    advice = []
-    if table.has_siblings and not options.axes and _looks_like_one_step(columns):
-        advice.append("Pass --axes none if each file is one step.")
-    if not options.has_boundary:
-        offsets = [name for name in odd if borders.are_offsets(name, table.arrays[name], length)]
-        advice += [f"Pass --episode-ends {shlex.quote(name)} to cut episodes there." for name in offsets[:1]]
-    near = [name for name in odd if abs(columns[name].shape[0] - length) == 1]
-    if not options.align and any(_may_follow_steps(name, columns[name]) for name in near):
-        advice.append(wording.ALIGN_ADVICE)
-    return advice
-
-
-def _may_follow_steps(name: str, column: Column) -> bool:
-    return len(column.shape) > 1 or column.holds_frames or column.shape[0] > 8 or timeline.is_named_like_steps(name)
+def _check_layout(
+    table: Table, timed: Mapping[str, Any], odd: Mapping[str, Any], description: TableDescription
+) -> None:
+    """Asks if the arrays of other lengths show that the table is not one run of steps, or if the axes do."""
+    first, fixes = next(iter(timed.values())), []
+    columns = {name: Column.of(array) for name, array in {**timed, **odd}.items()}
+    if odd and not table.is_episode:
+        if len(description.inputs) > 1 and _looks_like_one_step(columns):
+            fixes.append(axes.STEP_FILES)
+        if not description.options.episode_per_file:
+            fixes += [fix for name, own in odd.items() for fix in borders.fixes_by_array(name, own, first.shape[0])]
+        if all(re.fullmatch(r"arr_[0-9]+", name) and own.shape[1:] == first.shape[1:] for name, own in columns.items()):
+            fixes.append(Fix("if each is an episode", group="arr_*"))
+    lasts, firsts = ({own.shape[axis] for own in columns.values()} for axis in (-1, 0))
+    if odd and len(lasts) == 1 and min(lasts) > max(firsts - lasts, default=0):
+        fixes.append(axes.REVERSED)
+    if fixes:
+        refusal = _disagreement(columns, list(odd), first.shape[0], 0, description.options)
+        raise BadInput(refusal.problem, fixes=[*fixes, *refusal.fixes])
+    if not odd:
+        axes.check_first_is_time(table, timed, description)
 
 
 def _looks_like_one_step(columns: Mapping[str, Column]) -> bool:
@@ -135,18 +175,42 @@ def _looks_like_one_step(columns: Mapping[str, Column]) -> bool:
     return (has_picture and (disagree or not has_table)) or (are_vectors and disagree)
 
 
-def _advice_for_side_arrays(columns: Mapping[str, Column], odd: list[str], options: Options) -> list[str]:
+def _check_listed(listed: Mapping[str, Any], options: Options) -> list[Finding]:
+    names = list(filter(options.keeps, listed))
+    for name in names:
+        if _may_be_vector(name, array := listed[name], options):
+            each = Fix("if each episode has one of them", fields={name: array.dtype.name})
+            problem = f"{name!r} has {array.shape[0]} numbers, and there are as many episodes, maybe by chance."
+            raise Question(problem, fixes=[Fix("if it is one vector", per_episode=[name]), each])
+    return [Finding(f"each episode gets its own entry of {some(map(repr, names))}", is_harmless=True)] if names else []
+
+
+def _disagreement(columns: Mapping[str, Column], odd: list[str], length: int, count: int, options: Options) -> BadInput:
+    """`count` is the number of episodes that the table is cut into."""
     usual = [name for name in columns if name not in odd]
-    keep = f"{wording.flags_for('--per-episode', odd, usual)} to keep each whole as one value"
-    drop = f"{wording.flags_for('--drop', odd, usual)} to leave that out"
-    is_cut = options.has_boundary or any(map(borders.is_end_flag, usual))
+    near = [name for name in odd if abs(columns[name].shape[0] - length) == 1]
+    may_align = not options.align and any(_may_follow_steps(name, columns[name]) for name in near)
+    keep, drop = per_episode_or_drop(_patterns(odd, usual))
     is_bulk = sum(math.prod(columns[name].shape) for name in odd) > _BULK_VALUES
-    advice = [
-        f"Pass {drop}, or {keep}."
-        if is_cut and is_bulk and not options.episode_per_file
-        else f"Pass {keep}, or {drop}."
-    ]
+    fixes = [*ALIGN * may_align, *([drop, keep] if count > 1 and is_bulk else [keep, drop])]
     is_settled = options.steps_from or options.cut or any(map(timeline.is_named_like_steps, usual))
     if not is_settled and len({columns[name].shape[0] for name in odd}) == 1:
-        advice.append(f"Pass {wording.flags_for('--per-episode', usual, odd)} if the others hold the steps.")
-    return advice
+        fixes.append(Fix("if the others hold the steps", per_episode=_patterns(usual, odd)))
+    witness = next(name for name, own in columns.items() if own.shape[0] == length)
+    seen = f"{odd[0]!r} has {columns[odd[0]].shape[0]:,} entries, but {witness!r} has {length:,} steps"
+    return BadInput(f"{seen}{f' in {count:,} episodes' if count > 1 else ''}.", fixes=fixes)
+
+
+def _may_follow_steps(name: str, column: Column) -> bool:
+    return len(column.shape) > 1 or column.holds_frames or column.shape[0] > 8 or timeline.is_named_like_steps(name)
+
+
+def _patterns(chosen: Collection[str], others: Collection[str]) -> list[str]:
+    """The names, with a wildcard for each group that is chosen whole."""
+
+    def pattern(name: str) -> str:
+        group = name.partition("/")[0] + "/"
+        is_whole = sum(own.startswith(group) for own in chosen) > 1 and not any(n.startswith(group) for n in others)
+        return Pattern(f"{glob.escape(group)}*") if is_whole else name
+
+    return list(dict.fromkeys(map(pattern, chosen)))

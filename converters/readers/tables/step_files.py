@@ -1,75 +1,76 @@
 """`--axes none`: the files of a folder, a step each, seen as one table."""
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from converters.model.episode import LocatedError
-from converters.model.inputs import InputFile
+from converters.model.inputs import Input
+from converters.model.options import Options
+from converters.model.refusals import BadInput, Fix, bad_input
 from converters.readers.tables.table import Table, stacked_slice
 from pipeline.base.errors import DataError, some
+from pipeline.base.types import Array
 
-Load = Callable[[int], dict[str, Any]]
+Load = Callable[[Input], dict[str, Any]]
 _HELD_BYTES = 1 << 26
 
 
-class _Folder:
+class _StepCache:
     """Keeps the steps that were read last, since each field asks for the same ones."""
 
-    def __init__(self, files: Sequence[InputFile], load: Load) -> None:
-        self.files, self._load = files, load
-        self._held: dict[int, dict[str, Any]] = {}
+    def __init__(self, files: Sequence[Input], options: Options, load: Load) -> None:
+        self.files, self._options, self._load = files, options, load
+        self._held: dict[int, dict[str, Array]] = {}
         self.first = self._step(0)
 
-    def _step(self, number: int) -> dict[str, Any]:
+    def _step(self, number: int) -> dict[str, Array]:
         try:
-            return {name: np.asarray(value, _dtype(value)) for name, value in self._load(number).items()}
+            values = self._load(self.files[number])
         except DataError as error:
-            raise LocatedError(str(self.files[number])) from error
+            raise bad_input(error, self.files[number]) from error
+        return {name: np.asarray(own, object if isinstance(own, str | bytes) else None) for name, own in values.items()}
 
-    def values(self, name: str, steps: range) -> list[Any]:
+    def values(self, name: str, steps: range) -> list[Array]:
         is_short = len(steps) * sum(value.nbytes for value in self.first.values()) <= _HELD_BYTES
         held, found = {}, []
         for number in steps:
-            step = self._held.get(number) or self._checked(number)
+            step = self._held.get(number) or self._step(number)
+            late = [own for own in step.keys() - self.first.keys() if self._options.needs(own)]
+            if odd := [name] if name not in step or step[name].shape != self.first[name].shape else late:
+                problem = f"it differs from the first step in {some(map(repr, odd))}."
+                raise BadInput(problem, self.files[number], [Fix("to do without", drop=odd)])
             found.append(step[name])
             if is_short:
                 held[number] = step
         self._held = held
         return found
 
-    def _checked(self, number: int) -> dict[str, Any]:
-        step = self._step(number)
-        usual, own = _shapes(self.first), _shapes(step)
-        if odd := [name for name in usual | own if own.get(name) != usual.get(name)]:
-            raise DataError(f"{self.files[number]} differs from the first step in {some(map(repr, odd))}.")
-        return step
 
-
-def _shapes(step: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in step.items()}
-
-
-def _dtype(value: Any) -> type | None:
-    return object if isinstance(value, str | bytes) else None
-
-
-class _Stacked:
-    def __init__(self, folder: _Folder, name: str) -> None:
-        self._folder, self._name, first = folder, name, folder.first[name]
-        self.shape, self.dtype = (len(folder.files), *first.shape), first.dtype
+class _StepField:
+    def __init__(self, cache: _StepCache, name: str) -> None:
+        self._cache, self._name, first = cache, name, cache.first[name]
+        self.shape, self.dtype = (len(cache.files), *first.shape), first.dtype
 
     def __getitem__(self, index: Any) -> Any:
-        return stacked_slice(self, index, lambda steps: self._folder.values(self._name, range(self.shape[0])[steps]))
+        return stacked_slice(self, index, lambda steps: self._cache.values(self._name, range(self.shape[0])[steps]))
 
 
-def table(files: Sequence[InputFile], load: Load) -> Table:
-    folder, where = _Folder(files, load), files[0].location.parent.path
-    return Table(where, where, {name: _Stacked(folder, name) for name in folder.first})
+def table(files: Sequence[Input], size: int, options: Options, load: Load) -> Table:
+    cache = _StepCache(files, options, load)
+    arrays = {name: _StepField(cache, name) for name in cache.first}
+    return Table(files[0].root.path, size, arrays, gaps=_gaps([file.location.name for file in files]))
 
 
-def numbers(files: Sequence[InputFile]) -> list[int]:
-    found = (re.findall("[0-9]+", file.location.name.rpartition(".")[0]) for file in files)
-    return [int(own[-1]) for own in found if own]
+def _gaps(names: list[str]) -> dict[int, str]:
+    """Where files are missing among numbers that count, or mostly rise evenly. Times that jitter do neither."""
+    places = zip(*(re.findall("[0-9]+", name.rpartition(".")[0])[::-1] for name in names), strict=False)
+    numbers = next((own for own in places if len(set(own)) > 1), ())
+    rises = [int(after) - int(before) for before, after in itertools.pairwise(numbers)]
+    usual = min((rise for rise in rises if rise > 0), default=1)
+    if usual != 1 and 2 * rises.count(usual) <= len(rises):
+        return {}
+    breaks = (step for step, rise in enumerate(rises, 1) if not 0 < rise <= 1.5 * usual)
+    return {step: f"{names[step]} follows {names[step - 1]}, so steps are missing or begin anew." for step in breaks}

@@ -1,41 +1,106 @@
 """Named arrays that lie together in a file, and the ways of reading them a piece at a time."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from converters.model.episode import PIECE_BYTES
+from converters.model.findings import Finding
+from converters.model.format import Description
+from converters.model.refusals import BadInput, Fix
+from converters.model.text import as_text
 from pipeline.base import limits
+from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import sniff_image
 
 
-@dataclass
+@dataclass(frozen=True)
 class Table:
-    """The arrays need a shape, a dtype and slicing along the first two axes; `[()]` reads one whole."""
+    """One episode or several.
+
+    Args:
+        size: The bytes of input that it stands for.
+        arrays: They have a shape, a dtype and slices along the first two axes. `[()]` reads one whole.
+        context: Values from around the episode, which are no part of its id.
+        is_episode: Whether the file says so, and flags in it are therefore no borders.
+        is_from_list: Whether it is an item of a list, which was the axis of episodes.
+        gaps: By step, what is missing before it.
+    """
 
     where: str
-    file: str
-    arrays: dict[str, Any]
-    metadata: dict[str, Any] = field(default_factory=dict)
-    is_episode: bool = False  # whether the format says so, and flags in it are therefore no borders
-    has_siblings: bool = False  # whether other files lie beside it, so that each could be a step
+    size: int
+    arrays: Mapping[str, Any]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    context: Mapping[str, Any] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    is_episode: bool = False
+    is_from_list: bool = False
+    is_compressed: bool = False
+    gaps: Mapping[int, str] = field(default_factory=dict)
+
+    def noting(self, *findings: Finding, **changes: Any) -> "Table":
+        return replace(self, findings=(*self.findings, *findings), **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableDescription(Description):
+    """What a sample of tables shows, and no single one does.
+
+    Args:
+        initial_state: The arrays that hold it, and so are one value whatever their length.
+        no_steps: What an episode holds that was aborted before its first step.
+        lengths_vary: Whether the tables' first axes differ more than those of shards do.
+    """
+
+    initial_state: frozenset[str]
+    no_steps: Mapping[str, Array]
+    lengths_vary: bool
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for an array that cannot be read, which matters only if it is not dropped. `problem` follows its name."""
+
+    problem: str
+    shape = ()
+    dtype = np.dtype(object)
+
+    def __getitem__(self, steps: Any) -> Any:
+        raise DataError(self.problem)
+
+    def refusal(self, name: str) -> BadInput:
+        return BadInput(f"{name!r} {self.problem}", fixes=[Fix("to do without", drop=[name])])
 
 
 class Member:
     """One field of a structured array."""
 
     def __init__(self, stored: Any, name: str) -> None:
-        self._stored, self._name = stored, name
+        self.stored, self._name = stored, name
         self.step_bytes = step_bytes(stored)  # the other fields are read with it
         self.shape, self.dtype = (*stored.shape, *stored.dtype[name].shape), stored.dtype[name].base
 
     def __getitem__(self, steps: Any) -> Any:
-        return self._stored[steps][self._name]
+        return self.stored[steps][self._name]
+
+
+class Items:
+    """A list of arrays. They are stacked a piece at a time, since a pickle can hold one array at every step."""
+
+    def __init__(self, items: list[Array]) -> None:
+        self.items, shapes = items, {item.shape for item in items}
+        self.is_ragged = len(shapes) > 1
+        self.shape = (len(items), *(() if self.is_ragged else shapes.pop()))
+        self.dtype = np.dtype(object) if self.is_ragged else np.result_type(*{item.dtype for item in items})
+
+    def __getitem__(self, index: Any) -> Any:
+        if self.is_ragged:
+            return self.items[index or slice(None)]
+        return stacked_slice(self, index, self.items.__getitem__).astype(self.dtype, copy=False)
 
 
 def stacked_slice(array: Any, index: Any, load: Callable[[slice], list[Array]]) -> Array:
@@ -49,8 +114,12 @@ def stacked_slice(array: Any, index: Any, load: Callable[[slice], list[Array]]) 
 def members(name: str, array: Any) -> dict[str, Any]:
     """The array by its name, or the fields of a structured one by theirs."""
     if not array.dtype.names:
-        return {name: array}
+        return {name or default_name(array): array}
     return {f"{name}/{part}".removeprefix("/"): Member(array, part) for part in array.dtype.names}
+
+
+def default_name(array: Any) -> str:
+    return "video" if array.dtype == np.uint8 and len(array.shape) > 2 else "data"
 
 
 def step_bytes(array: Any) -> int:
@@ -61,32 +130,36 @@ def step_bytes(array: Any) -> int:
     return int(math.prod(array.shape[1:]) * array.dtype.itemsize)
 
 
+def steps_at_once(*arrays: Any) -> int:
+    return max(1, PIECE_BYTES // max(sum(map(step_bytes, arrays)), 1))
+
+
+def check_size(name: str, array: Any, skipped_axes: int = 0) -> None:
+    size = math.prod(array.shape[skipped_axes:]) * array.dtype.itemsize
+    limits.check(f"The size in bytes of what must be read at once of {name!r}", size, limits.VALUE_BYTES)
+
+
 def column(name: str, array: Any) -> Array:
     """A whole narrow array. Read in pieces, since it may be one field of a far wider structured one."""
-    size = math.prod(array.shape) * array.dtype.itemsize
-    limits.check(f"The size in bytes of {name!r}, which must be read whole,", size, limits.VALUE_BYTES)
-    return np.concatenate(list(_pieces(array)))
+    check_size(name, array)
+    at_once = steps_at_once(array)
+    return np.concatenate([np.array(array[at : at + at_once]) for at in range(0, max(array.shape[0], 1), at_once)])
 
 
-def _pieces(array: Any) -> Iterator[Array]:
-    at_once = max(1, PIECE_BYTES // max(step_bytes(array), 1))
-    for at in range(0, max(array.shape[0], 1), at_once):
-        yield np.array(array[at : at + at_once])
-
-
-def plain(value: Any) -> Any:
+def plain(value: Any, keeps_bytes: bool = False) -> Any:
     """Byte strings are image files, text if they are UTF-8, or else opaque bytes."""
     if not isinstance(value, np.ndarray | np.generic | str | bytes):
         return value
     array = np.asarray(value, object if isinstance(value, str | bytes) else None)
     if array.dtype.kind not in "OS":
         return value
-    items = [item.tobytes() if _is_file(item) else item for item in array.ravel().tolist()]
+    items = array.ravel().tolist()
+    if any(map(_is_file, items)):
+        items = [item.tobytes() if isinstance(item, np.ndarray) else item for item in items]
     if not all(isinstance(item, bytes) for item in items):
         return value
-    if not any(map(sniff_image, items)):
-        with contextlib.suppress(UnicodeDecodeError):
-            items = [item.decode() for item in items]
+    if not keeps_bytes and not any(map(sniff_image, items)) and None not in (texts := list(map(as_text, items))):
+        items = texts
     return np.array(items, object).reshape(array.shape)[()]
 
 

@@ -85,7 +85,7 @@ def test_npz(tmp_path, folder, save):
 
 
 def test_npy_in_several_pieces_and_structured(tmp_path, folder, monkeypatch):
-    monkeypatch.setattr("converters.readers.tables.arrays.PIECE_BYTES", 300)
+    monkeypatch.setattr("converters.readers.tables.table.PIECE_BYTES", 300)
     np.save(folder / "a.npy", EPISODES[1]["video"])
     assert_same(converted(tmp_path), [{"video": EPISODES[1]["video"]}])
     table = np.array([(1, [2, 3]), (4, [5, 6])], [("t", ">i4"), ("q", "f4", (2,))])

@@ -49,7 +49,7 @@ def test_a_file_per_step_can_be_cut(tmp_path):
 
 @pytest.mark.parametrize("piece", [1, 1 << 20])
 def test_padding(tmp_path, monkeypatch, piece):
-    monkeypatch.setattr("converters.readers.tables.arrays.PIECE_BYTES", piece)
+    monkeypatch.setattr("converters.readers.tables.table.PIECE_BYTES", piece)
     npz(tmp_path / "in" / "a.npz", obs=[1, 2, 3], action=[7, 8], say=["a", "b"])
     assert_same(
         converted(tmp_path, align="pad"),

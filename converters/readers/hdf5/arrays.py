@@ -3,13 +3,14 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from converters.model.episode import PIECE_BYTES
 from converters.readers import damage
-from converters.readers.tables import hdf5_groups
+from converters.readers.hdf5 import groups
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
 
@@ -41,10 +42,10 @@ def open_file(source: Any) -> Any:
 
 
 class Dataset:
-    """`root` is the directory that holds all inputs, and `remark` hears of what is doubtful."""
+    """`root` is the directory that holds all inputs. Ask for what is `unwritten` before trusting the values."""
 
-    def __init__(self, name: str, dataset: Any, root: str, remark: Callable[[str], None]) -> None:
-        self._name, self._dataset, self._root, self._remark = name, dataset, root, remark
+    def __init__(self, name: str, dataset: Any, root: str) -> None:
+        self._name, self.dataset, self._root = name, dataset, root
         try:
             self.shape: tuple[int, ...] = dataset.shape or ()
             self.dtype = dataset.dtype
@@ -56,36 +57,57 @@ class Dataset:
 
     def __getitem__(self, steps: Any) -> Any:
         with as_data_errors():
-            if not self._is_checked:
-                self._check()
+            self.check()
             if isinstance(steps, slice) and self._chunk_rows:
                 return self._from_whole_chunks(*steps.indices(self.shape[0])[:2])
-            return self._dataset[steps]
+            return self.dataset[steps]
 
     def _from_whole_chunks(self, begin: int, end: int) -> Any:
         """HDF5 would decompress a large chunk again for each of the short episodes in it."""
         if self._held is None or begin < self._rows.start or end > self._rows.stop:
             rows = self._chunk_rows
             self._held, self._rows = None, range(begin, min(-(-end // rows) * rows, self.shape[0]))
-            self._held = self._dataset[self._rows.start : self._rows.stop]
+            self._held = self.dataset[self._rows.start : self._rows.stop]
         return self._held[begin - self._rows.start : end - self._rows.start]
 
-    def _check(self) -> None:
-        dataset = self._dataset
+    def check(self) -> None:
+        if self._is_checked:
+            return
+        dataset = self.dataset
         _check_sources(self._name, dataset, self._root, depth=0)
-        if dataset.is_virtual and any(source.file_name != "." for source in dataset.virtual_sources()):
-            self._remark(f"{self._name!r} takes its values from other files; any that are inputs are converted twice")
         if dataset.chunks:
             chunk_bytes = math.prod(dataset.chunks) * self.dtype.itemsize
             limits.check(f"The size in bytes of one chunk of {self._name!r}", chunk_bytes, limits.VALUE_BYTES)
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             if _load_filters(self._name, dataset) and dataset.chunks[0] * row_bytes <= _HELD_BYTES:
                 self._chunk_rows = dataset.chunks[0]
-        if absent := _unwritten_values(dataset):
-            size = absent * self.dtype.itemsize
-            limits.check(f"The size in bytes of what was never written of {self._name!r}", size, limits.VALUE_BYTES)
-            self._remark(f"all or part of {self._name!r} was never written, and holds only its fill value")
         self._is_checked = True
+
+    def unwritten(self) -> range:
+        """The steps from the first that was not wholly written. HDF5 gives the fill value in the place of such."""
+        dataset, size, length = self.dataset, math.prod(self.dataset.shape or (0,)), (*self.shape, 1)[0]
+        if dataset.is_virtual:
+            is_whole = size <= sum(_selected(source.vspace, size) for source in dataset.virtual_sources())
+        elif not dataset.chunks:
+            is_whole = not size or dataset.external or dataset.id.get_storage_size()
+        else:
+            rows, *others = (-(-side // chunk) for side, chunk in zip(self.shape, dataset.chunks, strict=True))
+            if not (is_whole := dataset.id.get_num_chunks() >= rows * math.prod(others)):
+                counts, starts = self._chunks_by_step(), range(0, length, dataset.chunks[0])
+                return range(next((step for step in starts if counts[step] < math.prod(others)), length), length)
+        return range(0 if is_whole else length)
+
+    def stored_steps(self) -> int:
+        """How far the chunks that were written reach."""
+        if not self.unwritten() or self.dataset.is_virtual:
+            return self.shape[0]
+        starts = self._chunks_by_step() if self.dataset.chunks else ()
+        return min(max((step + self.dataset.chunks[0] for step in starts), default=0), self.shape[0])
+
+    def _chunks_by_step(self) -> Counter[int]:
+        starts: list[int] = []
+        self.dataset.id.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset[0]))
+        return Counter(starts)
 
 
 def _load_filters(name: str, dataset: Any) -> bool:
@@ -101,16 +123,6 @@ def _load_filters(name: str, dataset: Any) -> bool:
                 "filter on HDF5_PLUGIN_PATH, or repack the file with h5repack."
             )
     return bool(filters)
-
-
-def _unwritten_values(dataset: Any) -> int:
-    size = math.prod(dataset.shape or (0,))
-    if dataset.is_virtual:
-        return max(0, size - sum(_selected(source.vspace, size) for source in dataset.virtual_sources()))
-    if dataset.chunks:
-        expected = math.prod(-(-side // chunk) for side, chunk in zip(dataset.shape, dataset.chunks, strict=True))
-        return int(size * max(0, expected - dataset.id.get_num_chunks()) // max(expected, 1))
-    return 0 if dataset.external or dataset.id.get_storage_size() else size
 
 
 def _selected(space: Any, at_most: int) -> int:
@@ -129,7 +141,7 @@ def _check_sources(name: str, dataset: Any, root: str, depth: int) -> None:
     for file_name, key in {(source.file_name, source.dset_name) for source in dataset.virtual_sources()}:
         path = _source_path(name, dataset.file.filename, file_name, root)
         with open_file(path) as file:
-            if not hasattr(source := hdf5_groups.child(file, key), "is_virtual"):
+            if not hasattr(source := groups.child(file, key), "is_virtual"):
                 raise DataError(f"{name!r} is a virtual dataset whose source {key!r} is missing from {path}.")
             _check_sources(name, source, root, depth + 1)
             _load_filters(name, source)

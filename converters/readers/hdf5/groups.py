@@ -1,21 +1,23 @@
 """Tells which groups of an HDF5 file hold an episode each."""
 
+import glob
 import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from converters.model.inputs import SPLITS, natural_key
+from converters.model.inputs import natural_key
 from converters.model.options import Options
+from converters.model.refusals import Fix, Question
 from converters.readers import damage
-from pipeline.base.errors import UsageError, some
+from converters.readers.tables.groups import EPISODE_WORDS, check_matches, look_alike
 
-_EPISODE = re.compile(r"(?i)((demo|episode|ep|traj|trajectory|rollout|trial)[_-]?)?\d+")
+_EPISODE = re.compile(rf"(?i)(({EPISODE_WORDS})[_-]?)?\d+")
 
 
 def episodes(file: Any, options: Options) -> list[str]:
     """The groups' paths; "/" if the file is one episode."""
     if options.group:
-        return _matching(file, options.group, options.merge_splits)
+        return _matching(file, options)
     if options.episode_per_file:
         return ["/"]
     for parent in ["", *(f"/{name}" for name in groups_in(file))]:
@@ -27,15 +29,11 @@ def episodes(file: Any, options: Options) -> list[str]:
     return ["/"]
 
 
-def _matching(file: Any, pattern: str, merge_splits: bool) -> list[str]:
+def _matching(file: Any, options: Options) -> list[str]:
     paths = [""]
-    for part in pattern.strip("/").split("/"):
+    for part in str(options.group).strip("/").split("/"):
         paths = [f"{path}/{name}" for path in paths for name in groups_in(file[path or "/"]) if fnmatchcase(name, part)]
-    if not paths:
-        raise UsageError(f"--group {pattern} matches no group. The top level has {some(file)}.")
-    splits = {name for path in paths for name in path.split("/") if name.lower() in SPLITS}
-    if len(splits) > 1 and not merge_splits:
-        raise UsageError(f"--group takes in the splits {some(sorted(splits))}. Pick one, or pass --merge-splits.")
+    check_matches(paths, file, options)
     return sorted(paths, key=natural_key)
 
 
@@ -52,17 +50,16 @@ def _refuse_other_parents(file: Any, parent: str) -> None:
         return
     for name in groups_in(file):
         if name != parent[1:] and any(map(_EPISODE.fullmatch, groups_in(file[name]))):
-            raise UsageError(f"Both {parent!r} and {name!r} hold episodes. Pass {_group_flag(parent)} to pick one.")
+            fixes = [Fix("to take those of all", group="*/*"), Fix("to take only those", group=_pattern(parent))]
+            raise Question(f"both {parent[1:]!r} and {name!r} hold episodes.", fixes=fixes)
 
 
 def _refuse_strays(file: Any, parent: str, names: list[str]) -> None:
     group, known = file[parent or "/"], set(names)
     for name in groups_in(group):
         if name not in known and set(group[name]) == set(group[names[0]]):
-            raise UsageError(
-                f"{file.filename}: {name!r} looks like the episode {names[0]!r}. "
-                f"Pass {_group_flag(parent)} to take every group for an episode."
-            )
+            every = Fix("to take every group for an episode", group=_pattern(parent))
+            raise Question(f"{name!r} looks like the episode {names[0]!r}.", fixes=[every])
 
 
 def _refuse_lookalikes(file: Any, parent: str) -> None:
@@ -71,15 +68,11 @@ def _refuse_lookalikes(file: Any, parent: str) -> None:
     group = file[parent or "/"]
     names = groups_in(group)
     if len({tuple(group[name]) for name in names}) < len(names):
-        raise UsageError(
-            f"The groups {some(names, 3)} look alike. Pass {_group_flag(parent)} if each is an episode, or "
-            "--episode-per-file if they are parts of one."
-        )
+        raise look_alike(names, _pattern(parent))
 
 
-def _group_flag(parent: str) -> str:
-    pattern = f"{parent}/*".removeprefix("/")
-    return f"--group '{pattern}'"
+def _pattern(parent: str) -> str:
+    return f"{glob.escape(parent)}/*".removeprefix("/")
 
 
 def outside(file: Any, paths: list[str]) -> list[str]:

@@ -1,1 +1,0 @@
-"""Pickles of plain steps, alone or inside `.npy` files."""
