@@ -20,9 +20,8 @@ from hypothesis import strategies as st
 
 import converters
 import pipeline
-from converters.readers.example import tensors
-from converters.readers.jasmine import unpickle
-from converters.readers.records import tfrecord
+from converters.readers import unpickle
+from converters.readers.records import tensors, tfrecord
 from tests.converters import inputs
 from tests.helpers import coded, example, framed, index_of, put, video_example, write, write_manifest
 from tests.store.test_store import png

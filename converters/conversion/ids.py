@@ -9,6 +9,8 @@ import numpy as np
 
 from converters.model.episode import Episode
 from converters.model.format import Description, Facts, Gap, Item
+from converters.model.text import as_text
+from pipeline.base.dtypes import TEXT
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.hashing import make_key
 from pipeline.store.toolkit import Digest, EncodedImages, Field, conform, infer
@@ -106,13 +108,17 @@ class _Content:
 
 
 def _fitted(name: str, value: Any, per_step: bool, field: Field) -> Any:
-    """Undoes what --field and --per-episode have done to the shape."""
+    """Undoes what --field and --per-episode have done to the shape, and to text."""
     if isinstance(value, EncodedImages) and value.channels == 4 and field.shape[2:] == (3,):
         value = EncodedImages(value.files, value.dtype, 3)
     if isinstance(value, np.ndarray) and field.is_fixed and field.nbytes and value.dtype.kind in "biuf":
         shape = (len(value) if per_step else -1, *field.known_shape) if field.per_step else field.known_shape
         with contextlib.suppress(ValueError):
             value = value.reshape(shape)
+    if field.dtype == TEXT and isinstance(value, bytes):
+        value = as_text(value)
+    elif field.dtype == TEXT and isinstance(value, np.ndarray) and value.size and isinstance(value.flat[0], bytes):
+        value = np.array(list(map(as_text, value.flat)), object).reshape(value.shape)
     return conform(name, value, field)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from converters.conversion import frame_sizes, gaps, ids, transforming
 from converters.conversion.frame_sizes import Frames
 from converters.model.episode import PIECE_BYTES, Episode, Transform, joined
@@ -15,6 +17,7 @@ from converters.model.parsing import ALL_IMAGES
 from converters.model.refusals import Fix
 from converters.readers.media.stills import ALPHA
 from pipeline.base import kinds
+from pipeline.base.dtypes import exact_cast, is_float
 from pipeline.base.errors import UsageError
 from pipeline.store.toolkit import EncodedImages, Field, as_steps, infer
 
@@ -125,10 +128,20 @@ def _chosen(piece: Episode, description: Description) -> Episode:
         for name in filter(options.keeps, given):
             if (new := options.new_name(name)) in result.steps or new in result.metadata:
                 raise UsageError(f"--rename would give two fields one name, {new!r}. Choose another.")
-            target[new] = given[name]
+            own = description.fields.get(name) if description.rounds_floats else None
+            target[new] = _rounded(given[name], own) if own and is_float(own.dtype) else given[name]
     if not result.steps:
         raise UsageError(f"No per-step field is left to convert. The input has {description.names}.")
     return result
+
+
+def _rounded(value: Any, field: Field) -> Any:
+    """Values that are too large stay as they are, for the writer to refuse."""
+    if isinstance(value, list):
+        return [_rounded(own, field) for own in value]
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype == field.dtype or not is_float(value.dtype):
+        return value
+    return value if (cast := exact_cast(np.asarray(value), field.dtype, rounds=True)) is None else cast[()]
 
 
 def _parts(piece: Episode, options: Options) -> Iterable[Episode]:

@@ -31,6 +31,7 @@ class Description:
             `read` gives the dropped ones too, unless they are unreadable or do not have the episode's length.
         outside_id: Fields that are no part of that digest.
         compressed: Whether large fields are worth compressing, since the input's were.
+        rounds_floats: Whether --field may round floats, since the input had no choice of their width.
         expansion: Roughly how much larger the output is than the input.
         encoding: If the input is a dataset, whose `fields` have codecs to keep: its lossy codecs' settings.
         version: What else decides the episodes, beside the inputs and the options.
@@ -48,6 +49,7 @@ class Description:
     has_ids: bool = False
     outside_id: frozenset[str] = frozenset()
     compressed: bool = False
+    rounds_floats: bool = False
     expansion: int = 1
     encoding: Mapping[str, int] | None = None
     version: str = ""

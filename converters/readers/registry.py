@@ -17,7 +17,7 @@ from converters.readers.images.format import IMAGES
 
 from converters.readers.numpy.format import NUMPY, PICKLES
 
-# from converters.readers.records.format import RECORDS
+from converters.readers.records.format import RECORDS
 
 from converters.readers.videos.format import ANIMATIONS, VIDEOS
 
@@ -37,7 +37,7 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     IMAGES,
     #
-    # RECORDS,
+    RECORDS,
     #
     PICKLES,
     #

@@ -1,1 +1,1 @@
-"""Files of records: TFRecord and ArrayRecord."""
+"""TFRecord and ArrayRecord files, and the layouts in which their records hold episodes."""

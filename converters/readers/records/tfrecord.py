@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from crc32c import crc32c
 
-from converters.model.inputs import FileKind
 from converters.readers.records.record import Record
 from pipeline.base import limits
 from pipeline.base.errors import DataError
@@ -49,9 +48,6 @@ def is_tfrecord(start: bytes) -> bool:
     except zlib.error:
         return False
     return _length(inflated) is not None
-
-
-KIND = FileKind("tfrecord", is_tfrecord, r"tfrec", holds_records=True)
 
 
 class _Inflater(io.RawIOBase):

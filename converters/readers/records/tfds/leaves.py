@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from converters.readers.example import lists
-from converters.readers.example.inference import field_flag
-from converters.readers.example.protos import Example, Flat
-from converters.readers.tfds.schema import Leaf
+from converters.model.refusals import BadInput, Fix
+from converters.readers.records import lists
+from converters.readers.records.protos import Example, Flat
+from converters.readers.records.tfds.schema import Leaf
 from pipeline.base import limits
 from pipeline.base.dtypes import TEXT, Shape
 from pipeline.base.errors import DataError
@@ -52,7 +52,7 @@ def _get(example: Example, key: str) -> Flat:
     for candidate in (key, key.replace(_ROWS, f"/value{_ROWS}")):
         if candidate in example.features:
             return example.features[candidate]
-    raise DataError(f"it lacks {key!r}, which the schema has. Check the schema, or use --drop.")
+    raise DataError(f"it lacks {key!r}, which the schema has.")
 
 
 def tells_count(leaf: Leaf) -> bool:
@@ -169,9 +169,8 @@ def as_one(name: str, values: Any, leaf: Leaf) -> Any:
     except DataError:
         raise
     except ValueError:
-        raise DataError(
-            f"{name!r} is a nested sequence of unlike shapes. Pass {field_flag(name, 'bytes')}, or --drop."
-        ) from None
+        fixes = [Fix("to keep the files as they are", fields={name: "bytes"})]
+        raise BadInput(f"{name!r} is a nested sequence of unlike shapes.", fixes=fixes) from None
 
 
 def _inflate(name: str, data: bytes, field: Field) -> bytes:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from google.protobuf import message
 
-from converters.readers.example.protos import Flat, record_class
+from converters.readers.records.protos import Flat, record_class
 from pipeline.base import limits
 from pipeline.base.dtypes import as_dtype
 from pipeline.base.errors import DataError
@@ -41,10 +41,14 @@ def parse(data: bytes) -> Array | None:
     return np.frombuffer(content, dtype).reshape(shape) if len(content) == math.prod(shape) * dtype.itemsize else None
 
 
-def in_list(flat: Flat) -> Array | None:
-    """A list's only tensor, or its several ones stacked. None if it holds something else."""
-    if not isinstance(flat, list) or not flat or (first := parse(flat[0])) is None:
-        return None
+def is_in(flat: Flat) -> bool:
+    return isinstance(flat, list) and bool(flat) and parse(flat[0]) is not None
+
+
+def in_list(flat: Flat) -> Array:
+    """A list's only tensor, or its several ones stacked. See `is_in`."""
+    first = parse(flat[0])
+    assert first is not None
     rest = [parse(item) for item in flat[1:]]
     alike = [own for own in rest if own is not None and (own.shape, own.dtype) == (first.shape, first.dtype)]
     if len(alike) < len(rest):

@@ -1,1 +1,0 @@
-"""Records that are tf.train.Example or SequenceExample."""

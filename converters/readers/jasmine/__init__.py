@@ -1,1 +1,0 @@
-"""Jasmine's pickled episodes."""
