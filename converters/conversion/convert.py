@@ -55,6 +55,7 @@ def convert(request: Request) -> list[Converted]:
         transform: Gets each `Episode`, and returns the one to write, a list of several, or None to drop it.
         transform_version: Names this version of `transform`. Only then can an interrupted conversion be carried on
             with, or a job array share the work. Change it whenever the transform's results would change.
+        by_position: Fields whose columns are joined as they are, though LeRobot datasets name them differently.
         merge_splits: Makes one dataset of all splits.
         on_error: "fail", or "skip" to leave bad episodes out and list them in `skipped.jsonl`.
 

@@ -47,8 +47,7 @@ def _field(recipe: Recipe, name: str, value: Any, per_step: bool) -> Field:
 
 def _is_worth_storing(recipe: Recipe, name: str, field: Field, kind: str) -> bool:
     """Whether someone has stated the kind, or the field's new name would hide it. A mere guess is not stored."""
-    known = recipe.known(name)
-    return recipe.options.is_labels(name) or bool(known and known.kind) or kind != kinds.kind_of(name, field)
+    return bool(recipe.stated_kind(name)) or kind != kinds.kind_of(name, field)
 
 
 def _was_per_episode(recipe: Recipe, name: str) -> bool:

@@ -49,12 +49,16 @@ class Recipe:
     def declared(self, name: str) -> Field | None:
         return next(filter(None, map(self.options.declared, self.options.old_names(name))), None)
 
-    def kind(self, name: str, field: Field) -> str:
-        """A field that is renamed or cast stays what it was."""
+    def stated_kind(self, name: str) -> str | None:
         if self.options.is_labels(name):
             return kinds.LABELS
-        if (known := self.known(name)) and known.kind:
-            return known.kind
+        known, stated = self.known(name), map(self.description.kinds.get, self.options.old_names(name))
+        return kinds.strictest(known.kind if known else None, *stated)
+
+    def kind(self, name: str, field: Field) -> str:
+        """A field that is renamed or cast stays what it was."""
+        if stated := self.stated_kind(name):
+            return stated
         return str(kinds.strictest(*(kinds.kind_of(own, field) for own in (name, *self.options.old_names(name)))))
 
     def stays_exact(self, name: str, field: Field) -> bool:

@@ -23,6 +23,7 @@ class Description:
         layout: What the summary calls the inputs.
         names: Of the input's fields, dropped ones too, in the order in which they are to be stored.
         fields: The types that the episodes alone would not tell. The others are inferred, and --field applied.
+        kinds: For images that the input declares as depth or labels, where `fields` cannot know their shape.
         codecs: For fields whose first episodes may not show which codec suits them.
         attributes: For the dataset.
         findings: Those that concern no one episode.
@@ -42,6 +43,7 @@ class Description:
     layout: str
     names: Sequence[str]
     fields: Mapping[str, Field] = field(default_factory=dict)
+    kinds: Mapping[str, str] = field(default_factory=dict)
     codecs: Mapping[str, str] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     findings: Sequence[Finding] = ()

@@ -17,7 +17,7 @@ from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field, Lossy
 CUTS = ("episode_start", "episode_end", "episode_id", "episode_counter")
 BOUNDARIES = (*CUTS, "episode_per_file")  # the ways to say where episodes end that need no array of offsets
 BORDER_ARRAYS = ("episode_ends", "episode_lengths")
-PATTERNS = ("keep", "drop", "per_episode", "labels")  # the options that take wildcards
+PATTERNS = ("keep", "drop", "per_episode", "labels", "by_position")  # the options that take wildcards
 AXES = ("episode,step", "step,episode", "step", "none", "reversed")
 
 T = TypeVar("T")
@@ -112,6 +112,9 @@ class Options:
         Flag("RATE", "Resample video files to this rate, or give it to inputs that have none.", float),
         lambda rate: None if rate is None else arguments.positive("--fps", rate),
     )
+    by_position: Option[Names, list[str]] = Option(
+        (), Flag("NAME", "Join this field's columns as they are, whatever the inputs call them.", list), parsing.names
+    )
     merge_splits: Switch = Option(False, switch("Make one dataset of all splits."), bool)
     jpeg_quality: Option[int | None, int | None] = Option(
         None,
@@ -189,10 +192,10 @@ class Options:
         """The entry of `codecs` or `resize` for one of the input's image fields."""
         return self.named_in(settings, self.new_name(name)) or settings.get(parsing.ALL_IMAGES)
 
-    def recodes(self, name: str) -> bool:
+    def recodes(self, name: str, is_depth: bool = False) -> bool:
         """Whether one of the input's videos cannot keep its packets because of what was asked for."""
         new, codec = self.new_name(name), CODECS[self.asked_for(self.codecs, name) or VIDEO.name]
-        is_spared = codec.is_lossy and not self.named_in(self.codecs, new) and not self._is_picture(name)
+        is_spared = codec.is_lossy and not self.named_in(self.codecs, new) and (is_depth or not self._is_picture(name))
         return not (codec is VIDEO or is_spared) or self.asked_for(self.resize, name) is not None
 
     def _is_picture(self, name: str) -> bool:

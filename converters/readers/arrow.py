@@ -10,12 +10,13 @@ import numpy as np
 from converters.model.episode import PIECE_BYTES
 from converters.model.inputs import Input
 from converters.model.refusals import BadInput, Fix
-from converters.readers import damage, footer
+from converters.readers import damage
 from converters.readers.metadata import EXTRA
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
 
 _MOST_ROWS = 8192
+_VALUE_BYTES = {"BOOLEAN": 1, "INT64": 8, "INT96": 12, "DOUBLE": 8}  # others take 4, as a string's offset does
 
 
 def import_arrow(module: str = "pyarrow") -> Any:
@@ -47,9 +48,7 @@ class Parquet:
                 self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
                 stored = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
                 limits.check(f"{name}: the size in bytes of a row", stored, limits.VALUE_BYTES)
-                widest = footer.most_step_bytes(source)
-                limits.check(f"{name}: the size in bytes of one step of a column", widest, limits.VALUE_BYTES)
-                self.row_bytes: int = max(stored, widest, self._first_row_bytes(), 1)
+                self.row_bytes: int = max(stored, self._first_row_bytes(), 1)
             if len(set(self.columns)) < len(self.columns):
                 raise DataError(f"{name} has two columns of one name.")
             self.close = resources.pop_all().close
@@ -58,37 +57,50 @@ class Parquet:
 
     def _first_row_bytes(self) -> int:
         """What repeats, such as a black image, takes next to no room in the file."""
-        first = next(self._file.iter_batches(1, use_threads=False), None)
-        return 0 if first is None else int(first.get_total_buffer_size())
+        if not self._starts[-1] > 0:
+            return 0
+        group = self._group_of(0)
+        widest, first = self._widest(group, self.columns), self._file.iter_batches(1, [group], use_threads=False)
+        return max([widest, *(int(row.get_total_buffer_size()) for row in itertools.islice(first, 1))])
+
+    def _group_of(self, row: int) -> int:
+        return int(np.searchsorted(self._starts, row, side="right")) - 1
+
+    def _widest(self, group: int, columns: Sequence[str]) -> int:
+        """The decoded size of a row of the widest column, by the footer: a billion zeros take a few bytes."""
+        reader, about = self._file.reader, self._file.metadata.row_group(group)
+        leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in columns]
+        # `column` aborts the process where a footer is damaged. Reading no rows parses the same, and raises.
+        next(reader.iter_batches(0, [group], leaves, use_threads=False), None)
+        sizes = (chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 4) for chunk in map(about.column, leaves))
+        widest: int = max(sizes, default=0) // max(about.num_rows, 1)
+        limits.check(f"{self.name}: the size in bytes of one step of a column", widest, limits.VALUE_BYTES)
+        return widest
 
     def batches(self, columns: Sequence[str], first_group: int = 0) -> Iterator[Any]:
-        at_once = max(1, min(PIECE_BYTES // self.row_bytes, _MOST_ROWS))
         with as_data_errors(self.name):
             for group in range(first_group, len(self._starts) - 1):
+                at_once = max(1, min(PIECE_BYTES // max(self.row_bytes, self._widest(group, columns)), _MOST_ROWS))
                 # A name also picks the columns that go on from it with a dot.
                 for batch in self._file.iter_batches(at_once, [group], list(columns), use_threads=False):
                     batch.validate(full=True)
                     yield batch.select(list(columns))
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Any:
-        """A table of these rows."""
-        pa, key = import_arrow(), tuple(columns)
-        group = int(np.searchsorted(self._starts, start, side="right")) - 1
-        at, batch, rest = self._cursors.pop(key, (-1, (), iter(())))
-        if not self._starts[group] <= at <= start:
-            at, batch, rest = self._starts[group], (), self.batches(columns, group)
-        parts = []
-        while start < stop:
-            if start >= at + len(batch):
-                at, batch = at + len(batch), next(rest, None)
-                if batch is None:
-                    raise DataError(f"{self.name} is damaged: it ends after {at:,} of {self.rows:,} rows.")
-                continue
-            parts.append(batch.slice(start - at, stop - start))
-            start += len(parts[-1])
-        self._cursors[key] = at, batch, rest
+        """A table of these rows. They are held until later ones are read, so reading them again costs nothing."""
+        pa, key, group = import_arrow(), tuple(columns), self._group_of(start)
+        at, held, rest = self._cursors.pop(key, (start + 1, None, iter(())))
         with as_data_errors(self.name):
-            return pa.Table.from_batches(parts) if parts else self.schema.empty_table().select(list(columns))
+            if at > start or at + len(held) < self._starts[group]:
+                held = pa.Table.from_batches([], pa.schema(map(self.schema.field, columns)))
+                at, rest = self._starts[group], self.batches(columns, group)
+            while at + len(held) < stop:
+                if (batch := next(rest, None)) is None:
+                    raise DataError(f"{self.name} is damaged: it ends after {at + len(held):,} of {self.rows:,} rows.")
+                passed = min(start - at, len(held))
+                at, held = at + passed, pa.Table.from_batches([*held.slice(passed).to_batches(), batch])
+        self._cursors[key] = at, held, rest
+        return held.slice(start - at, max(stop - start, 0))
 
     def records(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
         limits.check(f"{self.name}: the size in bytes", self.rows * self.row_bytes, limits.RECORD_BYTES)

@@ -11,7 +11,7 @@ from converters.readers.hdf5.format import HDF5
 
 from converters.readers.images.format import IMAGES
 
-# from converters.readers.lerobot.format import LEROBOT
+from converters.readers.lerobot.format import LEROBOT
 
 # from converters.readers.minari.format import MINARI
 
@@ -27,7 +27,7 @@ from converters.readers.videos.format import ANIMATIONS, VIDEOS
 FORMATS: tuple[Format[Any], ...] = (
     DATASET,
     #
-    # LEROBOT,
+    LEROBOT,
     #
     # ZARR,
     #

@@ -1,61 +1,76 @@
 """Takes chosen frames from a video, as packets or as pixels."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from converters.model.episode import concatenated
+from converters.model.findings import Finding
+from converters.model.inputs import Input
+from converters.readers.lerobot import matching
+from converters.readers.lerobot.dataset import LeRobotDataset, lost
 from converters.readers.media import video_file
 from converters.readers.media.keeping import Keeper
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.files.location import Location
-from pipeline.store.toolkit import video
 
 
 class Footage(NamedTuple):
     """What a video's packets tell without being decoded."""
 
     path: str
-    location: Location
+    file: Input
     codec: str
     pixels: int
     times: Array  # of its frames, in the order of display
     keyframes: Array  # the times of those
-    losses: list[str]
+    places: Mapping[int, matching.Place]
+    findings: Sequence[Finding]
 
 
-def survey(location: Location, path: str) -> Footage:
-    with video_file.opened(location) as opened:
+def footage_of(dataset: LeRobotDataset, camera: str, path: str) -> Footage:
+    if (known := dataset.videos.get(camera)) and known.path == path:
+        return Footage(*known)
+    file, episodes = dataset.input.companion(path), dataset.in_video[camera, path]
+    with video_file.opened(file) as opened:
         times, keyframes = opened.times()
         if not len(times):
             raise DataError("it holds no frame.")
-        return Footage(path, location, opened.codec, opened.pixels, times, keyframes, opened.losses())
+        places = matching.places(episodes, camera, times, keyframes, dataset.info.fps)
+        findings = opened.findings(dataset.info.features[camera].is_depth)
+        if len(times) > sum(episode.length for episode in episodes):
+            findings.append(lost("spare_frames", "the video has more frames than its episodes have steps"))
+        told = [finding._replace(where=str(file)) for finding in findings]
+        dataset.videos[camera] = found = Footage(
+            path, file, opened.codec, opened.pixels, times, keyframes, places, told
+        )
+        return found
 
 
 class Camera:
     """Decodes from the keyframe before the first wanted frame to the last. `depth` is a depth video's scale."""
 
-    def __init__(self, footage: Footage, frames: Array, keeper: Keeper | None, depth: str) -> None:
-        self._footage, self._keeper, self._depth = footage, keeper, depth
+    def __init__(self, footage: Footage, frames: Array, keeps_packets: bool, depth: str) -> None:
+        self._footage, self._depth = footage, depth
+        self._keeper = Keeper(trusts_standard=True) if keeps_packets else None
         self._frames = self._decoded(footage.times[frames].tolist())
         self.close = self._frames.close
-        self.step_bytes = 0 if keeper else 3 * footage.pixels
+        self.step_bytes = 0 if keeps_packets else 4 * footage.pixels
 
     def take(self, count: int) -> Any:
         frames = itertools.islice(self._frames, count)
         if self._keeper is None:
             return concatenated([frame.pixels()[None] for frame in frames])
         pieces = [piece for frame in frames if (piece := self._keeper.add_step(frame)) is not None]
-        return _joined([*pieces, *self._keeper.finish()])
+        return concatenated([*pieces, *self._keeper.finish()])
 
     def _decoded(self, times: list[float]) -> Generator[video_file.Frame, None, None]:
         footage, wanted = self._footage, iter(times)
         time = next(wanted)
         try:
-            with video_file.opened(footage.location) as opened:
+            with video_file.opened(footage.file) as opened:
                 for frame in self._frames_from(opened, time):
                     if frame.time is not None and float(frame.time) > time:
                         break
@@ -67,14 +82,7 @@ class Camera:
             raise DataError(f"{footage.path}: {error}") from error
 
     def _frames_from(self, opened: video_file.VideoFile, time: float) -> Iterator[video_file.Frame]:
-        on_packet: Callable[[bytes], None] | None = self._keeper.add_packet if self._keeper else None
         earlier = self._footage.keyframes[self._footage.keyframes <= time]
         if len(earlier) > 1:
             opened.seek(float(earlier[-1]))
-        return opened.frames(on_packet, self._depth)
-
-
-def _joined(pieces: list[video.EncodedVideo]) -> video.EncodedVideo:
-    first, last = pieces[0].known_hash, pieces[-1].known_hash
-    known = video.KnownHash(first.before, last.after) if first and last else None
-    return video.EncodedVideo((clip for piece in pieces for clip in piece.clips), known)
+        return opened.frames(self._keeper.add_packet if self._keeper else None, self._depth)

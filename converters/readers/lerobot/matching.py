@@ -1,12 +1,11 @@
-"""Decides which frames of a video are an episode's. Timestamps drift, so they are checked against the count."""
+"""Decides which frames of a video are an episode's, by its pointers, the count of its steps, and the keyframes."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from converters.readers.lerobot.meta import Listed
+from converters.readers.lerobot.episodes import ListedEpisode
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 
@@ -15,95 +14,97 @@ _TOLERANCE = 0.25  # of a frame, where no count confirms the timestamps
 
 
 class Place(NamedTuple):
-    """What the list of episodes says of one episode in one video."""
-
-    start: float | None  # in seconds
-    counted: int  # the steps of the episodes before it
-    total: int  # the steps of all episodes in the video
-    is_in_order: bool  # whether the episodes' starts rise with their numbers
-    overlaps: int | None  # an episode that claims some of the same frames
+    start: float  # in seconds
+    frames: range | None = None  # by their numbers in the order of display, if it is known which are its own
+    problem: str = ""
 
 
-class Match(NamedTuple):
-    frames: Array  # their numbers in the order of display
-    remark: str = ""
-    is_loss: bool = False
+def places(
+    episodes: Sequence[ListedEpisode], camera: str, times: Array, keyframes: Array, fps: float
+) -> dict[int, Place]:
+    """By number, for all the episodes in one video. `times` are those of its frames, and `keyframes` some of them."""
+    numbers, lengths = [own.number for own in episodes], np.array([own.length for own in episodes])
+    starts, ends = np.array([own.videos[camera][1:] for own in episodes]).T
+    pointed, order, keys = (
+        _nearest(times, starts),
+        starts.argsort(kind="stable"),
+        np.isin(times, keyframes).nonzero()[0],
+    )
+    stated, room, by_start = np.rint((ends - starts) * fps), np.empty_like(lengths), np.empty_like(lengths)
+    room[order], by_start[order] = np.diff(pointed[order], append=len(times)), lengths[order].cumsum() - lengths[order]
+    counted = max(lengths.cumsum() - lengths, by_start, key=lambda own: (own == pointed).sum())
+
+    # A dropped or doubled frame moves the borders from where the steps count them. LeRobot joins a clip per episode,
+    # so they lie on keyframes.
+    are_borders = (abs(times[pointed] - starts) * fps <= 0.5).all() and (
+        (room == stated).all()
+        or ((room <= lengths).all() and room[order[-1]] == lengths[order[-1]])
+        or (np.isin(pointed, keys).all() and not np.isin(counted, keys).all())
+    )
+    has_frame_per_step = lengths.sum() == len(times)
+    is_unsaid = len(episodes) == 1 or not (starts > 0).any()
+    claimed, by_time = np.fmin(stated, lengths), _nearest(times, times[0] + counted / fps)
+    rivals = _rivals(starts * fps, claimed, order)
+    dropped = int(lengths.sum() - np.rint((times[-1] - times[0]) * fps) - 1)
+
+    def place(n: int) -> Place:
+        start, first = float(starts[n]), int(pointed[n])
+        if are_borders and not is_unsaid:
+            return Place(start, range(first, first + room[n]))
+        if has_frame_per_step and (is_unsaid or (not np.isnan(start) and abs(first - counted[n]) <= _MOST_DRIFT)):
+            return Place(start, range(counted[n], counted[n] + lengths[n]))
+        return Place(start, range(len(times)) if len(times) < lengths[n] else None, problem(n, first))
+
+    def problem(n: int, first: int) -> str:
+        if np.isnan(starts[n]):
+            return "the episode's start in it is not given."
+        if has_frame_per_step:
+            return f"the episode is said to start at frame {first:,}, but {counted[n]:,} steps come before it."
+        if n in rivals:
+            return f"episode {numbers[rivals[n]]} is said to have some of the same frames, so a pointer is stale."
+        if claimed[n] < lengths[n]:
+            return f"the episode is said to have {claimed[n]:,.0f} frames in it, for {lengths[n]:,} steps."
+        follows_all = 0 < n == numbers[n] - numbers[0]  # else the frames of others lie before it
+        if follows_all and abs(first - by_time[n]) <= _MOST_DRIFT and by_time[n] in keys and first not in keys:
+            return f"the episode is said to start at frame {first:,}, but a keyframe puts it at {by_time[n]:,}."
+        for border in (first, first + lengths[n]) if 0 < dropped <= _MOST_DRIFT and len(episodes) > 1 else ():
+            if border < len(times) and border not in keys and np.isin(border - 1 - np.arange(dropped), keys).any():
+                return f"it lacks {dropped} of its frames, and its keyframes are not where the episode begins and ends."
+        return ""
+
+    return {number: place(n) for n, number in enumerate(numbers)}
 
 
-def places(episodes: Sequence[Listed], camera: str, fps: float) -> dict[int, Place]:
-    """By episode number, for episodes that share a video."""
-    if len(episodes) == 1:
-        return {episodes[0].number: Place(episodes[0].videos[camera].start or 0, 0, episodes[0].length, True, None)}
-    starts = {episode.number: episode.videos[camera].start for episode in episodes}
-    ordered = sorted(episodes, key=lambda episode: starts[episode.number] or 0)
-    overlaps: dict[int, int] = {}
+def _rivals(starts: Array, claimed: Array, order: Array) -> dict[int, int]:
+    """For an episode that claims some frames of another, that other."""
+    rivals: dict[int, int] = {}
     furthest, end = 0, -np.inf
-    for episode in ordered:
-        start = (starts[episode.number] or 0) * fps
-        if start < end - 0.5:
-            overlaps |= {episode.number: furthest, furthest: episode.number}
-        if start + episode.length > end:
-            furthest, end = episode.number, start + episode.length
-    *before, total = itertools.accumulate((episode.length for episode in ordered), initial=0)
-    is_in_order = ordered == list(episodes)
-    return {
-        episode.number: Place(starts[episode.number], counted, total, is_in_order, overlaps.get(episode.number))
-        for episode, counted in zip(ordered, before, strict=True)
-    }
+    for n in order.tolist():
+        if starts[n] < end - 0.5:
+            rivals |= {n: furthest, furthest: n}
+        if starts[n] + claimed[n] > end:
+            furthest, end = n, starts[n] + claimed[n]
+    return rivals
 
 
-def match(times: Array, keyframes: Array, place: Place, timestamps: Array, fps: float) -> Match:
-    """`times` are those of the video's frames, `keyframes` some of them, and `timestamps` those of the rows."""
-    if len(times) == place.total:
-        return _by_count(times, place, timestamps)
-    if place.start is None:
-        raise DataError(
-            f"it has {len(times):,} frames for {place.total:,} steps, and the episode's start is not given."
-        )
-    if place.overlaps is not None:
-        raise DataError(f"episode {place.overlaps} is said to have some of the same frames, so a pointer is stale.")
-    wanted = place.start + timestamps
-    frames = _nearest(times, wanted)
-    is_near = abs(times[frames] - wanted) * fps <= _TOLERANCE
-    if not is_near.all():
+def frames_of(place: Place, times: Array, timestamps: Array, fps: float) -> Array:
+    """A frame for each row. LeRobot records one per row, so where the counts agree, timestamps have no say."""
+    own = place.frames
+    if own is not None and len(own) < len(timestamps):
+        raise DataError(f"it has {len(own):,} frames for the episode's {len(timestamps):,} steps.")
+    if place.problem:
+        raise DataError(place.problem)
+    if own is not None and len(own) == len(timestamps):
+        return np.array(own)
+    own, wanted = own or range(len(times)), place.start + timestamps
+    frames: Array = _nearest(times, wanted).clip(own[0], own[-1])
+    if not (is_near := abs(times[frames] - wanted) * fps <= _TOLERANCE).all():
         step = int(is_near.argmin())
-        raise DataError(
-            f"step {step} wants the frame at {wanted[step]:.4f} s, but the nearest of its {len(times):,} frames is at "
-            f"{times[frames[step]]:.4f} s."
-        )
+        nearest = f"the nearest of its {len(times):,} frames is at {times[frames[step]]:.4f} s"
+        raise DataError(f"step {step} wants the frame at {wanted[step]:.4f} s, but {nearest}.")
     if (repeats := np.diff(frames) <= 0).any():
         raise DataError(f"the timestamp of step {repeats.argmax() + 1} does not lead to a later frame.")
-    if _has_slipped(times, keyframes, place, int(frames[0])):
-        raise DataError(
-            f"the episode is said to start at frame {frames[0]:,}, but the steps before it and a keyframe point to "
-            f"frame {place.counted:,}. Its timestamp has drifted."
-        )
-    more = "more" if len(times) > place.total else "fewer"
-    return Match(frames, f"the video has {more} frames than its episodes have steps, so timestamps chose them", True)
-
-
-def _has_slipped(times: Array, keyframes: Array, place: Place, first: int) -> bool:
-    """LeRobot joins a clip per episode, so one begins on a keyframe."""
-    if not place.counted or place.counted >= len(times) or abs(first - place.counted) > _MOST_DRIFT:
-        return False
-    return times[place.counted] in keyframes and times[first] not in keyframes
-
-
-def _by_count(times: Array, place: Place, timestamps: Array) -> Match:
-    """For a video with exactly a frame per step."""
-    counted = place.counted + np.arange(len(timestamps))
-    if place.start is None and place.is_in_order:
-        return Match(counted)
-    if np.array_equal(_nearest(times, (place.start or 0) + timestamps), counted):
-        return Match(counted)
-    first = int(_nearest(times, np.array([place.start or 0]))[0])
-    is_alone = len(timestamps) == place.total
-    if is_alone or (place.is_in_order and abs(first - place.counted) <= _MOST_DRIFT):
-        return Match(counted, "timestamps miss their frames, so the frames, one per step, were taken in their order")
-    raise DataError(
-        f"the episode is said to start at {place.start} s, which is frame {first:,}, but the episodes before it have "
-        f"{place.counted:,} steps. A pointer is stale."
-    )
+    return frames
 
 
 def _nearest(times: Array, wanted: Array) -> Array:

@@ -3,15 +3,16 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from converters.readers.lerobot.meta import Listed
-from converters.readers.whole import arrow
-from converters.readers.whole.folder import Folder
-from converters.readers.wording import drop_flags
+from converters.model.inputs import Input
+from converters.model.refusals import BadInput, Fix
+from converters.readers import arrow
+from converters.readers.lerobot.columns import numbers_of
+from converters.readers.lerobot.episodes import ListedEpisode
 from pipeline.base.errors import DataError, some
 
 _MOST_RUNS = 16  # of one episode; more show that rows are shuffled
@@ -23,41 +24,26 @@ class Run(NamedTuple):
     stop: int
 
 
-class Whereabouts:
-    """For files that hold many episodes. Pointers go stale, so the rows' own `episode_index` decides."""
-
-    def __init__(self, folder: Folder, paths: Sequence[str]) -> None:
-        self.runs: dict[int, list[Run]] = defaultdict(list)
-        self.problems: list[str] = []  # of the files that cannot be read
-        for path in paths:
-            try:
-                found = _scan(folder, path)
-            except DataError as error:
-                self.problems.append(str(error))
-                continue
-            for number, runs in found.items():
-                self.runs[number] += runs
-
-    def of(self, episode: Listed) -> list[Run]:
-        runs = self.runs.get(episode.number, [])
-        pointed_at = [run for run in runs if run.path == episode.data_path]
-        for choice in (runs, pointed_at):  # a file that was left behind may hold the episode again
-            if rows_in(choice) == episode.length:
-                return choice
-        if not runs:
-            reason = self.problems[0] if self.problems else f"They should be in {episode.data_path}."
-            raise DataError(f"no data file has its rows. {reason}")
-        paths = some(dict.fromkeys(run.path for run in runs))
-        raise DataError(f"it is listed with {episode.length:,} steps, but has {rows_in(runs):,} rows in {paths}.")
-
-
 def rows_in(runs: Sequence[Run]) -> int:
     return sum(run.stop - run.start for run in runs)
 
 
-def _scan(folder: Folder, path: str) -> dict[int, list[Run]]:
+def scan(given: Input, paths: Sequence[str]) -> tuple[dict[int, list[Run]], list[str]]:
+    """The runs by episode, and why files cannot be read. Pointers go stale, so the rows' `episode_index` decides."""
+    found: dict[int, list[Run]] = {}
+    problems = []
+    for path in paths:
+        try:
+            for number, runs in _runs_of(given, path).items():
+                found.setdefault(number, []).extend(runs)
+        except DataError as error:
+            problems.append(str(error))
+    return found, problems
+
+
+def _runs_of(given: Input, path: str) -> dict[int, list[Run]]:
     found: dict[int, list[Run]] = defaultdict(list)
-    with contextlib.closing(arrow.Parquet(folder.file(path), path)) as table:
+    with contextlib.closing(arrow.Parquet(given.companion(path), path)) as table:
         if "episode_index" not in table.columns:
             raise DataError(f"{path} has no column 'episode_index'.")
         at = 0
@@ -74,25 +60,28 @@ def _scan(folder: Folder, path: str) -> dict[int, list[Run]]:
     return found
 
 
-def numbers_of(name: str, table: Any) -> Any:
-    """A column with one number per row, be it bare or in a list."""
-    values = arrow.to_numpy(name, table[name])
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf" or values.size != len(values):
-        raise DataError(f"{name!r} must hold one number per row, but is {table[name].type}.")
-    return values.reshape(-1)
-
-
 class Rows:
-    """Keeps the last file open, since the next episode is likely in it too."""
+    """Keeps the last file open, since the next episode is likely in it too. `scanned` is for files that are shared."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, given: Input, scanned: Mapping[int, list[Run]] | None) -> None:
+        self._given, self._scanned = given, scanned
         self._open: arrow.Parquet | None = None
+
+    def of(self, episode: ListedEpisode) -> list[Run]:
+        if not episode.length:
+            raise DataError("it has no steps.")
+        path, scanned = episode.data_path, self._scanned
+        runs = [Run(path, 0, self.file(path).rows)] if scanned is None else scanned.get(episode.number, [])
+        for choice in (runs, [run for run in runs if run.path == path]):  # a left-over file may hold it again
+            if rows_in(choice) == episode.length:
+                return choice
+        paths = some(dict.fromkeys(run.path for run in runs))
+        raise DataError(f"it is listed with {episode.length:,} steps, but has {rows_in(runs):,} rows in {paths}.")
 
     def file(self, path: str) -> arrow.Parquet:
         if self._open is None or self._open.name != path:
             self.close()
-            self._open = arrow.Parquet(self._folder.file(path), path)
+            self._open = arrow.Parquet(self._given.companion(path), path)
         return self._open
 
     def read(self, runs: Sequence[Run], columns: Sequence[str], start: int, stop: int) -> Any:
@@ -104,9 +93,7 @@ class Rows:
     def _tables(self, runs: Sequence[Run], columns: Sequence[str], start: int, stop: int) -> Iterator[Any]:
         for path, first, end in runs:
             if start < end - first and stop > 0:
-                file = self.file(path)
-                if lacking := [name for name in columns if name not in file.columns]:
-                    raise DataError(f"{path} has no column {lacking[0]!r}. Pass {drop_flags(lacking)}.")
+                require(file := self.file(path), columns)
                 yield file.read(columns, first + max(start, 0), min(first + stop, end))
             start, stop = start - (end - first), stop - (end - first)
 
@@ -114,3 +101,8 @@ class Rows:
         if self._open:
             self._open.close()
         self._open = None
+
+
+def require(file: arrow.Parquet, columns: Sequence[str]) -> None:
+    if lacking := [name for name in columns if name not in file.columns]:
+        raise BadInput(f"{file.name} has no column {lacking[0]!r}.", fixes=[Fix("to convert the rest", drop=lacking)])

@@ -111,10 +111,10 @@ class VideoFile:
         pace = timing.pace_of(whole, self._time_base, self.rate)
         return Survey(hasher.intdigest(), len(found), pace, found if lacks_order else [])
 
-    def findings(self) -> list[Finding]:
+    def findings(self, is_depth: bool = False) -> list[Finding]:
         """What the file holds and its frames will not. Alpha counts unless decoding has shown it to be opaque."""
         form, streams, aspect = self._decoder.format, self._container.streams, self._track.sample_aspect_ratio or 1
-        is_cut = form and _pixels(form.name) == "rgb24" and form.components[0].bits > 8
+        is_cut = form and not is_depth and _pixels(form.name) == "rgb24" and form.components[0].bits > 8
         has_alpha = form and _has_alpha(form) if self._is_opaque is None else not self._is_opaque
         found = {
             Finding(f"the {form and form.name} pixels are cut to 8 bits"): is_cut,
@@ -152,12 +152,12 @@ class VideoFile:
             yield Frame(packet, keyframe, time, stream, functools.partial(_array_of, stream, frame, reformatter, lease))
 
     def _describe(self, frame: Any, depth: str) -> video.Stream:
-        if depth and _pixels(frame.format.name) != video.DEPTH_PIXELS:
-            raise DataError(f"it is declared as depth, but its pixels are not {video.DEPTH_PIXELS}.")
+        if depth and frame.format.name not in video.DEPTH_FORMATS:
+            raise DataError(f"it is declared as depth, but its pixels are {frame.format.name}, and not of 12 bits.")
         colours = int(frame.colorspace), int(frame.color_range)
         return video.Stream(
             self.codec,
-            _pixels(frame.format.name),
+            video.DEPTH_PIXELS if depth else _pixels(frame.format.name),
             frame.height,
             frame.width,
             *colours,

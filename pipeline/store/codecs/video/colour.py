@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline import kernel
 from pipeline.base.types import Array
+from pipeline.store.codecs.video.depth import DEPTH_FORMATS, DEPTH_PIXELS
 
 # swscale's BILINEAR, ACCURATE_RND and BITEXACT, which not every PyAV names. Without the last two it takes shortcuts
 # that differ from one CPU to another.
@@ -43,7 +44,9 @@ def converted(frame: Any, pixels: str, dtype: np.dtype[Any], channels: int, refo
     """A PyAV frame as (height, width, channels). It is a view of the frame if that already has these `pixels`."""
     if pixels == "rgb24" and (rgb := _by_own_rule(frame)) is not None:
         return rgb
-    plane = reformatter.reformat(frame, format=pixels, interpolation=EXACT, threads=threads).planes[0]
+    if pixels != DEPTH_PIXELS or frame.format.name not in DEPTH_FORMATS:  # swscale would stretch the luma's range
+        frame = reformatter.reformat(frame, format=pixels, interpolation=EXACT, threads=threads)
+    plane = frame.planes[0]
     strides = (plane.line_size, channels * dtype.itemsize, dtype.itemsize)
     return np.ndarray((frame.height, frame.width, channels), dtype, plane, 0, strides)
 

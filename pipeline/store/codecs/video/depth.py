@@ -8,6 +8,7 @@ from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 
 DEPTH_PIXELS = "gray12le"
+DEPTH_FORMATS = (DEPTH_PIXELS, "yuv420p12le", "yuv422p12le", "yuv444p12le")  # the codes are the first plane
 _TOP_CODE = 4095
 _FURTHEST = 1e6  # metres
 
