@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 import converters
 import pipeline
-from converters.conversion import rewrite
+from converters.conversion import stages
 from converters.conversion.frame_sizes import Frames
 from tests.converters.inputs import image
 from tests.helpers import assert_same, coded, everything, put
@@ -58,7 +58,7 @@ def test_rgba_among_rgb_loses_its_alpha_and_says_so(tmp_path, options):
 def test_resizing_decodes_a_bounded_stretch_at_a_time(tmp_path, monkeypatch):
     video, sizes, resize = coded(0, 20)["video"], [], Frames.resized
     write(tmp_path / "in", video)
-    monkeypatch.setattr(rewrite, "PIECE_BYTES", 400)
+    monkeypatch.setattr(stages, "PIECE_BYTES", 400)
     monkeypatch.setattr(Frames, "resized", lambda *args: (sizes.append(len(args[2])), resize(*args))[1])
     assert_same(converted(tmp_path, resize="8x6")[0][0]["video"], video)
     assert max(sizes) == 4
