@@ -58,7 +58,7 @@ def pace_of(ticks: Array, tick: Fraction, stated: Fraction | None, may_have_hole
         abs(times[steps:] - times[:-steps] - steps * period).max() <= max(_JITTER, _DRIFT * steps) * period
         for steps in (1 << power for power in range(len(waits).bit_length()))
     )
-    is_as_stated = stated and abs(span - len(waits) / stated) <= span / 100 + min(2 * tick, 1 / stated)
+    is_as_stated = stated and abs(span - len(waits) / stated) <= span / 100 + 1 / (2 * stated)
     return Pace(tick, stated if is_as_stated else len(waits) / span, is_even, hole * tick if has_holes else math.inf)
 
 

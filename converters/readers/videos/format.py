@@ -158,7 +158,7 @@ VIDEOS: Format[VideoFiles] = Format(
     _read,
     accepts=cameras.OPTIONS,
     units=cameras.units,
-    name_hint=r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|y4m|ivf|h?26[45]|hevc)$",
+    name_hint=r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|asf|y4m|ivf|h?26[45]|hevc)$",
     holds_only_frames=True,
 )
 ANIMATIONS = replace(
