@@ -102,6 +102,8 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
         replace(recipe, transform=recipe.transform and before.feeding(recipe.transform)), units, findings
     )
     fields = _elected([own for own in seen if own.length] or seen)
+    if any(_has_more_alpha(own.fields, fields) for own in seen) and not recipe.transform:
+        seen = _first_episodes(replace(recipe, fields=fields), units, findings)  # now without it
     if recipe.transform:
         for own in seen:
             after.add(own.head)
@@ -165,10 +167,19 @@ def _head(piece: Episode) -> Episode:
 
 
 def _elected(seen: Sequence[_Seen]) -> dict[str, Field]:
-    """The first of the episodes' schemas under which the most can be stored."""
+    """Of the episodes' schemas under which the most can be stored, the first of the commonest."""
     candidates = [own.fields for number, own in enumerate(seen) if all(own.fields != o.fields for o in seen[:number])]
-    votes = [sum(own.fields == fields or _fits(own.head, fields) for own in seen) for fields in candidates]
-    return dict(candidates[votes.index(max(votes))])
+    others = [[own for own in seen if own.fields != fields] for fields in candidates]
+    against = [
+        (sum(not (_fits(own.head, fields) or _has_more_alpha(own.fields, fields)) for own in rest), len(rest))
+        for fields, rest in zip(candidates, others, strict=True)
+    ]
+    return dict(candidates[against.index(min(against))])
+
+
+def _has_more_alpha(own: Mapping[str, Field], fields: Mapping[str, Field]) -> bool:
+    pairs = ((own[name].shape, field.shape) for name, field in fields.items() if name in own and field.is_image)
+    return any(a[:2] == b[:2] and (*a[2:], *b[2:]) in ((4, 3), (2, 3), (2, 1)) for a, b in pairs)
 
 
 def _fits(episode: Episode, fields: Mapping[str, Field]) -> bool:

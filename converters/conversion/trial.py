@@ -13,6 +13,7 @@ from converters.model.episode import PIECE_BYTES, Transform
 from converters.model.format import Entry
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Refusal
+from pipeline.base.errors import DataError
 from pipeline.files.location import Location
 from pipeline.store.toolkit import APPEND, Change, conform_all
 
@@ -57,6 +58,8 @@ def run(
                 _count(sample, (entry for at, entry in numbered if not at or entry.where == blamed.where), rest)
             outcome.skipped += rest.skipped
     outcome.is_whole &= len(splits) <= _SPLITS
+    if not outcome.lengths:  # the first steps, which planning looks at, may be sound
+        raise DataError("No episode is left.")
     return outcome
 
 

@@ -101,8 +101,16 @@ def _groupings(paths: list[str]) -> list[tuple[Grouping, list[str]]]:
         holds_all = sum(map(len, episodes.values())) == len(paths)  # not so with a.mp4 beside a.mkv
         if holds_all and 2 * len(shared) > len(episodes) and len(names) <= _MOST_CAMERAS:
             found.append((episodes, names))
-    # Named cameras first, and of those the fewest: left and right, not 0_left and 1_left.
-    return sorted(found, key=lambda each: len(each[1]) if all(map(_is_camera, each[1])) else _MOST_CAMERAS + 1)
+    return sorted(found, key=lambda each: _rank(*each))
+
+
+def _rank(episodes: Grouping, names: list[str]) -> tuple[int, int]:
+    """Named cameras come first, and of those the fewest in numbered episodes: left and right, not 0_left and 1_left."""
+    return (not all(_numbered(episodes)), len(names)) if all(map(_is_camera, names)) else (2, 0)
+
+
+def _numbered(episodes: Grouping) -> list[re.Match[str] | None]:
+    return [_EPISODE.fullmatch(path.rpartition("/")[2]) for path in episodes]
 
 
 def _at_level(level: int, path: str) -> tuple[str, str]:
@@ -130,7 +138,7 @@ def _is_camera(name: str) -> bool:
 
 def _are_cameras(episodes: Grouping, names: list[str], sample: Iterable[list[int]], is_inside: bool) -> bool | None:
     """None if both readings are plausible. `sample` has some episodes' lengths. `is_inside` is for EPISODE/CAMERA."""
-    are_named, numbered = all(map(_is_camera, names)), [_EPISODE.fullmatch(key.rpartition("/")[2]) for key in episodes]
+    are_named, numbered = all(map(_is_camera, names)), _numbered(episodes)
     are_words_in_numbered = is_inside and all(numbered) and not re.search("[0-9]", "".join(names))
     are_words_in_episodes = are_words_in_numbered and all(own and own[1] for own in numbered)
     is_grid = 2 * sum(len(own) == len(names) for own in episodes.values()) > len(episodes)

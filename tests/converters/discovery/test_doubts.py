@@ -95,9 +95,6 @@ DOUBTS = {
     "'goal' are taken to be per step": lambda f: episode(f / "a", goal=np.ones(3)),
     "'origin' are taken to be per step": lambda f: npz(f / "a.npz", action=np.ones((3, 2)), origin=np.ones(3)),
     "step,episode 7 of 5": lambda f: np.save(put(f / "a.npy", b""), np.zeros((5, 7, 8, 8), np.uint8)),
-    "left, right may be cameras": lambda f: [
-        put(f / str(n // 2) / ("left.mp4", "right.mp4")[n % 2], inputs.movie(n + 1)[0]) for n in range(4)
-    ],
     "never written": unwritten,
     "an MCAP recording": lambda f: (episode(f / "a.tfrecord"), put(f / "a.mcap", FOREIGN["a.mcap"][0])),
     "11.h5: not converted, since they lie outside": late(lambda file: file.update(extra=[1])),

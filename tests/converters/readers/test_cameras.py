@@ -47,6 +47,7 @@ def converted(tmp_path, **options):
         ("{e}/{n}", ("left", "right"), (3, 3)),
         ("{e}/{n}", ("cam0", "cam1"), (3,)),
         ("{e}/{n}", ("images0", "images1"), (3, 3)),
+        ("{e}/{n}", ("zed1_left", "zed1_right", "zed2_left", "zed2_right"), (3, 3)),
         ("{n}/{e}", ("rgb", "wrist"), (3, 4)),
         ("{e}/{n}", ("alpha", "beta"), (3, 3)),
         ("{n}/{e}", ("alpha", "beta"), (3, 4)),
@@ -154,7 +155,12 @@ def test_cameras_whose_pieces_end_at_other_steps_stay_in_step(tmp_path, monkeypa
 
 
 def test_cameras_of_two_rates_are_brought_to_one(tmp_path):
-    left, right = video(tmp_path / "in/0/left", FRAMES[:8], rate=20), video(tmp_path / "in/0/right", FRAMES[:4], rate=10)
+    left, right = (
+        video(tmp_path / "in/0/left", FRAMES[:8], rate=20),
+        video(tmp_path / "in/0/right", FRAMES[:4], rate=10),
+    )
     with pytest.raises(Question, match="--group-cameras --fps 10"):
         converted(tmp_path)
-    assert_same(converted(tmp_path, group_cameras=True, fps=10, drop="file_name"), [{"left": left[::2], "right": right}])
+    assert_same(
+        converted(tmp_path, group_cameras=True, fps=10, drop="file_name"), [{"left": left[::2], "right": right}]
+    )

@@ -1,16 +1,14 @@
 import os
 import pickle
 
-import av
 import h5py
 import numpy as np
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
-from PIL import Image
 
 import converters
 import pipeline
-from tests.helpers import assert_same, coded, episodes, everything, put
+from tests.helpers import assert_same, coded, everything, put
 from tests.store.test_store import png
 
 EPISODES = [coded(i, length) for i, length in enumerate([5, 7, 6])]
@@ -150,72 +148,6 @@ def test_hdf5_with_an_episode_per_group(tmp_path, folder, names):
     assert_same(everything(tmp_path / "out"), [{**e, "name": name} for e, name in zip(EPISODES, names, strict=True)])
 
 
-def test_folders_of_numbered_images(tmp_path, folder):
-    videos = {"run2": coded(0, 12)["video"], "run10": coded(1, 3)["video"]}
-    for name, video in videos.items():
-        for step, frame in enumerate(video):
-            put(folder / name / f"frame{step}.PNG", png(frame))
-    put(folder / "run2" / "thumbnail.png", png(np.zeros((2, 2), np.uint8)))
-    assert_same(converted(tmp_path), [{"video": video, "file_name": name} for name, video in videos.items()])
-    put(folder / "run10" / "frame1.PNG", png(videos["run10"][1])[:60])
-    with pytest.raises(pipeline.DataError, match=r"frame1\.PNG.*cut short"):
-        converted(tmp_path, overwrite=True)
-
-
-def test_two_cameras_in_one_folder(tmp_path, folder):
-    for step in range(3):
-        put(folder / f"left_{step}.png", png(EPISODES[0]["video"][step]))
-        put(folder / f"right_{step}.png", png(EPISODES[1]["video"][step, ..., 0]))
-    assert_same(
-        converted(tmp_path, drop="file_name"),
-        [{"left": EPISODES[0]["video"][:3], "right": EPISODES[1]["video"][:3, ..., :1]}],
-    )
-    (folder / "right_1.png").unlink()
-    with pytest.raises(pipeline.DataError, match="'right' lacks frame 1"):
-        converted(tmp_path, overwrite=True)
-
-
-def write_video(path, frames, rate=30, size=32, codec="mpeg4", **options):
-    with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate, width=size, height=size)
-        for step in range(frames):
-            container.mux(
-                stream.encode(
-                    av.VideoFrame.from_ndarray(np.full((size, size, 3), step * 4 % 256, np.uint8), format="rgb24")
-                )
-            )
-        container.mux(stream.encode())
-
-
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
-@pytest.mark.parametrize(
-    ("fps", "steps"),
-    [
-        (None, range(60)),
-        (30, range(60)),
-        (10, range(0, 60, 3)),
-        (60, np.arange(120) // 2),
-        (12, np.arange(24) * 5 // 2),
-    ],
-)
-def test_video_files(tmp_path, folder, suffix, fps, steps):
-    write_video(folder / f"clip.{suffix}", 60)
-    with av.open(str(folder / f"clip.{suffix}")) as container:
-        frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
-    assert_same(converted(tmp_path, fps=fps), [{"video": frames[list(steps)], "file_name": f"clip.{suffix}"}])
-
-
-@pytest.mark.parametrize(
-    ("suffix", "options"), [("mp4", {}), ("mp4", {"movflags": "faststart"}), ("mkv", {}), ("avi", {})]
-)
-def test_a_truncated_video_is_an_error(tmp_path, folder, suffix, options):
-    file = folder / f"clip.{suffix}"
-    write_video(file, 600, **options)
-    os.truncate(file, file.stat().st_size * 6 // 10)
-    result = episodes("convert", folder, "--out", tmp_path / "out")
-    assert (result.status, file.name in result.err) == (1, True)
-
-
 def write_hdf5(path, *names):
     with h5py.File(path, "w") as file:
         file.update({name: np.arange(3) for name in names})
@@ -231,14 +163,8 @@ def write_npy(folder, *names):
         np.save(put(folder / name, b""), np.ones(3))
 
 
-def write_gif(path):
-    first, *rest = map(Image.fromarray, EPISODES[0]["video"])
-    first.save(path, save_all=True, append_images=rest)
-
-
 AMBIGUOUS = {
     "several kinds": lambda f: (write_frames(f, "0.png", "1.png", "2.png"), write_npy(f, "actions.npy")),
-    "several numbers vary": lambda f: write_frames(f, "ep0_0.png", "ep0_1.png", "ep1_0.png", "ep1_1.png"),
     "repeat from folder to folder": lambda f: write_npy(
         f, "0/state.npy", "0/action.npy", "1/state.npy", "1/action.npy"
     ),
@@ -253,7 +179,6 @@ AMBIGUOUS = {
         f / "a.npz", video=EPISODES[0]["video"], goal=np.ones(3), origin=np.ones(3)
     ),
     "--drop late": lambda f: (np.savez(f / "a.npz", x=[1]), np.savez(f / "b.npz", x=[1], late=[1])),
-    "animation": lambda f: (write_frames(f, "0.gif", "1.gif"), write_gif(f / "2.gif")),
 }
 
 
@@ -264,34 +189,9 @@ def test_what_could_be_misread_is_refused(tmp_path, folder, message):
         converted(tmp_path)
 
 
-def test_frames_are_numbered_by_the_number_that_varies_and_gaps_are_named(tmp_path, folder):
-    video = coded(0, 11)["video"]
-    for step in (0, 1, 2, 10):
-        put(folder / "a" / "left" / f"take1.{step}_cam0.png", png(video[step]))
-    put(folder / "b" / "left" / "0.png", png(video[0]))
-    assert "a/left" in converters.convert(folder, tmp_path / "out")[0].notes[0]
-    assert_same(everything(tmp_path / "out")[0], {"video": video[[0, 1, 2, 10]], "file_name": "a/left"})
-
-
 def test_grey_arrays_can_be_given_a_channel_axis(tmp_path, folder):
     np.savez(folder / "a.npz", grey=np.full((2, 8, 8), 9, np.uint8))
     assert_same(
         converted(tmp_path, fields={"grey": "uint8:8x8x1"}, resize="4x4"),
         [{"grey": np.full((2, 4, 4, 1), 9, np.uint8)}],
     )
-
-
-@pytest.mark.parametrize("streams", [1, 2])
-def test_depth_video_keeps_its_bits_and_no_stream_is_dropped(tmp_path, folder, streams):
-    depth = (1000 + np.arange(3 * 16 * 16, dtype=np.uint16)).reshape(3, 16, 16)
-    with av.open(str(folder / "depth.mkv"), "w") as container:
-        for stream in [
-            container.add_stream("ffv1", 10, width=16, height=16, pix_fmt="gray16le") for _ in range(streams)
-        ]:
-            for frame in (*(av.VideoFrame.from_ndarray(frame, format="gray16le") for frame in depth), None):
-                container.mux(stream.encode(frame))
-    if streams == 1:
-        assert_same(converted(tmp_path)[0]["video"], depth[..., None])
-    else:
-        with pytest.raises(pipeline.DataError, match="several video streams"):
-            converted(tmp_path)

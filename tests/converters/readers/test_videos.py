@@ -274,12 +274,13 @@ def test_losses_are_reported_whichever_file_has_them(tmp_path):
     write_video(tmp_path / "in/20.mp4", FRAMES[:4], pixels="yuv420p10le")
     write_video(tmp_path / "in/21.mp4", FRAMES[:4], times=[0, 1, 2, 30])
     report, _ = convert(tmp_path / "in", tmp_path / "out", shard_size=1000)
-    for said in (report.notes, converters.verify(tmp_path / "out", tmp_path / "in").cautions):
+    verdict = converters.verify(tmp_path / "out", tmp_path / "in")
+    assert "the sound" in str(verdict.problems)
+    for said in (report.notes, verdict.problems + verdict.cautions):
         text = "\n".join(said)
         assert "10.mp4 and 1 more: the sound" in text
         assert "20.mp4: the yuv420p10le pixels are cut" in text
         assert "21.mp4: the frame rate varies" in text
-    assert not converters.verify(tmp_path / "out", tmp_path / "in").ok
     convert(tmp_path / "in", tmp_path / "silent", drop="audio")
     assert converters.verify(tmp_path / "silent", tmp_path / "in").ok
 
@@ -307,7 +308,7 @@ def with_alpha(path, codec, pixels, alpha):
 )
 def test_transparency_is_lost_only_by_choice(tmp_path, name, codec, pixels, alpha):
     with_alpha(file := tmp_path / name, codec, pixels, alpha)
-    assert ("transparency" in str(convert(file, tmp_path / "out")[0].notes)) == (alpha < 255)
+    assert ("'alpha'" in str(convert(file, tmp_path / "out")[0].notes)) == (alpha < 255)
     assert converters.verify(tmp_path / "out", file).ok == (alpha == 255)
     assert converters.verify(convert(file, tmp_path / "dropped", drop="alpha")[0].path, file).ok
 
@@ -459,10 +460,10 @@ def test_animated_depth_keeps_its_bits_and_a_bad_first_file_does_not_decide(tmp_
     assert report.skipped == 1
 
 
-def test_a_still_video_that_is_thinned_out_by_hand_has_no_rate(tmp_path):
+def test_a_still_video_that_is_thinned_out_by_hand_has_its_new_rate(tmp_path):
     with pipeline.EpisodeWriter(tmp_path / "still", codecs={"video": "video"}) as writer:
         writer.write({"video": FRAMES[:1].repeat(20, axis=0)}, fps=25)
-    assert np.isnan(convert(tmp_path / "still", tmp_path / "out", transform=thin_out)[1].fps).all()
+    assert convert(tmp_path / "still", tmp_path / "out", transform=thin_out)[1].fps.tolist() == [5]
 
 
 @pytest.mark.parametrize("lossy", ["h264", "jpeg"])
