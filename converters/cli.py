@@ -14,7 +14,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from converters.conversion import convert as conversion
-from converters.conversion.terminal import from_here, say, table
+from converters.conversion.terminal import counted, from_here, say, table
 from converters.inspection import info as summary
 from converters.inspection import preview as pictures
 from converters.inspection import verify as verification
@@ -133,7 +133,7 @@ def verify(
     verdict = verification.verify(directory, inputs, reader=reader, drop=drop or ())
     if not verdict.ok:
         _tell(verdict.problems)
-        raise DataError(f"Found {len(verdict.problems):,} problems.{' Keep the inputs.' if against else ''}")
+        raise DataError(f"Found {counted(len(verdict.problems), 'problem')}.{' Keep the inputs.' if against else ''}")
     equal = ", and those from these inputs equal to them" if verdict.uncompared else " and equal to the inputs"
     _tell([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
     if verdict.cautions:

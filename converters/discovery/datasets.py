@@ -15,6 +15,7 @@ from converters.model.inputs import Input, natural_key
 from converters.model.options import Options
 from converters.model.refusals import BadInput, unknown_layout
 from converters.readers import registry
+from converters.readers.records import tfrecord
 from pipeline.base.errors import UsageError, some
 from pipeline.base.jsonfile import LFS_ADVICE
 
@@ -85,8 +86,6 @@ def _chosen(found: Found, options: Options) -> tuple[Format[Any], list[Claim]]:
 
 def _fallback(found: Found, options: Options) -> Format[Any]:
     """Of files that no format knows, only those that show signs of TFRecords go on to be called damaged."""
-    from converters.readers.records import tfrecord
-
     unknown = [other.input for other in found.others if other.kind == unclaimed.UNKNOWN]
     if pointers := [other.input for other in found.others if other.kind == unclaimed.POINTER]:
         raise BadInput(f"it {LFS_ADVICE}", pointers[0])

@@ -116,8 +116,12 @@ def _sorted_out(folder: Folder, formats: Formats) -> Iterator[Claim | Other]:
     """A file that is named like a format's goes to that, which then says what is wrong with it."""
     for other in unclaimed.of(folder):
         name = other.input.location.name.lower()
-        likely = [own for own in formats if own.name_hint and re.search(own.name_hint, name)]
-        yield Claim(other.input, likely[0]) if likely and other.kind == unclaimed.UNKNOWN else other
+        hints = [(own, hint) for own in formats if own.name_hint and (hint := re.search(own.name_hint, name))]
+        # A cut-off .npz looks like any zip, but tfrecords.tar is no TFRecord.
+        is_damaged = hints and (
+            other.kind == unclaimed.UNKNOWN or (other.is_foreign and hints[0][1].end() == len(name))
+        )
+        yield Claim(other.input, hints[0][0]) if is_damaged else other
 
 
 def _refuse_part(given: Location, formats: Formats, cleared: set[Location]) -> None:

@@ -11,7 +11,7 @@ from converters.model.refusals import Question, unknown_layout
 from converters.readers import unpickle
 from pipeline.base.jsonfile import LFS_POINTER
 
-SIDE, UNKNOWN, POINTER = "a side file", "raw binary, or of a format that is not known here", "a Git LFS pointer"
+SIDE, UNKNOWN, POINTER = "a side file", "raw binary or some other format", "a Git LFS pointer"
 PICKLE = "a pickle"
 _ARROW_STREAM = "an Arrow stream"
 _TEXTS = ".json .txt .yaml .yml .toml .ini .cfg .log .pbtxt .xml .idx .index".split()  # noqa: SIM905
@@ -58,8 +58,8 @@ class Other(NamedTuple):
         return self.kind in (_ARROW_STREAM, *_STEP_DATA.values()) and not is_index
 
     def refusal(self, more: str = "") -> Question:
-        unpack = " Unpack it first, if it holds files of a kind that is." * bool(re.search("archive|gzip", self.kind))
-        return unknown_layout(f"{self.input} is {self.kind}, which is not read as it is.{unpack}{more}")
+        unpack = " Unpack it, if it holds files of a known kind." * bool(re.search("archive|gzip", self.kind))
+        return unknown_layout(f"{self.input} is {self.kind}, which has no built-in reader.{unpack}{more}")
 
 
 def of(folder: Folder) -> Iterator[Other]:

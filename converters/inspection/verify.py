@@ -1,6 +1,8 @@
 """`verify`: checks every byte of a dataset and, on request, compares it with the inputs it was made from."""
 
 import contextlib
+import glob
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +12,6 @@ from converters.conversion.stages import Recipe
 from converters.conversion.terminal import progress_bar
 from converters.discovery import datasets, search
 from converters.discovery.datasets import Members
-from converters.discovery.unclaimed import suffix_of
 from converters.inspection import comparison, origins
 from converters.inspection.damage import damage
 from converters.model import parsing
@@ -219,7 +220,8 @@ class _Inputs:
         )
         dropped = [*self._drop, *(pattern for options in self._options for pattern in options.drop)]
         if lost := [file for file in unconverted if not matches(file.location.name, dropped)]:
-            names = sorted({Pattern(f"*{suffix}") if (suffix := suffix_of(n := f.location.name)) else n for f in lost})
+            parts = (os.path.splitext(file.location.name) for file in lost)
+            names = sorted({Pattern(f"*{glob.escape(suffix)}") if suffix else stem for stem, suffix in parts})
             verdict.problems.append(
                 f"These may hold recorded data, and were not converted: {some(lost, 10)}. {_way_out(names)}."
             )

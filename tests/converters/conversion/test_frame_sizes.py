@@ -41,7 +41,7 @@ def test_depth_and_ids_are_never_blended_in_any_layout(tmp_path):
     }
     found, notes = convert(tmp_path, {"image": IMAGE, **arrays}, resize="16x24", labels="colo*")
     assert_same(found, {"image": bilinear(IMAGE), **{name: nearest(frames) for name, frames in arrays.items()}})
-    assert "--labels segmentation" in notes
+    assert not notes
 
 
 def test_channels_first_frames_keep_their_layout(tmp_path):
@@ -51,12 +51,13 @@ def test_channels_first_frames_keep_their_layout(tmp_path):
     assert_same(convert(tmp_path, arrays, resize="16x24", axes="step")[0], expected | {"grey": small[:, 0]})
 
 
-def test_what_is_left_alone_or_blended_in_doubt_is_said(tmp_path):
+def test_what_is_left_alone_or_kept_exact_is_said(tmp_path):
     arrays = {"image": IMAGE, "things": IDS, "tokens": np.ones((3, 20, 64), "f4"), "pose": np.ones((3, 4, 4), "f4")}
     found, notes = convert(tmp_path, arrays, resize="16x24")
     assert (found["tokens"].shape, found["pose"].shape) == ((3, 20, 64), (3, 4, 4))
     assert "--resize tokens=16x24" in notes
-    assert "--labels things" in notes
+    assert "'things' has few values" in notes
+    assert_same(found["things"], nearest(IDS))
     assert "pose" not in notes
     assert "'image'" not in notes
 
@@ -71,9 +72,25 @@ def test_float_frames_are_resized_by_advice(tmp_path):
 def test_labels_are_never_lossily_coded(tmp_path, codec):
     arrays = {"image": IMAGE, "old": IDS, "other": IDS}
     found, notes = convert(tmp_path, arrays, codecs=codec, labels="new", rename={"old": "new"})
-    assert_same(found["new"], IDS)
+    assert_same([found["new"], found["other"]], [IDS, IDS])
     assert not np.array_equal(found["image"], IMAGE)
-    assert "--labels other" in notes
+    assert "'other' has few values" in notes
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "h264"])
+def test_depth_and_masks_stay_exact_unless_they_are_named(tmp_path, codec):
+    grey = IMAGE[..., :1]
+    arrays = {"image": IMAGE, "depth": grey, "segMask": IMAGE, "was_depth": grey, "named_depth": grey}
+    codecs = {"": codec, "named_depth": codec}
+    found, _ = convert(tmp_path, arrays, codecs=codecs, rename={"was_depth": "z"})
+    arrays["z"] = arrays.pop("was_depth")
+    assert [name for name in arrays if not np.array_equal(found[name], arrays[name])] == ["image", "named_depth"]
+    assert pipeline.EpisodeSource(tmp_path / "out").fields["z"].kind == "depth"
+
+
+def test_grey_frames_of_few_values_are_blended_if_they_are_named(tmp_path):
+    found, _ = convert(tmp_path, {"screen": IDS}, resize={"screen": "16x24"})
+    assert_same(found["screen"][..., 0], bilinear(IDS[..., 0]))
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,8 @@ def test_split_names_inside_a_split_folder_are_not_merged(tmp_path):
         converters.convert(tmp_path / "in", tmp_path / "out")
 
 
-def test_foreign_files_are_listed_and_verify_warns_of_them(tmp_path):
+def test_foreign_files_are_listed_and_verify_fails_for_them(tmp_path):
     write_videos(tmp_path / "in", 1, 1)
     put(tmp_path / "in" / "actions.pkl", b"\x80\x04.")
     assert "actions.pkl" in episodes("convert", tmp_path / "in", "--out", tmp_path / "out").out
-    assert "actions.pkl" in converters.verify(tmp_path / "out", tmp_path / "in").cautions[0]
+    assert "actions.pkl" in converters.verify(tmp_path / "out", tmp_path / "in").problems[0]

@@ -1,4 +1,4 @@
-"""Foreign files are named, and whatever is left out or doubtful is said twice: in the summary and by verify."""
+"""Foreign files are named, a doubt that would change values is a question, and all else is said by verify too."""
 
 import gzip
 import io
@@ -41,7 +41,7 @@ FOREIGN = {
 def test_a_foreign_file_is_named_and_not_called_damaged(tmp_path, name):
     data, kind = FOREIGN[name]
     put(tmp_path / "in" / name, data)
-    with pytest.raises(pipeline.UsageError, match=f"{kind}.*EpisodeWriter"):
+    with pytest.raises(pipeline.UsageError, match=f"(?s){kind}.*def read.*--reader"):
         converters.convert(tmp_path / "in", tmp_path / "out")
 
 
@@ -51,7 +51,7 @@ def test_a_riegeli_file_is_named(tmp_path):
     writer.close()
     data = (tmp_path / "whole").read_bytes()
     end = 64 + 40 + int.from_bytes(data[72:80], "little")  # after the signature and the first chunk
-    with pytest.raises(pipeline.DataError, match="Riegeli.*EpisodeWriter"):
+    with pytest.raises(pipeline.DataError, match="Riegeli.*reader"):
         converters.convert(put(tmp_path / "a.riegeli", data[:end]), tmp_path / "out")
 
 
@@ -84,38 +84,50 @@ def late(write):
     return write_all
 
 
-DOUBTS = {
-    "d-00001-of-00003": lambda f: [episode(f / f"d-0000{n}-of-00003", n) for n in (0, 2)],
+REMARKS = {
     "b.tfrecord of": lambda f: (episode(f / "a.tfrecord"), (f / "b.tfrecord").symlink_to("a.tfrecord")),
     "c.tfrecord of": lambda f: (episode(f / "a.tfrecord"), shutil.copy(f / "a.tfrecord", f / "c.tfrecord")),
     "a.tfrecord.bak of": lambda f: (episode(f / "a.tfrecord"), episode(f / "a.tfrecord.bak", 1)),
-    "'frame_index' has gaps": lambda f: npz(f / "a.npz", frame_index=[0, 1, 2, 50, 51]),
-    "'is_first' is set inside": lambda f: records(f / "a", [{"steps/is_first": np.array([1, 0, 1])}]),
     "may be the rest": lambda f: npz(f / "a.npz", is_first=[0, 0, 1]),
-    "'goal' are taken to be per step": lambda f: episode(f / "a", goal=np.ones(3)),
-    "'origin' are taken to be per step": lambda f: npz(f / "a.npz", action=np.ones((3, 2)), origin=np.ones(3)),
-    "step,episode 7 of 5": lambda f: np.save(put(f / "a.npy", b""), np.zeros((5, 7, 8, 8), np.uint8)),
-    "never written": unwritten,
-    "an MCAP recording": lambda f: (episode(f / "a.tfrecord"), put(f / "a.mcap", FOREIGN["a.mcap"][0])),
-    "11.h5: not converted, since they lie outside": late(lambda file: file.update(extra=[1])),
     "/demo_2 are links": late(lambda file: file.update(demo_2=file["demo_0"])),
     "test_easy, test_hard": lambda f: [episode(f / d / "a", n) for n, d in enumerate(["test_easy", "test_hard"])],
 }
+LOSSES = {
+    "a.mcap": lambda f: (episode(f / "a.tfrecord"), put(f / "a.mcap", FOREIGN["a.mcap"][0])),
+    "11.h5": late(lambda file: file.update(extra=[1])),
+}
+QUESTIONS = {
+    "d-00001-of-00003": lambda f: [episode(f / f"d-0000{n}-of-00003", n) for n in (0, 2)],
+    "'frame_index' jumps": lambda f: npz(f / "a.npz", frame_index=[0, 1, 2, 50, 51]),
+    "'is_first' is set inside": lambda f: records(f / "a", [{"steps/is_first": np.array([1, 0, 1])}]),
+    "--per-episode goal": lambda f: episode(f / "a", goal=np.ones(3)),
+    "--per-episode origin": lambda f: npz(f / "a.npz", action=np.ones((3, 2)), origin=np.ones(3)),
+    "step,episode, which gives 7 episodes of 5": lambda f: np.save(put(f / "a.npy", b""), np.zeros((5, 7, 8, 8), "u1")),
+    "never written": unwritten,
+}
 
 
-@pytest.mark.parametrize("text", DOUBTS)
-def test_a_doubt_is_said_by_the_summary_and_by_verify(tmp_path, text):
-    DOUBTS[text](tmp_path / "in")
+@pytest.mark.parametrize("text", [*REMARKS, *LOSSES])
+def test_the_summary_and_verify_say_the_same(tmp_path, text):
+    (REMARKS | LOSSES)[text](tmp_path / "in")
     (report,) = converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
     verdict = converters.verify(tmp_path / "out", tmp_path / "in")
     assert text in "\n".join(report.lines())
-    assert (verdict.ok, text in "\n".join(verdict.cautions)) == (True, True)
+    assert verdict.ok is (text in REMARKS)
+    assert text in "\n".join(verdict.problems or verdict.cautions)
 
 
-def test_gaps_in_the_counter_that_cuts_are_named(tmp_path):
+@pytest.mark.parametrize("text", QUESTIONS)
+def test_a_doubt_that_would_change_values_is_a_question(tmp_path, text):
+    QUESTIONS[text](tmp_path / "in")
+    with pytest.raises((pipeline.UsageError, pipeline.DataError), match=text):
+        converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
+
+
+def test_gaps_in_the_counter_that_cuts_are_a_question(tmp_path):
     records(tmp_path / "in", [{"n": n} for n in (0, 4, 8, 0, 4, 20)])
-    (report,) = converters.convert(tmp_path / "in", tmp_path / "out", episode_counter="n")
-    assert (report.episodes, "'n' has gaps" in report.notes[0]) == (2, True)
+    with pytest.raises(pipeline.DataError, match="'n' jumps from 4 to 20.*--gaps cut, which gives 3 episodes"):
+        converters.convert(tmp_path / "in", tmp_path / "out", episode_counter="n")
 
 
 @pytest.mark.parametrize("names", [("test_seen/a", "test_unseen/a"), ("test/seen/a", "test/unseen/a", "train/a")])

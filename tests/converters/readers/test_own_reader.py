@@ -79,8 +79,7 @@ def test_a_job_array_shares_the_work_but_not_with_another_reader(logs, tmp_path)
 
 
 def test_a_run_carries_on_from_the_finished_files(logs, tmp_path):
-    put(logs / "4.log", b"4 1\n" * 8)
-    (logs / "4.log").rename(logs / "-.log")  # the sample ends with this first file
+    put(logs / "0.log", b"4 1\n" * 8)  # the sample ends with this file
     opened, outage = [], [OSError(5, "Input/output error")]
 
     def flaky(path):
@@ -92,10 +91,9 @@ def test_a_run_carries_on_from_the_finished_files(logs, tmp_path):
     run = functools.partial(converters.convert, logs, tmp_path / "out", reader=flaky, workers=1, shard_size=8)
     with pytest.raises(OSError, match="Input/output"):
         run(on_error="skip")
-    first = opened.index("2")
     opened.clear()
-    assert run(on_error="skip")[0].episodes == 16
-    assert first and {"2", "3"} <= set(opened) and "1" not in opened
+    assert run(on_error="skip")[0].episodes == 14
+    assert set(opened) == {"0", "2", "3"}
 
 
 def test_an_exception_costs_the_rest_of_its_file(logs, tmp_path):

@@ -13,7 +13,7 @@ def test_a_format_accepts_only_options_that_exist(format):
     assert set(format.accepts) <= declared_in(Options).keys()
 
 
-@pytest.mark.parametrize(("option", "value"), [("group_cameras", True), ("group", "data/*")])
+@pytest.mark.parametrize(("option", "value"), [("group_cameras", True), ("by_position", "x")])
 def test_an_option_of_another_format_is_refused(tmp_path, option, value):
     np.savez(tmp_path / "a.npz", x=np.arange(3))
     with pytest.raises(pipeline.UsageError, match=f"--{option.replace('_', '-')} does not apply to NumPy files"):
