@@ -23,7 +23,7 @@ from converters.readers.videos.format import ANIMATIONS, VIDEOS
 
 # from converters.readers.zarr.format import ZARR
 
-# Whole datasets come first, and then images, of which there can be too many to open. The rest go by content.
+# Whole datasets come first, and then videos and images, of which there can be too many to open. The rest go by content.
 FORMATS: tuple[Format[Any], ...] = (
     DATASET,
     #
@@ -33,6 +33,7 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     # MINARI,
     #
+    VIDEOS,
     ANIMATIONS,
     #
     IMAGES,
@@ -44,8 +45,6 @@ FORMATS: tuple[Format[Any], ...] = (
     NUMPY,
     #
     HDF5,
-    #
-    VIDEOS,
 )
 
 

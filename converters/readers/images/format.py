@@ -22,7 +22,6 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import EncodedImages, sniff_image
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".tif", ".tiff")
 _FEWEST_FRAMES = 3  # for images beside other data to be more than previews
 _JITTER = Decimal("2.5")  # times the usual rise, where the numbers are times
 
@@ -34,9 +33,8 @@ class Series(NamedTuple):
 
 
 def _recognise(folder: Folder) -> Iterator[Input]:
-    """By suffix where that tells, since there can be millions, too many to open twice."""
     numbered = {name: stat for name, stat in folder.files.items() if stills.is_numbered(name)}
-    unknown = replace(folder, files={n: stat for n, stat in numbered.items() if not n.lower().endswith(_SUFFIXES)})
+    unknown = stills.without_images(replace(folder, files=numbered))
     others = unknown.files.keys() - set(unknown.with_magic(sniff_image))
     if frames := {name: stat for name, stat in numbered.items() if name not in others}:
         yield folder.whole(frames, is_weak=len(frames) < _FEWEST_FRAMES)

@@ -5,6 +5,7 @@ import itertools
 import re
 import struct
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import imagecodecs
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from converters.model.findings import Finding
+from converters.model.inputs import Folder
 from converters.readers import damage
 from pipeline.base import limits
 from pipeline.base.errors import DataError
@@ -24,8 +26,14 @@ _FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError
 FAILURES = (*_FAILURES, Image.DecompressionBombError)
 _SUBFILE, _ORIENTATION, _SAMPLES, _PLANES = 254, 274, 277, 284  # tags
 _REDUCED = 1
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".tif", ".tiff")
 # By EXIF orientation: whether to transpose, then to flip the rows, and the columns.
 _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
+
+
+def without_images(folder: Folder) -> Folder:
+    """By their suffixes, since there can be millions, too many to open twice."""
+    return replace(folder, files={n: stat for n, stat in folder.files.items() if not n.lower().endswith(_SUFFIXES)})
 
 
 def is_numbered(name: str) -> bool:

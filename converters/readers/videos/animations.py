@@ -18,6 +18,7 @@ from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 
+SUFFIXES = (".gif", ".png", ".apng", ".webp", ".tif", ".tiff")
 _TICK = Fraction(1, 1000)
 _SHORTEST, _USUAL = 10, 100  # in ms; players show a GIF's frame that claims less than the first for the second
 _ERRORS = (*stills.FAILURES, UserWarning)

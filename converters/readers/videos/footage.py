@@ -31,8 +31,10 @@ class Footage(NamedTuple):
     parts: Iterator[Part]  # nothing is decoded for them before they are asked for
 
 
-def of_video(file: Input, options: Options, may_keep: bool | None, most: int | None) -> Footage:
+def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -> Footage:
     """`may_keep` is None if the options rule it out. With `most`, only so many steps come, and the id is not right."""
+    if _is_animation(file):
+        return _of_animation(file, options, most)
     source = file if most or file.size > PIECE_BYTES else file.location.read()  # so that it is fetched once
     with video_file.opened(source) as opened:
         survey, codec = opened.survey(most and _SURVEYED), opened.codec
@@ -65,7 +67,11 @@ def of_video(file: Input, options: Options, may_keep: bool | None, most: int | N
     return Footage(survey.id, timing.stored_rate(survey.pace, options), parts())
 
 
-def of_animation(file: Input, options: Options, may_keep: bool | None, most: int | None) -> Footage:
+def _is_animation(file: Input) -> bool:
+    return file.location.name.lower().endswith(animations.SUFFIXES)
+
+
+def _of_animation(file: Input, options: Options, most: int | None) -> Footage:
     id = 0 if most else animations.digest(file)
     if stills.is_tiff(file.location.read(0, 4)):
         told = Finding("the pages of the TIFF are taken for steps", is_harmless=True)
@@ -86,13 +92,19 @@ def can_keep(file: Input) -> bool:
 
 
 def length(file: Input) -> int:
+    if _is_animation(file):
+        return animations.length(file)
     with video_file.opened(file) as opened:
         return opened.stated_length or opened.survey().length
 
 
-def rough_length(file: Input, options: Options) -> int:
-    with video_file.opened(file) as opened:
-        return round(opened.seconds * (options.fps or opened.rate or 30))
+def rough_length(file: Input, options: Options) -> int | None:
+    with contextlib.suppress(DataError):  # it is refused when it is loaded
+        if _is_animation(file):
+            return animations.length(file)
+        with video_file.opened(file) as opened:
+            return round(opened.seconds * (options.fps or opened.rate or 30))
+    return None
 
 
 def _about(pace: timing.Pace, options: Options) -> Iterator[Finding]:

@@ -1,11 +1,9 @@
 """Video files and animations. Each is an episode, or one of an episode's cameras."""
 
-import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from converters.model.episode import Episode
@@ -15,18 +13,14 @@ from converters.model.inputs import Folder, Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix, bad_input
 from converters.readers.media import cameras, embedded, stills
+from converters.readers.media.cameras import Grouped
 from converters.readers.media.keeping import DECODED_EXPANSION
 from converters.readers.videos import animations, footage
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import VIDEO
 
 _PEEKED_STEPS = 32
-_VOTERS = {".png": 1, ".apng": 1, ".gif": 5, ".webp": 3, ".tif": 3, ".tiff": 3}  # a frame alone looks like any image
-
-
-@dataclass(frozen=True, kw_only=True)
-class VideoFiles(cameras.Grouped):
-    are_animations: bool
+_VOTERS = 5  # since an animation of one frame looks like any image. PNGs are mostly frames, and one is asked
 
 
 def _has_magic(start: bytes) -> bool:
@@ -35,31 +29,29 @@ def _has_magic(start: bytes) -> bool:
 
 
 def _recognise_videos(folder: Folder) -> Iterator[Input]:
-    return map(folder.file, folder.with_magic(_has_magic))
+    yield from map(folder.file, stills.without_images(folder).with_magic(_has_magic))
+    yield from _recognise_animations(folder) if folder.has_named_files else ()
 
 
 def _recognise_animations(folder: Folder) -> Iterator[Input]:
     """There may be millions of frames, so a few files decide for all with their suffix."""
-    by_suffix: dict[str, list[str]] = {}
-    for name in folder.files:
-        if (suffix := os.path.splitext(name)[1].lower()) in _VOTERS:
-            by_suffix.setdefault(suffix, []).append(name)
-    for suffix, names in by_suffix.items():
+    for suffix in animations.SUFFIXES:
+        names = [name for name in folder.files if name.lower().endswith(suffix)]
         telling = cameras.spread(list(filter(stills.is_numbered, names)) or names)
         votes = (animations.is_animation(folder.file(name)) for name in telling)
-        cast = list(itertools.islice((vote for vote in votes if vote is not None), _VOTERS[suffix]))
+        cast = list(itertools.islice((vote for vote in votes if vote is not None), 1 if suffix == ".png" else _VOTERS))
         if cast and 2 * sum(cast) >= len(cast):
             yield from (folder.file(name, is_weak=not folder.has_named_files) for name in names)
 
 
-def _probe(inputs: Sequence[Input], options: Options, are_animations: bool) -> VideoFiles:
-    episodes = cameras.group(inputs, animations.length if are_animations else footage.length, options)
+def _probe(inputs: Sequence[Input], options: Options) -> Grouped:
+    episodes = cameras.group(inputs, footage.length, options)
     names = list(dict.fromkeys(name or "video" for _, own in episodes for name in own))
     options = options.bound([*names, "file_name"])
-    wanted = [name for name in names if options.keeps(name) and not options.recodes(name) and not are_animations]
+    wanted = [name for name in names if options.keeps(name) and not options.recodes(name)]
     sample = [(name or "video", inputs[number]) for _, own in cameras.spread(episodes) for name, number in own.items()]
     packed = [name for name in wanted if any(footage.can_keep(file) for own, file in sample if own == name)]
-    return VideoFiles(
+    return Grouped(
         inputs=inputs,
         options=options,
         layout="video files" + cameras.LAYOUT * ("" not in episodes[0][1]),
@@ -69,31 +61,26 @@ def _probe(inputs: Sequence[Input], options: Options, are_animations: bool) -> V
         compressed=True,
         expansion=1 if packed == list(filter(options.keeps, names)) else DECODED_EXPANSION,
         episodes=episodes,
-        are_animations=are_animations,
     )
 
 
-def _read(description: VideoFiles, unit: Unit) -> Iterator[Entry]:
+def _read(description: Grouped, unit: Unit) -> Iterator[Entry]:
     path, own = description.episodes[unit.start]
     files = {name or "video": description.inputs[number] for name, number in own.items()}
-    first, steps = description.inputs[unit.input], None
-    with contextlib.suppress(DataError):  # it is refused when it is loaded
-        steps = (
-            animations.length(first) if description.are_animations else footage.rough_length(first, description.options)
-        )
+    first = description.inputs[unit.input]
     file_name = first.location.name if "" in own else description.file_name(path)
     load = functools.partial(_load, description, files, {"file_name": file_name})
+    steps = footage.rough_length(first, description.options)
     yield Entry(path, load, unit.size, steps, peek=functools.partial(load, _PEEKED_STEPS))
 
 
 def _load(
-    description: VideoFiles, files: dict[str, Input], metadata: dict[str, Any], most: int | None = None
+    description: Grouped, files: dict[str, Input], metadata: dict[str, Any], most: int | None = None
 ) -> Iterator[Item]:
     options, found = description.options, {}
     for name, file in files.items():
-        read = footage.of_animation if description.are_animations else footage.of_video
         try:
-            found[name] = read(file, options, None if options.recodes(name) else name in description.codecs, most)
+            found[name] = footage.of(file, options, None if options.recodes(name) else name in description.codecs, most)
         except DataError as error:
             if options.keeps(name):
                 raise bad_input(error, file) from error
@@ -151,21 +138,15 @@ def _in_step(
         yield {name: own if len(own) else last[name][-1:] for name, own in held.items()}
 
 
-VIDEOS: Format[VideoFiles] = Format(
+VIDEOS: Format[Grouped] = Format(
     "video files",
     _recognise_videos,
-    functools.partial(_probe, are_animations=False),
+    _probe,
     _read,
     accepts=cameras.OPTIONS,
     units=cameras.units,
     name_hint=r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|asf|y4m|ivf|h?26[45]|hevc)$",
     holds_only_frames=True,
 )
-ANIMATIONS = replace(
-    VIDEOS,
-    name="animations",
-    recognise=_recognise_animations,
-    probe=functools.partial(_probe, are_animations=True),
-    name_hint="",
-    may_be_previews=True,
-)
+# Those that were not named. Beside any other input they are previews.
+ANIMATIONS = replace(VIDEOS, name="animations", recognise=_recognise_animations, name_hint="", may_be_previews=True)

@@ -366,6 +366,10 @@ def test_animations_are_videos(tmp_path, suffix):
     assert_same([episode["video"] for episode in source], [frames] * 3)
     assert source.fps.tolist() == [20] * 3
     assert_same(convert(tmp_path / f"in/other.{suffix}", tmp_path / "slow", fps=10)[1][0]["video"], frames[::2])
+    assert (
+        convert([tmp_path / f"in/other.{suffix}", write_video(tmp_path / "v.mp4", frames)], tmp_path / "both")[0].steps
+        == 12
+    )
     for number in range(3):
         first.save(tmp_path / f"in/a{number}.{suffix}")
     (tmp_path / f"in/clip1.{suffix}").rename(tmp_path / f"in/a3.{suffix}")
