@@ -113,6 +113,9 @@ def _steps(name: str, array: Any, begin: int, end: int, options: Options) -> Any
         are_images = [isinstance(item, bytes) and bool(sniff_image(item)) for item in values]
         if any(are_images) and not all(are_images):
             raise encoded.no_image(name, first + are_images.index(False))
+    declared = options.declared(name)
+    if declared and declared.shape == (*getattr(values, "shape", ())[1:], 1):  # grey frames get their channel axis
+        values = values[..., None]
     if (first, len(values)) == (begin, end - begin):
         return values
     return alignment.fitted(values, end - first)[begin - first :]
