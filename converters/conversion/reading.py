@@ -10,7 +10,7 @@ from converters.model.findings import Finding
 from converters.model.format import Entry, Unit, failed
 from converters.model.refusals import SKIP, BadInput, Fix, Question, bad_input
 from pipeline.base.errors import DataError
-from pipeline.store.toolkit import MismatchError
+from pipeline.store.toolkit import Field, MismatchError
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ def _fixes(recipe: Recipe, error: MismatchError) -> Iterator[Fix]:
         )
     if error.wider:
         yield Fix("to allow that", fields={olds[0]: error.wider.type_name})
+    elif (field := recipe.fields.get(error.name)) and field.dtype_name in ("text", "bytes"):
+        yield Fix("if that is not all text", fields={olds[0]: Field(bytes, field.shape).type_name})
     yield Fix("to leave that out", drop=olds)
 
 

@@ -11,6 +11,7 @@ from converters.model.refusals import Fix, Question
 from converters.readers import damage
 from converters.readers.tables.groups import EPISODE_WORDS, check_matches, look_alike
 
+_NAMED_EPISODE = re.compile(rf"(?i)({EPISODE_WORDS})[_-]?\d+")
 _EPISODE = re.compile(rf"(?i)(({EPISODE_WORDS})[_-]?)?\d+")
 
 
@@ -67,7 +68,8 @@ def _refuse_lookalikes(file: Any, parent: str) -> None:
         return
     group = file[parent or "/"]
     names = groups_in(group)
-    if len({tuple(group[name]) for name in names}) < len(names):
+    members = {tuple(group[name]) for name in names}
+    if len(members) < len(names) and not any(_NAMED_EPISODE.fullmatch(name) for own in members for name in own):
         raise look_alike(names, _pattern(parent))
 
 

@@ -17,6 +17,7 @@ from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
 
 _SAMPLED_ITEMS = 8
+_LONGEST_SIDE = 4  # of a step's own matrices, such as a pose
 
 
 def table(value: Any, where: str, size: int, options: Options) -> Table:
@@ -89,7 +90,7 @@ def _run_in(item: dict[Any, Any]) -> tuple[int, bool] | None:
     timed = {name: len(shape) for name, shape in shapes.items() if abs(shape[0] - length) <= 1}
     has_rewards = any(map(axes.ONE_NUMBER.fullmatch, timed)) and length > 1
     has_table = any(rank in (2, 4) for rank in timed.values())
-    has_actions = has_rewards or (has_table and any(map(axes.ACTIONS.fullmatch, timed)))
+    has_actions = has_rewards or (has_table and length > _LONGEST_SIDE and any(map(axes.ACTIONS.fullmatch, timed)))
     is_uniform = len(timed) == len(shapes) and has_table and min(timed.values()) < 3
     return (length, has_actions) if len(timed) > 1 and (has_actions or is_uniform) else None
 

@@ -24,7 +24,9 @@ _INTERLEAVED = Fix("if the second axis counts episodes", axes="step,episode")
 ONE_NUMBER = re.compile(r"(?i)(.*[/.])?(rew(ard)?s?|dones?|terminals?|timeouts?|discounts?|is_(first|last|terminal))")
 ACTIONS = re.compile(r"(?i)(.*/)?(ac|act|action)s?")
 _LENGTHS = re.compile(r"(?i)(.*[/_])?(len(gth)?s?|n(um)?_?steps)")
+_STEP_FILE = re.compile(r"(?i)/(step|frame)[_-]?[0-9]+\.\w+$")
 _MOST_CAMERAS = 4
+_FEW_ENVIRONMENTS = 8
 _CHANNELS = (1, 3, 4)
 _BLOCK_BYTES = 4 * PIECE_BYTES
 _SMALLEST_BLOCK = 1 << 16
@@ -134,15 +136,15 @@ def check_first_is_time(table: Table, arrays: Mapping[str, Any], description: Ta
     """Asks if these arrays, which agree on their first axis, have another plausible reading."""
     _check_ragged(table, arrays)
     name, widest = max(arrays.items(), key=lambda item: len(item[1].shape))
-    # Files that hold steps or shards would not differ so in length.
-    may_be_one = len(arrays) == 1 and not (table.is_episode or description.lengths_vary)
-    may_be_step = may_be_one and len(description.inputs) > 1
-    if (Column.of(widest).is_one_picture and not table.is_episode) or (may_be_step and _may_be_picture(widest)):
-        raise Question(f"{name!r} has the shape {widest.shape}, as one image might.", fixes=[STEP_FILES, STEPS])
-    if _may_be_clips(arrays, widest, may_be_one, table.is_episode):
+    may_be_step = len(description.inputs) > 1 and not (table.is_episode or description.lengths_vary)
+    is_picture = Column.of(widest).is_one_picture or (may_be_step and len(arrays) == 1 and _may_be_picture(widest))
+    if (is_picture and not table.is_episode) or (may_be_step and _STEP_FILE.search(table.where)):
+        raise Question(f"{name!r} has the shape {widest.shape}, as one step might.", fixes=[STEP_FILES, STEPS])
+    if _may_be_clips(arrays, widest, table.is_episode, description.lengths_vary):
+        is_narrow = widest.shape[1] <= _FEW_ENVIRONMENTS < widest.shape[0]
         raise Question(
             f"{name!r} has the shape {widest.shape}, and nothing says which axis is time.",
-            fixes=[EPISODES, _INTERLEAVED, STEPS, *[STEP_FILES] * may_be_step],
+            fixes=[*[EPISODES, _INTERLEAVED][:: -1 if is_narrow else 1], STEPS, *[STEP_FILES] * may_be_step],
         )
 
 
@@ -162,26 +164,30 @@ def _may_be_picture(array: Any) -> bool:
     return len(sides) == 2 and len(array.shape) < 4 and min(sides) >= smallest and array.dtype.kind in "uf"
 
 
-def _may_be_clips(arrays: Mapping[str, Any], widest: Any, may_be_one: bool, is_episode: bool) -> bool:
+def _may_be_clips(arrays: Mapping[str, Any], widest: Any, is_episode: bool, lengths_vary: bool) -> bool:
+    """Whether the second axis may count steps or episodes, and not joints, cameras or an image's rows."""
     shape, holds_frames = widest.shape, Column.of(widest).holds_frames
     if len(shape) < 2 or not shape[0]:
         return False
-    second, is_long = shape[1], shape[1] > _MOST_CAMERAS
     # Observations may have a step more than actions.
-    alike = [n for n, own in arrays.items() if own.shape[1:] and abs(own.shape[1] - second) <= 1]
+    alike = {name: own.shape for name, own in arrays.items() if own.shape[1:] and abs(own.shape[1] - shape[1]) <= 1}
+    deep, is_long = [name for name, own in alike.items() if len(own) > 2], shape[1] > _MOST_CAMERAS
+    is_exact = len({own[1] for own in alike.values()}) == 1
     if any(timeline.is_named_like_steps(name) for name in arrays if name not in alike):
         return False
     if holds_frames and len(shape) > 4 and is_long and len(arrays) > 1:
         return True
-    is_video = len(shape) == 4 and (second in _CHANNELS or shape[3] in _CHANNELS)
-    if is_episode or is_video or (holds_frames and len(shape) == 3):
+    is_video = (
+        (len(shape) == 4 and (shape[1] in _CHANNELS or shape[3] in _CHANNELS)) or (holds_frames and len(shape) == 3)
+    )
+    if is_episode or (holds_frames and is_video):
         return False
-    if len(alike) > 1 and any(ONE_NUMBER.fullmatch(name) and arrays[name].shape[1] > 1 for name in alike):
+    has_many_rewards = any(ONE_NUMBER.fullmatch(name) and own[1] > 1 for name, own in alike.items())
+    if len(alike) > 1 and (has_many_rewards or (any(map(ACTIONS.fullmatch, deep)) and (is_exact or is_long))):
         return True
-    if len(alike) == 1:
-        return len(shape) > 2 and is_long and (may_be_one or (holds_frames and len(arrays) > 1))
-    deep = [name for name in alike if len(arrays[name].shape) > 2]
-    is_exact = len({arrays[name].shape[1] for name in alike}) == 1
-    if is_long or holds_frames:
-        return len(deep) > 1 or (bool(deep) and is_exact) or holds_frames
-    return is_exact and any(map(ACTIONS.fullmatch, deep)) and len(alike) == len(arrays)
+    if lengths_vary or is_video or not deep or not (is_long or holds_frames):
+        return False
+    if len(alike) > 1:
+        return len(deep) > 1 or is_exact
+    is_grid = len(shape) == 3 and shape[1] == shape[2]
+    return is_long and not is_grid and (len(arrays) == 1 or holds_frames)

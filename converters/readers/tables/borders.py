@@ -122,7 +122,7 @@ def _check_uncut(table: Table, timed: Mapping[str, Any], options: Options) -> li
     }
     signs = [*_changing_ids(columns), *_set_flags(columns), *([] if options.gaps else _restarts(columns))]
     if table.is_episode:
-        return [Finding(f"{sign} inside an episode, which is kept whole") for sign, _ in signs[:1]]
+        return [Finding(f"{sign}, but the episode is kept whole") for sign, _ in signs[:1]]
     if fixes := [fix for _, fix in signs if fix]:
         raise Question(f"{signs[0][0]}, so this may be several episodes.", fixes=[*fixes, _WHOLE])
     if signs:

@@ -3,6 +3,7 @@
 import glob
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,15 +50,14 @@ class Roles(NamedTuple):
 def survey(sample: Sequence[Table], options: Options) -> Survey:
     voted = [(table, voters) for table in sample if (voters := _voters(table.arrays, options))]
     lengths = [timeline.ranked_lengths(voters)[0] for _, voters in voted]
-    odd = {
+    odd = Counter(
         name
         for (table, _), length in zip(voted, lengths, strict=True)
         for name, array in table.arrays.items()
         if array.shape and abs(array.shape[0] - length) > bool(options.align)
-    }
-    initial = frozenset(filter(_INITIAL.match, odd))
-    longest = voted[int(np.argmax(lengths))][0].arrays if voted else {}
-    timed = {name: array for name, array in _candidates(longest, options).items() if name not in odd}
+    )
+    initial, longest = frozenset(filter(_INITIAL.match, odd)), voted[np.argmax(lengths)][0].arrays if voted else {}
+    timed = {n: own for n, own in _candidates(longest, options).items() if 2 * odd[n] < len(voted) and n not in initial}
     is_open = len(set(lengths)) == 1 and not (options.axes or options.has_boundary or options.steps_from)
     if is_open and len(timed) > 1 and (vectors := [n for n, own in timed.items() if _may_be_vector(n, own, options)]):
         raise Question(
@@ -112,12 +112,16 @@ def assign(table: Table, description: TableDescription) -> Roles:
     timed = {name: array for name, array in arrays.items() if abs(array.shape[0] - length) <= bool(options.align)}
     needed = {name: array for name, array in timed.items() if options.needs(name)}
     rest = {name: array for name, array in arrays.items() if name not in timed and (array.shape[0] or length < 2)}
-    if not (options.axes or options.cut or options.episode_ends or options.episode_lengths):
-        _check_layout(table, needed, {name: rest[name] for name in rest if name in columns}, description)
+    is_open = not (options.axes or options.cut or options.episode_ends or options.episode_lengths)
+    odd = [name for name in rest if name in columns]
+    if is_open and odd and (fixes := _other_layouts(table, columns, odd, length, description)):
+        raise _disagreement(columns, odd, length, 0, description, fixes)
+    if is_open and not odd:
+        axes.check_first_is_time(table, needed, description)
     edges, findings = borders.edges(table, timed, length, options)
     listed = {name: array for name, array in rest.items() if array.shape[0] == len(edges) - 1}
-    if odd := [name for name in rest if name in columns and name not in listed]:
-        raise _disagreement(columns, odd, length, len(edges) - 1, options)
+    if odd := [name for name in odd if name not in listed]:
+        raise _disagreement(columns, odd, length, len(edges) - 1, description, [])
     findings += _check_listed(listed, options)
     if blank := [name for name in columns if name not in timed and name not in rest]:
         findings.append(Finding(f"{some(map(repr, blank))} is empty, and is left out", is_harmless=True))
@@ -141,27 +145,16 @@ def _length(table: Table, columns: Mapping[str, Column], options: Options) -> in
     return int(count)
 
 
-def _check_layout(
-    table: Table, timed: Mapping[str, Any], odd: Mapping[str, Any], description: TableDescription
-) -> None:
-    """Asks if the arrays of other lengths show that the table is not one run of steps, or if the axes do."""
-    first, fixes = next(iter(timed.values())), []
-    columns = {name: Column.of(array) for name, array in {**timed, **odd}.items()}
-    if odd and not table.is_episode:
-        if len(description.inputs) > 1 and _looks_like_one_step(columns):
-            fixes.append(axes.STEP_FILES)
-        if not description.options.episode_per_file:
-            fixes += [fix for name, own in odd.items() for fix in borders.fixes_by_array(name, own, first.shape[0])]
-        if all(re.fullmatch(r"arr_[0-9]+", name) and own.shape[1:] == first.shape[1:] for name, own in columns.items()):
-            fixes.append(Fix("if each is an episode", group="arr_*"))
-    lasts, firsts = ({own.shape[axis] for own in columns.values()} for axis in (-1, 0))
-    if odd and len(lasts) == 1 and min(lasts) > max(firsts - lasts, default=0):
-        fixes.append(axes.REVERSED)
-    if fixes:
-        refusal = _disagreement(columns, list(odd), first.shape[0], 0, description.options)
-        raise BadInput(refusal.problem, fixes=[*fixes, *refusal.fixes])
-    if not odd:
-        axes.check_first_is_time(table, timed, description)
+def _other_layouts(
+    table: Table, columns: Mapping[str, Column], odd: list[str], length: int, description: TableDescription
+) -> list[Fix]:
+    """Under which the arrays of other lengths would fit, since the table is not one run of steps."""
+    fixes = [axes.STEP_FILES] * (len(description.inputs) > 1 and not table.is_episode and _looks_like_one_step(columns))
+    if not (table.is_episode or description.options.episode_per_file):
+        fixes += [fix for name in odd for fix in borders.fixes_by_array(name, table.arrays[name], length)]
+    shapes = [own.shape for own in columns.values() if math.prod(own.shape) > 1]
+    firsts, lasts = ({shape[axis] for shape in shapes} for axis in (0, -1))
+    return fixes + [axes.REVERSED] * (len(lasts) == 1 and min(lasts) > max(firsts - lasts, default=math.inf))
 
 
 def _looks_like_one_step(columns: Mapping[str, Column]) -> bool:
@@ -185,14 +178,19 @@ def _check_listed(listed: Mapping[str, Any], options: Options) -> list[Finding]:
     return [Finding(f"each episode gets its own entry of {some(map(repr, names))}", is_harmless=True)] if names else []
 
 
-def _disagreement(columns: Mapping[str, Column], odd: list[str], length: int, count: int, options: Options) -> BadInput:
-    """`count` is the number of episodes that the table is cut into."""
-    usual = [name for name in columns if name not in odd]
+def _disagreement(
+    columns: Mapping[str, Column], odd: list[str], length: int, count: int, about: TableDescription, fixes: list[Fix]
+) -> BadInput:
+    """`count` is the number of episodes that the table is cut into, and `fixes` come first."""
+    options, usual = about.options, [name for name in columns if name not in odd]
     near = [name for name in odd if abs(columns[name].shape[0] - length) == 1]
-    may_align = not options.align and any(_may_follow_steps(name, columns[name]) for name in near)
+    fixes = [*fixes, *ALIGN * (not options.align and any(_may_follow_steps(name, columns[name]) for name in near))]
     keep, drop = per_episode_or_drop(_patterns(odd, usual))
-    is_bulk = sum(math.prod(columns[name].shape) for name in odd) > _BULK_VALUES
-    fixes = [*ALIGN * may_align, *([drop, keep] if count > 1 and is_bulk else [keep, drop])]
+    if any(name in about.no_steps or axes.ACTIONS.fullmatch(name) for name in odd):  # those are no one value
+        fixes.append(drop)
+    else:
+        is_bulk = sum(math.prod(columns[name].shape) for name in odd) > _BULK_VALUES
+        fixes += [drop, keep] if count > 1 and is_bulk else [keep, drop]
     is_settled = options.steps_from or options.cut or any(map(timeline.is_named_like_steps, usual))
     if not is_settled and len({columns[name].shape[0] for name in odd}) == 1:
         fixes.append(Fix("if the others hold the steps", per_episode=_patterns(usual, odd)))
