@@ -11,6 +11,7 @@ from converters.conversion.signature import Signature
 from converters.conversion.terminal import counted, field_table, size_text
 from converters.discovery.datasets import Sorted
 from converters.model.findings import Tally
+from converters.model.inputs import Input
 from converters.model.options import flag, matches
 from pipeline.base.errors import some
 from pipeline.sources.source import EpisodeSource
@@ -113,13 +114,14 @@ def _planned(job: Job, inputs: Sorted, finished: bool) -> Converted:
     for key, value in description.attributes.items():
         if old.get(key, value) != value:
             notes.append(f"The attribute {key!r} stays {old[key]!r}, though the inputs have {value!r}.")
+    sizes = [size for own in description.inputs for size in ([own.size] if recipe.format.owns else _file_sizes(own))]
     return Converted(
         path=job.out.path,
         split=job.split,
         layout=description.layout,
         fields=dict(recipe.fields),
-        input_files=sum(1 if recipe.format.owns else len(own.companions) or 1 for own in description.inputs),
-        input_size=sum(own.size for own in description.inputs),
+        input_files=len(sizes),
+        input_size=sum(sizes),
         size=sum(map(job.estimate, range(len(job.tasks)))),
         notes=notes,
         side_files=list(map(str, inputs.side_files)),
@@ -160,3 +162,10 @@ def _as_finished(planned: Converted, job: Job, signature: Signature, sources: Ma
 
 def _own(additions: list[Addition], signature: Signature) -> Addition | None:
     return next((added for added in reversed(additions) if added.conversion.get("signature") == signature), None)
+
+
+def _file_sizes(given: Input) -> list[int]:
+    """A file's companions count if they are of its kind, and so no mere description."""
+    suffix = "" if given.is_folder else given.location.name.rpartition(".")[2]
+    sizes = [stat.size for path, stat in given.companions.items() if path.endswith(suffix)]
+    return sizes if given.is_folder and sizes else [given.size, *sizes]

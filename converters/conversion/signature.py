@@ -26,7 +26,8 @@ def signature_of(
     inputs = []
     for split, members in datasets.items():
         files = [(str(f),) if f.location in rewritten else (str(f), f.size, f.stamp) for f in members.inputs]
-        inputs.append((split, None, files))
+        beside = [sorted(f.companions.items()) for f in members.inputs if f.companions and not f.is_folder]
+        inputs.append((split, beside or None, files))
     settings = {**options.to_json(), "on_error": None}  # a part without errors is the same either way
     version = (
         None if request.transform is None and request.transform_version is None else repr(request.transform_version)

@@ -177,8 +177,8 @@ def _may_be_clips(arrays: Mapping[str, Any], widest: Any, is_episode: bool, leng
         return False
     if holds_frames and len(shape) > 4 and is_long and len(arrays) > 1:
         return True
-    is_video = (
-        (len(shape) == 4 and (shape[1] in _CHANNELS or shape[3] in _CHANNELS)) or (holds_frames and len(shape) == 3)
+    is_video = (len(shape) == 4 and (shape[1] in _CHANNELS or shape[3] in _CHANNELS)) or (
+        holds_frames and len(shape) == 3
     )
     if is_episode or (holds_frames and is_video):
         return False

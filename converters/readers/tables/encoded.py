@@ -29,7 +29,7 @@ class _ImageRows:
     def __getitem__(self, steps: slice) -> EncodedImages:
         files = list(map(_unpadded, self._rows[steps]))
         if b"" in files:
-            raise no_image(self._name, steps.start + files.index(b""), f"uint8:{self.step_bytes}")
+            raise no_image(self._name, steps.start + files.index(b""))
         return EncodedImages(files)
 
 
@@ -37,9 +37,10 @@ def _unpadded(row: Any) -> bytes:
     return bytes(row.tobytes().rstrip(b"\0"))  # neither a JPEG nor a PNG ends in a zero
 
 
-def no_image(name: str, step: int, stored_as: str = "bytes") -> BadInput:
-    fixes = [Fix("to store them undecoded", fields={name: stored_as}), Fix("to do without", drop=[name])]
-    return BadInput(f"{name!r} holds image files, but none at step {step:,}.", fixes=fixes)
+def no_image(name: str, step: int) -> BadInput:
+    return BadInput(
+        f"{name!r} holds image files, but none at step {step:,}.", fixes=[Fix("to do without", drop=[name])]
+    )
 
 
 class VideoFrames:

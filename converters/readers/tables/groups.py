@@ -13,6 +13,7 @@ from converters.model.options import Options
 from converters.model.refusals import Fix, Question, unknown_layout
 from converters.readers import timeline
 from converters.readers.tables.axes import ACTIONS, entry_of
+from converters.readers.tables.roles import may_be_vector
 from converters.readers.tables.table import Table, default_name
 from pipeline.base.errors import some
 
@@ -34,7 +35,8 @@ def episodes(table: Table, options: Options) -> Iterator[Table]:
     keys = sorted({key for key, _ in places.values()}, key=natural_key)
     arrays, metadata = (_by_episode(values, places, keys) for values in (table.arrays, table.metadata))
     rest = {name: array for name, array in table.arrays.items() if name not in places}
-    listed = [name for name, own in rest.items() if own.shape[:1] == (len(keys),) and not options.is_per_episode(name)]
+    listed = [name for name, own in rest.items() if own.shape[:1] == (len(keys),)]
+    listed = [n for n in listed if not options.is_per_episode(n) and not may_be_vector(n, rest[n], options)]
     shared = {name: value for name, value in table.metadata.items() if name not in places}
     for number, key in enumerate(keys):
         yield replace(

@@ -12,7 +12,7 @@ from converters.model.format import Entry, Unit, failed
 from converters.model.inputs import Input, natural_key
 from converters.model.options import BORDER_ARRAYS, BOUNDARIES, Options
 from converters.model.refusals import Question, bad_input
-from converters.readers.tables import episodes, groups, roles, step_files
+from converters.readers.tables import axes, episodes, groups, roles, step_files
 from converters.readers.tables.table import Table, TableDescription
 from pipeline.base import limits
 from pipeline.base.errors import DataError
@@ -38,7 +38,7 @@ def probe(
     limits.check("The number of fields", len(names), limits.FIELDS)
     lost = [name for table in sample for finding in table.findings for name in finding.lost]
     options = replace(options, drop=[_with_members(name, names) for name in options.drop]).bound([*names, *lost])
-    survey = roles.survey(sample, options)
+    survey = roles.survey(sample if options.axes != "none" else [], options)
     return TableDescription(
         inputs=inputs,
         options=options,
@@ -68,9 +68,12 @@ def _sample(inputs: Sequence[Input], options: Options, opener: Opener, count: in
             break
         try:
             with contextlib.closing(_tables(inputs[number], options, opener, Unit(number, 0))) as tables:
-                sample += itertools.islice(_readable(tables), _SAMPLED_TABLES)
+                for table in itertools.islice(_readable(tables), _SAMPLED_TABLES):
+                    sample.append(next(axes.time_first(table, options)))
         except DataError as error:
             errors.append(bad_input(error, inputs[number], str(inputs[number])))
+        except Question as question:
+            raise question.at(inputs[number], str(inputs[number])) from None
     if not sample:
         raise errors[0] if errors else bad_input(DataError("it holds no episode."), inputs[0])
     return sample
@@ -90,12 +93,9 @@ def _readable(tables: Tables) -> Iterator[Table]:
 
 
 def _tables(given: Input, options: Options, opener: Opener, unit: Unit) -> Tables:
-    try:
-        with contextlib.closing(opener(given, options, unit)) as tables:
-            for table in tables:
-                yield from groups.episodes(table, options) if isinstance(table, Table) else [table]
-    except Question as question:
-        raise question.at(given, str(given)) from None
+    with contextlib.closing(opener(given, options, unit)) as tables:
+        for table in tables:
+            yield from groups.episodes(table, options) if isinstance(table, Table) else [table]
 
 
 def units(description: TableDescription, size: int) -> list[Unit]:

@@ -23,10 +23,8 @@ from pipeline.base.types import Array
 
 _BULK_VALUES = 1 << 12  # more than is worth repeating in every episode of a file
 _INITIAL = re.compile(r"(?i)init(ial)?_")
-_VECTOR = re.compile(
-    r"(?i)(.*[/_])?((?P<long>goal|embedding)|target|origin|pos|position|pose|quat|xyz|low|high|mean|std)"
-)
-_LONGEST_POSE = 16
+_VECTOR = re.compile(r"(?i)(.*[/_])?(goal|target|origin|pos|position|pose|quat|xyz|low|high|mean|std)")
+_LONGEST_VECTOR = 16
 
 
 class Survey(NamedTuple):
@@ -59,7 +57,7 @@ def survey(sample: Sequence[Table], options: Options) -> Survey:
     initial, longest = frozenset(filter(_INITIAL.match, odd)), voted[np.argmax(lengths)][0].arrays if voted else {}
     timed = {n: own for n, own in _candidates(longest, options).items() if 2 * odd[n] < len(voted) and n not in initial}
     is_open = len(set(lengths)) == 1 and not (options.axes or options.has_boundary or options.steps_from)
-    if is_open and len(timed) > 1 and (vectors := [n for n, own in timed.items() if _may_be_vector(n, own, options)]):
+    if is_open and len(timed) > 1 and (vectors := [n for n, own in timed.items() if may_be_vector(n, own, options)]):
         raise Question(
             f"{vectors[0]!r} has {lengths[0]} numbers, as many as each sampled episode has steps, maybe by chance.",
             sample[0].where,
@@ -72,11 +70,10 @@ def survey(sample: Sequence[Table], options: Options) -> Survey:
     )
 
 
-def _may_be_vector(name: str, array: Any, options: Options) -> bool:
-    match = _VECTOR.fullmatch(name)
-    if not match or len(array.shape) != 1 or array.dtype.kind != "f" or name in options.fields:
-        return False
-    return bool(1 < array.shape[0] <= (1024 if match["long"] else _LONGEST_POSE))
+def may_be_vector(name: str, array: Any, options: Options) -> bool:
+    """Whether a list of numbers that has one for each step or episode may well be a single position."""
+    is_short = len(array.shape) == 1 and 1 < array.shape[0] <= _LONGEST_VECTOR and array.dtype.kind == "f"
+    return is_short and bool(_VECTOR.fullmatch(name)) and name not in options.fields
 
 
 def _candidates(arrays: Mapping[str, Any], options: Options) -> dict[str, Any]:
@@ -171,7 +168,7 @@ def _looks_like_one_step(columns: Mapping[str, Column]) -> bool:
 def _check_listed(listed: Mapping[str, Any], options: Options) -> list[Finding]:
     names = list(filter(options.keeps, listed))
     for name in names:
-        if _may_be_vector(name, array := listed[name], options):
+        if may_be_vector(name, array := listed[name], options):
             each = Fix("if each episode has one of them", fields={name: array.dtype.name})
             problem = f"{name!r} has {array.shape[0]} numbers, and there are as many episodes, maybe by chance."
             raise Question(problem, fixes=[Fix("if it is one vector", per_episode=[name]), each])

@@ -59,7 +59,7 @@ CASES = {
         "--episode-end timeouts",
         UNEQUAL,
     ),
-    "weights": (offline_rl, "--drop 'metadata/*' --episode-end terminals,timeouts", UNEQUAL),
+    "weights": (offline_rl, "--episode-end terminals,timeouts --drop 'metadata/*'", UNEQUAL),
     "sound": (
         each(lambda f, n, e: npz(f / f"{n}.npz", **pick(e), audio=np.ones(9000))),
         "--per-episode audio",
@@ -98,14 +98,14 @@ CASES = {
     ),
     "a file per step": (file_per_step, "--axes none", UNEQUAL),
     "a record per step": (step_records, "--episode-start is_first", UNEQUAL),
-    "pickled episodes": (lambda f: pickled(f / "a.pkl", list(map(pick, UNEQUAL))), "--axes episode,step", UNEQUAL),
+    "pickled episodes": (lambda f: pickled(f / "a.pkl", list(map(pick, EQUAL))), "--axes episode,step", EQUAL),
     "groups": (
         lambda f: hdf5(f / "a.h5", {f"{n}/{k}": e[k] for n, e in zip("abc", UNEQUAL, strict=True) for k in e}),
         "--group '*'",
         UNEQUAL,
     ),
     "objects": (
-        each(lambda f, n, e: npz(f / f"{n}.npz", **pick(e), info=np.array([{}] * len(e["code"])))),
+        each(lambda f, n, e: npz(f / f"{n}.npz", **pick(e), info=np.array([{1}] * len(e["code"])))),
         "--drop info",
         UNEQUAL,
     ),

@@ -14,8 +14,10 @@ from PIL import Image
 import converters
 import pipeline
 from converters.readers import damage
+from converters.readers.hdf5 import arrays as hdf5_arrays
+from converters.readers.hdf5 import format as hdf5
+from converters.readers.hdf5 import groups as hdf5_groups
 from converters.readers.records import arrayrecord
-from converters.readers.tables import hdf5, hdf5_arrays, hdf5_groups
 from pipeline.files.local import Local
 from pipeline.files.paths import locate
 from tests import robots
@@ -115,7 +117,7 @@ def spoil_descriptors(path):
 def test_libraries_that_read_by_path_are_understood(tmp_path):
     inputs.hdf5(tmp_path / "a.h5", {"x": np.zeros(1 << 15), "demo_0/x": [1]})
     with h5py.File(tmp_path / "a.h5") as file:
-        array = hdf5_arrays.Dataset("x", file["x"], str(tmp_path), print)
+        array = hdf5_arrays.Dataset("x", file["x"], str(tmp_path))
         spoil_descriptors(tmp_path / "a.h5")
         for read in (lambda: array[:], lambda: hdf5_groups.groups_in(file)):
             with pytest.raises(damage.ReadError, match=os.strerror(errno.EISDIR)):

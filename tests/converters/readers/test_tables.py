@@ -1,21 +1,30 @@
-"""NumPy, HDF5 and pickle files as robots write them."""
-
-import io
-import json
-import zipfile
+"""What NumPy files, pickles and HDF5 files share: axes, borders between episodes, and arrays of other lengths."""
 
 import h5py
 import numpy as np
 import pytest
-from PIL import Image
 
 import converters
 import pipeline
 from tests.converters import inputs
 from tests.converters.inputs import hdf5, npz, pickled
-from tests.helpers import assert_same, coded, everything, put, write
+from tests.helpers import assert_same, coded, everything, put
+from tests.store.test_store import png
 
 EPISODES = [coded(i, 6) for i in range(3)]
+UNEQUAL = [coded(i, length) for i, length in enumerate([5, 7, 6])]
+LENGTHS = [6, 9, 7]
+RUNS = [
+    {"obs": np.arange(3.0 * n).reshape(n, 3) + 100 * i, "action": np.full((n, 2), i + 1.0)}
+    for i, n in enumerate(LENGTHS)
+]
+FLAT = {name: np.concatenate([own[name] for own in RUNS]) for name in RUNS[0]}
+NUMBER, STEP = np.repeat(range(3), LENGTHS), np.concatenate([np.arange(n) for n in LENGTHS])
+WRITERS = {
+    "npz": lambda folder, arrays: npz(folder / "a.npz", **arrays),
+    "hdf5": lambda folder, arrays: hdf5(folder / "a.h5", arrays),
+    "pickle": lambda folder, arrays: pickled(folder / "a.pkl", arrays),
+}
 
 
 def run(tmp_path, **options):
@@ -26,6 +35,33 @@ def run(tmp_path, **options):
 
 def converted(tmp_path, **options):
     return everything(run(tmp_path, **options)[0].path)
+
+
+def advised(tmp_path, **options):
+    """The flags of the refusal's first fix, and the episodes that it gives."""
+    with pytest.raises((pipeline.UsageError, pipeline.DataError)) as refusal:
+        run(tmp_path, **options)
+    fix = refusal.value.fixes[0]
+    converters.convert(tmp_path / "in", tmp_path / "out", workers=1, overwrite=True, **options, **fix.options)
+    return fix.flags, everything(tmp_path / "out")
+
+
+def following(tmp_path, flags):
+    given, found = advised(tmp_path)
+    assert given == flags
+    return found
+
+
+def ids(tmp_path, **options):
+    return pipeline.EpisodeSource(run(tmp_path, **options)[0].path).ids.tolist()
+
+
+def objects(items):
+    return np.fromiter(items, object)
+
+
+def runs_in(found):
+    return [{name: episode[name] for name in RUNS[0]} for episode in found]
 
 
 @pytest.mark.parametrize("block", [0, 1 << 20])
@@ -42,9 +78,26 @@ def test_axes(tmp_path, monkeypatch, write, axes, block):
 def test_a_file_per_step_can_be_cut(tmp_path):
     for step in (0, 1, 2, 3, 10):
         npz(tmp_path / "in" / f"{step}.npz", x=np.float32([step, 1]), say="go", last=step == 1)
-    (report,) = run(tmp_path, axes="none", episode_end="last")
-    assert [e["x"][:, 0].tolist() for e in everything(report.path)] == [[0, 1], [2, 3, 10]]
-    assert any("numbers are missing" in note for note in report.notes)
+    options = {"axes": "none", "episode_end": "last"}
+    flags, found = advised(tmp_path, **options)
+    assert (flags, [e["x"][:, 0].tolist() for e in found]) == ("--gaps cut", [[0, 1], [2, 3], [10]])
+    assert [e["x"][:, 0].tolist() for e in converted(tmp_path, gaps="join", **options)] == [[0, 1], [2, 3, 10]]
+
+
+@pytest.mark.parametrize(
+    ("names", "lengths"),
+    [
+        ("0 5 10 15", [4]),
+        ("100 133 167 199 234", [5]),
+        ("0 5 10 25 30", [3, 2]),
+        ("e0_0 e0_1 e1_0 e1_1", [2, 2]),
+        ("1_cam0 2_cam0 7_cam0", [2, 1]),
+    ],
+)
+def test_gaps_among_the_numbers_of_step_files(tmp_path, names, lengths):
+    for name in names.split():
+        npz(tmp_path / "in" / f"{name}.npz", x=np.ones(2))
+    assert [len(e["x"]) for e in converted(tmp_path, axes="none", gaps="cut")] == lengths
 
 
 @pytest.mark.parametrize("piece", [1, 1 << 20])
@@ -66,10 +119,9 @@ def test_episode_ends_share_out_what_is_listed_per_episode(tmp_path):
         converted(tmp_path, episode_ends="ends")
 
 
-def test_episode_per_file_is_obeyed_and_the_flags_inside_are_named(tmp_path):
-    npz(tmp_path / "in" / "a.npz", is_first=[1, 0, 1, 0])
-    (report,) = run(tmp_path, episode_per_file=True)
-    assert (report.episodes, "'is_first' is set inside" in report.notes[0]) == (1, True)
+def test_episode_per_file_is_obeyed(tmp_path):
+    npz(tmp_path / "in" / "a.npz", is_first=[1, 0, 1, 0], episode=[0, 0, 1, 1])
+    assert run(tmp_path, episode_per_file=True)[0].episodes == 1
 
 
 def test_a_field_that_a_transform_moves_gets_its_true_shape(tmp_path):
@@ -81,170 +133,244 @@ def test_a_field_that_a_transform_moves_gets_its_true_shape(tmp_path):
     assert run(tmp_path, per_episode="obs", transform=trim)[0].fields["obs"].shape == (3,)
 
 
-def test_a_structured_zip_is_inflated_a_few_times_only(tmp_path, monkeypatch):
-    table = np.zeros(2000, [("obs", "f4", 3), ("act", "f4"), ("done", "?")])
-    table["done"][19::20] = True
-    np.savez_compressed(put(tmp_path / "in" / "a.npz", b""), t=table)
-    rewinds, seek = [], zipfile.ZipExtFile.seek
-    monkeypatch.setattr(zipfile.ZipExtFile, "seek", lambda f, at: (rewinds.append(at < f.tell()), seek(f, at))[1])
-    assert converters.convert(tmp_path / "in", tmp_path / "out", episode_end="t/done", workers=1)[0].episodes == 100
-    assert sum(rewinds) < 10
-
-
-def demos(folder, masks):
-    arrays = {f"data/demo_{i}/{name}": values for i, e in enumerate(EPISODES) for name, values in e.items()}
-    arrays |= {f"mask/{name}": np.array([f"demo_{i}" for i in own], "S") for name, own in masks.items()}
-    info = json.dumps({"language_instruction": "lift it"})
-    hdf5(folder / "a.hdf5", arrays, {"data": {"problem_info": info, "total": 18}})
-
-
-def test_masks_are_splits_and_parents_attributes_are_inherited(tmp_path):
-    demos(tmp_path / "in", {"train": [0, 2], "valid": [1], "better": [2]})
-    found = {report.split: everything(report.path) for report in run(tmp_path, shard_size=2000)}
-    assert {split: [e["code"][0] for e in own] for split, own in found.items()} == {
-        "train": [1000, 3000],
-        "valid": [2000],
-    }
-    assert [(e["language_instruction"], e["total"], e["mask/better"]) for e in found["train"]] == [
-        ("lift it", 18, False),
-        ("lift it", 18, True),
-    ]
-    assert [e["mask/valid"] for e in converted(tmp_path, merge_splits=True)] == [False, True, False]
-
-
-def test_what_lies_around_an_episode_changes_neither_ids_nor_robomimics_fields(tmp_path):
-    def source(**options):
-        return pipeline.EpisodeSource(run(tmp_path, merge_splits=True, **options)[0].path)
-
-    plain = write(tmp_path / "plain", EPISODES)
-    demos(tmp_path / "in", {"better": [2]})
-    assert source().ids.tolist() == plain.ids.tolist()
-    demos(tmp_path / "in", {})
-    with h5py.File(tmp_path / "in" / "a.hdf5", "a") as file:
-        file["data"].attrs["env_args"] = file["data"].attrs.pop("problem_info")
-    assert (set(source().fields), source().ids.tolist()) == (set(plain.fields), plain.ids.tolist())
-    assert "--per-episode env_args" in run(tmp_path)[0].notes[-1]
-    assert set(source(per_episode="env_args").fields) == {*plain.fields, "env_args"}
-
-
-def test_overlapping_and_partial_masks_lose_nothing(tmp_path):
-    demos(tmp_path / "in", {"train": [0, 1], "valid": [1]})
-    reports = run(tmp_path)
-    assert [(report.split, report.episodes) for report in reports] == [("other", 1), ("train", 2), ("valid", 1)]
-    assert "/data/demo_1 into several splits" in reports[1].notes[-1]
-
-
-def test_zero_padded_jpeg_rows(tmp_path):
-    files = [inputs.image(frame, "JPEG", quality=20 + 10 * t) for t, frame in enumerate(EPISODES[0]["video"])]
-    rows = np.stack([np.frombuffer(file.ljust(1000, b"\0"), np.uint8) for file in files])
-    hdf5(tmp_path / "in" / "a.h5", {"top": rows, "compress_len": [list(map(len, files))], "action": np.ones((6, 2))})
-    expected = np.stack([np.array(Image.open(io.BytesIO(file))) for file in files])
-    assert np.abs(converted(tmp_path)[0]["top"].astype(int) - expected).max() <= 2
-
-
-@pytest.mark.parametrize("wrap", [lambda data: np.frombuffer(data, np.uint8), np.void])
-@pytest.mark.parametrize(("codec", "container", "is_kept"), [("libx264", "mp4", True), ("ffv1", "matroska", False)])
-def test_a_video_file_in_an_array(tmp_path, wrap, codec, container, is_kept):
-    data, frames = inputs.movie(7, codec, container)
-    hdf5(tmp_path / "in" / "a.h5", {"camera": wrap(data), "action": np.ones((7, 2))})
-    assert_same(converted(tmp_path), [{"camera": frames, "action": np.ones((7, 2))}])
-    source = pipeline.EpisodeSource(tmp_path / "out")
-    assert (source.fields["camera"].coder.holds_video, source.fps[0]) == (is_kept, 10)
-
-
-@pytest.mark.parametrize("block", [512, 8192])
-def test_user_blocks_named_types_and_a_file_that_is_open(tmp_path, block):
-    hdf5(tmp_path / "in" / "a.mat", {"action": np.ones((3, 2)), "type": np.dtype("f4")}, userblock_size=block)
-    with h5py.File(tmp_path / "in" / "a.mat", "r"):
-        assert_same(converted(tmp_path), [{"action": np.ones((3, 2))}])
-
-
-def test_plugin_filters(tmp_path):
-    plugin = pytest.importorskip("hdf5plugin")
-    with h5py.File(put(tmp_path / "in" / "a.h5", b""), "w") as file:
-        file.create_dataset("video", data=EPISODES[0]["video"], **plugin.Zstd())
-        file.create_dataset("odd", (6,), "f4", chunks=(6,), compression=60000, allow_unknown_filter=True)
-    with pytest.raises(pipeline.DataError, match="filter 60000"):
+def test_arrays_are_cut_where_episodes_begin_or_refused(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.savez(folder / "a.npz", x=np.arange(6), is_first=[1, 0, 0, 1, 0, 1])
+    assert [e["x"].tolist() for e in converted(tmp_path, drop="is_first")] == [[0, 1, 2], [3, 4], [5]]
+    np.savez(folder / "a.npz", x=np.arange(6), terminals=[0, 1, 0, 0, 0, 0], timeouts=[0, 0, 0, 1, 0, 1])
+    with pytest.raises(pipeline.UsageError, match="--episode-end terminals,timeouts"):
         converted(tmp_path)
-    assert_same(converted(tmp_path, drop="odd"), [{"video": EPISODES[0]["video"]}])
+    assert [len(e["x"]) for e in converted(tmp_path, episode_end="terminals,timeouts")] == [2, 2, 2]
+
+
+def write_hdf5(path, *names):
+    with h5py.File(path, "w") as file:
+        file.update({name: np.arange(3) for name in names})
+
+
+def write_frames(folder, *names):
+    for name in names:
+        put(folder / name, png(UNEQUAL[0]["video"][0]))
+
+
+def write_npy(folder, *names):
+    for name in names:
+        np.save(put(folder / name, b""), np.ones(3))
+
+
+AMBIGUOUS = {
+    "several kinds": lambda f: (write_frames(f, "0.png", "1.png", "2.png"), write_npy(f, "actions.npy")),
+    "repeat from folder to folder": lambda f: write_npy(f, "0/a.npy", "0/b.npy", "1/a.npy", "1/b.npy"),
+    "looks like the episode": lambda f: (
+        write_hdf5(f / "0.h5", "demo_0/x"),
+        write_hdf5(f / "1.h5", "demo_0/x", "demo_1b/x"),
+    ),
+    "look alike": lambda f: write_hdf5(f / "0.h5", "run_0/x", "run_1/x", "meta/y"),
+    "folders action, obs hold": lambda f: write_npy(f, "obs/0.npy", "obs/1.npy", "action/0.npy", "action/1.npy"),
+    "each hold episodes": lambda f: write_hdf5(f / "0.h5", "data/pick/demo_0/x", "data/place/demo_1/x"),
+    "--merge-splits": lambda f: pickled(f / "a.pkl", {"train": RUNS, "val": RUNS[:2]}),
+    "interleaved(?s:.*)--reader": lambda f: npz(f / "a.npz", x=np.ones(8), episode_id=np.arange(8) % 2),
+    "list of lists(?s:.*)--reader": lambda f: pickled(f / "a.pkl", [(np.ones(3), 1, 0.5)] * 4),
+    "--episode-end done": lambda f: np.savez(f / "a.npz", done=[0, 1, 0]),
+    "--per-episode goal": lambda f: np.savez(
+        f / "a.npz", video=UNEQUAL[0]["video"], goal=np.ones(3), origin=np.ones(3)
+    ),
+    "--drop late": lambda f: (np.savez(f / "a.npz", x=[1]), np.savez(f / "b.npz", x=[1], late=[1])),
+}
+
+
+@pytest.mark.parametrize("message", AMBIGUOUS)
+def test_what_could_be_misread_is_refused(tmp_path, message):
+    (folder := tmp_path / "in").mkdir()
+    AMBIGUOUS[message](folder)
+    with pytest.raises((pipeline.UsageError, pipeline.DataError), match=message):
+        converted(tmp_path)
+
+
+def test_grey_arrays_can_be_given_a_channel_axis(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.savez(folder / "a.npz", grey=np.full((2, 8, 8), 9, np.uint8))
+    assert_same(
+        converted(tmp_path, fields={"grey": "uint8:8x8x1"}, resize="4x4"),
+        [{"grey": np.full((2, 4, 4, 1), 9, np.uint8)}],
+    )
+
+
+MARKS = {
+    "--episode-id episode": {"episode": NUMBER},
+    "--episode-id meta/Episode_ID": {"meta/Episode_ID": NUMBER[:, None] * 1.0},
+    "--episode-id traj_name": {"traj_name": np.array([b"a", b"c", b"b"])[NUMBER]},
+    "--episode-counter frame_index": {"frame_index": STEP},
+    "--episode-counter t": {"t": STEP / 10},
+    "--episode-start reset": {"reset": STEP == 0},
+    "--episode-start step_type=0": {"step_type": np.minimum(STEP, 1)},
+    "--episode-end next.done": {"next.done": np.roll(STEP == 0, -1)},
+    "--episode-end episode_ends": {"episode_ends": np.roll(STEP == 0, -1) * 1.0},
+    "--episode-lengths traj_lengths": {"traj_lengths": np.float32(LENGTHS)},
+    "--episode-lengths n": {"n": np.array(LENGTHS)},
+    "--episode-ends starts": {"starts": np.array([0, 6, 15])},
+}
+
+
+@pytest.mark.parametrize("flags", MARKS)
+def test_what_marks_episodes_is_asked_about_and_each_gets_its_own_value(tmp_path, flags):
+    write = list(WRITERS.values())[list(MARKS).index(flags) % 3]
+    write(tmp_path / "in", {**FLAT, **MARKS[flags], "returns": np.array([5.0, 7, 9]), "seeds": np.eye(3)})
+    given, found = advised(tmp_path)
+    assert (given, [(e["returns"], e["seeds"].argmax()) for e in found]) == (flags, [(5, 0), (7, 1), (9, 2)])
+    assert_same(runs_in(found), RUNS)
+
+
+def test_a_mark_counts_though_it_is_dropped(tmp_path):
+    npz(tmp_path / "in" / "a.npz", **FLAT, episode=NUMBER)
+    assert_same(advised(tmp_path, drop="episode")[1], RUNS)
+
+
+def test_columns_that_only_have_the_names_of_marks_convert(tmp_path):
+    noise = np.random.default_rng(0).random(22)
+    npz(tmp_path / "in" / "a.npz", **FLAT, episode=np.ones(22), t=np.arange(22), start=noise, last=noise, traj=STEP)
+    assert run(tmp_path)[0].episodes == 1
+
+
+def test_a_vector_that_has_a_number_per_episode_by_chance_is_asked_about(tmp_path):
+    npz(tmp_path / "in" / "a.npz", **FLAT, is_first=STEP == 0, goal=[0.5, 1.5, 2.5])
+    assert [e["goal"].tolist() for e in advised(tmp_path)[1]] == [[0.5, 1.5, 2.5]] * 3
+    assert [e["goal"] for e in converted(tmp_path, fields={"goal": "float64"})] == [0.5, 1.5, 2.5]
+
+
+def test_a_vector_that_has_a_number_per_step_by_chance_is_asked_about(tmp_path):
+    npz(tmp_path / "in" / "a.npz", action=np.ones((3, 2)), origin=np.ones(3))
+    assert advised(tmp_path)[0] == "--per-episode origin"
+    assert run(tmp_path, axes="step")[0].fields["origin"].per_step
+    npz(tmp_path / "in" / "b.npz", action=np.ones((4, 2)), origin=np.ones(4))
+    assert run(tmp_path)[0].fields["origin"].per_step
+
+
+@pytest.mark.parametrize("lengths", [[6, 9, 6], [6, 9, 8], [-1, 16, 7], [6.5, 8.5, 7]])
+def test_lengths_must_add_up(tmp_path, lengths):
+    npz(tmp_path / "in" / "a.npz", **FLAT, n=lengths)
+    with pytest.raises(pipeline.DataError, match="add up to 22|whole numbers"):
+        run(tmp_path, episode_lengths="n")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_padded_episodes_end_at_their_lengths(tmp_path, axis):
+    padded = {n: np.stack([np.pad(own[n], [(0, 9 - len(own[n])), (0, 0)]) for own in RUNS], axis) for n in FLAT}
+    npz(tmp_path / "in" / "a.npz", **padded, lengths=LENGTHS)
+    assert_same(advised(tmp_path, axes=["episode,step", "step,episode"][axis])[1], RUNS)
+
+
+def test_a_vector_beside_an_axis_of_episodes_can_be_kept(tmp_path):
+    npz(tmp_path / "in" / "a.npz", action=np.ones((2, 9, 4)), goal=np.eye(2, 3), init_qpos=np.eye(2, 5))
+    flags, found = advised(tmp_path, axes="episode,step")
+    assert (flags, found[1]["goal"].tolist(), found[1]["init_qpos"].argmax()) == ("--per-episode goal", [0, 1, 0], 1)
+
+
+def files_of(tmp_path, shapes, dtype, lengths):
+    for number, length in enumerate(lengths):
+        arrays = {name: np.ones([length, *shape], dtype if len(shape) > 1 else "f4") for name, shape in shapes.items()}
+        npz(tmp_path / "in" / f"{number}.npz", **arrays)
 
 
 @pytest.mark.parametrize(
-    ("source", "key", "problem"),
+    ("shapes", "dtype", "lengths", "axes", "expected"),
     [
-        ("parts/s.h5", "x", None),
-        ("gone.h5", "x", "missing"),
-        ("parts/s.h5", "y", "missing"),
-        ("../s.h5", "x", "outside"),
+        ({"obs": (20, 11), "actions": (20, 3), "rewards": (20,)}, "f4", [3], "episode,step", [20] * 3),
+        ({"obs": (21, 11), "actions": (20, 3)}, "f4", [2], "episode,step --align trim", [20] * 2),
+        ({"obs": (9,), "reward": (9,)}, "f4", [2, 3], "episode,step", [9] * 5),
+        ({"obs": (4, 11), "actions": (4, 3)}, "f4", [30], "step,episode", [30] * 4),
+        ({"x": (10, 8, 8)}, "u1", [2], "episode,step", [10] * 2),
+        ({"rgb": (32, 3), "depth": (32,)}, "u1", [24] * 3, "none", [3]),
+        ({"rgb": (24, 32)}, "u1", [3] * 2, "none", [2]),
+        ({"rgb": (32, 3)}, "f4", [24] * 3, "none", [3]),
     ],
 )
-def test_a_virtual_dataset_needs_its_source_among_the_inputs(tmp_path, source, key, problem):
-    for place in (tmp_path / "in" / "parts", tmp_path):
-        hdf5(place / "s.h5", {"x": np.arange(1.0, 4)})
-    layout = h5py.VirtualLayout((3,), "f8")
-    layout[:] = h5py.VirtualSource(source, key, (3,))
-    with h5py.File(file := tmp_path / "in" / "a.h5", "w") as written:
-        written.create_virtual_dataset("x", layout)
-    if problem:
-        with pytest.raises(pipeline.DataError, match=problem):
-            converters.convert(file, tmp_path / "out")
-    else:
-        assert everything(converters.convert(file, tmp_path / "out")[0].path)[0]["x"].tolist() == [1, 2, 3]
+def test_a_first_axis_that_may_not_be_time_is_asked_about(tmp_path, shapes, dtype, lengths, axes, expected):
+    files_of(tmp_path, shapes, dtype, lengths)
+    assert advised(tmp_path)[0] == f"--axes {axes}"
+    assert pipeline.EpisodeSource(tmp_path / "out").lengths.tolist() == expected
 
 
-def test_external_storage_stays_inside_the_inputs(tmp_path):
-    with h5py.File(put(tmp_path / "in" / "a.h5", b""), "w") as file:
-        file.create_dataset("x", (4,), "u1", external=[(put(tmp_path / "other", b"abcd"), 0, 4)])
-    with pytest.raises(pipeline.DataError, match="outside the inputs"):
-        converted(tmp_path)
-
-
-STEPS = [{"obs": {"rgb": EPISODES[0]["video"][t]}, "action": EPISODES[0]["action"][t], "say": "go"} for t in range(6)]
-COLUMNS = {"obs/rgb": EPISODES[0]["video"], "action": EPISODES[0]["action"], "say": ["go"] * 6}
-
-
-@pytest.mark.parametrize("value", [STEPS, {"steps": STEPS}, COLUMNS], ids=["list", "nested", "columns"])
 @pytest.mark.parametrize(
-    "write", [lambda f, v: np.save(put(f / "a.npy", b""), v), lambda f, v: pickled(f / "a.pkl", v)]
+    ("shapes", "dtype", "lengths"),
+    [
+        ({"pose": (4, 4), "quat": (4,), "action": (4,)}, "f4", [9]),
+        ({"keypoints": (8, 3), "action": (7,)}, "f4", [9]),
+        ({"positions": (22, 3), "rotations": (22, 4)}, "f4", [9, 12]),
+        ({"cameras": (2, 8, 8, 3), "action": (7,)}, "u1", [9]),
+        ({"latent": (4, 8, 8)}, "f4", [9, 9]),
+        ({"tokens": (16, 16)}, "i4", [9, 9]),
+        ({"left/pos": (3,), "right/pos": (3,)}, "f4", [9]),
+        ({"cam0": (8, 8, 3), "cam1": (8, 8, 3)}, "u1", [9]),
+    ],
 )
-def test_step_dicts(tmp_path, write, value):
-    write(tmp_path / "in", value)
-    assert_same(converted(tmp_path), [COLUMNS])
+def test_a_first_axis_that_can_only_be_time_is_taken_for_it(tmp_path, shapes, dtype, lengths):
+    files_of(tmp_path, shapes, dtype, lengths)
+    assert pipeline.EpisodeSource(run(tmp_path)[0].path).lengths.tolist() == lengths
 
 
-def test_step_dicts_may_hold_plain_values_only(tmp_path):
-    pickled(tmp_path / "in" / "a.pkl", [{"x": 1, "kind": json.JSONDecoder}])
-    with pytest.raises(pipeline.DataError, match="only plain values"):
-        converted(tmp_path)
+def test_time_may_be_the_last_axis(tmp_path):
+    npz(tmp_path / "in" / "a.npz", **{name: values.T for name, values in FLAT.items()})
+    assert_same(following(tmp_path, "--axes reversed"), [FLAT])
 
 
-def damaged_npz(path, **arrays):
-    """Flips a bit in the first frame of `video`, far from the end at which a zip checks its CRC."""
-    npz(path, **arrays)
-    data = bytearray(path.read_bytes())
-    data[data.index(arrays["video"].tobytes()[:64]) + 5] ^= 1
-    put(path, data)
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("npz", "demo_{0}/{1}"),
+        ("npz", "ep{0}_{1}"),
+        ("npz", "{1}_{0}"),
+        ("pickle", "data/episode{0}/{1}"),
+        ("hdf5", "{1}/traj_{0}"),
+        ("hdf5", "{0}/{1}"),
+    ],
+)
+def test_numbered_names_are_episodes(tmp_path, kind, name):
+    numbered = zip((1, 2, 10), RUNS, strict=True)
+    WRITERS[kind](tmp_path / "in", {name.format(n, field): own[field] for n, own in numbered for field in own})
+    assert_same(converted(tmp_path), RUNS)
 
 
-LARGE_FRAMES = coded(0, 6, (64, 64))["video"]
+def test_one_episode_with_a_short_field_costs_only_itself(tmp_path):
+    for number, own in enumerate([{**RUNS[1], "action": np.ones((4, 2))}, *RUNS]):
+        npz(tmp_path / "in" / f"{number}.npz", **own)
+    assert_same(following(tmp_path, "--on-error skip"), RUNS)
 
 
-def test_trimming_does_not_pass_over_the_crc_of_an_npz(tmp_path):
-    damaged_npz(tmp_path / "in" / "a.npz", video=LARGE_FRAMES, action=np.ones((5, 2)))
-    with pytest.raises(pipeline.DataError, match=r"a\.npz.*CRC"):
-        converted(tmp_path, align="trim")
-    assert_same(converted(tmp_path, align="trim", drop="video"), [{"action": np.ones((5, 2))}])
+def test_an_array_of_another_length_is_no_part_of_the_id(tmp_path):
+    npz(tmp_path / "in" / "a.npz", **RUNS[0])
+    expected = ids(tmp_path)
+    npz(tmp_path / "in" / "a.npz", **RUNS[0], audio=np.ones(99), init_qpos=np.ones(30))
+    for options in ({"drop": "audio"}, {"per_episode": ["audio", "init_qpos"]}, {"keep": "action"}):
+        assert ids(tmp_path, **options) == expected
 
 
-def test_skipping_keeps_no_episode_of_an_npz_array_with_a_wrong_crc(tmp_path):
-    arrays = {"video": LARGE_FRAMES, "is_first": np.arange(6) % 3 == 0}
-    damaged_npz(tmp_path / "in" / "a.npz", **arrays)
-    npz(tmp_path / "in" / "b.npz", **arrays)
+def test_bytes_that_are_only_partly_text(tmp_path):
+    blobs = [[b"ab", b"cd"], [b"\xff\xfe", b"ef"], [b"gh", b"ij"]]
+    for number, own in enumerate(blobs):
+        npz(tmp_path / "in" / f"{number}.npz", action=np.ones((2, 3)), blob=own)
+    flags, found = advised(tmp_path)
+    assert (flags, [list(e["blob"]) for e in found]) == ("--field blob=bytes", blobs)
+    (tmp_path / "in" / "1.npz").unlink()
+    assert ids(tmp_path, fields={"blob": "bytes"}) == ids(tmp_path)
+
+
+CAMERAS = {
+    "strings": np.array,
+    "arrays": lambda files: np.array([np.frombuffer(own, np.uint8) for own in files], h5py.vlen_dtype(np.uint8)),
+    "rows": lambda files: np.stack([np.frombuffer(own.ljust(900, b"\0"), np.uint8) for own in files]),
+}
+
+
+@pytest.mark.parametrize("kind", CAMERAS)
+@pytest.mark.parametrize("step", [0, 2])
+def test_a_camera_that_gave_nothing_at_a_step_spoils_its_episode(tmp_path, kind, step):
+    frames = EPISODES[0]["video"][:3]
+    files = [inputs.image(frame) for frame in [frames[0] * 0, *frames[1:]]]
+    hdf5(tmp_path / "in" / "0.h5", {"top": CAMERAS[kind]([b"" if t == step else own for t, own in enumerate(files)])})
+    hdf5(tmp_path / "in" / "1.h5", {"top": CAMERAS[kind](files)})
+    with pytest.raises(pipeline.DataError, match=f"'top' holds image files, but none at step {step}") as refusal:
+        run(tmp_path)
+    assert refusal.value.fixes[0].flags == "--on-error skip"
     converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", workers=1)
-    assert_same([episode["video"] for episode in everything(tmp_path / "out")], np.split(LARGE_FRAMES, 2))
-
-
-def test_pickled_lists_of_bytes_keep_their_last_zeros(tmp_path):
-    blobs = [b"\xff\x00", b"\xfe\x00\x00"]
-    pickled(tmp_path / "in" / "a.pkl", [{"action": 1.0, "blobs": blobs}] * 3)
-    assert_same(converted(tmp_path)[0]["blobs"], [blobs] * 3)
+    assert_same([e["top"][1:] for e in everything(tmp_path / "out")], [frames[1:]])
