@@ -2,7 +2,7 @@
 
 import abc
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pipeline.base.types import Bytes
@@ -12,6 +12,7 @@ Options = Mapping[str, Any]
 Sent = asyncio.Future[Any]  # of a buffer
 
 LARGEST_WITHOUT_RANGES = 16 << 20
+DIRECTORY = Stat(True, 0, "")
 
 
 class LastingError(OSError):
@@ -71,6 +72,17 @@ class Client(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         """Drops its idle connections. Requests in flight go on."""
+
+
+def by_name(entries: Iterable[tuple[str, Stat]]) -> dict[str, Stat | None]:
+    """A listing, by the last part of each path. In a bucket, an empty object with a folder's name only marks it."""
+    found: dict[str, Stat] = {}
+    for path, stat in sorted(entries, key=lambda entry: entry[1].is_dir):
+        name = path.rstrip("/").rpartition("/")[2]
+        if stat.is_dir and name in found and found[name].size and not found[name].is_dir:
+            raise LastingError(f"{name!r} in it is both a file and a folder, so one would hide the other. Rename one")
+        found[name] = stat
+    return dict(found)
 
 
 def ranges_ignored() -> LastingError:

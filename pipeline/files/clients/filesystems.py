@@ -15,11 +15,13 @@ from pipeline.base.types import Bytes
 from pipeline.files import background
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import (
+    DIRECTORY,
     LARGEST_WITHOUT_RANGES,
     Client,
     NoSizeError,
     Options,
     Sent,
+    by_name,
     ranges_ignored,
     split_url,
 )
@@ -32,6 +34,7 @@ T = TypeVar("T")
 
 _S3, _BUCKETS = ("s3", "s3a"), ("s3", "s3a", "gs", "gcs")
 _LOGINS = ("ftp", "sftp", "ssh", "smb")  # their servers take few connections from one user
+_WITH_REAL_FOLDERS = ("http", "https", *_LOGINS)
 _WITH_CONDITIONAL_WRITES = ("s3fs", "gcsfs", "adlfs")  # the others look first and then write, which is a race
 _AT_ONCE, _LOGINS_AT_ONCE = 64, 8
 _ANY_SIZE = 16 << 20  # what a call of unknown size is given time for
@@ -132,19 +135,25 @@ class FileSystem(Client):
         info = await self._call(url, 0, lambda filesystem, path: _fresh(filesystem).info(path))
         if info.get("size") is None and info["type"] != "directory" and info.get("mimetype") != "text/html":
             raise NoSizeError
+        if info.get("size") == 0 and info["type"] != "directory" and self._scheme not in _WITH_REAL_FOLDERS:
+            try:
+                if await self.children(url):  # the empty object only marks a folder
+                    return DIRECTORY
+            except Exception as error:
+                if failures.judge(error).may_pass:  # one may be allowed to read, and not to list
+                    raise
         return _stat(info)
 
     async def children(self, url: str) -> dict[str, Stat | None]:
         own, listing = await self._call(
             url, _LISTING_SIZE, lambda filesystem, path: (path, _fresh(filesystem).ls(path, detail=True))
         )
-        entries = {entry["name"].rstrip("/"): entry for entry in listing}
-        entries.pop(own.rstrip("/"), None)
-        found = {name.rpartition("/")[2]: entry for name, entry in entries.items()}
+        entries = [entry for entry in listing if entry["name"].rstrip("/") != own.rstrip("/")]
+        found = {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in entries}
         # A page of links gives no sizes, and a file would seem empty.
         unsized = [name for name, entry in found.items() if entry.get("size") is None and entry["type"] != "directory"]
         stats = await background.together([self._stat_of_link(f"{url}/{name}") for name in unsized])
-        return {name: _stat(entry) for name, entry in found.items()} | dict(zip(unsized, stats, strict=True))
+        return by_name((entry["name"], _stat(entry)) for entry in entries) | dict(zip(unsized, stats, strict=True))
 
     async def _stat_of_link(self, url: str) -> Stat | None:
         try:

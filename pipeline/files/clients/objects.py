@@ -1,6 +1,7 @@
 """Buckets through obstore."""
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -14,10 +15,12 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Bytes
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import (
+    DIRECTORY,
     LARGEST_WITHOUT_RANGES,
     Client,
     Sent,
     UnsupportedError,
+    by_name,
     ranges_ignored,
     split_url,
 )
@@ -32,7 +35,6 @@ _Mode = Literal["create", "overwrite"]
 
 _PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 8 << 20, 10_000, 8
 _PART_RETRIES = 4
-_DIRECTORY = Stat(True, 0, "")
 
 
 class Bucket(Client):
@@ -88,16 +90,20 @@ class Bucket(Client):
 
     async def stat(self, url: str) -> Stat:
         store, key = self._place(url)
+        own = None
+        with contextlib.suppress(FileNotFoundError):
+            own = _stat_of(await obstore.head_async(store, key)) if key else None
+        if own and own.size:
+            return own
         try:
-            if key:
-                return _stat_of(await obstore.head_async(store, key))
-        except FileNotFoundError:
-            pass
-        async for _ in obstore.list(store, key, chunk_size=1):
-            return _DIRECTORY
-        if key:
+            async for _ in obstore.list(store, key, chunk_size=1):  # an empty object may only mark a folder
+                return DIRECTORY
+        except Exception as error:
+            if not own or failures.judge(error).may_pass:  # one may be allowed to read, and not to list
+                raise
+        if key and not own:
             raise FileNotFoundError(key)
-        return _DIRECTORY
+        return own or DIRECTORY
 
     async def children(self, url: str) -> dict[str, Stat | None]:
         store, key = self._place(url)
@@ -106,9 +112,8 @@ class Bucket(Client):
         except (obstore.exceptions.InvalidPathError, ValueError) as error:
             raise UnsupportedError("obstore cannot list keys with an empty part, '.' or '..'") from error
         # A folder's placeholder, "key/", comes without its slash.
-        files = {found["path"]: _stat_of(found) for found in listing["objects"] if found["path"] != key}
-        entries = {**dict.fromkeys(listing["common_prefixes"], _DIRECTORY), **files}
-        return {path.rpartition("/")[2]: stat for path, stat in entries.items()}
+        files = [(found["path"], _stat_of(found)) for found in listing["objects"] if found["path"] != key]
+        return by_name([*files, *((path, DIRECTORY) for path in listing["common_prefixes"])])
 
     async def write(self, url: str, data: bytes) -> None:
         await self._put(url, data, len(data))

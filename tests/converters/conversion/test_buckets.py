@@ -9,6 +9,7 @@ import s3fs
 
 import converters
 import pipeline
+from pipeline.files.paths import locate
 from pipeline.files.remote import Remote
 from tests.converters.conversion.test_job_arrays import SETTINGS, arrays, firsts
 from tests.files import servers
@@ -58,6 +59,32 @@ def test_folders_placeholders_do_not_stop_a_writer(server):
         with pipeline.EpisodeWriter(url, append=True, **options) as writer:
             writer.write(coded(number, 3))
     assert firsts(url, **options) == [0, 1]
+
+
+@pytest.mark.parametrize("client", [{}, {"use_ssl": False}], ids=["obstore", "s3fs"])
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(server, tmp_path, client):
+    def converted(path):
+        converters.convert(f"s3://{top}{path}", tmp_path / "out", storage_options=options, overwrite=True, workers=1)
+        return firsts(tmp_path / "out")
+
+    top, options = f"arrays/{tmp_path.name}", {**server.options, **client}
+    for number, folder in enumerate(["a", "b", "b/deep"]):
+        server.files.pipe(
+            {
+                f"{top}/{folder}/{name}": data
+                for name, data in files_of(arrays(tmp_path / str(number), [number])).items()
+            }
+        )
+    for key in ("", "/a", "/a/", "/b", "/b/deep", "/nothing", "/hollow/", "/a_$folder$"):
+        server.files.call_s3("put_object", Bucket="arrays", Key=tmp_path.name + key, Body=b"")
+    assert [sorted(converted(path)) for path in ("", "/b", "/*", "/b/*/*")] == [[0, 1, 2], [1, 2], [0, 1, 2], [2]]
+    root = locate(f"s3://{top}", options)
+    assert (root / "nothing").stat()[:2] == (False, 0)
+    (root / "b").remove()
+    assert "b" not in root.children()
+    server.files.pipe(f"{top}/a", b"data")
+    with pytest.raises(OSError, match="'a' in it is both a file and a folder"):
+        root.children()
 
 
 def append_three_times(url, options):
