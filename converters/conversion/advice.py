@@ -31,7 +31,8 @@ class _Tried(NamedTuple):
         if any(map(_ACTIONS.search, self.dropped)):
             return 1
         skipped = self.outcome.skipped / (self.outcome.skipped + len(self.outcome.lengths))
-        return max(skipped, _HALF * any(map(_OBSERVATIONS.search, self.dropped)))
+        may_invent = self.fix.options.get("absent_chunks") == "fill"  # wrong values are no better than none
+        return max(skipped, _HALF * (may_invent or any(map(_OBSERVATIONS.search, self.dropped))))
 
     def __str__(self) -> str:
         without = f" without {some(map(repr, self.dropped))}" if self.dropped and self.loss >= _HALF else ""

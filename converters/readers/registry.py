@@ -13,7 +13,7 @@ from converters.readers.images.format import IMAGES
 
 from converters.readers.lerobot.format import LEROBOT
 
-# from converters.readers.minari.format import MINARI
+from converters.readers.minari.format import MINARI
 
 from converters.readers.numpy.format import NUMPY, PICKLES
 
@@ -21,7 +21,7 @@ from converters.readers.records.format import RECORDS
 
 from converters.readers.videos.format import ANIMATIONS, VIDEOS
 
-# from converters.readers.zarr.format import ZARR
+from converters.readers.zarr.format import ZARR
 
 # Whole datasets come first, and then videos and images, of which there can be too many to open. The rest go by content.
 FORMATS: tuple[Format[Any], ...] = (
@@ -29,9 +29,9 @@ FORMATS: tuple[Format[Any], ...] = (
     #
     LEROBOT,
     #
-    # ZARR,
+    ZARR,
     #
-    # MINARI,
+    MINARI,
     #
     VIDEOS,
     ANIMATIONS,

@@ -4,15 +4,15 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from converters.readers import damage
-from converters.readers.minari.storage import Column
-from converters.readers.tables.hdf5_arrays import Dataset, as_data_errors, import_h5py
+from converters.model.refusals import BadInput, Fix
+from converters.model.text import as_text
+from converters.readers.hdf5.arrays import Dataset, as_data_errors, import_h5py
+from converters.readers.minari.storage import StoredColumn
 from converters.readers.tables.table import step_bytes
-from converters.readers.whole.folder import Folder
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import sniff_image
@@ -21,16 +21,10 @@ FILE = "main_data.hdf5"
 
 
 class Hdf5Storage:
-    def __init__(self, folder: Folder) -> None:
-        self._h5py, self._root = import_h5py(), folder.root.path
-        with contextlib.ExitStack() as resources:
-            source = resources.enter_context(damage.watched(folder.file(FILE)))
-            with as_data_errors(FILE):
-                self._file = resources.enter_context(self._h5py.File(source, "r"))
-            self._resources = resources.pop_all()
-
-    def close(self) -> None:
-        self._resources.close()
+    def __init__(self, source: BinaryIO, files: contextlib.ExitStack) -> None:
+        self._h5py = import_h5py()
+        with as_data_errors(FILE):
+            self._file = files.enter_context(self._h5py.File(source, "r"))
 
     def numbers(self) -> list[int]:
         with as_data_errors(FILE):
@@ -41,13 +35,13 @@ class Hdf5Storage:
             given = self._child(self._file, f"episode_{number}").attrs.items()
             return {name: np.asarray(value).tolist() for name, value in given}
 
-    def columns(self, number: int, wanted: Callable[[str], bool]) -> dict[str, Column | None]:
-        found: dict[str, Column | None] = {}
+    def columns(self, number: int) -> dict[str, Callable[[], StoredColumn]]:
+        found = {}
         with as_data_errors(FILE):
             for name, dataset in self._datasets(self._child(self._file, f"episode_{number}"), ""):
-                found[name] = _column(name, dataset, self._root) if wanted(name) else None
+                found[name] = functools.partial(_column, name, dataset)
                 limits.check("The number of fields", len(found), limits.FIELDS)
-        return found
+        return dict(found)
 
     def _child(self, group: Any, name: str) -> Any:
         if not isinstance(group.get(name, getlink=True), self._h5py.HardLink):
@@ -64,22 +58,23 @@ class Hdf5Storage:
                 yield name, item
 
 
-def _column(name: str, dataset: Any, root: str) -> Column:
-    def refuse(doubt: str) -> None:
-        raise DataError(f"{doubt}.")  # Minari writes every value
-
-    if dataset.is_virtual or dataset.external:
-        raise DataError(f"{name!r} has its values in another file, which is not followed.")
-    array = Dataset(name, dataset, root, refuse)
+def _column(name: str, dataset: Any) -> StoredColumn:
+    with as_data_errors(FILE):
+        if dataset.is_virtual or dataset.external:
+            raise DataError(f"{name!r} has its values in another file, which is not followed.")
+        array = Dataset(name, dataset, "")
+        if array.unwritten():  # Minari writes every value
+            raise DataError(f"all or part of {name!r} was never written.")
     limits.check(f"The size in bytes of one value of {name!r}", step_bytes(array), limits.VALUE_BYTES)
-    return Column(array.shape[0] if array.shape else 0, step_bytes(array), functools.partial(_read, array))
+    return StoredColumn(array.shape[0] if array.shape else 0, step_bytes(array), functools.partial(_read, name, array))
 
 
-def _read(array: Dataset, start: int, stop: int) -> Any:
+def _read(name: str, array: Dataset, start: int, stop: int) -> Any:
     values = array[start:stop]
     if values.dtype.kind in "OS" and all(isinstance(item, bytes) for item in values.flat):
-        with as_data_errors(FILE):
-            return np.array([item.decode() for item in values.flat], object).reshape(values.shape)
+        if None in (texts := list(map(as_text, values.flat))):
+            raise BadInput(f"{name!r} holds text that is not UTF-8.", fixes=[Fix("to leave that out", drop=[name])])
+        return np.array(texts, object).reshape(values.shape)
     # JPEGs are rows of bytes, and a plain matrix if they happen to be equally long.
     is_bytes = all(isinstance(row, np.ndarray) and row.dtype == np.uint8 and row.ndim == 1 for row in values)
     if len(values) and is_bytes and all(_is_jpeg(row.tobytes()) for row in values):

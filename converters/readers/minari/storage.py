@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 
-class Column(NamedTuple):
+class StoredColumn(NamedTuple):
     length: int
     step_bytes: int
     read: Callable[[int, int], Any]
@@ -16,10 +16,8 @@ class Storage(Protocol):
 
     def attributes(self, number: int) -> dict[str, Any]: ...
 
-    def columns(self, number: int, wanted: Callable[[str], bool]) -> dict[str, Column | None]:
-        """By their names in the dataset. One that is not wanted is not looked at, and is None."""
-
-    def close(self) -> None: ...
+    def columns(self, number: int) -> dict[str, Callable[[], StoredColumn]]:
+        """By their names in the dataset. Each is opened by itself, so that a bad one can be dropped."""
 
 
 def is_transition(name: str) -> bool:

@@ -1,119 +1,65 @@
-"""The keys of a Zarr store, in a folder or a zip."""
+"""The files of a Zarr store, in a folder or a zip."""
 
 import contextlib
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import IO, Protocol
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
 
+from converters.model.inputs import Input
 from converters.readers import damage
-from converters.readers.whole.folder import listing
+from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError
-from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
-from pipeline.files.location import Location
 
 GROUP_FILES = (".zgroup", "zarr.json")
 _OPEN_MEMBERS = 64
-_ZIP_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    RuntimeError,
-    ValueError,
-    OverflowError,
-    OSError,
-)
+_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OverflowError, OSError)
+_DAMAGED = "the zip is damaged or truncated ({reason}). Copy it again."
 
 
-class Store(Protocol):
-    def names(self) -> list[str]: ...
+class Store(NamedTuple):
+    sizes: Mapping[str, int]  # of all its files
+    read: Callable[[str, int, int], bytes]  # from a start, at most so many bytes
 
-    def size(self, key: str) -> int | None: ...
-
-    def read(self, key: str, size: int, start: int = 0) -> bytes | None:
-        """At most `size` bytes, or None if the key is absent."""
-
-
-class _Directory:
-    def __init__(self, root: Location) -> None:
-        self._root = root
-
-    def names(self) -> list[str]:
-        return list(listing(self._root, [""]))
-
-    def size(self, key: str) -> int | None:
-        stat = (self._root / key).stat()
-        return stat.size if stat and not stat.is_dir else None
-
-    def read(self, key: str, size: int, start: int = 0) -> bytes | None:
-        try:
-            return (self._root / key).read(start, size)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            return None
-
-
-class _Zip:
-    """The store may lie in a folder of the archive."""
-
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self._open: dict[str, IO[bytes]] = {}
-        names = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
-        groups = {name.removesuffix(file) for name in names for file in GROUP_FILES if f"/{name}".endswith(f"/{file}")}
-        self.top = min(groups, key=len, default=None)
-        if any(not group.startswith(self.top or "") for group in groups):
-            raise DataError("the zip holds several Zarr stores. Unpack it.")
-
-    def names(self) -> list[str]:
-        top = self.top or ""
-        return [
-            name.removeprefix(top) for name in self._archive.namelist() if name.startswith(top) and name[-1:] != "/"
-        ]
-
-    def size(self, key: str) -> int | None:
-        try:
-            return self._archive.getinfo((self.top or "") + key).file_size
-        except KeyError:
-            return None
-
-    def read(self, key: str, size: int, start: int = 0) -> bytes | None:
-        """A member that is read in parts stays open, since a seek in a zip reads all that it passes over."""
-        if (total := self.size(key)) is None:
-            return None
-        with _as_data_errors():
-            member = self._open.pop(key, None) or self._archive.open((self.top or "") + key)
-            member.seek(start)
-            data = member.read(size)
-        if start + size < total:
-            self._open[key] = member
-        if len(self._open) > _OPEN_MEMBERS:
-            del self._open[next(iter(self._open))]
-        return data
-
-
-def _as_data_errors() -> contextlib.AbstractContextManager[None]:
-    return damage.as_damage(_ZIP_ERRORS, "the zip is damaged or truncated ({reason}). Copy it again.")
+    def document(self, key: str) -> dict[str, Any]:
+        return jsonfile.parse_object(self.read(key, 0, limits.JSON_BYTES + 1), key) if key in self.sizes else {}
 
 
 @contextlib.contextmanager
-def _zip(location: Location) -> Iterator[_Zip]:
-    with damage.watched(location) as source:
-        if source.read(len(LFS_POINTER)) == LFS_POINTER:
-            raise DataError(f"it {LFS_ADVICE}")
-        with _as_data_errors():
+def opened(given: Input) -> Iterator[Store]:
+    if given.is_folder:
+        sizes = {key: stat.size for key, stat in given.companions.items()}
+        yield Store(sizes, lambda key, start, size: (given.location / key).read(start, size))
+        return
+    with damage.watched(given) as source:
+        if source.read(len(jsonfile.LFS_POINTER)) == jsonfile.LFS_POINTER:
+            raise DataError(f"it {jsonfile.LFS_ADVICE}")
+        with damage.as_damage(_ERRORS, _DAMAGED):
             archive = zipfile.ZipFile(source)
         with archive:
-            yield _Zip(archive)
+            yield _zipped(archive)
 
 
-def opened(location: Location) -> contextlib.AbstractContextManager[Store]:
-    stat = location.stat()
-    return contextlib.nullcontext(_Directory(location)) if stat and stat.is_dir else _zip(location)
+def _zipped(archive: zipfile.ZipFile) -> Store:
+    """The store may lie in a folder of the archive."""
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX/") and name[-1:] != "/"]
+    groups = {name.removesuffix(file) for name in names for file in GROUP_FILES if f"/{name}".endswith(f"/{file}")}
+    top = min(groups, key=len, default="")
+    if any(not group.startswith(top) for group in groups):
+        raise DataError("the zip holds several Zarr stores. Unpack it.")
+    files = {name.removeprefix(top): archive.getinfo(name) for name in names if name.startswith(top)}
+    unfinished: dict[str, IO[bytes]] = {}  # they stay open, since a seek in a zip reads all that it passes over
 
+    def read(key: str, start: int, size: int) -> bytes:
+        with damage.as_damage(_ERRORS, _DAMAGED):
+            member = unfinished.pop(key, None) or archive.open(files[key])
+            member.seek(start)
+            data = member.read(size)
+        if start + size < files[key].file_size:
+            unfinished[key] = member
+        if len(unfinished) > _OPEN_MEMBERS:
+            del unfinished[next(iter(unfinished))]
+        return data
 
-def is_zipped_store(file: Location) -> bool:
-    with contextlib.suppress(DataError), _zip(file) as archive:
-        return archive.top is not None
-    return False
+    return Store({key: member.file_size for key, member in files.items()}, read)
