@@ -27,16 +27,17 @@ def identified(items: Iterable[Item], description: Description, types: Mapping[s
     facts, content, cuts = Facts(), _Content(description, types), 0
     for item in itertools.chain(items, [None]):
         if isinstance(item, Facts):
-            facts = merged(facts, item)
+            facts = merged(facts, item._replace(size=0))
+            yield from [Facts(size=item.size)] if item.size else []  # planning looks no further than the first piece
         elif item is None or isinstance(item, Gap):
             own = facts.id if description.has_ids else content.id()
             if item is None and not cuts:
                 yield facts._replace(id=own)
                 return
             facts = facts._replace(parent=own if facts.parent is None else facts.parent)
-            yield Facts(int(make_key("cut", own, cuts)), facts.parent, {} if item else facts.padded, facts.size)
+            yield Facts(int(make_key("cut", own, cuts)), facts.parent, {} if item else facts.padded)
             yield from [item] if item else []
-            facts, content, cuts = facts._replace(size=0), _Content(description, types), cuts + 1
+            content, cuts = _Content(description, types), cuts + 1
         else:
             if isinstance(item, Episode) and not description.has_ids:
                 content.add(item)
@@ -115,11 +116,12 @@ def _fitted(name: str, value: Any, per_step: bool, field: Field) -> Any:
         shape = (len(value) if per_step else -1, *field.known_shape) if field.per_step else field.known_shape
         with contextlib.suppress(ValueError):
             value = value.reshape(shape)
-    if field.dtype == TEXT and isinstance(value, bytes):
-        value = as_text(value)
-    elif field.dtype == TEXT and isinstance(value, np.ndarray) and value.size and isinstance(value.flat[0], bytes):
-        value = np.array(list(map(as_text, value.flat)), object).reshape(value.shape)
-    return conform(name, value, field)
+    return conform(name, _texts(value) if field.dtype == TEXT else value, field)
+
+
+def _texts(value: Any) -> Any:
+    is_list = isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim)
+    return as_text(value) if isinstance(value, bytes) else list(map(_texts, value)) if is_list else value
 
 
 def _values(piece: Episode) -> Iterator[tuple[str, Any, bool]]:

@@ -141,7 +141,7 @@ def _ignores_length(sizes: list[_Size]) -> bool:
 def _width(name: str, element: Field, sizes: list[_Size]) -> int | None:
     """How many elements each step has, or None for a per-episode field."""
     counts = {size.elements for size in sizes}
-    if element.coder.holds_images and _ignores_length(sizes):
+    if (element.coder.holds_images or None in element.shape) and _ignores_length(sizes):
         return None
     if element.shape and counts != {1}:
         if not all(abs(size.elements - size.steps) == 1 for size in sizes):

@@ -45,6 +45,8 @@ def video(name: str, flat: Flat, *unused: object) -> embedded.Embedded:
 
 def one(name: str, flat: Flat, field: Field, *unused: object) -> Any:
     """The whole list as one value."""
+    if isinstance(flat, np.ndarray) and flat.dtype == field.dtype and flat.shape == (field.shape or (1,)):
+        return flat if field.shape else flat[0]  # a shortcut, since there may be a list for every step and field
     if field.coder.holds_images:
         return many(name, flat, field, 1)
     if field.is_numeric and tensors.is_in(flat):
