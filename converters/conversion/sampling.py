@@ -24,7 +24,16 @@ from converters.model.parsing import ALL_IMAGES
 from converters.model.refusals import BadInput
 from pipeline.base import joints, kinds
 from pipeline.base.errors import DataError, UsageError
-from pipeline.store.toolkit import CODECS, Change, Field, Lossy, SizeEstimator, check_joint_order, conform_all
+from pipeline.store.toolkit import (
+    CODECS,
+    Change,
+    Field,
+    Lossy,
+    MismatchError,
+    SizeEstimator,
+    check_joint_order,
+    conform_all,
+)
 
 _EPISODES = 8
 _STEPS = 256  # of each
@@ -41,7 +50,7 @@ class Sample(NamedTuple):
 
 class _Seen(NamedTuple):
     entry: Entry
-    fields: dict[str, Field]  # those that it alone would get
+    fields: dict[str, Field]  # those that it alone would get, if it shows them
     head: Episode
     length: int  # roughly
     input_bytes: int  # beyond the entry's
@@ -101,7 +110,7 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
     seen = _first_episodes(
         replace(recipe, transform=recipe.transform and before.feeding(recipe.transform)), units, findings
     )
-    fields = _elected([own for own in seen if own.length] or seen)
+    fields = _elected([own for own in seen if own.length and own.fields] or [own for own in seen if own.fields])
     if any(_has_more_alpha(own.fields, fields) for own in seen) and not recipe.transform:
         seen = _first_episodes(replace(recipe, fields=fields), units, findings)  # now without it
     if recipe.transform:
@@ -126,12 +135,18 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
 
 def _first_episodes(recipe: Recipe, units: Sequence[Unit], findings: list[Finding]) -> list[_Seen]:
     seen: list[_Seen] = []
+    untyped: list[MismatchError] = []
     first_problem, decoded_bytes = None, 0
 
     def look(output: Output) -> _Seen:
         piece = next(output.pieces)
         length = max(len(piece), 0 if recipe.transform else entry.steps or 0)
-        return _Seen(entry, schema.infer_schema(recipe, piece), _head(piece), length, output.facts.size)
+        try:
+            fields = schema.infer_schema(recipe, piece)
+        except MismatchError as error:  # as for an empty list, which may still fit the other episodes' type
+            untyped.append(error.with_traceback(None))
+            fields = {}
+        return _Seen(entry, fields, _head(piece), length, output.facts.size)
 
     with reading.entries(recipe, units, findings.append) as entries:
         for entry in entries:
@@ -145,6 +160,9 @@ def _first_episodes(recipe: Recipe, units: Sequence[Unit], findings: list[Findin
             schemas = [own.fields for own in seen if own.length]
             if len(schemas) >= _EPISODES or (decoded_bytes > _ENOUGH_BYTES and schemas[:1] * 2 == schemas[:2] != []):
                 break
+    if seen and not any(own.fields for own in seen):
+        first_problem, seen = reading.explained(recipe, seen[0].entry, untyped[0]), []
+        reading.raise_unless_skipped(recipe, first_problem)
     if not seen:
         problem = f"No episode is left to convert from {recipe.description.inputs[0]} and on."
         if first_problem is None:

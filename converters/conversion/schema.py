@@ -175,7 +175,9 @@ def _check_names(recipe: Recipe) -> None:
     except DataError as error:
         taken = [name for name in recipe.description.names if name in recipe.fields and name.startswith("_")]
         free = {n: f"input{n}" if n.lstrip("_") in ("", *recipe.fields) else n.lstrip("_") for n in taken}
-        raise Question(str(error), fixes=[Fix(rename=free)] if free else []) from error
+        raise Question(
+            str(error), fixes=[Fix(rename=free) if free else Fix("", True, rename={"OLD": "NEW"})]
+        ) from error
 
 
 def _check_general(recipe: Recipe, fields: Mapping[str, Field]) -> None:

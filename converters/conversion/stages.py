@@ -14,7 +14,7 @@ from converters.model.findings import Finding
 from converters.model.format import Description, Entry, Facts, Format, Gap, Item, Unit
 from converters.model.options import Options
 from converters.model.parsing import ALL_IMAGES
-from converters.model.refusals import Fix
+from converters.model.refusals import Fix, Question
 from converters.readers.media.stills import ALPHA
 from pipeline.base import kinds
 from pipeline.base.dtypes import exact_cast, is_float
@@ -131,11 +131,11 @@ def _chosen(piece: Episode, description: Description) -> Episode:
     for given, target in ((piece.steps, result.steps), (piece.metadata, result.metadata)):
         for name in filter(options.keeps, given):
             if (new := options.new_name(name)) in result.steps or new in result.metadata:
-                raise UsageError(f"--rename would give two fields one name, {new!r}. Choose another.")
+                raise Question(f"--rename would give two fields one name, {new!r}. Choose another.")
             own = description.fields.get(name) if description.rounds_floats else None
             target[new] = _rounded(given[name], own) if own and is_float(own.dtype) else given[name]
     if not result.steps:
-        raise UsageError(f"No per-step field is left to convert. The input has {description.names}.")
+        raise UsageError(f"No field with a time axis is left to convert. The input has {description.names}.")
     return result
 
 

@@ -106,6 +106,8 @@ def conform(name: str, values: Any, field: Field) -> Values:
     conform("code", [1, 2], Field("int8"))  # array([1, 2], dtype=int8)
     """
     values = as_steps(name, values, field.per_step)
+    if type(values) is np.ndarray and (values.dtype, values.shape[1:]) == (field.dtype, field.shape) and field.is_fixed:
+        return values  # the usual case, which short episodes feel
     if isinstance(values, EncodedVideo):
         return _conform_video(name, values, field)
     if field.is_image and not isinstance(values, EncodedImages) and len(values) and isinstance(values[0], bytes):

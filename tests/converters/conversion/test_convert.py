@@ -110,7 +110,7 @@ def test_an_edit_in_place_reaches_only_its_own_episode(tmp_path):
 def test_a_renamed_field_never_replaces_one_that_only_later_episodes_have(tmp_path):
     npz(tmp_path / "in" / "0.npz", act=np.zeros(4))
     npz(tmp_path / "in" / "1.npz", act=np.zeros(4), action=np.ones(4))
-    with pytest.raises(pipeline.DataError, match="1.npz.*two fields the name 'action'"):
+    with pytest.raises(pipeline.UsageError, match="1.npz.*two fields one name, 'action'"):
         converters.convert(tmp_path / "in", tmp_path / "out", rename={"act": "action"})
 
 
@@ -159,7 +159,7 @@ def test_the_progress_bar_reaches_the_end(tmp_path, capsys):
         (["--workers", "0"], "at least 1"),
         (["--task", "2/2"], "I < N"),
         (["--on-error", "ignore"], "skip"),
-        (["--fps", "10"], "does not apply"),
+        (["--group", "a"], "does not apply"),
         (["--wokers=2"], "No such option"),
         (["nothing*"], "matches no file"),
     ],
