@@ -13,11 +13,10 @@ from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
 from pipeline.base.types import Array
 
-_START_FLAG = re.compile(r"(.*/)?is_first")
-_COUNTER = re.compile(
-    r"(?i)(.*[/.])?((frame|step|time_?step)_?(index|idx|number|num|id|count)|frame|step|time_?step)s?"
-)
-_CLOCK = re.compile(r"(?i)(.*[/.])?(time_?stamps?|time|t)(_(s|sec|ms|us|ns))?")
+_START_FLAG = r"(.*/)?is_first"
+_COUNTER = r"(.*[/.])?((frame|step|time_?step)_?(index|idx|number|num|id|count)|frame|step|time_?step)s?"
+_CLOCK = r"(.*[/.])?(time_?stamps?|time|t)(_(s|sec|ms|us|ns))?"
+_WATCHED = re.compile(f"(?i)(?P<flag>{_START_FLAG})|(?P<counter>{_COUNTER})|(?P<clock>{_CLOCK})")
 # Times the usual rise: for a counter that mostly rises evenly, for one that does not, and for a clock, which jitters.
 _EVEN_GAP, _UNEVEN_GAP, _CLOCK_GAP = 1.5, 2.5, 5
 _REMEMBERED = 256
@@ -62,20 +61,24 @@ def _answer(problem: str, options: Options, fixes: Iterable[Fix]) -> Item:
 def _is_watched(name: str, values: Any, options: Options) -> bool:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or not 0 < values.size == len(values):
         return False
-    return name == options.episode_counter or any(own.fullmatch(name) for own in (_START_FLAG, _COUNTER, _CLOCK))
+    return name == options.episode_counter or bool(_WATCHED.fullmatch(name))
 
 
 def _breaks(name: str, numbers: Array, first: int, options: Options) -> dict[int, str]:
     """Why steps do not follow those before them, by their places in the piece, which begins at `numbers[first]`."""
     may_restart = options.episode_per_file  # the user has said where episodes end
-    if _START_FLAG.fullmatch(name):
+    role = match.lastgroup if (match := _WATCHED.fullmatch(name)) else "counter"
+    if role == "flag":
         starts = [] if may_restart else [at for at in numbers.nonzero()[0].tolist() if at >= max(first, 1)]
         return {at - first: f"{name!r} is set inside the episode, which may be several." for at in starts}
-    rises = np.diff(numbers.astype(np.float64))
-    if not len(rises) or not (usual := np.sort(rises)[(len(rises) - 1) // 2]) > 0:  # it counts no steps
+    rises = np.subtract(numbers[1:], numbers[:-1], dtype=np.float64)
+    ordered = np.sort(rises)
+    if not len(rises) or not (usual := ordered[(len(rises) - 1) // 2]) > 0:  # it counts no steps
+        return {}
+    if ordered[0] >= 0 and ordered[-1] <= _EVEN_GAP * usual:
         return {}
     is_even = (rises == usual).sum() >= max(0.75 * len(rises), 3)
-    most = usual * (_CLOCK_GAP if _CLOCK.fullmatch(name) else _EVEN_GAP if is_even else _UNEVEN_GAP)
+    most = usual * (_CLOCK_GAP if role == "clock" else _EVEN_GAP if is_even else _UNEVEN_GAP)
     found = {}
     for at in ((rises > most) | ((rises < -usual / 2) & (not may_restart))).nonzero()[0].tolist():
         moves, doubt = ("jumps", "steps are missing") if rises[at] > 0 else ("goes back", "it may be several")

@@ -1,5 +1,6 @@
 """The dtypes that can be stored, the type of a value, and casts that change no value."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +60,11 @@ def exact_cast(array: Array, dtype: np.dtype[Any], rounds: bool = False) -> Arra
     return cast if np.all(same) else None
 
 
+@functools.cache  # NumPy works a name out anew each time, which short episodes feel
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return {"U": "text", "S": "bytes"}.get(dtype.kind, dtype.name)
+
+
 @dataclass(frozen=True)
 class ValueType:
     """The dtype and shape of one value. The dtype may be `TEXT` or `BYTES`, and a dimension of None varies."""
@@ -87,7 +93,7 @@ class ValueType:
 
     @property
     def dtype_name(self) -> str:
-        return {"U": "text", "S": "bytes"}.get(self.dtype.kind, self.dtype.name)
+        return _name_of(self.dtype)
 
     @property
     def type_name(self) -> str:

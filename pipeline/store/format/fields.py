@@ -69,7 +69,7 @@ class Field(ValueType):
     @property
     def is_image(self) -> bool:
         """Whether a value is a picture, by its codec or its type, as in `Field("uint8", (8, 8, 3)).is_image`."""
-        pixels = self.dtype.name in ("uint8", "uint16") and len(self.shape) == 3 and self.shape[2] in (1, 2, 3, 4)
+        pixels = len(self.shape) == 3 and self.dtype_name in ("uint8", "uint16") and self.shape[2] in (1, 2, 3, 4)
         return pixels or self.coder.holds_images
 
     def to_json(self) -> dict[str, Any]:

@@ -120,6 +120,8 @@ def conform(name: str, values: Any, field: Field) -> Values:
     if field.is_fixed and _is_plain_array(values):
         _check_shape(name, values.shape[1:], field)
         return _cast(name, values, field)
+    if not field.is_numeric and not field.shape and set(map(type, values)) == {str if field.dtype == TEXT else bytes}:
+        return [np.array(value, object) for value in values]
     arrays = [_conform_item(name, value, field) for value in values]
     return np.stack(arrays) if field.is_fixed else arrays
 
