@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -84,10 +85,11 @@ def open_dataset(given: Input, options: Options) -> LeRobotDataset:
 
     findings = [*_unconverted(given, info, episodes, scanned, unreadable), *_notes(info, episodes, tables, options)]
     findings += [Finding(f"{name!r} has no values, and is left out", "", True) for name in seen if name not in filled]
+    findings, joints = [own._replace(where=str(given)) for own in findings], joints_of(given, info)
     return LeRobotDataset(
-        *(given, info, episodes, scanned, lacking, dict(in_video), stored, left_out, lookups, has_listed_task),
-        *(has_more_tasks, joints_of(given, info), problems, [own._replace(where=str(given)) for own in findings]),
-    )
+        given, info, episodes, scanned, lacking, dict(in_video), stored, left_out, lookups, has_listed_task,
+        has_more_tasks, joints, problems, findings,
+    )  # fmt: skip
 
 
 def plain_columns(info: Info, file: arrow.Parquet) -> list[str]:
@@ -100,7 +102,7 @@ def _sample(
     """The first rows of episodes that are spread out, so that no one file decides for all."""
     sample = []
     with contextlib.closing(Rows(given, scanned)) as rows:
-        for episode in episodes[:: max(1, -(-len(episodes) // _SAMPLED_EPISODES))]:
+        for episode in episodes[:: math.ceil(len(episodes) / _SAMPLED_EPISODES) or 1]:
             with contextlib.suppress(DataError):
                 file = rows.file((runs := rows.of(episode))[0].path)
                 steps = max(1, PIECE_BYTES // file.row_bytes)
@@ -146,7 +148,7 @@ def complete(dataset: LeRobotDataset, options: Options) -> tuple[list[ListedEpis
     whole = [episode for episode in episodes if not why[episode.number]]
     if len(whole) == len(episodes):
         return whole, []
-    here = sum(not own.keys() & {"", *cameras} - set(absent) for own in lacks.values())
+    here = sum(own.keys().isdisjoint({"", *cameras} - set(absent)) for own in lacks.values())
     told = some(dict.fromkeys(text.rstrip(".") for own in why.values() for text in own), 6)
     summary = f"{'Apart from that video, ' * bool(absent)}{here:,} of {len(episodes):,} episodes are whole."
     short = absent or [c for c in cameras if any(c in own and "" not in own for own in lacks.values())]

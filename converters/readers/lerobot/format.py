@@ -23,6 +23,7 @@ from converters.readers.metadata import described
 from converters.readers.units import shares, units_of
 from pipeline.base import kinds, limits
 from pipeline.base.errors import DataError, UsageError
+from pipeline.base.joints import NAMES
 from pipeline.files.location import Location
 
 _USUAL_FOLDERS = ("meta", "data", "videos", "images")
@@ -85,7 +86,7 @@ def probe(inputs: Sequence[Input], options: Options) -> LeRobotDescription:
     problems: list[BadInput] = []
     for given in inputs:
         try:
-            with described(given):
+            with described(f"The LeRobot dataset {given}"):
                 each.append(open_dataset(given, options))
             problems += each[-1].problems
         except BadInput as problem:
@@ -110,7 +111,7 @@ def probe(inputs: Sequence[Input], options: Options) -> LeRobotDescription:
         layout=f"LeRobot {' and '.join(sorted({own.info.version for own in each}))}",
         names=names,
         kinds={name: kinds.DEPTH for name, feature in features if feature.is_depth},
-        attributes={key: value for key, value in {**attributes, "names": joint_names}.items() if value},
+        attributes={key: value for key, value in {**attributes, NAMES: joint_names}.items() if value},
         findings=[*(finding for own in each for finding in own.findings), *disputes],
         problems=[*problems, *(problem for _, lacking in whole for problem in lacking)],
         has_ids=True,
@@ -126,10 +127,8 @@ def probe(inputs: Sequence[Input], options: Options) -> LeRobotDescription:
 
 def _extras(datasets: Sequence[LeRobotDataset]) -> dict[str, tuple[str, Callable[[Any], Any]]]:
     """A per-episode field for all else that the lists of episodes say."""
-    said = [_said(episode) for own in datasets for episode in own.episodes]
-    keys = dict.fromkeys(
-        key for own in said for key in own if key != "tasks" or any(d.has_more_tasks for d in datasets)
-    )
+    said, has_more_tasks = [_said(e) for own in datasets for e in own.episodes], any(d.has_more_tasks for d in datasets)
+    keys = dict.fromkeys(key for own in said for key in own if key != "tasks" or has_more_tasks)
     limits.check("The number of fields", len(keys), limits.FIELDS)
     taken = {name for own in datasets for name in own.names}
     return {f"episode.{k}" if k in taken else k: (k, texts.cast_for([own.get(k) for own in said])) for k in keys}
@@ -151,9 +150,8 @@ def read(description: LeRobotDescription, unit: Unit) -> Iterator[Entry]:
         for episode, size in zip(episodes[span], sizes[span], strict=True):
             metadata = {name: cast(_said(episode).get(key)) for name, (key, cast) in description.extras.items()}
             loader = EpisodeLoader(dataset, description.options, orders, rows, episode, metadata)
-            yield Entry(
-                f"{dataset.input}, episode {episode.number}", loader.load, size, episode.length, peek=loader.peek
-            )
+            where = f"{dataset.input}, episode {episode.number}"
+            yield Entry(where, loader.load, size, episode.length, peek=loader.peek)
 
 
 LEROBOT = Format(

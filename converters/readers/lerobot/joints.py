@@ -25,7 +25,7 @@ def joints_of(given: Input, info: Info) -> list[Joints]:
     """For each feature that is no image. Without names in info.json, GR00T's slices stand in."""
     slices: dict[str, dict[int, str]] = defaultdict(dict)
     for section, usual in _SECTIONS.items():
-        for part, about in (modality(given).get(section) or {}).items():
+        for part, about in modality(given, section).items():
             column = about.get("original_key") or usual
             places = range(info.feature(column).size)[about.get("start") : about.get("end")]
             slices[column] |= {place: f"{part}.{number}" for number, place in enumerate(places)}
@@ -68,7 +68,7 @@ def lined_up(joints: Sequence[Joints], options: Options) -> tuple[dict[str, Any]
                 continue
             for own in others:
                 if sorted(own.labels) != sorted(first.labels) or len(set(own.labels)) < len(own.labels):
-                    raise _question(first, own, Fix("to leave it out", drop=list({j.field: 0 for j in each})))
+                    raise _question(first, own, Fix("to leave it out", drop=sorted({joints.field for joints in each})))
                 orders[str(own.given)][own.field] = [own.labels.index(label) for label in first.labels]
         if first.names:
             names[field] = first.names

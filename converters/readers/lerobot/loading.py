@@ -1,7 +1,7 @@
 """Puts an episode's rows and frames together."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +87,7 @@ class EpisodeLoader:
             raise DataError(f"its rows in {path} are repeated or out of order, by 'frame_index'.")
         return clocks
 
-    def _unconverted(self, present: Sequence[str], tables: Any) -> Iterator[Finding]:
+    def _unconverted(self, present: Sequence[str], tables: Callable[[], Iterator[Any]]) -> Iterator[Finding]:
         dataset = self.dataset
         for name in filter(self.options.keeps, present):
             is_other = name not in dataset.columns and name not in dataset.info.cameras

@@ -25,14 +25,13 @@ def places(
     """By number, for all the episodes in one video. `times` are those of its frames, and `keyframes` some of them."""
     numbers, lengths = [own.number for own in episodes], np.array([own.length for own in episodes])
     starts, ends = np.array([own.videos[camera][1:] for own in episodes]).T
-    pointed, order, keys = (
-        _nearest(times, starts),
-        starts.argsort(kind="stable"),
-        np.isin(times, keyframes).nonzero()[0],
-    )
-    stated, room, by_start = np.rint((ends - starts) * fps), np.empty_like(lengths), np.empty_like(lengths)
-    room[order], by_start[order] = np.diff(pointed[order], append=len(times)), lengths[order].cumsum() - lengths[order]
-    counted = max(lengths.cumsum() - lengths, by_start, key=lambda own: (own == pointed).sum())
+    order, keys = starts.argsort(kind="stable"), np.flatnonzero(np.isin(times, keyframes))
+    # In frames: where the pointers begin, how long they say that they are, and the room up to the next.
+    pointed, stated, ranks = _nearest(times, starts), np.rint((ends - starts) * fps), order.argsort()
+    room = np.diff(pointed[order], append=len(times))[ranks]
+    # Where the steps before each put it, whether the episodes lie by their numbers or by their pointers.
+    counts = lengths.cumsum() - lengths, lengths[order].cumsum()[ranks] - lengths
+    counted = max(counts, key=lambda own: (own == pointed).sum())
 
     # A dropped or doubled frame moves the borders from where the steps count them. LeRobot joins a clip per episode,
     # so they lie on keyframes.

@@ -1,7 +1,7 @@
 """Instructions and other words, wherever LeRobot and GR00T put them."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,13 @@ from converters.readers.metadata import count
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 
-MODALITY = "meta/modality.json"
+_MODALITY = "meta/modality.json"
 # By field: the column that points into a file of meta/, and that file's name.
-_USUAL = {"task": ("task_index", "tasks"), "subtask": ("subtask_index", "subtasks")}
-_USUAL["task_high_level"] = ("task_index_high_level", "tasks_high_level")
+_USUAL = {
+    "task": ("task_index", "tasks"),
+    "subtask": ("subtask_index", "subtasks"),
+    "task_high_level": ("task_index_high_level", "tasks_high_level"),
+}
 FILES = [f"meta/{file}.{kind}" for _, file in _USUAL.values() for kind in ("parquet", "jsonl")]
 
 
@@ -51,7 +54,8 @@ class Lookup(NamedTuple):
 def lookups(given: Input, kinds: Sequence[str], columns: Sequence[str], tables: Sequence[Any]) -> dict[str, Lookup]:
     """By field. `kinds` are the endings of files, the likelier first, and `tables` some episodes' rows."""
     found = {name: _lookup(given, kinds, name) for name in _USUAL}
-    for column in _annotations(given):
+    for key, about in modality(given, "annotation").items():  # those with numbers may point into the tasks
+        column = about.get("original_key") or f"annotation.{key}"
         if column != "task_index" and any(map((own := found["task"]._replace(column=column)).found_in, tables)):
             found[f"{column}.text"] = own
     offered = {name: own for name, own in found.items() if own.texts or own.problem}
@@ -75,14 +79,10 @@ def _lookup(given: Input, kinds: Sequence[str], name: str) -> Lookup:
     return Lookup(column, texts)
 
 
-def modality(given: Input) -> dict[str, Any]:
-    return given.companion(MODALITY).location.read_json() if MODALITY in given.companions else {}
-
-
-def _annotations(given: Input) -> Iterator[str]:
-    """GR00T's columns, of which those with numbers point into the tasks."""
-    for key, about in (modality(given).get("annotation") or {}).items():
-        yield (about or {}).get("original_key") or f"annotation.{key}"
+def modality(given: Input, section: str) -> dict[str, dict[str, Any]]:
+    """The entries of a section of GR00T's description."""
+    entries = given.companion(_MODALITY).location.read_json().get(section) if _MODALITY in given.companions else {}
+    return {key: own for key, own in entries.items() if isinstance(own, dict)} if isinstance(entries, dict) else {}
 
 
 def untold(episode: ListedEpisode, fields: Mapping[str, Lookup], tables: Iterable[Any]) -> set[str]:

@@ -526,7 +526,9 @@ def test_annotations_and_subtasks_become_text(root):
         "object": {},
         "same": {"original_key": "task_index"},
     }
-    put_json(root / "meta/modality.json", {"annotation": keys})
+    put_json(root / "meta/modality.json", {"annotation": keys, "state": {"arm": [0, 7]}, "action": ["arm"]})
+    put_table(root / "meta/tasks_high_level.parquet", pa.table({"task_index": [4], "user_prompt": ["tidy up"]}))
+    add_column(root, "task_index_high_level", lambda number: 4)
     put_json(root / "meta/subtasks.jsonl", {"subtask_index": 0, "subtask": "reach"})
     add_column(root, "annotation.human.said", lambda number: number % 3)
     add_column(root, "wording", lambda number: [2])
@@ -536,6 +538,7 @@ def test_annotations_and_subtasks_become_text(root):
     assert {name: own[0] for name, own in source[1].items() if isinstance(own[0], str)} == {
         "task": TASKS[1],
         "subtask": "",
+        "task_high_level": '{"user_prompt": "tidy up"}',
         "annotation.human.said.text": TASKS[1],
         "wording.text": TASKS[2],
     }
