@@ -21,7 +21,7 @@ from pipeline.store.toolkit import Field, for_image_files, sniff_image
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f]")
 _LONGEST_UNIFORM_TEXT = 1024
 _OF_THE_EPISODE = re.compile(r"(?i)goal|embed")
-_EMBEDDING_MULTIPLE = 64
+_EMBEDDING_SIZES = (128, 256, 384, 512, 768, 1024, 1536, 2048, 4096)
 
 
 def element(name: str, samples: Sequence[Flat], options: Options) -> Field:
@@ -169,7 +169,7 @@ def ask_if_chance(name: str, field: Field, lengths: Sequence[int | None], option
     if len(set(lengths)) > 1 or steps < 2 or name in options.fields or name == options.steps_from:
         return
     size = steps * math.prod(field.known_shape)
-    is_like_embedding = size % _EMBEDDING_MULTIPLE == 0 and not timeline.is_named_like_steps(name)
+    is_like_embedding = size > steps and size in _EMBEDDING_SIZES and not timeline.is_named_like_steps(name)
     if size and (_OF_THE_EPISODE.search(name) or is_like_embedding or timeline.may_be_vector(name, size)):
         raise Question(
             f"All sampled episodes have {steps:,} steps, so the {size:,} values of {name!r} may be per step, or one "

@@ -1,10 +1,13 @@
 """TFRecords without a schema."""
 
+import re
+
 import numpy as np
 import pytest
 
 import converters
 import pipeline
+from tests.converters.inputs import follow
 from tests.helpers import assert_same, coded, episodes, everything, example, framed, put, video_example
 from tests.store.test_store import png
 
@@ -206,10 +209,24 @@ def test_a_picture_stored_byte_by_byte_is_no_episode(tmp_path):
             converted(tmp_path, records, **options)
 
 
-def test_a_guess_from_equally_long_episodes_is_named(tmp_path):
-    file = put(tmp_path / "in", framed(*[video_example(coded(0, 4)["video"], embedding=np.ones(8))] * 2))
-    assert "'embedding' are taken to be per step" in episodes("convert", file, "--out", tmp_path / "a").out
-    assert converters.convert(file, tmp_path / "b", per_episode="embedding")[0].notes == []
+@pytest.mark.parametrize(
+    ("steps", "name", "size"), [(4, "embedding", 8), (3, "origin", 3), (16, "clip", 512), (70, "goal_state", 70)]
+)
+def test_a_list_that_may_be_per_step_by_chance_is_asked_about(tmp_path, steps, name, size):
+    values = np.arange(size, dtype=np.float32)
+    records = [video_example(coded(n, steps)["video"], **{name: values}) for n in range(2)]
+    with pytest.raises(pipeline.UsageError, match=f"{size} values of '{name}' may be per step") as refusal:
+        converted(tmp_path, records, on_error="skip")
+    found = {}
+    for fix in refusal.value.fixes:
+        found[next(iter(fix.options))] = converted(tmp_path, records, overwrite=True, **fix.options)[0][name]
+    assert_same(found, {"per_episode": values, "fields": values.reshape(steps, -1).squeeze()})
+
+
+@pytest.mark.parametrize(("steps", "name", "width"), [(4, "actions", 2), (100, "gripper", 1), (30, "joints", 7)])
+def test_a_list_that_can_hardly_be_one_vector_is_per_step(tmp_path, steps, name, width):
+    values = np.arange(steps * width).reshape(steps, width).squeeze()
+    assert_same(converted(tmp_path, [video_example(coded(0, steps)["video"], **{name: values})] * 2)[0][name], values)
 
 
 PICTURES = list(map(png, EPISODES[0]["video"][:2]))
@@ -218,10 +235,10 @@ PICTURES = list(map(png, EPISODES[0]["video"][:2]))
 @pytest.mark.parametrize(
     ("features", "advice"),
     [
-        (lambda e: {"action": e["action"]}, "--steps-from KEY"),
+        (lambda e: {"action": e["action"]}, "Pass --field action=float32:2, which gives 3 episodes of 5 to 7"),
         (lambda e: {"goals": PICTURES, "code": e["code"]}, "--steps-from code"),
         (lambda e: {"cameras": PICTURES, "action": np.ones(4), "is_first": 1}, "--episode-start is_first"),
-        (lambda e: {"steps/action": np.ones(4), "steps/is_first": 1}, "--episode-start KEY"),
+        (lambda e: {"steps/action": np.ones(4), "steps/is_first": 1}, "--episode-start steps/is_first"),
     ],
 )
 def test_a_time_axis_is_not_read_into_other_lists(tmp_path, features, advice):
@@ -238,7 +255,7 @@ def test_a_cut_that_never_fires_is_pointed_out(tmp_path):
     write_steps(tmp_path / "in")
     assert (
         "no place to cut"
-        in converters.convert(tmp_path / "in", tmp_path / "out", episode_start="step_type=5")[0].notes[0]
+        in converters.convert(tmp_path / "in", tmp_path / "out", episode_start="step_type=5", gaps="join")[0].notes[0]
     )
 
 
@@ -248,3 +265,128 @@ def test_every_bad_step_of_an_episode_is_recorded(tmp_path):
     converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", episode_start="first")
     (line,) = (tmp_path / "out" / "skipped.jsonl").read_text().splitlines()
     assert all(place in line for place in ("1.tfrecord, record 2", "3.tfrecord, record 0"))
+
+
+def test_a_file_with_several_steps_of_an_episode_is_cut_between_its_records(tmp_path):
+    steps = [example({"code": 1000 * e + t, "first": int(t == 0)}) for e, n in enumerate(LENGTHS) for t in range(n)]
+    found = converted(tmp_path, steps, episode_start="first", shard_size=200, workers=1)
+    assert [e["code"].tolist() for e in found] == [[1000 * e + t for t in range(n)] for e, n in enumerate(LENGTHS)]
+
+
+def test_the_size_of_step_records_is_estimated(tmp_path):
+    steps = [example({"obs": np.ones(500, np.float32), "first": int(t % 20 == 0)}) for t in range(400)]
+    file = put(tmp_path / "in", framed(*steps))
+    said = episodes("convert", file, "--out", tmp_path / "out", "--episode-start", "first", "--dry-run").out
+    assert 800 < float(re.findall(r"about ([0-9.]+) kB", said)[0]) < 1000
+
+
+@pytest.mark.parametrize(
+    ("features", "flags"),
+    [
+        (lambda e: {"action": e["action"], "reward": e["code"]}, "--steps-from reward"),
+        (lambda e: {"action": e["action"], "n": len(e["code"])}, "--steps-from n"),
+        (lambda e: {"action": e["action"], "pose": e["action"], "goal": np.ones(3)}, "--field action=float32:2"),
+    ],
+)
+def test_the_keys_that_could_count_the_steps_are_tried(tmp_path, features, flags):
+    stored = [coded(i, length) for i, length in enumerate([4, 6, 10] if "reward" in flags else [5, 7, 6])]
+    put(tmp_path / "in", framed(*(example(features(e)) for e in stored)))
+    assert follow(tmp_path / "in", tmp_path / "out")[0] == flags
+    assert_same([e["action"] for e in everything(tmp_path / "out")], [e["action"] for e in stored])
+
+
+@pytest.mark.parametrize(
+    ("key", "mark", "flag"),
+    [
+        ("done", lambda e, t: int(t == LENGTHS[e] - 1), "--episode-end"),
+        ("meta/episode_index", lambda e, t: e, "--episode-id"),
+        ("timestep", lambda e, t: t, "--episode-counter"),
+    ],
+)
+def test_the_keys_that_could_cut_are_tried(tmp_path, key, mark, flag):
+    steps = [example({"action": np.ones(3), key: mark(e, t)}) for e, n in enumerate(LENGTHS) for t in range(n)]
+    assert follow(put(tmp_path / "in", framed(*steps)), tmp_path / "out")[0] == f"{flag} {key}"
+    assert pipeline.EpisodeSource(tmp_path / "out").lengths.tolist() == LENGTHS
+
+
+def with_files(episode, **more):
+    return {**episode, "video": list(map(png, episode["video"])), **more}
+
+
+LAYOUTS = {
+    "flat": lambda e, **more: example(with_files(e, **more)),
+    "sequence": lambda e, **more: example(more, with_files(e)),
+    "raw video": lambda e, **more: video_example(**e, **more),
+    "numbered": lambda e, **more: example(
+        {f"{t}/{name}": value for name, own in with_files(e).items() for t, value in enumerate(own)} | more
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("first", [b"", example({"header": "v1"}), example({}, {"x": [1]})], ids=str)
+def test_an_odd_first_record_costs_only_itself(tmp_path, layout, first):
+    records = [first, *map(LAYOUTS[layout], EPISODES)]
+    with pytest.raises(pipeline.DataError, match="record 0.*Pass --on-error skip, which gives 3 episodes"):
+        converted(tmp_path, records)
+    assert_same(converted(tmp_path, records, on_error="skip"), EPISODES)
+
+
+@pytest.mark.parametrize("layout", ["flat", "sequence", "raw video"])
+def test_a_first_episode_without_steps_sets_no_type(tmp_path, layout):
+    found = converted(tmp_path, map(LAYOUTS[layout], [coded(9, 0), *EPISODES]))
+    assert_same(found, [coded(9, 0), *EPISODES])
+
+
+@pytest.mark.parametrize("layout", ["flat", "sequence"])
+@pytest.mark.parametrize("empty", [1, 4])
+def test_a_camera_that_gave_nothing_at_first_is_still_a_camera(tmp_path, layout, empty):
+    stored = list(map(with_files, EPISODES))
+    stored[0]["video"][:empty] = [b""] * empty
+    records = [example(e) if layout == "flat" else example({}, e) for e in stored]
+    with pytest.raises(pipeline.DataError, match="record 0.*'video' holds image files, but its value 0 is empty"):
+        converted(tmp_path, records)
+    assert_same(converted(tmp_path, records, on_error="skip"), EPISODES[1:])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("odd", [0, 2])
+def test_text_that_is_partly_not_utf8_can_be_kept_as_bytes(tmp_path, layout, odd):
+    tasks = ["café".encode("latin1" if n == odd else "utf8") for n in range(3)]
+    file = put(tmp_path / "in", framed(*(LAYOUTS[layout](e, task=t) for e, t in zip(EPISODES, tasks, strict=True))))
+    assert follow(file, tmp_path / "out")[0] == "--field task=bytes"
+    assert [e["task"] for e in everything(tmp_path / "out")] == tasks
+
+
+def test_advice_names_a_key_with_wildcards_alone(tmp_path):
+    records = [example(with_files(e, qpos=e["code"], **({"q*": 1} if n else {}))) for n, e in enumerate(EPISODES)]
+    assert follow(put(tmp_path / "in", framed(*records)), tmp_path / "out")[0] == "--drop 'q[*]'"
+    assert set(everything(tmp_path / "out")[0]) == {"video", "action", "code", "qpos"}
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "steps"])
+def test_ids_stay_under_options(tmp_path, layout):
+    stored = [{**e, "action": e["action"] / 3} for e in EPISODES]
+    if layout == "steps":
+        steps = [(with_files(e), t) for e in stored for t in range(len(e["code"]))]
+        records = [example({k: own[t] for k, own in e.items()} | {"say": "go", "first": int(not t)}) for e, t in steps]
+    else:
+        records = [LAYOUTS[layout](e, say="go") for e in stored]
+
+    def ids(**options):
+        cut = {"episode_start": "first"} if layout == "steps" else {}
+        found = converted(tmp_path, records, overwrite=True, **cut, **options)
+        return pipeline.EpisodeSource(tmp_path / "out").ids.tolist(), found
+
+    expected, _ = ids()
+    whole = [] if layout == "steps" else [{"per_episode": "action"}]
+    for options in ({"keep": "action"}, {"drop": "action"}, {"resize": "4x4"}, *whole):
+        assert ids(**options)[0] == expected, options
+    found, typed = ids(fields={"action": "float16:2x1", "say": "bytes", "code": "int16"})
+    assert found == expected
+    assert_same(typed[0]["action"], stored[0]["action"].astype(np.float16)[..., None])
+
+
+def test_a_dropped_key_that_cannot_be_read_is_no_obstacle(tmp_path):
+    records = [example(with_files(e, blob=b"\0\xff", odd=e["code"][2:])) for e in EPISODES]
+    assert_same(converted(tmp_path, records, drop=["blob", "odd"]), EPISODES)

@@ -13,6 +13,7 @@ from PIL import Image
 
 import converters
 import pipeline
+from converters.model.inputs import Input
 from converters.readers import damage
 from converters.readers.hdf5 import arrays as hdf5_arrays
 from converters.readers.hdf5 import format as hdf5
@@ -127,7 +128,7 @@ def test_libraries_that_read_by_path_are_understood(tmp_path):
     for _ in range(3):
         writer.write(bytes(1 << 20))
     writer.close()
-    records = arrayrecord.records(locate(tmp_path / "records"), 3 << 20, 0, None, None)
+    records = arrayrecord.records(Input(locate(tmp_path / "records"), 3 << 20, "", True), None, 0, None, None)
     assert next(records).data
     spoil_descriptors(tmp_path / "records")
     with pytest.raises(damage.ReadError, match=os.strerror(errno.EISDIR)):

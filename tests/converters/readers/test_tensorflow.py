@@ -210,7 +210,7 @@ def test_published_schemas_round_trip(tmp_path, tf, tfds, samples, name):
     (schema,) = (samples / "tfds_schemas").glob(f"{name}*")
     features = tfds.features.FeatureConnector.from_json(json.loads(schema.read_text()))
     values = [made_up(tfds, features, np.random.default_rng(seed)) for seed in range(2)]
-    records = convert_with(tmp_path, features, values, schema=schema)
+    records = convert_with(tmp_path, features, values, schema=schema, gaps="join")  # is_first is random
     if name == "tidybot":  # TFDS gives a ragged step as a plain tensor
         assert_same(
             [list(e["observation/receptacles"]) for e in everything(tmp_path / "out")],
@@ -263,7 +263,7 @@ def test_a_tfds_directory_is_held_to_its_metadata(tmp_path, rlds):
         with pytest.raises(pipeline.DataError, match=rf"00001-of-00002, record {int(kept > 0)} .*lists 2"):
             converters.convert(rlds, tmp_path / "b")
     shard.unlink()
-    with pytest.raises(pipeline.DataError, match="missing.*00001-of-00002"):
+    with pytest.raises(pipeline.DataError, match="00001-of-00002: .* missing"):
         converters.convert(rlds, tmp_path / "b")
     assert [(r.split, r.episodes) for r in converters.convert(rlds / "*train*", tmp_path / "c")] == [("", 2)]
 
@@ -425,9 +425,9 @@ def test_torchdata(tmp_path, tf, samples):
     ("name", "reason"),
     [
         ("tetrominoes", "no episodes"),
-        ("torchdata", "SequenceExample, but.*plain Example"),
+        ("torchdata", "plain Example, but.*SequenceExamples"),
         ("torchdata/example.tfrecord", "Nothing shows a time axis"),
-        ("grain_digits", "no pickled episode"),
+        ("grain_digits", "(?s)no tf.train.Example.*--reader"),
         ("tfds_schemas", "no episodes"),
     ],
 )

@@ -6,7 +6,6 @@ from array_record.python.array_record_module import ArrayRecordWriter
 
 import converters
 import pipeline
-from converters.readers.media import embedded
 from tests.converters import inputs
 from tests.converters.inputs import follow, movie, records
 from tests.helpers import assert_same, coded, everything, video_example
@@ -78,10 +77,19 @@ def test_a_video_in_the_context_of_a_sequence_has_steps(tmp_path):
     assert (source.fields["clip"].codec, source.fps.tolist()) == ("video", [10])
 
 
-def test_an_embedded_video_of_uneven_rate_has_its_mean(tmp_path):
+def test_an_embedded_video_of_uneven_rate_has_none(tmp_path):
     file = write_video(tmp_path / "a.mkv", moving(5), rate=10, times=[0, 1, 2, 3, 8])
-    found = embedded.load(file.read_bytes())
-    assert (found.fps, found.losses) == (5, ["the frame rate varies, and source.fps is its mean"])
+    records(tmp_path / "in", [{"clip": file.read_bytes()}])
+    (report,) = converters.convert(tmp_path / "in", tmp_path / "out")
+    assert np.isnan(pipeline.EpisodeSource(tmp_path / "out").fps).all()
+    assert "in 'clip', the frame rate varies" in report.notes[0]
+
+
+def test_a_first_record_without_its_tensors_costs_only_itself(tmp_path, packed):
+    stored = [{name: packed(values) for name, values in e.items()} for e in EPISODES]
+    records(tmp_path / "in", [{**stored[0], "action": []}, *stored])
+    converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip")
+    assert_same(everything(tmp_path / "out"), EPISODES)
 
 
 def test_a_name_that_the_loader_reserves_is_renamed_by_advice(tmp_path):

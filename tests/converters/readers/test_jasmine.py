@@ -56,7 +56,7 @@ def test_a_pickle_may_hold_plain_values_only(tmp_path, folder):
 
     for extra in (MakesAFolder(), np.array([MakesAFolder()]), np.array([{}]), {1, 2}, np.datetime64(0, "s")):
         write_pickles(folder / "data.array_record", [as_jasmine(EPISODES[0], extra=extra)])
-        with pytest.raises(pipeline.DataError, match="record 0"):
+        with pytest.raises((pipeline.DataError, pipeline.UsageError), match="record 0"):
             converted(tmp_path, fields=SHAPE)
     assert not (tmp_path / "ran").exists()
 
@@ -67,3 +67,26 @@ def test_a_truncated_array_record_is_not_an_empty_one(tmp_path, folder):
     os.truncate(folder / "b.array_record", 70_000)
     with pytest.raises(pipeline.DataError, match=r"b\.array_record.*truncated"):
         converted(tmp_path, fields=SHAPE)
+
+
+def test_an_odd_first_pickle_costs_only_itself(tmp_path, folder):
+    values = [as_jasmine(coded(9, 4), other=1), *(as_jasmine(e, actions=e["code"]) for e in EPISODES)]
+    write_pickles(folder / "a", values)
+    with pytest.raises(pipeline.DataError, match="record 0: it lacks 'actions'.*skip, which gives 3 episodes"):
+        converted(tmp_path, fields=SHAPE)
+    expected = [{"video": e["video"], "actions": e["code"]} for e in EPISODES]
+    assert_same(converted(tmp_path, fields=SHAPE, on_error="skip"), expected)
+
+
+def test_actions_of_another_length_are_not_taken_for_one_value(tmp_path, folder):
+    write_pickles(folder / "a", [as_jasmine(e, actions=e["code"][1:]) for e in EPISODES])
+    with pytest.raises(pipeline.UsageError, match="'actions' has 4 entries for 5 steps. Pass --align trim"):
+        converted(tmp_path, fields=SHAPE)
+    expected = [{"video": e["video"][:-1], "actions": e["code"][1:]} for e in EPISODES]
+    assert_same(converted(tmp_path, fields=SHAPE, align="trim"), expected)
+
+
+def test_pickles_of_another_layout_are_shown_a_reader(tmp_path, folder):
+    write_pickles(folder / "a", EPISODES)
+    with pytest.raises(pipeline.UsageError, match="(?s)record 0: it is no episode.*--reader"):
+        converted(tmp_path)
