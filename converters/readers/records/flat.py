@@ -10,7 +10,7 @@ import numpy as np
 from converters.model.options import Options
 from converters.readers.records import clock, inference, layout, lists, tensors
 from converters.readers.records.clock import LENGTH, Clock, array_of, integer
-from converters.readers.records.layout import Column, Features, Layout, by_name, commonest, fitted, readable, refuse
+from converters.readers.records.layout import Column, Features, Layout, by_name, commonest, fitted, mostly, readable
 from converters.readers.records.protos import Example, Flat
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import Field
@@ -32,7 +32,7 @@ def fit(examples: Sequence[Example], options: Options) -> Layout:
     typed = {
         name: any(len(flat) > 1 for flat in flats)
         for name, flats in by_name([split(example, options)[0] for example in examples]).items()
-        if options.fields.get(name) != "bytes" and layout.mostly(map(is_typed, filter(len, flats)))
+        if options.fields.get(name) != "bytes" and mostly(map(is_typed, filter(len, flats)))
     }
     samples = readable(lambda example: _opened(example, typed, options), examples)
     found, keys = by_name(samples), examples[0].features
@@ -65,7 +65,7 @@ def _opened(example: Example, typed: Mapping[str, bool], options: Options) -> Fe
             else:
                 raise DataError(f"{name!r} holds a serialized tensor or a video in other records, but not here.")
         except DataError as error:
-            refuse({name: error}, options)
+            layout.refuse({name: error}, options)
             del found[name]
     return found
 
@@ -160,7 +160,7 @@ def _usual_width(sizes: list[_Size]) -> int | None:
     """The whole number of elements per step that most samples have, if there is one."""
     widths = [size.elements / size.steps for size in sizes]
     width = commonest(widths)
-    return int(width) if width and width == int(width) and layout.mostly(own == width for own in widths) else None
+    return int(width) if width and width == int(width) and mostly(own == width for own in widths) else None
 
 
 def _is_one_step_off(size: _Size) -> bool:

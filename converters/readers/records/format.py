@@ -56,19 +56,21 @@ def _parse(data: bytes | bytearray) -> protos.Example | jasmine.Pickled:
     return jasmine.parse(data) if data[:1] in (b"\x80", b"(", b"}") else protos.parse(data)
 
 
-def _sample(inputs: Sequence[Input]) -> dict[str, Any]:
+def _sample(inputs: Sequence[Input], options: Options) -> dict[str, Any]:
     """The first good records of a few files from across the input, parsed, by their places."""
     found: dict[str, Any] = {}
-    size, problem = 0, None
+    size, bad, problem = 0, 0, None
 
     def is_enough(share: float) -> bool:
         allowance = _SAMPLED_BYTES * (_MAJORITY if len(found) < _MAJORITY else 1)
+        if not found:  # a terabyte of some other kind of record need not be read to be refused
+            return bad >= _SAMPLED_RECORDS and not options.skips_errors
         return len(found) >= share * _SAMPLED_RECORDS or size >= share * allowance
 
     spread = range(0, len(inputs), -(-len(inputs) // _SAMPLED_FILES))
     reserve = (number for number in range(len(inputs)) if number not in spread)  # if those have no good record
     for turn, number in enumerate(itertools.chain(spread, reserve), 1):
-        if found and (turn > len(spread) or is_enough(1)):
+        if is_enough(1) or (found and turn > len(spread)):
             break
         for record in files.records(inputs[number]):
             size += len(record.data or b"")
@@ -76,7 +78,7 @@ def _sample(inputs: Sequence[Input]) -> dict[str, Any]:
                 found[record.where] = _parse(record.take())
             except DataError as error:  # reported when the record is read, unless there is no good one
                 problem = problem or (BadInput if record.problem else unknown_layout)(str(error), record.where)
-                continue
+                bad += 1
             if is_enough(turn / len(spread)):
                 break
     if not found:
@@ -120,7 +122,7 @@ def _chosen(inputs: Sequence[Input], samples: dict[str, Any], options: Options) 
 def _probe(inputs: Sequence[Input], options: Options) -> Records:
     if options.has_boundary:
         options.refuse("records of one step", "per_episode", "steps_from", "align")
-    decoding, samples = _chosen(inputs, _sample(inputs), options)
+    decoding, samples = _chosen(inputs, _sample(inputs, options), options)
     where = next(iter(samples))
     try:
         each = readable(lambda record: (record, list(decoding.split(record, options)[0])), list(samples.values()))

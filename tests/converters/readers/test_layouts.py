@@ -277,7 +277,7 @@ def test_the_size_of_step_records_is_estimated(tmp_path):
     steps = [example({"obs": np.ones(500, np.float32), "first": int(t % 20 == 0)}) for t in range(400)]
     file = put(tmp_path / "in", framed(*steps))
     said = episodes("convert", file, "--out", tmp_path / "out", "--episode-start", "first", "--dry-run").out
-    assert 800 < float(re.findall(r"about ([0-9.]+) kB", said)[0]) < 1000
+    assert 800 < float(re.findall(r"Estimated size: ([0-9.]+) kB", said)[0]) < 1000
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 import converters
 import pipeline
-from converters.readers.records import tfrecord
+from converters.readers.records import protos, tfrecord
 from tests.helpers import assert_same, coded, episodes, everything, framed, put, video_example
 
 VIDEOS = [coded(i, 2, (2, 2))["video"] for i in range(3)]
@@ -123,3 +123,11 @@ def test_skipping_ends_on_garbage(tmp_path):
     (report,) = converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip")
     assert report.skipped == 5
     assert_same(everything(tmp_path / "out")[-3:], [{"video": video} for video in VIDEOS])
+
+
+def test_records_of_an_unknown_kind_are_refused_without_reading_them_all(tmp_path, monkeypatch):
+    parsed, parse = [], protos.parse
+    monkeypatch.setattr(protos, "parse", lambda data: parsed.append(data) or parse(data))
+    with pytest.raises(pipeline.UsageError, match="(?s)record 0 .*no tf.train.Example.*--reader"):
+        converters.convert(put(tmp_path / "data", framed(b"0,1,2") * 1000), tmp_path / "out")
+    assert 0 < len(parsed) < 100

@@ -30,8 +30,11 @@ def named(leaves: Sequence[Leaf]) -> Leaves:
 
 
 def split(leaves: Leaves, example: Example, options: Options) -> tuple[Features, None]:
-    keys = {key for leaf in leaves.values() for key in stored.stored_keys(leaf)}
-    return _split(list(leaves), keys, example, options)
+    return _split(list(leaves), _keys(leaves), example, options)
+
+
+def _keys(leaves: Leaves) -> set[str]:
+    return {key for leaf in leaves.values() for key in stored.stored_keys(leaf)}
 
 
 def _split(names: Sequence[str], keys: set[str], example: Example, options: Options) -> tuple[Features, None]:
@@ -55,8 +58,7 @@ def fit(leaves: Leaves, samples: Sequence[Example], options: Options) -> Layout:
             options = replace(options, drop=[*options.drop, *counts])
         elif options.keep:
             options = replace(options, keep=[*options.keep, *counts])
-    keys = {key for leaf in leaves.values() for key in stored.stored_keys(leaf)}
-    return Layout(columns, options, partial(_split, list(columns), keys), "the schema lacks")
+    return Layout(columns, options, partial(_split, list(columns), _keys(leaves)), "the schema lacks")
 
 
 def _refined(name: str, leaf: Leaf, samples: Sequence[Example], options: Options) -> Leaf:
