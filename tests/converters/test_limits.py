@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from converters.readers.records import tfrecord
-from tests.converters.readers.test_other_inputs import write_video
 from tests.helpers import episodes, example, framed, put, run_python, video_example
+from tests.videos import write_video
 from tests.warm import WarmPython
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
@@ -174,6 +174,7 @@ def test_memory_stays_within_four_records_and_200_mb(tmp_path):
 
 
 def test_a_long_video_streams_through(tmp_path):
-    write_video(tmp_path / "clip.mp4", 700, size=512)  # 550 MB of frames
+    greys = np.broadcast_to((np.arange(700) * 4).astype(np.uint8)[:, None, None, None], (700, 512, 512, 3))  # 550 MB
+    write_video(tmp_path / "clip.mp4", greys, "mpeg4")
     (tmp_path / "clip.mp4").rename(tmp_path / "in")
     assert peak_megabytes(tmp_path, "--codec", "lz4") < 200

@@ -11,6 +11,9 @@ import converters
 import pipeline
 from converters.conversion import stages
 from converters.conversion.frame_sizes import Frames
+from converters.discovery import search
+from converters.readers import registry
+from pipeline.files.local import Local
 from tests.converters.inputs import image
 from tests.helpers import assert_same, coded, everything, put
 
@@ -175,3 +178,12 @@ def test_an_animation_among_frames_is_refused(tmp_path):
     first.save(tmp_path / "in/2.gif", save_all=True, append_images=rest)
     with pytest.raises(pipeline.DataError, match=r"2\.gif.*animation"):
         converted(tmp_path)
+
+
+def test_finding_the_frames_opens_one_of_a_folder(tmp_path, monkeypatch):
+    write(tmp_path / "in", coded(0, 40)["video"])
+    opened = []
+    for real in (Local.open, Local.read):
+        monkeypatch.setattr(Local, real.__name__, lambda *args, real=real: (opened.append(1), real(*args))[1])
+    (claim,) = search.find([Local(str(tmp_path / "in"))], Local(str(tmp_path / "out")), registry.FORMATS).claims
+    assert (len(claim.input.companions), len(opened)) == (40, 1)

@@ -477,3 +477,24 @@ def test_merging_with_a_lossy_dataset_spoils_no_frame(tmp_path, lossy):
             writer.write({"video": FRAMES[:10]})
     merged = convert([tmp_path / "a", tmp_path / "b"], tmp_path / "out")[1]
     assert_same(list(merged), [pipeline.EpisodeSource(tmp_path / name)[0] for name in "ab"])
+
+
+def test_planning_decodes_only_the_first_frames(tmp_path, monkeypatch):
+    file, decoded, add_step = write_video(tmp_path / "v.mp4", moving(400, (16, 16))), [], keeping.Keeper.add_step
+    monkeypatch.setattr(keeping.Keeper, "add_step", lambda *args: (decoded.append(1), add_step(*args))[1])
+    assert episodes("convert", file, "--out", tmp_path / "out", "--dry-run").status == 0
+    assert 0 < len(decoded) <= 64
+
+
+def test_animations_give_way_to_videos_and_frames_but_not_to_a_stray_image(tmp_path):
+    first, *rest = map(Image.fromarray, FRAMES[:4])
+    for name in ("a.gif", "b.gif"):
+        first.save(put(tmp_path / "in" / name, b""), save_all=True, append_images=rest)
+    first.save(tmp_path / "in/plot1.png")
+    assert convert(tmp_path / "in", tmp_path / "animations")[1].lengths.tolist() == [4, 4]
+    video = write_video(tmp_path / "in/c.mp4", FRAMES[:7])
+    assert convert(tmp_path / "in", tmp_path / "videos")[1].lengths.tolist() == [7]
+    video.unlink()
+    for number in (2, 3):
+        first.save(tmp_path / f"in/plot{number}.png")
+    assert convert(tmp_path / "in", tmp_path / "frames")[1].lengths.tolist() == [3]
