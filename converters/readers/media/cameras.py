@@ -21,12 +21,13 @@ from pipeline.base.lazy import cached_property
 
 OPTIONS = ("episode_per_file", "group_cameras", "align")
 LAYOUT = ", a field for each camera (--episode-per-file makes each an episode)"
-_MOST_CAMERAS, _SAMPLED = 32, 16
+_FEW_CAMERAS, _MOST_CAMERAS, _SAMPLED = 4, 32, 16
 _CAMERA = re.compile(  # or a kind of image
     r"(?i)(?<![a-z])(left|right|front|back|rear|top|side|wrist|head|hand|ego|overhead|gripper|cam(era)?|view|rgb|"
     r"colou?r|depth|disparity|ir|thermal|(jpeg)?images?|imgs?|frames|masks?|seg(mentation)?|semantic|instance|labels?|"
     r"annotations?|gt|flow|normals?)s?(?![a-z])"
 )
+_COUNTED_CAMERA = re.compile(r"(?i)(cam(era)?|view)[-_]?[0-9]{1,2}$")
 _TASK = re.compile(r"(?i)(?<![a-z])(turn|move|push|pull|go|swipe|slide|wave|open|close|pick|walk)")
 _EPISODE = re.compile(r"(?i)(ep(isode)?|traj(ectory)?|demo|rollout|run|trial|take|seq(uence)?|clip|scene)?[_-]?[0-9]+")
 APART = Fix("if each is an episode by itself", episode_per_file=True)
@@ -48,8 +49,8 @@ class Grouped(Description):
         return os.path.commonpath([os.path.dirname(path.split("://")[-1]) for path, _ in self.episodes])
 
 
-def spread(items: Sequence[T], most: int = _SAMPLED) -> Sequence[T]:
-    return items[:: max(1, -(-len(items) // most))]
+def spread(items: Sequence[T]) -> Sequence[T]:
+    return items[:: max(1, -(-len(items) // _SAMPLED))]
 
 
 def group(inputs: Sequence[Input], length_of: Callable[[Input], int], options: Options) -> list[tuple[str, Cameras]]:
@@ -88,18 +89,19 @@ def _in_order(episodes: Grouping) -> list[tuple[str, Cameras]]:
 
 
 def _groupings(paths: list[str]) -> list[tuple[Grouping, list[str]]]:
-    """Each way to take a name out of the paths that leaves most of them with company, with the names."""
+    """Each way to take names out of the paths that gives most episodes several, or gives only cameras' names."""
     splits: list[Callable[[str], tuple[str, str]]] = [functools.partial(_at_level, level) for level in (1, 2, 3)]
     cuts = [functools.partial(_at_word, word, side) for word in (1, 2, 3, 4, -1, -2, -3, -4) for side in (1, 0)]
-    found = []
-    for split in splits + [cut for cut in cuts if all(_is_camera(cut(path)[1]) for path in paths)]:
+    found, sample = [], spread(paths)
+    for split in splits + [cut for cut in cuts if 2 * sum(bool(cut(path)[1]) for path in sample) > len(sample)]:
         episodes: Grouping = {}
         for number, (key, name) in enumerate(map(split, paths)):
             episodes.setdefault(key, {})[name] = number
         shared = [own for own in episodes.values() if len(own) > 1]
         names = sorted({name for own in shared for name in own})
         holds_all = sum(map(len, episodes.values())) == len(paths)  # not so with a.mp4 beside a.mkv
-        if holds_all and 2 * len(shared) > len(episodes) and len(names) <= _MOST_CAMERAS:
+        are_all_named = all(name in names and _is_camera(name) for own in episodes.values() for name in own)
+        if holds_all and (2 * len(shared) > len(episodes) or are_all_named) and len(names) <= _MOST_CAMERAS:
             found.append((episodes, names))
     return sorted(found, key=lambda each: _rank(*each))
 
@@ -129,7 +131,8 @@ def _at_word(word: int, side: int, path: str) -> tuple[str, str]:
     halves = stem[: joint.start()], stem[joint.end() :]
     key, name = halves[1 - side], halves[side]
     is_sound = name[:1].isalpha() and not (_EPISODE.match(name) or _is_camera(key)) and re.search("[0-9]", key)
-    return f"{folder}/{key}", name if is_sound else ""
+    is_telling = _is_camera(name) or ((numbered := _EPISODE.fullmatch(key)) and numbered[1])
+    return (f"{folder}/{key}", name) if is_sound and is_telling else (path, "")
 
 
 def _is_camera(name: str) -> bool:
@@ -148,9 +151,11 @@ def _are_cameras(episodes: Grouping, names: list[str], sample: Iterable[list[int
     agreeing = [own[0] for own in lengths if max(own) - min(own) <= 1]
     agree, are_equal = 2 * len(agreeing) >= len(lengths), all(len(set(own)) == 1 for own in lengths)
     if are_named:
-        are_counted = len(episodes) == 1 and len({re.sub("[0-9]", "", name) for name in names}) == 1
-        if are_counted and not re.fullmatch(r"(?i).*(cam(era)?|view)[-_]?[0-9]{1,2}", names[0]):  # as IMG_0001 is
-            return None if are_equal and not re.search("[0-9]{3}", names[0]) else False
+        are_counted = len({re.sub("[0-9]", "", name) for name in names}) == 1 and not _COUNTED_CAMERA.search(names[0])
+        if are_counted and (not is_grid or re.search("[0-9]{3}", names[0])):  # as IMG_0001 is
+            return None if is_grid and are_equal and len(episodes) > 1 else False
+        if are_counted and (len(episodes) == 1 or len(names) > _FEW_CAMERAS):
+            return None if are_equal else False
         return agree or None
     if all(map(_EPISODE.fullmatch, names)):  # unless they are serial numbers
         return None if are_equal and len(set(agreeing)) > 2 else False
@@ -158,7 +163,8 @@ def _are_cameras(episodes: Grouping, names: list[str], sample: Iterable[list[int
         return None if agree else False
     if are_equal and (len(set(agreeing)) > 1 or are_words_in_numbered):
         return True
-    return None if are_equal or (agree and len(set(agreeing)) > 2) or are_words_in_episodes else False
+    are_hinted_at = are_words_in_episodes or 2 * sum(map(_is_camera, names)) >= len(names)
+    return None if are_equal or (agree and len(set(agreeing)) > 2) or are_hinted_at else False
 
 
 def units(description: Grouped, size: int) -> list[Unit]:

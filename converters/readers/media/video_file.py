@@ -247,7 +247,7 @@ def _has_alpha(form: Any) -> bool:
 
 
 def _is_cover_art(track: Any) -> bool:
-    return track.codec_context.name in ("mjpeg", "png") and track.frames <= 1 and not track.average_rate
+    return getattr(track.codec_context, "name", "") in ("mjpeg", "png") and track.frames <= 1 and not track.average_rate
 
 
 def _pixels(decoded: str) -> str:

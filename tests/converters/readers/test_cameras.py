@@ -54,6 +54,7 @@ def converted(tmp_path, **options):
         ("{e}_{n}", ("left", "right"), (3, 3)),
         ("{e}_{n}", ("cam_high", "cam_left_wrist"), (3, 4)),
         ("{e}-{n}", ("cam_left", "cam_right"), (3,)),
+        ("{e}_{n}", ("realsense", "zed"), (3, 4)),
         ("{n}_{e}", ("front", "side"), (3, 3)),
     ],
 )
@@ -73,6 +74,8 @@ def test_cameras_are_fields(tmp_path, write, path, names, lengths):
         {"walk": 3, "run": 3},
         {"IMG_0001": 3, "IMG_0002": 3},
         {"front_0": 3, "front_1": 5},
+        {"a/IMG_0001": 3, "a/IMG_0002": 3, "b/IMG_0003": 3, "b/IMG_0004": 3},
+        {"clip_1_dog": 3, "clip_2_cat": 3, "clip_3_dog": 3},
         {"turn_left/0": 3, "turn_left/1": 5, "turn_right/0": 7, "turn_right/1": 9},
         {"cats/0": 3, "cats/1": 4, "dogs/0": 4, "dogs/1": 8},
         {"cats/tom": 3, "cats/felix": 3, "dogs/rex": 3, "dogs/fido": 3},
@@ -93,6 +96,23 @@ def test_where_both_readings_are_plausible_the_user_is_asked(tmp_path, write):
         converted(tmp_path, group_cameras=True, drop="file_name"),
         [{name: found[f"{name}/{e}"] for name in ("run", "walk")} for e in (0, 1)],
     )
+
+
+@both
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        {"0/left": 3, "0/right": 3, "1/left": 4, "2/left": 5},
+        {"ep0_left": 3, "ep0_right": 3, "ep1_left": 4, "ep1_right": 4, "overview": 9},
+        {"monday/wrist": 3, "monday/zed": 6, "friday/wrist": 4, "friday/zed": 8},
+        {f"{day}/front_{take}": 3 for day in ("monday", "friday") for take in range(5)},
+    ],
+)
+def test_untidy_cameras_are_not_converted_on_a_guess(tmp_path, write, lengths):
+    written(tmp_path, write, lengths)
+    with pytest.raises((Question, BadInput)):
+        converted(tmp_path)
+    assert len(converted(tmp_path, episode_per_file=True)) == len(lengths)
 
 
 @both

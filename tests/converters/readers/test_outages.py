@@ -79,7 +79,7 @@ class Disk:
                     raise OSError("outage")
                 return super().readinto(buffer)
 
-        def opened(location):
+        def opened(location, size=None):
             return io.BufferedReader((File if location.path.startswith(str(root)) else io.FileIO)(location.path), 512)
 
         monkeypatch.setattr(Local, "open", opened)
