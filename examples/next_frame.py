@@ -41,7 +41,7 @@ def train_step(state, batch):
 
 @jax.jit
 def evaluate(params, batch):
-    return jnp.array([jnp.sum(errors(params, batch["video"]) * batch["_valid"]), batch["_valid"].sum()])
+    return jnp.array([errors(params, batch["video"]).sum(where=batch["_valid"]), batch["_valid"].sum()])
 
 
 def main(dataset, checkpoints, steps=200):

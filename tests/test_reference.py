@@ -30,15 +30,16 @@ def members(cls):
 
 # What the package's own modules, Grain or Orbax call. Any other member without an underscore is public.
 INTERNAL = {
-    "Batch": "declare mask_key random_keys with_values",
+    "Batch": "by_row declare mask_key next_key of_rows random_keys rows_first with_values",
     "BatchTransform": "frames planned purpose",
     "Episode": "input_steps",
     "Field": "coder from_json",
     "FieldStats": "from_json to_json",
-    "FrameTransform": "stage_for",
+    "FieldTransform": "followed_by named",
+    "FrameTransform": "stage_for stage_in",
     "Loader": "mp_prefetch set_slice",
     "LoaderIterator": "load save",
-    "Normalize": "as_scaling_table is_per_channel only scaled",
+    "Normalize": "as_scaling_table is_per_channel keeps_padding only scaled",
     "Plan": "of_rows",
     "ReadWindows": "masking_padding over",
     "ValueType": "blank dtype_name empty fits is_fixed is_numeric known_shape nbytes type_name",

@@ -13,6 +13,8 @@ from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
 from pipeline.ops.frames.program import Program
 from pipeline.ops.frames.transform import deliver
+from pipeline.ops.goals import with_goals
+from pipeline.ops.padding import blank_steps
 from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
 from pipeline.store.read.fetcher import Fetcher
@@ -33,11 +35,15 @@ class BatchReader:
 
     def __init__(self, outliner: Outliner, transforms: Sequence[BatchTransform]) -> None:
         self._outliner, self._keys = outliner, outliner.keys
-        self._fusion = fuse(outliner.keys, transforms)
+        self.transforms, self._goals = with_goals(transforms, outliner.goals)
+        self._fusion = fuse(outliner.keys, self.transforms)
         self.rest = self._fusion.rest
 
     def prepare(self, plan: Plan) -> BatchJob:
         outline = self._outliner.outline(plan, self._fusion.scalings)
+        if plan.finite:
+            outline.batch[VALID] = plan.valid
+            outline.batch.declare(VALID, per_step=False)
         has_masks = not any(fill.is_nested for fill in outline.fills)
         stages = self._fusion.stages(self._keys, outline.batch) if has_masks else None
         return BatchJob(plan, outline, stages, [read for fill in outline.fills for read in fill.reads])
@@ -69,16 +75,17 @@ class BatchReader:
                 deliver(output, batch)
             elif normalize := self._fusion.normalized.get(name):
                 batch[name] = output.astype(normalize.dtype, copy=False)
+                if normalize.keeps_padding and (blanks := blank_steps(batch, name, output.shape)):
+                    batch[name][blanks.where] = 0
             else:
                 batch[name] = output
-        if job.plan.finite:
-            batch[VALID] = job.plan.valid
-            batch.declare(VALID, per_step=False)
         return batch
 
     def transformed(self, batch: Batch) -> Batch:
         for transform in self.rest:
             batch = transform.map(batch)
+        if self._goals:
+            batch.spec = batch.spec._replace(goals=self._goals)
         return batch
 
     def _outputs(self, rows: int, stages: Stages) -> Outputs:

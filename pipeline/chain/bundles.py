@@ -60,8 +60,7 @@ class Bundle:
 def _split(whole: Batch, count: int) -> list[Batch]:
     rows, parts = len(whole.samples) // count, []
     for number in range(count):
-        own = slice(number * rows, (number + 1) * rows)
-        part = Batch({name: values[own] for name, values in whole.items()}, whole.samples[own], whole.seed, whole.spec)
-        part.purposes, part.bytes_read = whole.purposes, (whole.bytes_read + number) // count
+        part = whole.of_rows(slice(number * rows, (number + 1) * rows))
+        part.bytes_read = (whole.bytes_read + number) // count
         parts.append(part)
     return parts

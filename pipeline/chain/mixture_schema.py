@@ -13,7 +13,7 @@ from pipeline.chain.batch_reader import BatchReader
 from pipeline.chain.combinations import goal_key
 from pipeline.chain.windows import WindowOutliner
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, dimensions_of, mask_of
+from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, dimensions_of, mask_of, zero_of
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
 
@@ -31,12 +31,21 @@ class MixtureSchema:
         self._outliners = outliners
         self.trials = {outliner.component.name: _try_out(outliner) for outliner in outliners}
         unread = dict.fromkeys(name for trial in self.trials.values() for name in trial.spec.unread)
-        self.template = Batch({}, np.zeros(0, np.int64), 0, BatchSpec({}, tuple(unread)))
+        pads_with_zeros = tuple(outliner.settings.window.pad == "zero" for outliner in outliners)
+        self.template = Batch({}, np.zeros(0, np.int64), 0, BatchSpec({}, tuple(unread), pads_with_zeros))
         for source, trial in self.trials.items():
             self._merge(source, trial)
         self.fillers = [self._absences(outliner) for outliner in outliners]
         for outliner, fillers in zip(outliners, self.fillers, strict=True):
             fillers |= self._missing_keys(outliner, fillers)
+        for name in filter(lambda name: not name.startswith("_"), self.template):
+            absent = tuple(name in fillers for fillers in self.fillers)
+            self.template.declare(name, absent=absent if any(absent) else ())
+            if any(trial.spec.of(name).real_size for trial in self.trials.values()):
+                self.template.declare(name, real_size=tuple(self._real_size(name, own) for own in self.trials.values()))
+
+    def _real_size(self, name: str, trial: Batch) -> int:
+        return int((trial.spec.of(name).real_size or self.template[name].shape[-1:])[0])
 
     def _owner(self, name: str) -> str:
         return next(source for source, trial in self.trials.items() if name in trial)
@@ -44,6 +53,12 @@ class MixtureSchema:
     def _merge(self, source: str, trial: Batch) -> None:
         template = self.template
         template.purposes += trial.purposes  # the loader's own transforms must not repeat these draws
+        goals = dict(template.spec.goals)
+        for key, link in trial.spec.goals.items():
+            other = goals.get(key, link)
+            goals[key] = link._replace(followed=link.followed | other.followed, own=link.own | other.own)
+        shapes = template.spec.step_shapes | trial.spec.step_shapes
+        template.spec = template.spec._replace(goals=goals, step_shapes=shapes)
         for name, value in trial.items():
             if not isinstance(value, np.ndarray):
                 raise UsageError(
@@ -91,7 +106,7 @@ class MixtureSchema:
         template.setdefault(mask_of(name), np.zeros(template[name].shape[: 2 if spec.per_step else 1], bool))
         template.declare(mask_of(name), per_step=bool(spec.per_step))
         template.declare(name, mask=mask_of(name), padded=True)
-        return zero_of(template[name], spec)
+        return zero_of(template[name].dtype, spec.blank)
 
     def _missing_keys(self, outliner: WindowOutliner, absences: Fillers) -> Fillers:
         """The loader's own keys that other sources need, and this one does not."""
@@ -103,7 +118,8 @@ class MixtureSchema:
             if name == STRIDE:
                 fillers[name] = np.array(0 if outliner.settings.window.fps else outliner.settings.window.stride)
             elif name.startswith(dimensions_of("")):
-                fillers[name] = np.array(True)
+                sizes = trial.spec.of(name.removeprefix(dimensions_of(""))).real_size
+                fillers[name] = np.arange(like.shape[-1]) < sizes[0] if sizes else np.array(True)
             elif name == MASK or name.startswith(mask_of("")):
                 fillers[name] = MASK if MASK in trial and trial[MASK].shape[1:] == like.shape[1:] else np.array(True)
             else:
@@ -112,13 +128,6 @@ class MixtureSchema:
                     f"that, declare absent={{{source!r}: [{name!r}]}}, or leave the field out of `fields`."
                 )
         return fillers
-
-
-def zero_of(like: Array, spec: KeySpec) -> Array:
-    zero = np.zeros((), like.dtype)
-    if zero.dtype == object:
-        zero.fill("" if spec.blank is None else spec.blank)
-    return zero
 
 
 def _try_out(outliner: WindowOutliner) -> Batch:
@@ -147,6 +156,7 @@ def _completed(spec: KeySpec, other: KeySpec) -> KeySpec:
         per_step=other.per_step if spec.per_step is None else spec.per_step,
         mask=spec.mask or other.mask,
         padded=spec.padded or other.padded,
+        lost_marks=tuple({*spec.lost_marks, *other.lost_marks}),
         blank=other.blank if spec.blank is None else spec.blank,
         channels_first=other.channels_first if spec.channels_first is None else spec.channels_first,
         from_files=spec.from_files or other.from_files,
@@ -162,5 +172,5 @@ def _kind(value: Array, spec: KeySpec) -> str:
     """A key's type, with what its dtype and shape do not show."""
     text = describe(value)
     if value.dtype == object and spec.blank is not None:
-        text += f" of {spec.blank.dtype if isinstance(spec.blank, np.ndarray) else type(spec.blank).__name__}"
+        text += f" of {spec.blank.dtype if type(spec.blank) is np.ndarray else type(spec.blank).__name__}"
     return text + {True: " per step", False: " per episode", None: ""}[spec.per_step]

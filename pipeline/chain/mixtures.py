@@ -10,13 +10,14 @@ from pipeline.base.types import Array
 from pipeline.chain.batch_reader import BatchReader
 from pipeline.chain.fusion import changes_only_its_fields
 from pipeline.chain.joint_order import check_joint_order
-from pipeline.chain.mixture_schema import Fillers, MixtureSchema, describe, zero_of
+from pipeline.chain.mixture_schema import Fillers, MixtureSchema, describe
 from pipeline.chain.outline import Fill, Key, Outline, Outliner, Outputs
 from pipeline.chain.plan import Plan
 from pipeline.chain.windows import WindowOutliner
 from pipeline.ops.batch import Batch
 from pipeline.ops.frames.program import Program
-from pipeline.ops.spec import KeySpec
+from pipeline.ops.goals import with_goals
+from pipeline.ops.spec import KeySpec, zero_of
 from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.store.read.fetcher import Fetcher
 
@@ -46,6 +47,7 @@ class MixtureOutliner(Outliner):
         check_joint_order(sources)
         self.template = template = self._schema.template
         self._spec = template.spec.plus({"_source": KeySpec(per_step=False)})
+        self.goals = template.spec.goals
         self._own_keys = [name for name in template if name.startswith("_")]  # masks and the like
         data = [name for name in template if not name.startswith("_")]
         self._absent = {name: np.array([name in fillers for fillers in self._schema.fillers]) for name in data}
@@ -87,7 +89,7 @@ class MixtureOutliner(Outliner):
             takes_sink = is_frame and spec.per_step is not None and 0 not in like.shape[1:]
         scales = not nested and all(key.scales for key in direct)
         field, is_decoded_early = direct[0].field if direct else None, any(own.from_files for own in nested)
-        return Key(like, zero_of(like, spec), field, scales, takes_sink, is_decoded_early)
+        return Key(like, zero_of(like.dtype, spec.blank), field, scales, takes_sink, is_decoded_early)
 
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
         count, first_fills, fills = len(plan.sample), list[Fill](), list[Fill]()
@@ -100,12 +102,12 @@ class MixtureOutliner(Outliner):
                 fills += own_fills
                 for name in self._own_keys if fillers is not None else ():
                     given = _or_filler(own, name, fillers or {})
-                    values[name][rows] = given[rows] if given.ndim else given
+                    values[name][rows] = given[rows] if given.ndim == values[name].ndim else given
         for number, nested in self._nested.items():
             if len(rows := (plan.source == number).nonzero()[0]):
                 first_fills.append(_NestedFill(nested, plan.of_rows(rows), rows, self.template))
         batch = Batch({**values, "_source": plan.source.astype(np.int32)}, plan.sample, plan.seed, self._spec)
-        batch.purposes = self.template.purposes
+        batch.purposes, batch.sources = self.template.purposes, plan.source
         blank_rows = {name: lacks[plan.source].nonzero()[0] for name, lacks in self._absent.items()}
         return Outline(batch, first_fills + fills, blank_rows)  # in the order in which their bytes are needed
 
@@ -119,7 +121,8 @@ class MixtureOutliner(Outliner):
 
 def _left_alone(source: WindowOutliner) -> list[str]:
     """The keys that need not pass through the source's own transforms. Small ones do, since they share records."""
-    if not (transforms := as_batch_transforms(source.component.transforms)):
+    transforms, _ = with_goals(as_batch_transforms(source.component.transforms), source.goals)
+    if not transforms:
         return list(source.keys)
     if not all(map(changes_only_its_fields, transforms)):
         return []

@@ -10,6 +10,7 @@ from pipeline.base import buffers
 from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
+from pipeline.ops.spec import GoalLink
 from pipeline.store.format.fields import Field
 from pipeline.store.read.fetcher import Fetcher
 from pipeline.store.read.read import Read
@@ -79,6 +80,7 @@ class Outliner(abc.ABC):
     """Turns plans into outlines: of windows, of a stream or of a mixture. It never changes, so threads may share it."""
 
     keys: Mapping[str, Key]
+    goals: Mapping[str, GoalLink] = {}
 
     @abc.abstractmethod
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:

@@ -24,11 +24,13 @@ class Rows(NamedTuple):
         first: The sample in row 0 of the global batch.
         batch_size: The number of rows in the global batch.
         rows: Which of them these are.
+        start_sample: The first sample of training step 0, where a stream's rows have no step before them.
     """
 
     first: int
     batch_size: int
     rows: Sequence[int]
+    start_sample: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,4 +135,4 @@ class ShardRows(grain.transforms.Map):
         first = self.start_sample + arguments.integer("The training step", element, 0) * self.batch_size
         if first > limits.SAMPLES:
             raise RangeError(f"Sample {first:,} is past the last that can be numbered, {limits.SAMPLES:,}.")
-        return Rows(first, self.batch_size, self.rows)
+        return Rows(first, self.batch_size, self.rows, self.start_sample)

@@ -1,6 +1,7 @@
 """Plans a block of training steps at once: as windows of one episode each, or as a stream."""
 
 import abc
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -50,7 +51,7 @@ class Planner(abc.ABC):
     def plan(self, some: Rows, steps: int = 1) -> Plan:
         """One plan for these rows of so many training steps, end to end."""
         # NumPy's cost per call would outweigh the work for a few dozen rows, so plans are made in blocks.
-        first, batch_size, rows = some
+        first, batch_size, rows, _ = some
         rows = rows if type(rows) in (range, tuple) else tuple(map(int, rows))
         plans = max(1, self.rows_at_once // (steps * len(rows)))
         number = first // (steps * batch_size) % plans
@@ -192,6 +193,14 @@ class StreamPlanner(Planner):
         self.rows_at_once = min(_ROWS_AT_ONCE, _STREAMED_AT_ONCE // window.length)
         self.epoch_size = -(-self._streams.steps // window.length)
         self.num_samples = sampling.num_epochs and -(-sampling.num_epochs * self._streams.steps // window.length)
+
+    def plan(self, some: Rows, steps: int = 1) -> Plan:
+        plan, start = super().plan(some, steps), some.start_sample
+        if plan.stream is None or not some.first <= start < some.first + steps * some.batch_size:
+            return plan
+        # Whatever a trainer was given before its `start_sample` came from another loader.
+        opening = (plan.sample >= start) & (plan.sample < start + some.batch_size)
+        return dataclasses.replace(plan, stream=plan.stream._replace(opening=opening))
 
     def check(self, batch_size: int, first: int) -> None:
         self._streams.check(batch_size, first)

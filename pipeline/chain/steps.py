@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline.base.errors import DataWarning
+from pipeline.base.errors import DataWarning, UsageError
 from pipeline.base.lazy import cached_property
 from pipeline.chain.batch_reader import BatchJob, BatchReader
 from pipeline.chain.plan import Plan, Rows, ShardRows
@@ -50,13 +50,16 @@ class Chain:
             warnings.simplefilter("ignore", DataWarning)  # they were given when the loader was built
             return Chain(self.source, self.shard, self.slice, self.read.masking_padding(self.source), self.transforms)
 
+    def _rows(self, sample: int) -> Rows:
+        return Rows(sample, self.batch_size, self.shard.rows, self.shard.start_sample)
+
     def prepare(self, sample: int, steps: int = 1) -> BatchJob:
         """All that needs no data, for this host's rows of so many training steps from a sample on."""
-        return self.reader.prepare(self.slice.planner.plan(Rows(sample, self.batch_size, self.shard.rows), steps))
+        return self.reader.prepare(self.slice.planner.plan(self._rows(sample), steps))
 
     def finish(self, sample: int, read: Callable[[], Batch]) -> Batch:
         """Runs the transforms that are not fused on what `read` gives."""
-        return self._finish(Rows(sample, self.batch_size, self.shard.rows), read)
+        return self._finish(self._rows(sample), read)
 
     def _finish(self, rows: Rows, read: Callable[[], Batch]) -> Batch:
         try:
@@ -65,7 +68,7 @@ class Chain:
             return self.batch_of(rows)
 
     def batch(self, sample: int) -> Batch:
-        return self.batch_of(Rows(sample, self.batch_size, self.shard.rows))
+        return self.batch_of(self._rows(sample))
 
     def batch_of(self, rows: Rows) -> Batch:
         """Of any rows, not only this host's."""
@@ -75,7 +78,7 @@ class Chain:
         return self.batch(self.shard.map(step).first)
 
     def global_plan(self, sample: int) -> Plan:
-        return self.slice.map(Rows(sample, self.batch_size, range(self.batch_size)))
+        return self.slice.map(self._rows(sample)._replace(rows=range(self.batch_size)))
 
     def steps_from(self, sample: int) -> int:
         """How many batches are left. Grain takes sys.maxsize for endless."""
@@ -83,8 +86,8 @@ class Chain:
             return sys.maxsize
         return min(max(0, -((sample - self.end) // self.batch_size)), sys.maxsize)
 
-    def try_out(self) -> tuple[Batch | None, int]:
-        """Refuses transforms that cannot work. Returns their result, if all were tried, and a row's most bytes."""
+    def try_out(self) -> tuple[Batch, int]:
+        """Refuses transforms that cannot work. Returns the result of those that were tried, and a row's most bytes."""
         rows, tried = rows_to_try(self.reader.rest)
         plan = self.read.outliner.sample_plan(rows, self.slice.num_samples is not None)
         batches = [self.reader.read(self.reader.prepare(plan))]
@@ -92,7 +95,19 @@ class Chain:
             batches.append(transform.map(batches[-1]))
         self.close_files()
         row_bytes = max(_row_bytes(batch) for batch in batches if not batch.spec.has_time_major)
-        return batches[-1] if len(tried) == len(self.reader.rest) else None, row_bytes
+        return batches[-1], row_bytes
+
+    def rehearse(self) -> Batch | None:
+        """A batch of one real row, so that what only data can show is refused before training."""
+        plan = self.read.outliner.sample_plan(1, self.slice.num_samples is not None)
+        try:
+            return self.reader.transformed(self.reader.read(self.reader.prepare(plan)))
+        except Exception as error:
+            if isinstance(error, UsageError) and not isinstance(error, OverlapError):
+                raise
+            return None  # the row may never be served; if it is, the error comes with its batch
+        finally:
+            self.close_files()
 
     @cached_property
     def order_settings(self) -> OrderSettings:

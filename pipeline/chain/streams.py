@@ -63,7 +63,7 @@ class StreamOutliner(Outliner):
             declared[mask_of(name)] = KeySpec(per_step=True)
         if self._provenance:
             declared["_start"] = KeySpec(per_step=False)
-        return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
+        return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields), (True,))
 
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
         assert plan.stream is not None
@@ -75,7 +75,9 @@ class StreamOutliner(Outliner):
         if self._stepwise:
             reads = self._reads(self._stepwise, plan.stream.chunks(1), scalings)
             fills.append(Fill(reads, self._stepwise, (len(plan.sample) * self._length, 1)))
-        return Outline(Batch(values, plan.sample, plan.seed, self._specs[plan.finite]), fills, {})
+        batch = Batch(values, plan.sample, plan.seed, self._specs[plan.finite])
+        batch.runs = plan.stream.runs
+        return Outline(batch, fills, {})
 
     def _reads(self, names: Mapping[str, str], chunks: Chunks, scalings: Mapping[str, Array]) -> list[Read]:
         wanted = {name: chunks.steps if self.fields[name].per_step else None for name in names}
@@ -97,7 +99,8 @@ class StreamOutliner(Outliner):
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         zeros = np.zeros(rows, np.int64)
         episodes = zeros + (rows and longest_episode(self.component))
-        block = StreamBlock(Pieces(zeros, zeros + self._length, episodes, zeros, zeros + 1), (1, rows, self._length))
+        pieces = Pieces(zeros, zeros + self._length, episodes, zeros, zeros + 1, zeros)
+        block = StreamBlock(pieces, (1, rows, self._length))
         return Plan(zeros, zeros, episodes, zeros, 0, finite, stream=StreamSteps(block, 0))
 
     def check_fit(self, plan: Plan) -> None:

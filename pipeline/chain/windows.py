@@ -12,7 +12,7 @@ from pipeline.chain.combinations import goal_key
 from pipeline.chain.outline import Fill, Key, Outline, Outliner
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, blank_of, kind_to_keep, mask_of
+from pipeline.ops.spec import DISTANCE, MASK, STRIDE, BatchSpec, GoalLink, KeySpec, blank_of, kind_to_keep, mask_of
 from pipeline.sampling.goals import Goal, GoalSteps
 from pipeline.sampling.window import Window
 from pipeline.sources.concatenation import concatenated
@@ -76,6 +76,11 @@ class WindowOutliner(Outliner):
         self._firsts = np.where([c is None for c in components], -1, sizes.cumsum() - sizes)
         self.keys = {name: self._key(origin) for name, origin in self.origins.items()}
         self.steps_read = sum(len(self._offsets[own.mask]) if own.mask else 1 for own in self.origins.values())
+        self.goals = {
+            name: GoalLink(goal, name.removeprefix(goal_key(goal, "")))
+            for name, origin in self.origins.items()
+            if (goal := origin.goal)
+        }
         self._spec = self._declare()
         self._stored = {
             goal: {name: origin.stored for name, origin in self.origins.items() if origin.goal == goal}
@@ -110,7 +115,8 @@ class WindowOutliner(Outliner):
         declared |= {mask_of(name): KeySpec(per_step=name in self.fields) for name in self.padded}
         of_rows = [*PROVENANCE * self.settings.provenance, *[STRIDE] * window.draws_stride]
         declared |= dict.fromkeys([*of_rows, *map(_distance_of, self.settings.goals)], KeySpec(per_step=False))
-        return BatchSpec(declared, tuple(name for name in self.component.schema if name not in self.fields))
+        unread = tuple(name for name in self.component.schema if name not in self.fields)
+        return BatchSpec(declared, unread, (window.pad == "zero",), self.goals)
 
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
         episodes = self._placed(plan, plan.episode)
@@ -216,7 +222,7 @@ def _padded_steps(members: Sequence[Component], settings: WindowSettings) -> dic
 
 
 def _distance_of(goal: str) -> str:
-    return f"_distance/{goal}"
+    return DISTANCE + goal
 
 
 def _by_stored(scalings: Mapping[str, Array], stored: Mapping[str, str]) -> dict[str, Array]:

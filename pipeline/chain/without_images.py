@@ -3,11 +3,13 @@
 import copy
 import dataclasses
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from pipeline.base.errors import DataWarning
 from pipeline.chain.combinations import goal_key
 from pipeline.chain.steps import Chain
+from pipeline.ops.goals import with_goals
+from pipeline.ops.spec import GoalLink
 from pipeline.ops.stand_ins import PutStandIns, around_stand_ins
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
@@ -26,8 +28,8 @@ def without_reading(chain: Chain, unread: Collection[str]) -> Chain:
     if not unread:
         return chain
     keys = {key: name for name in unread for key in (name, *(goal_key(goal, name) for goal in chain.read.goals))}
-    parts = [_without_values(part, unread, PutStandIns(keys)) for part in components_of(chain.source)]
-    source, transforms = copy.copy(chain.source), around_stand_ins(chain.transforms)
+    parts = [_without_values(own.component, own.goals, unread, PutStandIns(keys)) for own in chain.read.sources]
+    source, transforms = copy.copy(chain.source), around_stand_ins(chain.reader.transforms)
     if isinstance(source, Mixture):
         source.components = tuple(parts)
     else:
@@ -37,8 +39,10 @@ def without_reading(chain: Chain, unread: Collection[str]) -> Chain:
         return Chain(source, chain.shard, chain.slice, chain.read.over(source), transforms)
 
 
-def _without_values(part: Component, unread: Collection[str], first: BatchTransform) -> Component:
+def _without_values(
+    part: Component, goals: Mapping[str, GoalLink], unread: Collection[str], first: BatchTransform
+) -> Component:
     source = copy.copy(part.source)
     source.table = source.table.without_values([stored for name, stored in part.stored_names.items() if name in unread])
-    transforms = [first, *around_stand_ins(as_batch_transforms(part.transforms))]
-    return dataclasses.replace(part, source=source, transforms=transforms)
+    transforms, _ = with_goals(as_batch_transforms(part.transforms), goals)
+    return dataclasses.replace(part, source=source, transforms=[first, *around_stand_ins(transforms)])

@@ -14,6 +14,12 @@ from pipeline.base.dtypes import exact_cast
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.spec import mask_of
+from pipeline.ops.user.origins import leaves
+
+_NEGLIGIBLE = 1e-3  # a rounding error that never matters
+_SAFE = 2.0**14  # up to here, all of float32's are negligible
+_SPOILT = 0.02  # the share of a change from step to step at which an error spoils it
 
 
 class Placement:
@@ -45,12 +51,12 @@ class Placement:
         spec = batch.spec.of(name)
         axis = int(spec.time_major)
         shape = (*value.shape[:axis], self._batch_size, *value.shape[axis + 1 :])
-        per_step = bool(spec.per_step) or spec.time_major  # of a user's key, only TimeMajor may have been told
-        return self._fitted(value.ndim, per_step, spec.time_major), shape, axis
+        return self._fitted(value.ndim, _has_steps(batch, name, value), spec.time_major), shape, axis
 
     def check(self, batch: Batch) -> None:
-        for name, value in batch.items():
+        for name, value in leaves(batch):
             if isinstance(value, np.ndarray) and value.dtype != object:
+                _narrowed(batch, name, value)
                 sharding, shape, _ = self._layout(batch, name, value)
                 _check_divides(sharding, shape, f"{name!r}, of shape {shape},")
 
@@ -63,7 +69,7 @@ class Placement:
             if value.dtype == object:
                 return value
             sharding, shape, axis = self._layout(batch, name, value)
-            value = _narrowed(name, value)
+            value = _narrowed(batch, name, value)
 
             def shard(index: Any) -> Any:
                 rows = range(self._batch_size)[index[axis]]
@@ -120,12 +126,56 @@ def _check_divides(sharding: Sharding, shape: tuple[int, ...], what: str) -> Non
         raise UsageError(f"{what} is not divisible among the devices of {sharding}. Use a multiple: {error}") from error
 
 
-def _narrowed(name: str, value: Array) -> Array:
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(value.dtype))
-    cast = value if dtype == value.dtype else exact_cast(value, dtype, rounds=dtype.kind in "fc")
+def _has_steps(batch: Batch, name: str, value: Array) -> bool:
+    """A user's transform does not say so of a key that it makes. A mistake here would change no value."""
+    spec = batch.spec.of(name)
+    if spec.per_step is not None or spec.time_major:
+        return bool(spec.per_step) or spec.time_major
+    if mask_of(name) in batch:
+        return np.ndim(batch[mask_of(name)]) > 1
+    if name.startswith(mask_of("")):
+        return value.ndim > 1
+    steps, step = value.shape[1:2], value.shape[2:]
+    return any(steps == given[:1] or (step and step == given[1:]) for given in batch.spec.step_shapes)
+
+
+def is_narrowed(batch: Batch) -> bool:
+    """Whether JAX would take bits off any of its values."""
+    return any(value.dtype != object and value.dtype != _on_device(value.dtype) for value in batch.values())
+
+
+def _on_device(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def _narrowed(batch: Batch, name: str, value: Array) -> Array:
+    if (dtype := _on_device(value.dtype)) == value.dtype:
+        return value
+    cast = exact_cast(value, dtype, rounds=dtype.kind in "fc")
     if cast is None:
         raise DataError(
             f"{name!r} has {value.dtype} values from {value.min()} to {value.max()}, which JAX would squeeze into "
-            f"{dtype}. Leave the field out of `fields`, or turn on jax_enable_x64."
+            f"{dtype}. Make them smaller in a transform, leave the field out of `fields`, or turn on jax_enable_x64."
+        )
+    if dtype.kind in "fc" and (abs(cast) > _SAFE).any() and _runs_together(batch, name, value, cast):
+        raise DataError(
+            f"{name!r} has {value.dtype} values of about {np.nanmax(abs(value)):g}, which JAX's {dtype} cannot tell "
+            "apart. Make them relative in a transform, leave the field out of `fields`, or turn on jax_enable_x64. If "
+            f"rounding does no harm, add Cast({name!r}, {dtype.name!r})."
         )
     return cast
+
+
+def _runs_together(batch: Batch, name: str, value: Array, cast: Array) -> bool:
+    """Whether, in some dimension, rounding spoils most changes from step to step, or if there are none, whole units."""
+    with np.errstate(invalid="ignore"):
+        error = np.nan_to_num(cast - value)
+        if batch.spec.of(name).time_major:
+            value, error = value.swapaxes(0, 1), error.swapaxes(0, 1)
+        elif not _has_steps(batch, name, value) or value.ndim < 2:
+            value, error = value[:, None], error[:, None]
+        change, spoilt = abs(np.diff(value, axis=1)), abs(np.diff(error, axis=1))
+    changes = (change > 0).sum(axis=(0, 1))
+    largest = abs(error).max(axis=(0, 1))
+    is_spoilt = 2 * (spoilt > change * _SPOILT).sum(axis=(0, 1)) >= changes
+    return bool(np.where(changes, is_spoilt & (largest > _NEGLIGIBLE), largest > 0.5).any())

@@ -16,7 +16,7 @@ from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
 from pipeline.chain.steps import Chain
 from pipeline.loading.dataset import BatchDataset, element_spec
-from pipeline.loading.devices import Placement
+from pipeline.loading.devices import Placement, is_narrowed
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.measuring import measure
 from pipeline.loading.scheduler import defaults
@@ -109,8 +109,13 @@ class Loader(grain.IterDataset):
     def _try_out(self) -> None:
         """Refuses what cannot work, and fits the defaults to the most bytes that a row takes on the way."""
         last, row_bytes = self.chain.try_out()
-        if self.placement and last is not None:
-            self.placement.check(last)
+        has_padding = self.num_samples is not None or any(key.padded for key in last.spec.declared.values())
+        if self.chain.runs_users_code:
+            tried = self.chain.rehearse() if self.placement or has_padding or self.chain.read.is_stream else None
+        else:
+            tried = (self.placement and is_narrowed(last) and self.chain.rehearse()) or last
+        if self.placement and tried:
+            self.placement.check(tried)
         self.bundle_steps = useful_steps(self.chain, row_bytes)
         self.num_threads, self.prefetch = defaults(
             self._asked_threads, self._asked_prefetch, len(self.rows), row_bytes, self.bundle_steps

@@ -65,7 +65,7 @@ def _batches(chain: Chain, samples: int, has_images: bool) -> Iterator[Batch]:
     for first in range(start, stop, size):
         rows = range(min(size, stop - first))
         for low in rows[::at_once]:
-            yield chain.batch_of(Rows(first, size, rows[low : low + at_once]))
+            yield chain.batch_of(Rows(first, size, rows[low : low + at_once], start))
 
 
 def _images_among(names: Sequence[str], batch: Batch) -> list[str]:

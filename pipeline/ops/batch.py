@@ -1,9 +1,10 @@
 """What flows between transforms."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from pipeline.base import hashing
 from pipeline.base.types import Array
@@ -25,6 +26,8 @@ class Batch(dict[str, Any]):
 
     bytes_read = 0
     purposes: tuple[tuple[str, ...], ...] = ()
+    sources: Array | None = None  # in a mixture, each row's
+    runs: Array | None = None  # in a stream, (rows, steps): a number that changes only where `_is_first` is true
 
     def __init__(
         self, values: Mapping[str, Any], samples: Array, seed: int, per_step: Mapping[str, bool] | BatchSpec
@@ -44,7 +47,26 @@ class Batch(dict[str, Any]):
     def with_values(self, values: Mapping[str, Any], spec: BatchSpec | None = None) -> "Batch":
         result = Batch(values, self.samples, self.seed, self.spec.only(values) if spec is None else spec)
         result.bytes_read, result.purposes = self.bytes_read, self.purposes
+        result.sources, result.runs = self.sources, self.runs
         return result
+
+    def of_rows(self, rows: slice | Array) -> "Batch":
+        """A value without an axis of rows, which only a user's transform can have made, stays whole."""
+        count = len(self.samples)
+        values = {name: _some(value, rows, count, self.spec.of(name).time_major) for name, value in self.items()}
+        result = self.with_values(values, self.spec)
+        result.samples, result.sources, result.runs = (
+            _some(value, rows, count) for value in (self.samples, self.sources, self.runs)
+        )
+        return result
+
+    def by_row(self, by_source: Sequence[Any]) -> Array:
+        """Takes a value for each of a mixture's sources, or one for all rows."""
+        return np.array(by_source)[self.sources] if len(by_source) > 1 else np.full(len(self.samples), by_source[0])
+
+    def rows_first(self, name: str) -> Array:
+        value = np.asarray(self[name])
+        return value.swapaxes(0, 1) if self.spec.of(name).time_major else value
 
     def declare(self, name: str, **changes: Any) -> None:
         """Changes what the spec says of a key."""
@@ -57,9 +79,20 @@ class Batch(dict[str, Any]):
     def random_keys(self, *purpose: str) -> Array:
         """A uint64 key for each row. Asking again for the same purpose gives new ones."""
         # Keyed by sample number, not by row, so that the host count cannot change a draw.
+        return hashing.draw(self.next_key(*purpose), self.samples)
+
+    def next_key(self, *purpose: str) -> np.uint64:
+        """The one from which all rows' keys are drawn."""
         key = hashing.make_key(self.seed, "transform", self.purposes.count(purpose), *purpose)
         self.purposes += (purpose,)
-        return hashing.draw(key, self.samples)
+        return key
+
+
+def _some(value: Any, rows: slice | Array, count: int, axis: int = 0) -> Any:
+    if isinstance(value, dict):
+        return {name: _some(item, rows, count) for name, item in value.items()}
+    has_rows = getattr(value, "shape", ())[axis : axis + 1] == (count,)
+    return value if not has_rows else value[:, rows] if axis else value[rows]
 
 
 class _TimeAxes(MutableMapping[str, bool]):

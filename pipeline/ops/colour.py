@@ -24,7 +24,8 @@ class ColorJitter(FrameTransform):
     Args:
         fields: The name of an image field, or several that get the same change. They hold uint8 or floats.
         brightness: The most to add or take away, as a share of the range.
-        contrast: Each value's distance from the clip's mean is scaled by 1 - contrast to 1 + contrast.
+        contrast: Each value's distance from the clip's mean (in a stream, the frame's) is scaled by 1 - contrast to
+            1 + contrast.
         saturation: Each pixel's distance from its own grey is scaled by 1 - saturation to 1 + saturation.
         hue: The most to turn HSV's hue either way, as a share of the circle: up to 0.5.
         range: The values of black and white, if the frames are floats. Results are clipped to it.
@@ -57,8 +58,19 @@ class ColorJitter(FrameTransform):
         colour = [self.saturation, self.hue] if given.channels == 3 else [0, 0]  # grey has neither
         draws = (hashing.uniform(keys[:, None], [0, 1, 2, 3]) * 2 - 1) * [self.brightness, self.contrast, *colour]
         levels = Levels.of(given, self.range, type(self).__name__)
+        # In a stream, a clip's mean would make the colours jump wherever a batch ends.
+        by_frame = bool(given.cuts and self.contrast)
+        levels = levels._replace(field=given._replace(masked={})) if by_frame else levels
         jitter = _of_bytes(levels, draws) if given.dtype == np.uint8 else _of_floats(levels, draws)
-        return ClipStage(given, given, jitter, black=levels.low)
+        return ClipStage(given, given, _frame_by_frame(jitter) if by_frame else jitter, black=levels.low)
+
+
+def _frame_by_frame(change: ClipChange) -> ClipChange:
+    def each(row: int, clip: Array, out: Array) -> None:
+        for frame, result in zip(clip[:, None], out[:, None], strict=True):
+            change(row, frame, result)
+
+    return each
 
 
 def _of_bytes(levels: Levels, draws: Array) -> ClipChange:

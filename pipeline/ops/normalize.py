@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,18 +13,17 @@ from pipeline.base import arguments
 from pipeline.base.dtypes import ValueType, as_dtype, is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
-from pipeline.ops import scaling_in_jax
-from pipeline.ops.batch import leading_axes, spec_of
+from pipeline.ops import padding, scaling_in_jax
+from pipeline.ops.batch import leading_axes
+from pipeline.ops.goals import FieldTransform, Links
 from pipeline.ops.scaling import METHODS, Scaling, scaling_for
-from pipeline.ops.spec import dimensions_of
-from pipeline.ops.transform import BatchTransform
 from pipeline.statistics.results import FieldStats
 from pipeline.store.read.plan import SCALING_PERIOD, scaling_table
 
 _LARGEST_FLOAT16 = 65504
 
 
-class Normalize(BatchTransform):
+class Normalize(FieldTransform):
     """Scales fields to floats. List it in a loader, or call it on an array or a dict, also inside `jax.jit`.
 
         pipeline.Normalize("video", range=(-1, 1))
@@ -33,7 +32,7 @@ class Normalize(BatchTransform):
     Args:
         fields: The name of a field, or several.
         stats: `Statistics`, a `FieldStats`, or plain dicts, in which `q01` and `q99` stand for `p01` and `p99`.
-            Without it, the fields are uint8 pixels.
+            Padding with zeros, absent fields and filler rows then stay 0. Without it, the fields are uint8 pixels.
         method: With `stats`, "mean_std" (the default), or "min_max" or "percentile", which map two values to `range`.
         range: The ends to scale to. The default is (0, 1) for pixels and (-1, 1) with `stats`.
         mean: Standardizes pixels, in place of `range`. It is given for pixels in [0, 1], as ImageNet's is.
@@ -44,6 +43,7 @@ class Normalize(BatchTransform):
     """
 
     needs_rows_first = False
+    family = "scaling"
 
     def __init__(
         self,
@@ -80,11 +80,22 @@ class Normalize(BatchTransform):
         if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
             self._scalings = {name: scaling.within(_LARGEST_FLOAT16) for name, scaling in self._scalings.items()}
 
+    def followed_by(self, followers: Links) -> Self:
+        result = super().followed_by(followers)
+        result._scalings = self._scalings | {key: self._scalings[link.field] for key, link in followers.items()}
+        return result
+
     def apply(self, batch: dict[str, Any]) -> None:
         for name in self.fields:
-            batch[name] = self._forward(name, batch[name], leading_axes(batch, name))
-            if dimensions_of(name) in batch:
-                batch[name] = _with_zero_padding(batch, name)
+            result = self._forward(name, batch[name], leading_axes(batch, name))
+            if self.keeps_padding:
+                result = padding.with_padding_kept(batch, name, result)
+            batch[name] = padding.with_dimensions_kept(batch, name, result)
+
+    @property
+    def keeps_padding(self) -> bool:
+        """By statistics, a zero may lie any number of deviations out. Without them it is just a black pixel."""
+        return not self._pixels
 
     def __call__(self, values: Any) -> Any:
         """Normalizes a dict's fields, or one field's array."""
@@ -98,12 +109,13 @@ class Normalize(BatchTransform):
         A vector may be longer than its statistics, as after `PadVector`. The further dimensions pass unchanged.
 
         Args:
-            values: A dict that has the fields or, if there is only one, its array.
+            values: A dict that has the fields, and any goals of them, or, if there is only one, its array.
         """
         if not isinstance(values, Mapping):
             return self._backward(self._only_field(), values)
         arguments.names(self.fields, values)
-        return {**values, **{name: self._backward(name, values[name]) for name in self.fields}}
+        own, _ = self._for(values)
+        return {**values, **{name: own._backward(name, values[name]) for name in own.fields}}
 
     def _only_field(self) -> str:
         if len(self.fields) > 1:
@@ -165,19 +177,6 @@ def _dimensions(skip: Any) -> list[int]:
     if not isinstance(skip, Iterable):
         raise UsageError(f"skip must list dimensions, as in [-1], but is {skip!r}.")
     return [arguments.integer("A dimension in skip", dimension) for dimension in skip]
-
-
-def _with_zero_padding(batch: Mapping[str, Any], name: str) -> Any:
-    """The marks of the real dimensions have only the field's rows and its last axis."""
-    y, real = batch[name], batch[dimensions_of(name)]
-    rows = (1, *real.shape[:-1]) if spec_of(batch, name).time_major else real.shape[:-1]
-    spread = real.reshape(*rows, *[1] * (y.ndim - len(rows) - 1), real.shape[-1])
-    if spread.ndim != y.ndim or any(ours not in (1, its) for ours, its in zip(spread.shape, y.shape, strict=True)):
-        raise UsageError(
-            f"{dimensions_of(name)!r} has the shape {real.shape}, which does not fit the {y.shape} of {name!r}. "
-            "Normalize before TimeMajor, and before anything else that changes the field's shape."
-        )
-    return (jax.numpy if isinstance(y, jax.Array) else np).where(spread, y, np.zeros((), y.dtype))
 
 
 def _pixel_stats(method: str | None, mean: ArrayLike | None, std: ArrayLike | None) -> tuple[dict[str, Any], str]:

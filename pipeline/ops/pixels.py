@@ -62,6 +62,7 @@ class PixelNoise(FrameTransform):
     """
 
     needs_channels_last = False  # it treats every value alike
+    draws_last = False
 
     def __init__(
         self, fields: str | Iterable[str], std: float, truncate: float = 2.0, *, range: tuple[float, float] = (0, 1)
@@ -94,6 +95,8 @@ class Dequantize(FrameTransform):
     """
 
     needs_channels_last = False  # it treats every value alike
+    draws_last = False
+    family = "scaling"
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from pipeline.base.dtypes import is_float
 from pipeline.base.errors import UsageError, unknown
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.padding import real_dimensions
 from pipeline.ops.spec import VALID, dimensions_of, mask_of
 from pipeline.ops.stand_ins import stand_in_of
 from pipeline.ops.user.origins import leaves
@@ -26,6 +27,7 @@ class Values(NamedTuple):
 
 def values_of(batch: Batch, name: str) -> Values:
     value = _numbers(batch, name)
+    _check_marks(batch, name, value)
     if _has_time_axis(batch, name, value):
         real = _real_steps(batch, name, value)
     else:
@@ -34,10 +36,26 @@ def values_of(batch: Batch, name: str) -> Values:
         value = value[:, None]
     if VALID in batch:
         real = real & batch[VALID][:, None]
-    dimensions = batch.get(dimensions_of(name))
+    dimensions = real_dimensions(batch, name) if name in batch else None
     if dimensions is not None and dimensions.shape[1:] != value.shape[2:][-1:]:
         raise UsageError(f"A transform has changed the size of {name!r}. Have it change {dimensions_of(name)!r} too.")
     return Values(np.moveaxis(value, -3, -1) if batch.spec.of(name).channels_first else value, real, dimensions)
+
+
+def _check_marks(batch: Batch, name: str, value: Array) -> None:
+    lost = [key for key in batch.spec.of(name).lost_marks if key not in batch]
+    if any(key.startswith(mask_of("")) for key in lost) and mask_of(name) not in batch:
+        raise UsageError(
+            f"The transform that makes {name!r} drops a padded key of as many steps, so there is no telling which are "
+            f"real. Have it return {mask_of(name)!r} too: a bool for each step, or a single one."
+        )
+    if lost and dimensions_of(name) not in batch and value.ndim > 1 and value.size:
+        ends_in_zeros = ~value[..., -1].reshape(len(value), -1).any(axis=1) & batch.get(VALID, True)
+        if ends_in_zeros.any():
+            raise UsageError(
+                f"{name!r} is made after a PadVector, and there is no telling whether its zeros are padding. Put the "
+                f"PadVector last, or have the transform return {dimensions_of(name)!r} too."
+            )
 
 
 def _numbers(batch: Batch, name: str) -> Array:
@@ -56,12 +74,7 @@ def _numbers(batch: Batch, name: str) -> Array:
 
 def _mask(batch: Batch, name: str) -> Array | None:
     key = batch.mask_key(name)
-    return None if key is None else _rows_first(batch, key)
-
-
-def _rows_first(batch: Batch, key: str) -> Array:
-    value = np.asarray(batch[key])
-    return value.swapaxes(0, 1) if batch.spec.of(key).time_major else value
+    return None if key is None else batch.rows_first(key)
 
 
 def _has_time_axis(batch: Batch, name: str, value: Array) -> bool:
@@ -73,7 +86,7 @@ def _has_time_axis(batch: Batch, name: str, value: Array) -> bool:
         return mask.ndim > 1
     if value.ndim != 2:
         return value.ndim > 2
-    shapes = [_rows_first(batch, key).shape for key in batch if batch.spec.of(key).per_step]
+    shapes = [batch.rows_first(key).shape for key in batch if batch.spec.of(key).per_step]
     is_steps = any(value.shape[1:] == shape[1:2] for shape in shapes)
     is_vector = any(value.shape[1:] == shape[2:3] for shape in shapes)
     if is_steps and is_vector:
@@ -98,8 +111,8 @@ def _borrowed_mask(batch: Batch, name: str, shape: tuple[int, ...]) -> Array:
     masks, everywhere = [], np.ones(shape, bool)
     for key in batch:
         if key != name and batch.spec.of(key).per_step and (not key.startswith("_") or key.startswith("_mask")):
-            mask = _rows_first(batch, key) if key.startswith("_") else _mask(batch, key)
-            masks.append(np.ones(_rows_first(batch, key).shape[:2], bool) if mask is None else mask)
+            mask = batch.rows_first(key) if key.startswith("_") else _mask(batch, key)
+            masks.append(np.ones(batch.rows_first(key).shape[:2], bool) if mask is None else mask)
     valid = batch.get(VALID, slice(None))
     alike = [mask for mask in masks if mask.shape == shape]
     if alike and all(np.array_equal(mask[valid], alike[0][valid]) for mask in alike):

@@ -18,6 +18,7 @@ from pipeline.ops.spatial import Size
 
 class _Resizing(FrameTransform):
     takes_varying_sizes = True
+    family = "size"
 
     def __init__(self, fields: str | Iterable[str], size: Size, method: str | None, reduce_jpeg: bool) -> None:
         super().__init__(fields)

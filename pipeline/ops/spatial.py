@@ -30,6 +30,7 @@ def rectangle(frames: Array, top: int, left: int, size: tuple[int, int]) -> Arra
 
 class _Crop(FrameTransform):
     takes_varying_sizes = True
+    family = "size"
 
     def __init__(self, fields: str | Iterable[str], size: Size) -> None:
         super().__init__(fields)

@@ -3,12 +3,16 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipeline.base.dtypes import ValueType
 from pipeline.base.kinds import PICTURE, kind_of
+from pipeline.base.types import Array
 
 MASK = "_mask"
 VALID = "_valid"
 STRIDE = "_stride"
+DISTANCE = "_distance/"  # before a goal's name
 
 
 def mask_of(field: str) -> str:
@@ -32,11 +36,21 @@ def kind_to_keep(name: str, stored: ValueType, stated: str | None) -> str | None
     return None if (kind := kind_of(name, stored)) == PICTURE else kind
 
 
+def zero_of(dtype: np.dtype[Any], blank: Any) -> Array:
+    zero = np.zeros((), dtype)
+    if zero.dtype == object:
+        zero.fill("" if blank is None else blank)
+    return zero
+
+
 class KeySpec(NamedTuple):
     per_step: bool | None = None  # None if a user's transform has made the key, and it cannot be told
     time_major: bool = False
     mask: str | None = None  # the key that says where it has real data
     padded: bool = False  # whether that mask can be false in a real row
+    absent: tuple[bool, ...] = ()  # by a mixture's source, whether it lacks the key
+    real_size: tuple[int, ...] = ()  # by source: the last axis before a `PadVector` that left no mask
+    lost_marks: tuple[str, ...] = ()  # the mask or `_dims` that it may need, which a user's transform did not make
     blank: Any = None  # the zero of an object array, whose dtype says nothing about its items
     channels_first: bool | None = None  # of images; None unless a transform has said which
     is_reshaped: bool = False  # by a user's transform, so that two axes of a step need not be a picture
@@ -50,20 +64,32 @@ class KeySpec(NamedTuple):
 _UNKNOWN = KeySpec()
 
 
+class GoalLink(NamedTuple):
+    """Ties a goal's key to that of its field. The two sets hold families of transforms, such as "scaling"."""
+
+    goal: str
+    field: str
+    followed: frozenset[str] = frozenset()  # those that it went through with its field
+    own: frozenset[str] = frozenset()  # those that named it without its field
+
+
 class BatchSpec(NamedTuple):
-    """Batches share it, so it never changes. `unread` names the source's fields that are not being read."""
+    """Batches share it, so it never changes."""
 
     declared: Mapping[str, KeySpec]
-    unread: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()  # the source's fields that are not being read
+    pads_with_zeros: tuple[bool, ...] = ()  # by source, if that is known
+    goals: Mapping[str, GoalLink] = {}  # by key
+    step_shapes: frozenset[tuple[int, ...]] = frozenset()  # (steps, ...) of all that users' transforms were given
 
     def of(self, name: str) -> KeySpec:
         return self.declared.get(name, _UNKNOWN)
 
     def plus(self, keys: Mapping[str, KeySpec]) -> "BatchSpec":
-        return BatchSpec({**self.declared, **keys}, self.unread)
+        return BatchSpec({**self.declared, **keys}, *self[1:])
 
     def only(self, names: Collection[str]) -> "BatchSpec":
-        return BatchSpec({name: key for name, key in self.declared.items() if name in names}, self.unread)
+        return BatchSpec({name: key for name, key in self.declared.items() if name in names}, *self[1:])
 
     @property
     def has_time_major(self) -> bool:

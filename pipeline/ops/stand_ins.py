@@ -10,6 +10,7 @@ from pipeline.ops.spec import KeySpec
 from pipeline.ops.structure import Rename
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
+from pipeline.ops.user.origins import is_array
 from pipeline.ops.user.per_sample import PerSample
 from pipeline.ops.user.wrapping import as_batch_transform
 
@@ -31,6 +32,11 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, field: str) -> None:
         self._field = field
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that a transform which asks `isinstance` goes the way that it would go with the image."""
+        return np.ndarray
+
     def refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise FieldNeeded(self._field)
 
@@ -45,7 +51,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         return self
 
     def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> "StandIn":
-        if any(isinstance(array, np.ndarray) for array in (out if isinstance(out, tuple) else [out])):
+        if any(map(is_array, out if isinstance(out, tuple) else [out])):
             self.refuse()
         return self
 
@@ -54,7 +60,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> "StandIn":
         # Like np.copyto, it might write to an array that it is given.
-        return self.refuse() if any(isinstance(given, np.ndarray) for given in arguments) else self(**keywords)
+        return self.refuse() if any(map(is_array, arguments)) else self(**keywords)
 
 
 def stand_in_of(batch: Batch, key: str) -> StandIn | None:

@@ -12,11 +12,13 @@ from pipeline.base.dtypes import as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch, leading_axes
+from pipeline.ops.goals import FieldTransform, renamed
+from pipeline.ops.padding import real_dimensions
 from pipeline.ops.spec import dimensions_of, mask_of
 from pipeline.ops.transform import BatchTransform
 
 
-class Cast(BatchTransform):
+class Cast(FieldTransform):
     """Changes the dtype. Floats may round; any other change of value is an error.
 
         pipeline.Cast("buttons", "float32")
@@ -53,27 +55,30 @@ class Rename(BatchTransform):
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__(arguments.mapping("Rename's argument", names))
-        self.names = {**names, **{of(old): of(new) for old, new in names.items() for of in (mask_of, dimensions_of)}}
+        marks = {of(old): of(new) for old, new in names.items() for of in (mask_of, dimensions_of)}
+        self.new_names = {**names, **marks}
 
     def apply(self, batch: dict[str, Any]) -> None:
         if len(set(map(self._new, batch))) < len(batch):
             raise UsageError(f"{self!r} would give two fields one name. The batch has {list(batch)}.")
-        renamed = {self._new(name): value for name, value in batch.items()}
+        values = {self._new(name): value for name, value in batch.items()}
         batch.clear()
-        batch.update(renamed)
+        batch.update(values)
         if isinstance(batch, Batch):
             keys = batch.spec.declared.items()
             declared = {self._new(name): key._replace(mask=key.mask and self._new(key.mask)) for name, key in keys}
-            batch.spec = batch.spec._replace(declared=declared)
+            batch.spec = batch.spec._replace(declared=declared, goals=renamed(batch.spec.goals, self.new_names))
 
     def _new(self, name: str) -> str:
-        return self.names.get(name, name)
+        return self.new_names.get(name, name)
 
 
-class PadVector(BatchTransform):
+class PadVector(FieldTransform):
     """Lengthens the last axis with zeros, as for the actions of robots with fewer joints.
 
         pipeline.PadVector(["action", "state"], 32, mask=True)
+
+    `loader.stats` does not count the zeros, and a later `Normalize` leaves them at 0.
 
     Args:
         fields: The name of a field of vectors, or several.
@@ -96,12 +101,14 @@ class PadVector(BatchTransform):
             step_bytes = math.prod(value.shape[leading:-1]) * self.size * value.itemsize
             padded = f"With PadVector, the number of bytes in a step of {name!r}"
             arguments.at_most(padded, step_bytes, limits.VALUE_BYTES, "Use a smaller size.")
-            batch[name] = self._padded(value)
             if (marks := dimensions_of(name)) in batch or self.mask:
-                rows = value.shape[:1] if value.ndim > 1 else ()
-                batch[marks] = self._padded(batch.get(marks, np.ones((*rows, value.shape[-1]), bool)))
+                rows, real = value.shape[:1] if value.ndim > 1 else (), real_dimensions(batch, name)
+                batch[marks] = self._padded(np.ones((*rows, value.shape[-1]), bool) if real is None else real)
                 if isinstance(batch, Batch):
                     batch.declare(marks, per_step=False)
+            elif isinstance(batch, Batch) and not batch.spec.of(name).real_size:
+                batch.declare(name, real_size=value.shape[-1:])
+            batch[name] = self._padded(value)
 
     def _padded(self, value: Array) -> Array:
         result = np.zeros((*value.shape[:-1], self.size), value.dtype)

@@ -29,6 +29,7 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
     """
 
     needs_rows_first = True
+    new_names: Mapping[str, str] = {}  # by the old ones, if it is known to rename keys
 
     def __init__(self, fields: str | Iterable[str]) -> None:
         self.fields = arguments.names(fields)

@@ -45,6 +45,10 @@ class StreamBlock:
         marks.put(self._pieces.position, self._pieces.is_first)
         return marks
 
+    @cached_property
+    def runs(self) -> Array:
+        return self._pieces.run.repeat(self._pieces.size).reshape(self.shape)
+
     def chunks(self, width: int) -> list[Chunks]:
         """Of each batch. The width must divide a window's length."""
         if width not in self._chunks:
@@ -83,7 +87,7 @@ def _readable(pieces: Pieces, length: int) -> Pieces:
 
 def _heads_of_chunks(pieces: Pieces, width: int) -> tuple[Array, Array]:
     """The episode and the step at every `width`-th position."""
-    position, size, episode, start, _ = pieces
+    position, size, episode, start = pieces[:4]
     heads = (position + size - 1) // width - (position - 1) // width  # how many of them each piece has
     episodes = episode.repeat(heads)
     return episodes, (start - position).repeat(heads) + width * np.arange(len(episodes))
@@ -94,6 +98,7 @@ class StreamSteps(NamedTuple):
 
     block: StreamBlock
     batch: int
+    opening: Array | None = None  # the rows, if any, that are their loader's first
 
     @property
     def episodes(self) -> Array:
@@ -105,7 +110,15 @@ class StreamSteps(NamedTuple):
 
     @property
     def is_first(self) -> Array:
-        return np.array(self.block.is_first[self.batch])
+        marks = np.array(self.block.is_first[self.batch])
+        if self.opening is not None:
+            marks[self.opening, 0] = True
+        return marks
+
+    @property
+    def runs(self) -> Array:
+        """A number that changes only where `is_first` is true. It must not be written to."""
+        return np.asarray(self.block.runs[self.batch])
 
     def chunks(self, width: int) -> Chunks:
         return self.block.chunks(width)[self.batch]

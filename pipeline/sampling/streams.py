@@ -21,6 +21,7 @@ class Pieces(NamedTuple):
 
     A piece is `size` steps of `episode` from `start` on, and begins at the `position` `row * length + column`.
     `is_first` is true unless its first step follows the one before it in the row. Filler has the episode -1.
+    `run` is the slot of the row's latest step for which that is true, which may lie in an earlier window.
     """
 
     position: Array
@@ -28,6 +29,7 @@ class Pieces(NamedTuple):
     episode: Array
     start: Array
     is_first: Array
+    run: Array
 
 
 class _Tape(NamedTuple):
@@ -67,7 +69,7 @@ class Streams:
         """The windows of these samples, in batches of `rows` rows."""
         row = samples % rows
         slots = (samples - row) * self._length + row
-        earliest, latest = max(int(slots.min()) - rows, 0), int(slots.max()) + (self._length - 1) * rows
+        earliest, latest = int(slots.min()), int(slots.max()) + (self._length - 1) * rows
         tape = self._tape_of(range(earliest // self.steps, latest // self.steps + 1))
         positions, missing = np.arange(len(samples)) * self._length, np.full(len(samples), self._length)
         rounds = []
@@ -87,15 +89,31 @@ class Streams:
     def _pieces_from(self, tape: _Tape, slots: Array, rows: int, positions: Array, most: Array) -> Pieces:
         places, walked, ahead = self._on_tape(tape, slots, rows)
         episodes, starts = self._steps_at(tape, places)
-        counts, is_first = np.minimum(np.minimum(self._lengths[episodes] - starts, ahead), most), starts == 0
-        # A lane mostly begins far from where the one before it ended, but not always.
-        if len(new := ((walked == 0) & ~is_first).nonzero()[0]):
-            earlier, steps = self._steps_at(tape, self._on_tape(tape, (slots[new] - rows).clip(0), rows)[0])
-            is_first[new] = (slots[new] < rows) | (earlier != episodes[new]) | (steps + 1 != starts[new])
+        counts = np.minimum(np.minimum(self._lengths[episodes] - starts, ahead), most)
+        runs = self._runs(slots, rows, episodes, starts, walked)
+        is_first = runs == slots
         if self._end is not None:
             filler = slots >= self._end
             episodes[filler], starts[filler], counts[filler], is_first[filler] = -1, 0, most[filler], True
-        return Pieces(positions, counts, episodes, starts, is_first)
+            runs[filler] = slots[filler]
+        return Pieces(positions, counts, episodes, starts, is_first, runs)
+
+    def _runs(self, slots: Array, rows: int, episodes: Array, steps: Array, walked: Array) -> Array:
+        """The slot since which each row has gone from one step of its episode to the next."""
+        runs: Array = slots - np.minimum(steps, walked) * rows
+        # A lane mostly begins far from where the one before it ended, but not always.
+        some = ((walked < steps) & (runs >= rows)).nonzero()[0]
+        steps = (steps - walked)[some]
+        while len(some):
+            before = runs[some] - rows
+            tape = self._tape_of(range(int(before.min()) // self.steps, int(slots.max()) // self.steps + 1))
+            places, walked, _ = self._on_tape(tape, before, rows)
+            earlier, last = self._steps_at(tape, places)
+            follows = (earlier == episodes[some]) & (last + 1 == steps)
+            runs[some[follows]] = (before - np.minimum(last, walked) * rows)[follows]
+            goes_back = follows & (walked < last) & (runs[some] >= rows)
+            some, steps = some[goes_back], (last - walked)[goes_back]
+        return runs
 
     def _on_tape(self, tape: _Tape, slots: Array, rows: int) -> tuple[Array, Array, Array]:
         """Each slot's place on the tape, the steps of its lane before it, and those from it on."""

@@ -145,6 +145,95 @@ def test_transforms_give_what_they_give_after_the_read(by_layout, layout):
         assert_same(list(stream(source, 3, 2, num_epochs=1, transforms=transforms)), [by_hand[n] for n in range(3)])
 
 
+@pytest.fixture(scope="module")
+def still(tmp_path_factory):
+    """Episodes in which nothing moves."""
+    frame = np.random.default_rng(0).integers(0, 256, (*SIZE, 3), np.uint8)
+    episodes = [
+        (
+            {"video": np.stack([frame] * n), "wrist": np.stack([frame[::-1]] * n)},
+            {"captions": list("abcd")[: 2 + n % 3]},
+        )
+        for n in (13, 2, 29, 7)
+    ]
+    fields = {"captions": pipeline.Field("text", (None,), per_step=False)}
+    return write(tmp_path_factory.mktemp("still"), episodes, codecs={"wrist": "jpeg"}, fields=fields)
+
+
+def rows_of(loader, name, steps):
+    batches = [loader.batch_at(step) for step in range(steps)]
+    return (np.concatenate([batch[key] for batch in batches], axis=1) for key in (name, "_is_first"))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        *(pipeline.RandomCrop("video", 9), pipeline.RandomFlip("video"), pipeline.RandomShift("video", 3)),
+        *(pipeline.RandomResizedCrop("wrist", 9), pipeline.ColorJitter("wrist", 0.2, 0.2), pipeline.Cutout("video", 5)),
+        *(pipeline.PickOne(["video", "wrist"]), pipeline.PickOne("captions")),
+    ],
+    ids=repr,
+)
+def test_a_draw_lasts_until_is_first(still, transform):
+    name, settings = transform.fields[0], {"fields": ["video", "wrist", "captions"], "transforms": [transform]}
+    values, is_first = rows_of(stream(still, 5, 3, **settings), name, 20)
+    changes = (values[:, 1:] != values[:, :-1]).reshape(3, 99, -1).any(axis=2)
+    assert not changes[~is_first[:, 1:]].any()
+    assert changes[is_first[:, 1:]].mean() > 0.25
+    hosts = [next(rows_of(stream(still, 20, 3, shard_index=n, shard_count=3, **settings), name, 5)) for n in range(3)]
+    assert_same(np.concatenate(hosts), values)
+    threaded = take(Loader(still, 5, 3, sampling="stream", num_threads=1, prefetch=8, **settings), 20)
+    assert_same(np.concatenate([batch[name] for batch in threaded], axis=1), values)
+
+
+@settings(max_examples=40)
+@given(subsets, st.integers(1, 6), st.integers(1, 7), st.booleans())
+def test_runs_change_exactly_at_is_first_also_across_epochs(by_layout, subset, length, rows, shuffle):
+    assume(rows <= sum(LENGTHS[episode] for episode in subset))
+    loader = stream(by_layout[0].select(subset), length, rows, shuffle=shuffle)
+    plans = [loader.plan(step).stream for step in range(60)]
+    runs, episodes, steps = (np.hstack([getattr(plan, key) for plan in plans]) for key in ("runs", "episodes", "steps"))
+    assert_same(np.diff(runs) == 0, (np.diff(episodes) == 0) & (np.diff(steps) == 1))
+
+
+def test_contrast_does_not_depend_on_where_a_batch_ends(source):
+    jitter = [pipeline.ColorJitter("video", contrast=0.9)]
+    short, long = (next(rows_of(stream(source, n, 2, transforms=jitter), "video", 24 // n)) for n in (3, 24))
+    assert_same(short, long)
+
+
+def test_noise_is_new_in_every_step(still):
+    values, _ = rows_of(stream(still, 5, 3, transforms=[pipeline.PixelNoise("video", 0.1)]), "video", 8)
+    assert len({frame.tobytes() for row in values for frame in row}) == 3 * 40
+
+
+class Own(grain.transforms.RandomMap):
+    def __init__(self, change):
+        self.change = change
+
+    def random_map(self, sample, rng):
+        return {**sample, "video": self.change(sample["video"], rng)}
+
+
+def test_draws_that_would_jump_are_refused(still):
+    with pytest.raises(pipeline.UsageError, match="jump in mid-episode"):
+        stream(still, 4, 2, transforms=[Own(lambda video, rng: video[:, :, :: rng.choice([1, -1])])])
+    with pytest.raises(pipeline.UsageError, match="Put RandomFlip before"):
+        stream(still, 4, 2, transforms=[lambda x: {"video": x["video"][::2]}, pipeline.RandomFlip("video")])
+    noisy = stream(still, 4, 2, transforms=[Own(lambda video, rng: video + rng.normal(size=video.shape))])
+    assert (noisy.batch_at(0)["video"] - stream(still, 4, 2).batch_at(0)["video"]).std() == pytest.approx(1, abs=0.05)
+
+
+def test_rows_begin_anew_at_the_start_sample(source):
+    unbroken, restarted = stream(source, 8, 6), Loader(source, 8, 6, sampling="stream", start_sample=18)
+    expected = [unbroken.batch_at(step) for step in range(3, 9)]
+    assert not expected[0]["_is_first"][:, 0].all()
+    expected[0]["_is_first"][:, 0] = True
+    assert_same([take(restarted, 6), [restarted.batch_at(step) for step in range(6)]], [expected] * 2)
+    plan = pipeline.SliceWindows(source, 8, sampling="stream").map(pipeline.ShardRows(6, start_sample=18).map(0))
+    assert_same([plan.stream.is_first, restarted.plan(0).stream.is_first], [expected[0]["_is_first"]] * 2)
+
+
 def test_video_concat_join_and_sharding(tmp_path):
     lengths = [9, 3, 14]
     frames = write(

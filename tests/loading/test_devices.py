@@ -32,10 +32,78 @@ def test_numbers_go_to_the_device_and_text_stays(long_enough, sharding):
 
 @pytest.mark.parametrize("value", [np.int64(2**31), np.int64(-(2**31) - 1), np.uint64(2**32), np.float64(1e300)])
 def test_a_value_that_32_bits_cannot_hold_is_an_error(tmp_path, sharding, value):
-    iterator = iter(Loader(write(tmp_path, [{"stamp": np.full(2, value)}]), 2, 1, sharding=sharding))
+    source = write(tmp_path, [{"stamp": np.full(2, value)}, {"stamp": np.zeros(3, value.dtype)}])
+    with pytest.raises(pipeline.DataError, match=r"'stamp'.*jax_enable_x64"):
+        Loader(source.select([0]), 2, 1, sharding=sharding)
+    iterator = iter(Loader(source, 2, 1, shuffle=False, sharding=sharding))  # it tries the longest episode
     with pytest.raises(pipeline.DataError, match=r"'stamp'.*jax_enable_x64"):
         next(iterator)
     assert iterator.sample == 0
+
+
+@pytest.mark.parametrize(
+    ("stamps", "window"),
+    [
+        (1.7e9 + np.arange(40) / 10, 8),
+        (1.7e9 + 0.7 + np.arange(40) / 10, 1),
+        (1.7e12 + np.arange(40.0) * 33, 2),
+        (1.7e9 + np.arange(40) / 10, pipeline.Window(64, pad="zero")),
+        (5e5 + np.arange(40) / 30, 8),
+        (np.stack([np.linspace(-1, 1, 40), 1.7e9 + np.arange(40) / 10], axis=1), 8),
+    ],
+    ids=["seconds", "one step", "milliseconds", "padded", "since boot", "a column"],
+)
+def test_timestamps_that_would_run_together_are_refused(tmp_path, sharding, stamps, window):
+    source = write(tmp_path, [{"stamp": stamps}])
+    with pytest.raises(pipeline.DataError, match=r"'stamp'.*cannot tell apart"):
+        Loader(source, window, 2, sharding=sharding)
+    exact = Loader(source, window, 2).batch_at(0)["stamp"]
+    rounded = Loader(source, window, 2, sharding=sharding, transforms=[pipeline.Cast("stamp", "float32")])
+    assert_same(np.asarray(rounded.batch_at(0)["stamp"]), exact.astype(np.float32))
+    relative = Loader(
+        source, window, 2, sharding=sharding, transforms=[lambda x: {"since": x["stamp"] - x["stamp"][0]}]
+    )
+    assert_same(np.asarray(relative.batch_at(0)["since"]), (exact - exact[:, :1]).astype(np.float32))
+    with x64(True):
+        assert_same(np.asarray(Loader(source, window, 2, sharding=sharding).batch_at(0)["stamp"]), exact)
+
+
+@pytest.mark.parametrize("window", [1, 2, 16])
+def test_ordinary_float64_values_are_rounded(tmp_path, sharding, window):
+    noise = np.random.default_rng(0).normal(size=(200, 6))
+    values = noise * [1, 1e-12, 1e5, 0, 1e-300, 30] + [0, 1, 1e6, 50_000.123, 0, 3e4]
+    values[7, 0], values[9, 2] = np.nan, np.inf
+    source = write(tmp_path, [{"action": values}])
+    for step in range(20):
+        found, exact = (Loader(source, window, 4, sharding=own).batch_at(step)["action"] for own in (sharding, None))
+        assert_same(np.asarray(found), exact.astype(np.float32))
+
+
+def test_keys_that_a_transform_adds_are_sharded_over_time(python, source):
+    code = """
+        import sys, jax, numpy as np, pipeline, pytest
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 4)
+        sharding = NamedSharding(Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "time")), P("data", "time"))
+        source = pipeline.EpisodeSource(sys.argv[1]).select([4, 5])
+        def made(x):
+            return {
+                "target": x["video"] / 255, "half": x["video"][::2] / 255, "nested": {"sum": x["action"].sum(axis=1)},
+                "first": x["action"][0], "tokens": np.arange(6), "marked": np.arange(6),
+                "_mask/marked": np.ones(6, bool), "vector": np.arange(8), "_mask/vector": True,
+            }
+        mixture = pipeline.Mixture({"a": source}, transforms={"a": [lambda x: {"target": x["video"] / 255}]})
+        assert pipeline.Loader(mixture, 8, 2, sharding=sharding).batch_at(0)["target"].sharding.spec[1] == "time"
+        batch = pipeline.Loader(source, 8, 2, sharding=sharding, transforms=[made]).batch_at(0)
+        held = jax.tree.map(lambda value: value.addressable_shards[0].data.shape[1:2], batch)
+        assert held == {
+            "target": (4,), "half": (2,), "nested": {"sum": (4,)}, "first": (2,), "tokens": (6,), "marked": (3,),
+            "_mask/marked": (3,), "vector": (8,), "_mask/vector": (),
+        }, held
+        with pytest.raises(pipeline.UsageError, match="'next'.*not divisible"):
+            pipeline.Loader(source, 8, 2, sharding=sharding, transforms=[lambda x: {"next": x["video"][1:] / 255}])
+    """
+    assert python.run(code, source.path).err == ""
 
 
 def test_transfers_run_ahead_in_another_thread_and_are_not_counted(long_enough, sharding, monkeypatch):

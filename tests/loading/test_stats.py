@@ -97,6 +97,7 @@ def swallowing(sample):
         lambda s: max(s["wrist"].flat),
         lambda s: np.add(s["wrist"].max(), 0, out=np.zeros(())),
         swallowing,
+        lambda s: s["wrist"].max() if isinstance(s["wrist"], np.ndarray) else 0,
     ],
 )
 def test_an_image_is_read_if_a_key_depends_on_it(robot, read, brightest):
@@ -141,6 +142,41 @@ def test_absent_fields_and_padded_dimensions_do_not_count(robot, read):
     batch = loader.map(Normalize("action", stats)).map(pipeline.Rename({"action": "a"})).batch_at(0)
     assert_same(batch["_dims/a"].sum(axis=1), 3 - batch["_source"].astype(int))
     assert_same(batch["a"][:, 0] != 0, batch["_dims/a"])
+
+
+@pytest.mark.parametrize("other", [[], [PadVector("action", 3, mask=True)]], ids=["no mask", "another source's mask"])
+@pytest.mark.parametrize(
+    "later",
+    [[], [pipeline.TimeMajor()], [lambda s: {**s, "action": s["action"] * 1}], [PadVector("action", 5)]],
+    ids=["alone", "time major", "computed", "padded again"],
+)
+def test_the_zeros_of_pad_vector_do_not_count_without_a_mask(robot, other, later):
+    short = [lambda s: {**s, "action": s["action"][:, :2] * 1}, PadVector("action", 3)]
+    mixed = Mixture({"long": robot, "short": robot}, transforms={"short": short, "long": other})
+    loader = Loader(mixed, 1, 8, sampling="window", transforms=later)
+    stats = loader.stats("action", samples=80)
+    assert stats["action"].count[:3].tolist() == [80, 80, 40]
+    np.testing.assert_allclose(stats["action"].std[:3], robot.stats("action")["action"].std)
+    batch = loader.map(Normalize("action", stats)).batch_at(0)
+    assert_same(batch["action"][..., 2].ravel() == 0, batch["_source"] == 1)
+    assert ("_dims/action" in batch) == bool(other)
+
+
+def test_values_that_a_transform_puts_into_the_padding_count(robot):
+    def filled(s):
+        return {**s, "action": np.concatenate([s["action"][:, :3], s["state"][:, :1]], axis=1)}
+
+    stats = Loader(robot, 1, 8, sampling="window", transforms=[PadVector("action", 4), filled]).stats(
+        "action", samples=40
+    )
+    assert_describes(
+        stats["action"], np.concatenate([np.hstack([own["action"], own["state"][:, :1]]) for own in EPISODES])
+    )
+
+
+def test_a_key_that_is_made_of_a_padded_vector_is_refused(robot):
+    with pytest.raises(pipeline.UsageError, match="Put the PadVector last"):
+        Loader(robot, 2, 8, transforms=[PadVector("action", 4), lambda s: {"new": s["action"] * 2}]).stats("new")
 
 
 def test_marks_of_dimensions_follow_their_vectors(robot):

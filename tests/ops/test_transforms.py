@@ -257,7 +257,7 @@ def test_user_transforms_see_one_sample_and_are_seeded_by_it(long_enough):
 
     whole = batch()
     assert whole.keys() == {"draws", "name", "_valid"}
-    assert len(set(whole["draws"].flat) | set(batch(seed=1)["draws"].flat)) == 48
+    assert len({draw for own in (whole, batch(seed=1)) for draw in own["draws"][own["_valid"]].flat}) == 40
     assert_same(join([batch(shard_index=h, shard_count=3) for h in range(3)]), whole)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import pipeline
 from pipeline import Loader, Mixture, Window
-from tests.helpers import assert_same, take, write
+from tests.helpers import assert_same, join, take, write
 
 CHUNKS = Window(4, offsets={"action": range(8)}, pad="zero", starts="all")
 
@@ -123,7 +123,7 @@ class Sometimes(grain.transforms.RandomMap):
     [
         (lambda x, draw: {**x, "video": x["video"][:, :, ::-1] if draw else x["video"]}, []),
         (lambda x, draw: {name: value[::-1] if draw and name[0] != "_" else value for name, value in x.items()}, []),
-        (lambda x, draw: {**x, "new": x["action"] + 0 if draw else x["action"]}, ["new", "_mask/new"]),
+        (lambda x, draw: {**x, "new": x["action"] if draw else x["action"] + 0}, ["new", "_mask/new"]),
     ],
     ids=["mirrored", "reversed", "renamed"],
 )
@@ -143,21 +143,103 @@ def test_a_mask_that_the_transform_makes_is_kept(source):
     assert not batch_of(source, lambda x: {"a": x["action"], "_mask/a": np.zeros(8, bool)})["_mask/a"].any()
 
 
+def reverse_in_place(x):
+    x["action"][:] = x["action"][::-1].copy()
+    return x
+
+
+MOVES = {
+    "picked": ("action", lambda x: {**x, "action": x["action"][[0, 4]]}),
+    "in chunks": ("action", lambda x: {**x, "action": x["action"][np.arange(4)[:, None] + np.arange(2)]}),
+    "a reversed view": ("code", lambda x: {**x, "code": x["code"][::-1]}),
+    "subsampled": ("code", lambda x: {**x, "code": x["code"][::2] + 1}),
+    "a reversed copy": ("action", lambda x: {**x, "action": x["action"][::-1] * 2}),
+    "permuted": ("code", lambda x: {**x, "code": x["code"][[1, 0, 2, 3]]}),
+    "rolled": ("action", lambda x: {**x, "action": np.roll(x["action"], 1, axis=0)}),
+    "shifted": ("code", lambda x: {**x, "code": np.append(x["code"][1:], 0)}),
+    "in place": ("action", reverse_in_place),
+    "under a new name": ("new", lambda x: {"new": x["action"][::-1] * 2}),
+    "of the batch": ("code", on_the_batch(lambda b: b.update(code=np.roll(b["code"], 1, axis=1)))),
+    "sometimes": ("code", Sometimes(lambda x, draw: {**x, "code": np.roll(x["code"], int(draw))})),
+}
+
+
+@pytest.mark.parametrize(("name", "function"), MOVES.values(), ids=MOVES)
+def test_steps_that_leave_their_mask_are_refused_when_the_loader_is_built(source, name, function):
+    with pytest.raises(pipeline.UsageError, match=f"no longer fits it. Return a '_mask/{name}'"):
+        Loader(source, CHUNKS, 4, transforms=[function])
+
+
+def test_the_fix_that_the_refusal_names_works(source):
+    def rolled(x):
+        return {**x, "code": np.roll(x["code"], 1), "_mask/code": np.roll(x["_mask"], 1)}
+
+    assert_masks_mark_the_padding(batch_of(source, rolled))
+
+
 @pytest.mark.parametrize(
-    ("function", "message"),
+    "compute",
     [
-        (lambda x: {"new": x["action"] * 2}, "drops 'action' and its mask.*Return '_mask/new'"),
-        (lambda x: {**x, "action": x["action"][[0, 4]]}, "'_mask/action' no longer fits"),
-        (lambda x: {**x, "code": x["code"][::-1]}, "steps of 'code', so '_mask' no longer fits"),
-        (lambda x: {"_mask/action": x["_mask/action"], "obs": {"a": x["code"][::2]}}, "drops 'code'.*'_mask/obs'"),
-        (lambda x: {**x, "code": x["code"][::2] + 1}, "'_mask' no longer fits.*'_mask/code'"),
+        lambda a: a - a[0],
+        lambda a: a - a[-1],
+        lambda a: a - a.min(),
+        lambda a: np.cumsum(a[::-1], axis=0)[::-1],
+        lambda a: np.diff(a, axis=0, prepend=a[:1]),
+        lambda a: a + np.random.default_rng().normal(size=a.shape),
+        lambda a: np.linalg.norm(a, axis=-1),
     ],
 )
-def test_a_mask_that_cannot_follow_is_reported_once(source, function, message):
-    loader = Loader(source, CHUNKS, 4, transforms=[function], num_threads=2)
-    with pytest.warns(pipeline.DataWarning, match=message) as caught, iter(loader) as batches:
-        take(batches, 5)
-    assert len(caught) == 1
+def test_a_value_that_is_computed_with_its_steps_in_place_keeps_its_mask(source, compute):
+    batch = batch_of(source, lambda x: {**x, "action": compute(x["action"])})
+    assert_same(batch["_mask/action"], batch_of(source)["_mask/action"])
+
+
+def test_a_key_that_is_computed_in_place_of_another_gets_its_mask(source):
+    assert_masks_mark_the_padding(batch_of(source, lambda x: {"new": x["action"] * 2}))
+
+
+@pytest.mark.parametrize("size", [3, 5], ids=["as many dimensions as steps", "more"])
+@pytest.mark.parametrize("keeps_names", [False, True])
+def test_an_n_step_return_is_taken_as_it_is(tmp_path, size, keeps_names):
+    def n_step(x):
+        total = (x["reward"] * x["_mask/reward"] * 0.5 ** np.arange(3)).sum()
+        return {**x, "reward": total} if keeps_names else {"obs": x["state"][0], "reward": total}
+
+    source = write(tmp_path, [{"state": np.ones((4, size)), "reward": np.arange(1.0, 5)}])
+    window = Window(1, offsets={"reward": range(3)}, pad="edge", starts="all")
+    batch = Loader(source, window, 4, sampling="window", shuffle=False, transforms=[n_step]).batch_at(0)
+    assert batch.keys() == {"state" if keeps_names else "obs", "reward", "_mask"}
+    assert batch["reward"].tolist() == [2.75, 4.5, 5, 4]
+
+
+def unit(x):
+    assert x["action"].all(), "filler"
+    return {**x, "action": x["action"] / np.linalg.norm(x["action"], axis=-1, keepdims=True), "sum": x["code"] + 1}
+
+
+@pytest.mark.parametrize("transform", [unit, on_the_batch(lambda b: b.update(unit(b)))], ids=["sample", "batch"])
+def test_filler_rows_stay_zeros_and_no_transform_meets_them(long_enough, transform):
+    def last(**host):
+        settings = {"fields": ["action", "code", "title"], "num_epochs": 1, "provenance": True, **host}
+        return Loader(long_enough, 4, 8, transforms=[transform, pipeline.Cast("sum", "int32")], **settings).batch_at(1)
+
+    batch = last()
+    assert batch["_valid"].tolist() == [True] * 2 + [False] * 6
+    np.testing.assert_allclose(batch["action"][:2], np.broadcast_to([0.5**0.5, -(0.5**0.5)], (2, 4, 2)), rtol=1e-6)
+    assert not any(batch[name][2:].any() for name in ("action", "sum", "title"))
+    assert (batch["_episode"][2:] == -1).all()
+    assert_same(join([last(shard_index=host, shard_count=8) for host in range(8)]), batch)
+
+
+def test_the_end_of_a_stream_holds_no_nan(source):
+    def inverse(x):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return {"one": x["action"] / x["action"], "nested": {"inverse": 1 / x["action"]}}
+
+    *_, batch = Loader(source, 8, 3, sampling="stream", num_epochs=1, transforms=[inverse])
+    assert not batch["_mask"].all()
+    assert_same(batch["one"][..., 0], batch["_mask"].astype(np.float32))
+    assert np.isfinite(batch["nested"]["inverse"]).all()
 
 
 def test_nothing_is_said_where_no_padding_can_be_mistaken(source):

@@ -1,7 +1,9 @@
 """What a transform knows of a field's frames before it sees any."""
 
+import bisect
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from pipeline.base.dtypes import ValueType, is_float
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import leading_axes, spec_of
+from pipeline.ops.clips import Clips
 from pipeline.ops.spec import MASK, KeySpec, mask_of
 
 
@@ -25,6 +28,7 @@ class Frames(NamedTuple):
     masked: Mapping[int, list[int]]  # by row, the frames of its clip that are padding, or of an absent camera
     is_bare: bool = False  # stored as height x width, and given an axis of one channel only while it is changed
     spec: KeySpec = KeySpec()
+    cuts: list[int] | None = None  # the `edges`, if a stream's rows were cut into clips that each count as a row
 
     @classmethod
     def of_type(cls, batch: Mapping[str, Any], name: str, leading: tuple[int, ...], kind: ValueType) -> "Frames":
@@ -62,12 +66,31 @@ class Frames(NamedTuple):
         own = 2 if is_bare else 3
         return cls.of_type(batch, name, values.shape[:-own], ValueType(values.dtype, values.shape[-own:]))
 
+    def cut_into(self, clips: Clips) -> "Frames":
+        slots = [row * self.per_clip + place for row, places in self.masked.items() for place in places]
+        cut = self._replace(cuts=(clips.edges * math.prod(self.leading[2:])).tolist())
+        return cut._replace(masked=cut.by_row(slots))
+
+    def by_row(self, slots: Iterable[int]) -> dict[int, list[int]]:
+        """The places of some frames in their clips."""
+        edges, places = self.edges, dict[int, list[int]]()
+        for slot in slots:
+            row = bisect.bisect(edges, slot) - 1
+            places.setdefault(row, []).append(slot - edges[row])
+        return places
+
+    @property
+    def edges(self) -> list[int]:
+        """The slot of each clip's first frame, and then the number of frames."""
+        return self.cuts or list(itertools.islice(itertools.count(0, self.per_clip), self.rows + 1))
+
     @property
     def rows(self) -> int:
-        return self.leading[0] if self.leading else 1
+        return len(self.cuts) - 1 if self.cuts else self.leading[0] if self.leading else 1
 
     @property
     def per_clip(self) -> int:
+        """The most frames that a clip has."""
         return math.prod(self.leading[1:])
 
     @property

@@ -1,5 +1,6 @@
 """Joins consecutive image transforms, so that no batch is made between them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.stage import Stage
 from pipeline.ops.frames.transform import FrameTransform, run
 from pipeline.ops.normalize import Normalize
+from pipeline.ops.padding import Blanks, blank_steps
 from pipeline.ops.transform import BatchTransform
 
 
@@ -29,7 +31,7 @@ class FramePass(BatchTransform):
             transform._check_fields(element, [name for name in transform.fields if name in names])
 
     def apply(self, batch: dict[str, Any]) -> None:
-        run(self.transforms, batch, self.fields)
+        run(self.transforms, batch, [name for name in self.fields if name in batch])  # a goal may have been dropped
 
 
 def grouped(transforms: Sequence[BatchTransform]) -> list[BatchTransform]:
@@ -75,6 +77,27 @@ class _NormalizeFrames(FrameTransform):
             self._normalize.scaled(name, kind.empty((0,)), 1)  # refuses what it cannot scale
             self._tables[name, kind] = self._normalize.as_scaling_table(name, kind)
         return _Scale(given, self._normalize, self._tables[name, kind])
+
+    def stage_in(self, batch: dict[str, Any], given: Frames, keys: Array) -> Stage:
+        stage = self.stage_for(given, keys)
+        blanks = blank_steps(batch, given.name, given.leading) if self._normalize.keeps_padding else None
+        return stage if blanks is None else _KeepBlanks(stage, blanks)
+
+
+class _KeepBlanks(Stage):
+    needs_clip = True
+
+    def __init__(self, stage: Stage, blanks: Blanks) -> None:
+        super().__init__(stage.given, stage.result)
+        where = np.ravel(blanks.where).repeat(math.prod(self.given.leading[np.ndim(blanks.where) :]))
+        self._stage, self._is_certain = stage, blanks.is_certain
+        self._places = self.given.by_row(np.flatnonzero(where).tolist())
+
+    def write(self, row: int, frames: Array, out: Array) -> None:
+        self._stage.write(row, frames, out)
+        for place in self._places.get(row, ()):
+            if self._is_certain or not frames[place].any():
+                out[place] = 0
 
 
 class _Scale(Stage):

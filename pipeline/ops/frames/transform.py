@@ -6,21 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.base import hashing
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch, spec_of
+from pipeline.ops.clips import Clips
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.program import Program
 from pipeline.ops.frames.stage import Stage
-from pipeline.ops.transform import BatchTransform
+from pipeline.ops.goals import FieldTransform
 
 _NO_KEYS = np.zeros(0, np.uint64)
 
 
-class FrameTransform(BatchTransform):
+class FrameTransform(FieldTransform):
     """Describes its work as a `Stage`, so that it gives the same result alone, among others and during a read."""
 
     is_random = True
+    draws_last = True  # through an episode of a stream, as all but noise do
     takes_varying_sizes = False
     needs_channels_last = True
     reduce_jpeg = False
@@ -28,6 +31,10 @@ class FrameTransform(BatchTransform):
     @abc.abstractmethod
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         """Its work on one field. If it is random, `keys` has one for each row, the same for all of its fields."""
+
+    def stage_in(self, batch: dict[str, Any], given: Frames, keys: Array) -> Stage:
+        """For a transform that must see the batch's masks."""
+        return self.stage_for(given, keys)
 
     def apply(self, batch: dict[str, Any]) -> None:
         run([self], batch, self.fields)
@@ -38,8 +45,10 @@ def stages_for(
 ) -> dict[str, list[Stage]]:
     """Makes the transforms' draws, and the stages of each of these fields. The `unread` ones are yet to be decoded."""
     stages: dict[str, list[Stage]] = {name: [] for name in fields}
+    clips: dict[str, Clips | None] = {}
     for transform in transforms:
-        keys = transform.keys(batch) if transform.is_random else _NO_KEYS
+        key = transform.planned(batch).next_key(*transform.purpose) if transform.is_random else None
+        keys = _NO_KEYS if key is None else hashing.draw(key, transform.planned(batch).samples)
         for name in (name for name in transform.fields if name in fields):
             given = stages[name][-1].result if stages[name] else None
             may_be_decoded = spec_of(batch, name).from_files or not isinstance(batch, Batch)
@@ -49,11 +58,27 @@ def stages_for(
                     "Put it in the Loader's `transforms`, before your own functions and all that change this field, "
                     "or leave reduce_jpeg out."
                 )
-            stages[name].append(transform.stage_for(_checked(transform, batch, name, given), keys))
+            given = _checked(transform, batch, name, given)
+            if not stages[name]:
+                clips[name] = _clips(transforms, batch, given)
+            own_keys = keys
+            if cut := clips[name]:
+                given = given if given.cuts else given.cut_into(cut)
+                own_keys = keys if key is None else cut.keys(key, transform.draws_last)
+            stages[name].append(transform.stage_in(batch, given, own_keys))
     for name, own in stages.items():
         if own[-1].result.varies:
             raise UsageError(f"The frames of {name!r} vary in size. Follow ChannelsLast with a Resize or a crop.")
     return stages
+
+
+def _clips(transforms: Sequence[FrameTransform], batch: dict[str, Any], given: Frames) -> Clips | None:
+    if isinstance(batch, Batch) and batch.runs is not None:
+        for transform in transforms:
+            is_whole = given.leading[:2] == batch.runs.shape
+            if transform.is_random and given.name in transform.fields and (transform.draws_last or is_whole):
+                return Clips.of(batch, given.name, given.leading, type(transform).__name__)
+    return None
 
 
 def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given: Frames | None) -> Frames:

@@ -14,6 +14,11 @@ class Origin(NamedTuple):
     steps: Array | None = None  # those that were taken; None for all of them, in order
 
 
+def is_array(value: Any) -> bool:
+    """Unlike `isinstance`, it is false for the stand-in of an image that was not read."""
+    return issubclass(type(value), np.ndarray)
+
+
 def owner(array: Array) -> Array:
     """The array whose memory this one uses."""
     return array.base if isinstance(array.base, np.ndarray) else array

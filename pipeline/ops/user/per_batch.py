@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
 from pipeline.ops.spec import BatchSpec
 from pipeline.ops.user.base import UserTransform
@@ -17,13 +18,16 @@ class PerBatch(UserTransform):
 
     needs_rows_first = False  # that is for the transform itself to say
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        after = self.planned(batch)
-        before = after.with_values(after)
+    def _on_rows(self, before: Batch, rows: Array) -> Batch:
+        """It gets as many rows as ever, with copies of a real one in place of the others."""
+        taken = np.full(len(before.samples), rows[0])
+        taken[rows] = rows
+        return self._transformed(before.of_rows(taken)).of_rows(rows)
+
+    def _transformed(self, before: Batch) -> Batch:
         with self._explaining_errors(before):
-            result = self._run(before) if len(before.samples) else self.transform.map(before)
-        after.clear()
-        after.update(result)
+            result = self._values(before) if len(before.samples) else self.transform.map(before)
+        after = before.with_values(result, before.spec)
         found = {name: _origin(name, value, before) for name, value in after.items()}
         if len(before.samples):
             found = {name: self._steadied(name, after[name], origin, before) for name, origin in found.items()}
@@ -33,8 +37,9 @@ class PerBatch(UserTransform):
         after.spec = _completed_spec(before, after, origins)
         if len(before.samples):  # a trial on no rows shows too little to judge by
             self._settle(before, after, origins)
+        return after
 
-    def _run(self, batch: Batch) -> Any:
+    def _values(self, batch: Batch) -> Any:
         """The result is always copied, since a batch that has been handed over must never change."""
         with self._guard.call(self.transform) as watched:
             result = self.transform.map(batch)

@@ -34,9 +34,14 @@ class PerSample(UserTransform):
             )
         super().__init__(transform)
 
-    def apply(self, batch: dict[str, Any]) -> None:
-        after = self.planned(batch)
-        before = after.with_values(after)
+    def _on_rows(self, before: Batch, rows: Array) -> Batch:
+        return self._transformed(before.of_rows(rows))
+
+    def _values(self, batch: Batch) -> Mapping[str, Any]:
+        return {name: column.finish(batch) for name, column in self._run(batch).items()}
+
+    def _transformed(self, before: Batch) -> Batch:
+        after = before.with_values(before)
         columns = self._run(after)
         values = {name: column.finish(before) for name, column in columns.items()}
         found = {
@@ -48,8 +53,9 @@ class PerSample(UserTransform):
         after.clear()
         after.update(values)
         declared = {name: _spec(before, name, value, origins.get(name)) for name, value in values.items()}
-        after.spec = BatchSpec(declared, before.spec.unread)
+        after.spec = before.spec._replace(declared=declared)
         self._settle(before, after, origins)
+        return after
 
     def _run(self, batch: Batch) -> "dict[str, _Column]":
         rows, is_random = len(batch.samples), isinstance(self.transform, grain.transforms.RandomMap)
@@ -173,7 +179,7 @@ def _inherited(before: Batch, name: str, value: Any, origin: Origin | None) -> K
     old = before.spec.of(name)
     compared = 2 if old.per_step else 1
     keeps_axes = name in before and _axes(value)[:compared] == _axes(before[name])[:compared]
-    return old._replace(blank=None) if keeps_axes else KeySpec(padded=old.padded, kind=old.kind)
+    return old._replace(blank=None) if keeps_axes else KeySpec(padded=old.padded, absent=old.absent, kind=old.kind)
 
 
 def _axes(value: Any) -> tuple[int, ...]:

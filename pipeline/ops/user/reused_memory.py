@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.base.errors import UsageError
 from pipeline.base.locks import PortableLock
 from pipeline.base.types import Array
-from pipeline.ops.user.origins import leaves, owner
+from pipeline.ops.user.origins import is_array, leaves, owner
 
 Watched = list["weakref.ref[Array]"]
 
@@ -61,7 +61,7 @@ def memory_of(values: Mapping[str, Any]) -> set[int]:
 
 def new_memory(result: Mapping[str, Any], given: set[int]) -> Watched:
     """The memory that a result brings, beyond `memory_of` the inputs. What outlives the result is the transform's."""
-    owners = [owner(value) for _, value in leaves(result) if isinstance(value, np.ndarray)]
+    owners = [owner(value) for _, value in leaves(result) if is_array(value)]
     return [weakref.ref(array) for array in owners if id(array) not in given and array.flags.writeable]
 
 
