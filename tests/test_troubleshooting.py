@@ -158,6 +158,17 @@ def mixture():
     Loader(pipeline.Mixture(sources), 4, 8)
 
 
+@cause("A mask no longer fits")
+def moved_steps():
+    Loader(robot(), Window(4, pad="zero"), 8, transforms=[lambda s: {**s, "action": s["action"][::2] * 2}])
+
+
+@cause("Timestamps do not fit the device")
+def timestamps():
+    source = write("data/robot", [{"time": 1.7e9 + np.arange(9) / 10}])
+    Loader(source, 4, 8, sharding=jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+
+
 @cause("A state is refused")
 def other_seed():
     source = robot()

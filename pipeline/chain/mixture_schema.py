@@ -140,7 +140,8 @@ def _try_out(outliner: WindowOutliner) -> Batch:
     except UsageError as error:
         raise UsageError(f"Source {source!r}: {error}") from error
     for name in outliner.settings.window.offsets:
-        if name in batch and mask_of(name) not in batch:
+        is_reduced = name in outliner.fields and batch.spec.of(name).per_step is None  # as to an n-step return
+        if name in batch and mask_of(name) not in batch and not is_reduced:
             raise UsageError(
                 f"Source {source!r} makes {name!r} in a transform, so it was not read at its offsets. Use "
                 f"Mixture(rename=...), or give its inputs those offsets and return {mask_of(name)!r} too."

@@ -55,7 +55,7 @@ class Loader(grain.IterDataset):
         shard_count: The number of hosts, in place of `jax.process_count()`. The two go together.
         sharding: Gives global `jax.Array`s with this sharding. Each host reads the rows that its devices hold.
         provenance: Adds `_episode`, `_start` and `_length`, which say where each row comes from.
-        start_sample: The first sample of training step 0.
+        start_sample: The first sample of training step 0. A stream's rows begin there with `_is_first`.
         num_threads: How many threads make batches. The default suits the machine, and 0 reads in the calling thread.
         prefetch: How many batches to make ahead. The default is two to eight for each thread, within 1 GiB.
     """

@@ -34,6 +34,8 @@ def values_of(batch: Batch, name: str) -> Values:
         mask = _mask(batch, name)
         real = mask[:, None] if mask is not None and mask.shape == value.shape[:1] else np.ones((len(value), 1), bool)
         value = value[:, None]
+    if (absent := batch.spec.of(name).absent) and batch.mask_key(name) is None:
+        real = real & ~batch.by_row(absent)[:, None]
     if VALID in batch:
         real = real & batch[VALID][:, None]
     dimensions = real_dimensions(batch, name) if name in batch else None

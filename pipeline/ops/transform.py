@@ -22,7 +22,8 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
                     batch[name] = -batch[name]
         loader = pipeline.Loader(source, 16, 32, transforms=[Negate("action")])
 
-    A loader tries it on a batch of no rows when it is built, so that bad settings are refused there.
+    A loader tries it on a batch of no rows, and perhaps on a row or two, when it is built, so that bad settings are
+    refused there. In place of filler rows it gets copies of a real one.
 
     Args:
         fields: The name of a field to change, or several. A batch that lacks one is refused.

@@ -162,6 +162,15 @@ def test_the_zeros_of_pad_vector_do_not_count_without_a_mask(robot, other, later
     assert ("_dims/action" in batch) == bool(other)
 
 
+def test_an_absent_field_does_not_count_once_its_steps_are_gone(robot):
+    mixed = Mixture({"a": robot, "b": robot}, absent={"b": ["state"]})
+    loader = Loader(mixed, 1, 8, sampling="window", transforms=[lambda s: {**s, "state": s["state"][0]}])
+    stats = loader.stats("state", samples=80)
+    assert_describes(stats["state"], np.concatenate([own["state"] for own in EPISODES]))
+    batch = loader.map(Normalize("state", stats)).batch_at(0)
+    assert_same(batch["state"].any(axis=1), batch["_source"] == 0)
+
+
 def test_values_that_a_transform_puts_into_the_padding_count(robot):
     def filled(s):
         return {**s, "action": np.concatenate([s["action"][:, :3], s["state"][:, :1]], axis=1)}
