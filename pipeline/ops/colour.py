@@ -1,6 +1,6 @@
 """`ColorJitter`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class ColorJitter(FrameTransform):
     Args:
         fields: The name of an image field, or several that get the same change. They hold uint8 or floats.
         brightness: The most to add or take away, as a share of the range.
-        contrast: Each value's distance from the clip's mean (in a stream, the frame's) is scaled by 1 - contrast to
+        contrast: Each value's distance from the clip's mean (in a stream, from mid-grey) is scaled by 1 - contrast to
             1 + contrast.
         saturation: Each pixel's distance from its own grey is scaled by 1 - saturation to 1 + saturation.
         hue: The most to turn HSV's hue either way, as a share of the circle: up to 0.5.
@@ -58,30 +58,19 @@ class ColorJitter(FrameTransform):
         colour = [self.saturation, self.hue] if given.channels == 3 else [0, 0]  # grey has neither
         draws = (hashing.uniform(keys[:, None], [0, 1, 2, 3]) * 2 - 1) * [self.brightness, self.contrast, *colour]
         levels = Levels.of(given, self.range, type(self).__name__)
-        # In a stream, a clip's mean would make the colours jump wherever a batch ends.
-        by_frame = bool(given.cuts and self.contrast)
-        levels = levels._replace(field=given._replace(masked={})) if by_frame else levels
         jitter = _of_bytes(levels, draws) if given.dtype == np.uint8 else _of_floats(levels, draws)
-        return ClipStage(given, given, _frame_by_frame(jitter) if by_frame else jitter, black=levels.low)
-
-
-def _frame_by_frame(change: ClipChange) -> ClipChange:
-    def each(row: int, clip: Array, out: Array) -> None:
-        for frame, result in zip(clip[:, None], out[:, None], strict=True):
-            change(row, frame, result)
-
-    return each
+        return ClipStage(given, given, jitter, black=levels.low)
 
 
 def _of_bytes(levels: Levels, draws: Array) -> ClipChange:
-    recolour, masked = loops.chosen().recolour, levels.field.masked
+    recolour, basis = loops.chosen().recolour, _basis_of_mean(levels)
     brightnesses, contrasts, saturations, hues = draws.T
     factors = np.rint((1 + saturations) * SAME_SATURATION).astype(int)
     turns = np.rint(hues * FULL_TURN).astype(int) % FULL_TURN
     by_row = _rows(contrasts, brightnesses * levels.span, factors, turns)
 
     def jitter(row: int, clip: Array, out: Array) -> None:
-        recolour(by_row[row], _real(clip, masked[row]) if row in masked else clip, clip, out)
+        recolour(by_row[row], basis(row, clip), clip, out)
 
     return jitter
 
@@ -91,10 +80,12 @@ def _rows(*columns: Array) -> list[Any]:
 
 
 def _of_floats(levels: Levels, draws: Array) -> ClipChange:
+    basis = _basis_of_mean(levels)
+
     def jitter(row: int, clip: Array, out: Array) -> None:
         levels.check(clip)
         brightness, contrast, saturation, hue = draws[row].tolist()
-        real = _real(clip, levels.field.masked.get(row, []))
+        real = basis(row, clip)
         mean = float(real.sum(dtype=np.float64)) / (real.size or 1)
         pixels = levels.clip(clip.astype(np.float32) * (1 + contrast) + (brightness * levels.span - contrast * mean))
         if saturation:
@@ -103,6 +94,15 @@ def _of_floats(levels: Levels, draws: Array) -> ClipChange:
         out[...] = with_hue_moved(pixels, 6 * hue * np.ptp(pixels, axis=-1)) if hue else pixels
 
     return jitter
+
+
+def _basis_of_mean(levels: Levels) -> Callable[[int, Array], Array]:
+    """Gives, of a row and its clip, the frames whose mean contrast turns about."""
+    given = levels.field
+    if given.cuts:  # in a stream, a clip's own mean would make the colours jump wherever a batch ends
+        ends = np.repeat([levels.low, levels.high], given.channels).astype(given.dtype).reshape(1, 1, 2, -1)
+        return lambda row, clip: ends
+    return lambda row, clip: _real(clip, given.masked[row]) if row in given.masked else clip
 
 
 def _real(clip: Array, masked: list[int]) -> Array:

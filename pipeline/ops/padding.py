@@ -22,8 +22,8 @@ class Blanks(NamedTuple):
 def blank_steps(batch: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Blanks | None:
     """Of a key of this shape, with its rows first. Steps that repeat an episode's edge are not blank."""
     if not isinstance(batch, Batch) or not batch.spec.pads_with_zeros:
-        masks = (batch[key] for key in (mask_of(name), MASK, VALID) if key in batch)
-        mask = next((mask for mask in masks if np.shape(mask) == shape[: np.ndim(mask)]), None)
+        masks = (_array(batch[key]) for key in (mask_of(name), MASK, VALID) if key in batch)
+        mask = next((mask for mask in masks if mask.ndim and mask.shape == shape[: mask.ndim]), None)
         return None if mask is None else Blanks(mask == 0, False)
     spec, key, where = batch.spec.of(name), batch.mask_key(name), None
     # A user's transform may have left it unknown whether the second axis is time.
@@ -51,7 +51,7 @@ def real_dimensions(batch: Mapping[str, Any], name: str) -> Any:
 
 def with_padding_kept(batch: Mapping[str, Any], name: str, result: Any) -> Any:
     """Puts 0 into a new `result`, which was computed from a key, wherever that key is blank."""
-    given, swaps = batch[name], spec_of(batch, name).time_major
+    given, swaps = _array(batch[name]), spec_of(batch, name).time_major
     if swaps:
         given, result = given.swapaxes(0, 1), result.swapaxes(0, 1)
     if (blanks := blank_steps(batch, name, result.shape)) is not None:
@@ -74,9 +74,13 @@ def with_dimensions_kept(batch: Mapping[str, Any], name: str, result: Any) -> An
     return (jax.numpy if isinstance(result, jax.Array) else np).where(spread, result, np.zeros((), result.dtype))
 
 
+def _array(values: Any) -> Any:
+    return values if isinstance(values, jax.Array) else np.asarray(values)
+
+
 def _zeroed(values: Any, where: Array) -> Any:
-    if isinstance(values, np.ndarray):
-        values[np.asarray(where)] = 0
+    if isinstance(values, np.ndarray) and isinstance(where, np.ndarray):
+        values[where] = 0
         return values
     spread = where.reshape(*where.shape, *[1] * (values.ndim - where.ndim))
-    return (jax.numpy if isinstance(values, jax.Array) else np).where(spread, np.zeros((), values.dtype), values)
+    return jax.numpy.where(spread, np.zeros((), values.dtype), values)

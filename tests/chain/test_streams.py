@@ -200,6 +200,10 @@ def test_contrast_does_not_depend_on_where_a_batch_ends(source):
     jitter = [pipeline.ColorJitter("video", contrast=0.9)]
     short, long = (next(rows_of(stream(source, n, 2, transforms=jitter), "video", 24 // n)) for n in (3, 24))
     assert_same(short, long)
+    plain = next(rows_of(stream(source, 24, 2), "video", 1))
+    floats = next(rows_of(stream(source, 24, 2, transforms=[pipeline.Normalize("video"), *jitter]), "video", 1))
+    np.testing.assert_allclose(floats * 255, long, atol=1)
+    assert (long != plain).any() and ((long < 128) == (plain < 128)).all()
 
 
 def test_noise_is_new_in_every_step(still):

@@ -71,6 +71,7 @@ def test_a_key_that_a_transform_makes_and_a_dict_inside_jit(arm):
     assert_same(plain.map(Normalize("new", STATS)).batch_at(0)["new"], expected(raw["new"], ~raw["_mask"]))
     on_device = jax.jit(Normalize("state", STATS))({name: raw[name] for name in ("state", "_mask")})
     assert_same(np.asarray(on_device["state"]), expected(raw["state"], ~raw["_mask"]))
+    assert Normalize("x", STATS)({"x": [[101, 0]], "_mask": [[True, False]]})["x"].tolist() == [[2, 0]]
 
 
 def test_padded_pixels_stay_black_without_statistics(arm):
