@@ -1,6 +1,6 @@
 """`ColorJitter`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ class ColorJitter(FrameTransform):
     Args:
         fields: The name of an image field, or several that get the same change. They hold uint8 or floats.
         brightness: The most to add or take away, as a share of the range.
-        contrast: Each value's distance from the clip's mean is scaled by 1 - contrast to 1 + contrast.
+        contrast: Each value's distance from the clip's mean (in a stream, from mid-grey) is scaled by 1 - contrast to
+            1 + contrast.
         saturation: Each pixel's distance from its own grey is scaled by 1 - saturation to 1 + saturation.
         hue: The most to turn HSV's hue either way, as a share of the circle: up to 0.5.
         range: The values of black and white, if the frames are floats. Results are clipped to it.
@@ -62,14 +63,14 @@ class ColorJitter(FrameTransform):
 
 
 def _of_bytes(levels: Levels, draws: Array) -> ClipChange:
-    recolour, masked = loops.chosen().recolour, levels.field.masked
+    recolour, basis = loops.chosen().recolour, _basis_of_mean(levels)
     brightnesses, contrasts, saturations, hues = draws.T
     factors = np.rint((1 + saturations) * SAME_SATURATION).astype(int)
     turns = np.rint(hues * FULL_TURN).astype(int) % FULL_TURN
     by_row = _rows(contrasts, brightnesses * levels.span, factors, turns)
 
     def jitter(row: int, clip: Array, out: Array) -> None:
-        recolour(by_row[row], _real(clip, masked[row]) if row in masked else clip, clip, out)
+        recolour(by_row[row], basis(row, clip), clip, out)
 
     return jitter
 
@@ -79,10 +80,12 @@ def _rows(*columns: Array) -> list[Any]:
 
 
 def _of_floats(levels: Levels, draws: Array) -> ClipChange:
+    basis = _basis_of_mean(levels)
+
     def jitter(row: int, clip: Array, out: Array) -> None:
         levels.check(clip)
         brightness, contrast, saturation, hue = draws[row].tolist()
-        real = _real(clip, levels.field.masked.get(row, []))
+        real = basis(row, clip)
         mean = float(real.sum(dtype=np.float64)) / (real.size or 1)
         pixels = levels.clip(clip.astype(np.float32) * (1 + contrast) + (brightness * levels.span - contrast * mean))
         if saturation:
@@ -91,6 +94,15 @@ def _of_floats(levels: Levels, draws: Array) -> ClipChange:
         out[...] = with_hue_moved(pixels, 6 * hue * np.ptp(pixels, axis=-1)) if hue else pixels
 
     return jitter
+
+
+def _basis_of_mean(levels: Levels) -> Callable[[int, Array], Array]:
+    """Gives, of a row and its clip, the frames whose mean contrast turns about."""
+    given = levels.field
+    if given.cuts:  # in a stream, a clip's own mean would make the colours jump wherever a batch ends
+        ends = np.repeat([levels.low, levels.high], given.channels).astype(given.dtype).reshape(1, 1, 2, -1)
+        return lambda row, clip: ends
+    return lambda row, clip: _real(clip, given.masked[row]) if row in given.masked else clip
 
 
 def _real(clip: Array, masked: list[int]) -> Array:
