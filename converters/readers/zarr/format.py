@@ -171,16 +171,17 @@ def _fields(store: Store, contents: _Contents, options: Options, given: Input) -
     if first := next(iter(problems.values()), None):
         raise BadInput(first.problem, first.where, [Fix("to convert the other arrays", drop=problems), *first.fixes])
     rows = {name: field.array.shape[0] for name, field in fields.items() if field.per_step and field.is_kept}
-    if len(set(rows.values())) > 1 and options.align != "trim":
-        odd = [name for name in rows if rows[name] != steps]
-        # A row more or less in each episode, or another rate: to cut those at the end would shift their steps.
-        is_shifted = any(1 < len(contents.ends) == abs(rows[n] - steps) or rows[n] >= 2 * steps for n in odd)
-        skip = {"on_error": "skip"} if min(rows.values()) < steps else {}
-        trim = [] if is_shifted else [Fix("if the recording was cut off", False, align="trim", **skip)]
+    odd = [name for name in rows if rows[name] != steps] if len(set(rows.values())) > 1 else []
+    # With a row more or less in each episode, to cut at the end would shift the steps.
+    is_shifted = any(1 < len(contents.ends) == abs(rows[name] - steps) for name in odd)
+    if is_shifted or (odd and options.align != "trim"):
         problem = f"{contents.paths[odd[0]]} has {rows[odd[0]]:,} rows, but the episodes have {steps:,} steps."
-        raise Question(problem, given, [*trim, Fix("to convert the other arrays", drop=odd)])
-    fitting = {steps, *rows.values()}
-    return {name: own for name, own in fields.items() if not own.per_step or own.array.shape[0] in fitting}
+        skip = {"on_error": "skip"} if min(rows.values()) < steps else {}
+        trim = Fix("if the recording was cut off, and all arrays have one rate", False, align="trim", **skip)
+        drop = Fix("to convert the other arrays", drop=odd)
+        raise unknown_layout(problem, given, [drop]) if is_shifted else Question(problem, given, [trim, drop])
+    fits = {steps, *rows.values()}
+    return {name: f for name, f in fields.items() if options.align or not f.per_step or f.array.shape[0] in fits}
 
 
 def _field(store: Store, name: str, contents: _Contents, options: Options) -> BufferField:

@@ -264,9 +264,9 @@ def test_a_recording_that_was_cut_off_keeps_its_whole_episodes(root, tmp_path, r
 def test_a_row_more_in_each_episode_is_not_taken_for_a_cut(root):
     write_zarr(root)
     add(root, "data/state", np.ones(STEPS + len(LENGTHS)))
-    with pytest.raises(Question, match="31 rows") as refusal:
-        convert(root)
-    assert "--align" not in str(refusal.value)
+    for align in (None, "trim"):
+        with pytest.raises(Question, match="(?s)31 rows.*--drop state.*--reader"):
+            convert(root, align=align)
 
 
 def test_buffers_of_equal_size_become_one_dataset(root):
