@@ -14,6 +14,7 @@ from converters.model.format import Description, Entry, Facts, Format, Item, Uni
 from converters.model.inputs import Folder, Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
+from converters.readers.alignment import fitted
 from converters.readers.metadata import count, described
 from converters.readers.minari import arrow, hdf5
 from converters.readers.minari.dataset import IS_LAST, METADATA, MinariDataset, data_format, describe, opened
@@ -152,13 +153,7 @@ def _values(column: StoredColumn, start: int, stop: int) -> Any:
     values = column.read(first, stop)
     if isinstance(values[0], bytes) and sniff_image(values[0]):
         values = EncodedImages(values)
-    if stop <= column.length:
-        return values
-    last = values[-1]
-    zero = type(last)() if isinstance(last, str | bytes) else np.zeros_like(last)
-    if isinstance(values, np.ndarray):
-        return np.concatenate([values[start - first :], np.array([zero], values.dtype)])
-    return [*values[start - first :], zero]
+    return fitted(values, stop - first)[start - first :] if stop > column.length else values
 
 
 MINARI = Format(

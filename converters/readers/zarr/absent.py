@@ -28,13 +28,26 @@ def refusal(name: str, array: ZarrArray, key: str, options: Options) -> Question
     return Question(problem, fixes=[skip, fill, Fix("to leave that array out", drop=[name])])
 
 
-def first_absent_file(store: Store, array: ZarrArray, end: int) -> str | None:
-    numbers = range(0, -(-end // array.chunks[0]), array.per_shard[0]) if all(array.shape) else ()
-    keys = (array.key((number, *column)) for number in numbers for column in array.columns())
-    return next((key for key in keys if key not in store.sizes), None)
+def may_fill(name: str, store: Store, array: ZarrArray, ends: Sequence[int], options: Options) -> bool:
+    """Whether its absent chunks hold the fill value. An absent file is asked about now, and not hours later."""
+    numbers = range(0, -(-min(ends[-1], array.shape[0]) // array.chunks[0]), array.per_shard[0])
+    keys = (
+        array.key((number, *column)) for number in (numbers if all(array.shape) else ()) for column in array.columns()
+    )
+    key = next((key for key in keys if key not in store.sizes), None)
+    if options.absent_chunks == "fill" or not (key or array.sharding):
+        return options.absent_chunks == "fill"
+    if key and array.holds_images and not any(map(re.compile(f"{re.escape(array.path)}/[c0-9]").match, store.sizes)):
+        raise DataError("all of its chunks are absent, as after an unfinished copy.")
+    is_strict = options.absent_chunks == "fail" and not options.skips_errors
+    if not options.keeps(name) or (not is_strict and _is_sparse(store, array, ends)):
+        return True
+    if key and isinstance(question := refusal(name, array, key, options), Question):
+        raise question
+    return False
 
 
-def is_sparse(store: Store, array: ZarrArray, ends: Sequence[int]) -> bool:
+def _is_sparse(store: Store, array: ZarrArray, ends: Sequence[int]) -> bool:
     """Whether it is a reward or a flag, and its stored chunks show that the others were left out on purpose."""
     tall, end, name = array.chunks[0], min(ends[-1], array.shape[0]), array.path.lower()
     if not _SPARSE.search(name) or math.prod(array.shape[1:]) != 1 or end // tall > _MOST_CHUNKS:

@@ -69,6 +69,8 @@ class ZarrArray:
 
 
 def describe(path: str, given: dict[str, Any]) -> ZarrArray:
+    if not given:
+        raise DataError(f"{path} has chunks, but its .zarray is missing.")
     given, sharding = {**given, "attributes": {}}, None
     if given["zarr_format"] == 3:
         outer, listed = given["chunk_grid"]["configuration"]["chunk_shape"], given["codecs"]

@@ -131,7 +131,7 @@ def _contents(store: Store, given: Input) -> _Contents:
     if ENDS not in documents:
         problem = f"it has no {ENDS}, so it is incomplete or no replay buffer. Its arrays: {some(documents) or 'none'}."
         raise unknown_layout(problem, given)
-    array = _array(ENDS, documents[ENDS])
+    array = describe(ENDS, documents[ENDS])
     if len(array.shape) != 1 or array.dtype.kind not in "iu" or not 0 < array.shape[0] <= _MOST_EPISODES:
         raise DataError(f"{ENDS} must list whole numbers, at least one, but is {array.dtype}{list(array.shape)}.")
     ends = Rows(store, array, 0, _lack_ends).read(0, array.shape[0]).astype(np.int64)
@@ -150,12 +150,6 @@ def _contents(store: Store, given: Input) -> _Contents:
 
 def _lack_ends(key: str) -> None:
     raise DataError(f"the chunk {key} is absent, as after an unfinished copy. Copy it again.")
-
-
-def _array(path: str, document: dict[str, Any]) -> ZarrArray:
-    if not document:
-        raise DataError(f"{path} has chunks, but its .zarray is missing.")
-    return describe(path, document)
 
 
 def _fields(store: Store, contents: _Contents, options: Options, given: Input) -> dict[str, BufferField]:
@@ -186,19 +180,9 @@ def _fields(store: Store, contents: _Contents, options: Options, given: Input) -
 
 def _field(store: Store, name: str, contents: _Contents, options: Options) -> BufferField:
     path, ends = contents.paths[name], contents.ends
-    array = _array(path, contents.documents[path])
+    array = describe(path, contents.documents[path])
     per_step = path.startswith("data/") and not array.shape[0] == len(ends) != ends[-1]
-    ends = ends if per_step else list(range(1, len(ends) + 1))
-    key = absent.first_absent_file(store, array, min(ends[-1], array.shape[0]))
-    fills = options.absent_chunks == "fill"
-    is_chunk = re.compile(f"{re.escape(path)}/[c0-9]").match
-    if key and array.holds_images and not fills and not any(map(is_chunk, store.sizes)):
-        raise DataError("all of its chunks are absent, as after an unfinished copy.")
-    if not fills and (key or array.sharding):
-        is_strict = options.absent_chunks == "fail" and not options.skips_errors
-        fills = not options.keeps(name) or (not is_strict and absent.is_sparse(store, array, ends))
-    if key and not fills and isinstance(refusal := absent.refusal(name, array, key, options), Question):
-        raise refusal  # now, and not after hours of converting
+    fills = absent.may_fill(name, store, array, ends if per_step else range(1, len(ends) + 1), options)
     attributes = contents.documents[path].get("attributes") or store.document(f"{path}/.zattrs")
     return BufferField(array, per_step, options.keeps(name), fills, packing.of(name, array, attributes, options))
 

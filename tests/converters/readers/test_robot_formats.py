@@ -80,7 +80,7 @@ def test_a_part_of_a_dataset_is_refused(root):
         with pytest.raises(UsageError, match=f"only a part of .* Pass {root / part[0]}"):
             convert(root / part, root.parent / "out")
     (root / "l/meta/info.json").unlink()
-    with pytest.raises(DataError, match="LeRobot dataset .* meta/info.json is missing"):
+    with pytest.raises(DataError, match="l: meta/info.json is missing"):
         convert(root / "l")
 
 
