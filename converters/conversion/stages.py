@@ -171,6 +171,8 @@ def _with_images_changed(piece: Episode, recipe: Recipe) -> Iterator[Item]:
 
 def _without_alpha(recipe: Recipe, name: str, images: EncodedImages) -> int | None:
     """The channels of a field that has no alpha, if these images have one more."""
+    if images.channels == 3 and any(header.channels == 2 for header in images.headers):  # grey ones among RGB
+        return 3
     if images.channels not in (2, 4) or images.dtype.kind == "f":
         return None
     field = recipe.declared(name) or recipe.known(name) or (None if recipe.transform else recipe.fields.get(name))

@@ -139,9 +139,7 @@ def _load(fields: dict[str, Series], metadata: dict[str, Any], options: Options)
             held[name].append(image)
             size += len(image.files[0]) if isinstance(image, EncodedImages) else image.nbytes
         if size >= PIECE_BYTES or step + 1 in gaps or step + 1 == length:
-            piece = Episode({name: concatenated(images) for name, images in held.items()}, metadata)
-            yield from [stills.ALPHA] * any(map(stills.loses_alpha, piece.steps.values()))
-            yield piece
+            yield Episode({name: concatenated(images) for name, images in held.items()}, metadata)
             held, size = {name: [] for name in kept}, 0
         if step + 1 in gaps:
             yield Gap(f"its frames' numbers jump from {numbers[step]} to {numbers[step + 1]}.")

@@ -63,8 +63,7 @@ class Camera:
         frames = itertools.islice(self._frames, count)
         if self._keeper is None:
             return concatenated([frame.pixels()[None] for frame in frames])
-        pieces = [piece for frame in frames if (piece := self._keeper.add_step(frame)) is not None]
-        return concatenated([*pieces, *self._keeper.finish()])
+        return concatenated(list(self._keeper.pieces(frames)))
 
     def _decoded(self, times: list[float]) -> Generator[video_file.Frame, None, None]:
         footage, wanted = self._footage, iter(times)

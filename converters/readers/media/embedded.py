@@ -35,19 +35,11 @@ def load(data: bytes) -> Embedded:
         pace = opened.survey().pace
     uneven = [Finding(timing.UNEVEN)] if pace.rate and not pace.fps else []
     with video_file.opened(data) as opened, contextlib.suppress(CannotKeepError):
-        if opened.codec in video.DECODERS:
-            return Embedded(_kept(opened), pace.fps, opened.findings() + uneven)
+        keeper = Keeper(hashes_frames=True)
+        if opened.codec in video.DECODERS and (pieces := list(keeper.pieces(opened.frames(keeper.add_packet)))):
+            return Embedded(concatenated(pieces) if pieces[1:] else pieces[0], pace.fps, opened.findings() + uneven)
     with video_file.opened(data) as opened:
         return Embedded(_decoded(opened), pace.fps, opened.findings() + uneven)
-
-
-def _kept(opened: video_file.VideoFile) -> video.EncodedVideo:
-    keeper = Keeper(hashes_frames=True)
-    steps = opened.frames(keeper.add_packet)
-    pieces = [piece for piece in map(keeper.add_step, steps) if piece is not None] + keeper.finish()
-    if not pieces:
-        raise CannotKeepError("there are none")
-    return pieces[0] if len(pieces) == 1 else concatenated(pieces)
 
 
 def _decoded(opened: video_file.VideoFile) -> Array:

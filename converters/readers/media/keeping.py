@@ -4,6 +4,7 @@ The proof is to decode again, which halves the speed. With `trusts_standard` a c
 first two have shown that a decoder which has only the packets agrees with the file's.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -84,15 +85,15 @@ class Keeper:
             self._hasher.update(pixels if self._hashes_frames else b"")
         return piece
 
-    def finish(self) -> list[video.EncodedVideo]:
-        """The steps so far that no piece has had. More may be added afterwards."""
-        piece = self._close_group()
+    def pieces(self, frames: Iterable[Frame]) -> Iterator[video.EncodedVideo]:
+        """Of all these steps. More may follow in another call."""
+        yield from filter(None, map(self.add_step, frames))
+        yield from filter(None, [self._close_group()])
         self._prove_last_group()
-        rest = self._piece(self._groups, self._hasher) if self._groups else None
         if self._groups:
+            yield self._piece(self._groups, self._hasher)
             self._drop_packets_before(self._groups[-1].entry)
         self._groups, self._open = [], None
-        return [part for part in (piece, rest) if part is not None]
 
     def _is_closed(self, stream: video.Stream, entry: int) -> bool:
         """After parameter sets that the header lacks, any packet may rely on an earlier one."""

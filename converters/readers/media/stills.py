@@ -49,11 +49,6 @@ def is_transparent(pixels: Array) -> bool:
     return bool(pixels[..., -1].min() < np.iinfo(pixels.dtype).max)
 
 
-def loses_alpha(images: Any) -> bool:
-    """Grey files with alpha do among RGB ones."""
-    return isinstance(images, EncodedImages) and images.channels == 3 and any(h.channels == 2 for h in images.headers)
-
-
 def load(data: bytes) -> tuple[EncodedImages | Array, list[Finding]]:
     """One step, the way up that a viewer shows it."""
     if is_tiff(data):

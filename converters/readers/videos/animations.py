@@ -83,14 +83,11 @@ def frames(file: Input) -> Iterator[Still]:
         for frame in itertools.islice(ImageSequence.Iterator(image), bool(image.info.get("default_image")), None):
             is_depth = frame.mode.startswith("I")
             pixels = np.asarray(frame).astype(np.uint16)[..., None] if is_depth else np.asarray(frame.convert("RGBA"))
-            end = time + _seconds_shown(frame.info.get("duration") or 0, is_gif=image.format == "GIF")
+            stated = frame.info.get("duration") or 0
+            is_ignored = not stated or (image.format == "GIF" and stated < _SHORTEST)
+            end = time + _TICK * Fraction(_USUAL if is_ignored else stated)
             yield Still(time, end, pixels)
             time = end
-
-
-def _seconds_shown(stated_ms: float, is_gif: bool) -> Fraction:
-    is_ignored = not stated_ms or (is_gif and stated_ms < _SHORTEST)
-    return Fraction(_USUAL if is_ignored else stated_ms) * _TICK
 
 
 def tiff_pages(file: Input) -> Iterator[Array]:

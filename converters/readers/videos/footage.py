@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
         if may_keep and codec in video.DECODERS:
             try:
                 with video_file.opened(source) as opened:
-                    for part in _kept(steps(opened, keeper := Keeper()), keeper):
+                    for part in _in_pieces(steps(opened, keeper := Keeper()), keeper.pieces):
                         done += 1 if isinstance(part, Gap) else len(part)
                         yield part
                     yield from opened.findings()
@@ -61,7 +61,7 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
         if may_keep is not None:
             yield Finding(f"{reason}. {UNKEPT_ADVICE}", is_harmless=True)
         with video_file.opened(source) as opened:
-            yield from _stacked(_pixels(itertools.islice(steps(opened), done, None)))
+            yield from _in_pieces(itertools.islice(steps(opened), done, None), _decoded)
             yield from opened.findings()
 
     return Footage(survey.id, timing.stored_rate(survey.pace, options), parts())
@@ -77,12 +77,9 @@ def _of_animation(file: Input, options: Options, most: int | None) -> Footage:
         told = Finding("the pages of the TIFF are taken for steps", is_harmless=True)
         return Footage(id, None, itertools.chain([told], _stacked(itertools.islice(animations.tiff_pages(file), most))))
     pace, has_alpha = animations.survey(file, most)
-    pieces = _stacked(_pixels(itertools.islice(timing.steps(animations.frames(file), pace, options), most)))
-    return Footage(
-        id,
-        timing.stored_rate(pace, options),
-        itertools.chain([stills.ALPHA] * has_alpha, _about(pace, options), pieces),
-    )
+    steps = itertools.islice(timing.steps(animations.frames(file), pace, options), most)
+    parts = itertools.chain([stills.ALPHA] * has_alpha, _about(pace, options), _in_pieces(steps, _decoded))
+    return Footage(id, timing.stored_rate(pace, options), parts)
 
 
 def can_keep(file: Input) -> bool:
@@ -111,34 +108,19 @@ def _about(pace: timing.Pace, options: Options) -> Iterator[Finding]:
     if pace.rate and not timing.stored_rate(pace, options):
         yield Finding(f"{timing.UNEVEN}. --fps evens it out")
     if options.fps and pace.has_holes and not options.gaps:
-        yield Finding(
-            "frames are missing for a while, so --fps repeats the one before. --gaps cut ends an episode there"
-        )
+        yield Finding("--fps fills a hole in time with the frame before it. --gaps cut ends an episode there")
 
 
-def _kept(steps: Iterable[video_file.Frame | Gap], keeper: Keeper) -> Iterator[video.EncodedVideo | Gap]:
-    for step in steps:
-        if isinstance(step, Gap):
-            yield from keeper.finish()
-            yield step
-        elif (piece := keeper.add_step(step)) is not None:
-            yield piece
-    yield from keeper.finish()
+def _in_pieces(steps: Iterable[Any], pieces_of: Callable[[Any], Iterable[Piece]]) -> Iterator[Piece | Gap]:
+    for is_gap, own in itertools.groupby(steps, lambda step: isinstance(step, Gap)):
+        yield from own if is_gap else pieces_of(own)  # noqa: B031
 
 
-def _pixels(steps: Iterable[video_file.Frame | animations.Still | Gap]) -> Iterator[Array | Gap]:
-    return (step if isinstance(step, Gap) else step.pixels() for step in steps)
+def _decoded(frames: Iterable[video_file.Frame | animations.Still]) -> Iterator[Array]:
+    return _stacked(frame.pixels() for frame in frames)
 
 
-def _stacked(steps: Iterable[Array | Gap]) -> Iterator[Array | Gap]:
-    held: list[Array] = []
-    for step in steps:
-        if held and (isinstance(step, Gap) or len(held) * step.nbytes >= PIECE_BYTES or step.shape != held[0].shape):
-            piece, held = np.stack(held), []
-            yield piece
-        if isinstance(step, Gap):
-            yield step
-        else:
-            held.append(step)
-    if held:
-        yield np.stack(held)
+def _stacked(frames: Iterable[Array]) -> Iterator[Array]:
+    for _, alike in itertools.groupby(frames, lambda pixels: pixels.shape):
+        for first in alike:
+            yield np.stack([first, *itertools.islice(alike, (PIECE_BYTES - 1) // first.nbytes)])  # noqa: B031
