@@ -14,7 +14,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from converters.conversion import convert as conversion
-from converters.conversion.terminal import counted, from_here, say, table
+from converters.conversion.terminal import counted, from_here, say
 from converters.inspection import info as summary
 from converters.inspection import preview as pictures
 from converters.inspection import verify as verification
@@ -170,20 +170,19 @@ def preview(
 @app.command()
 def stats(
     directory: Dataset,
-    out: Annotated[str, _option("FILE", "The JSON file to write.")],
+    out: Annotated[str | None, _option("FILE", "A JSON file to write, for Normalize.")] = None,
     field: Annotated[Many, _option("NAME", "By default, all numeric fields but images.")] = None,
     frames: Annotated[int, _option("N", "How many frames to sample from an image field.")] = 1000,
     seed: Annotated[int, _option("N", "Seeds that sample.")] = 0,
 ) -> None:
-    """Compute statistics for Normalize."""
+    """Show each dimension's statistics."""
     result = EpisodeSource(directory).stats(field, frames=frames, seed=seed)
     if not result:
         raise UsageError(f"{directory} has only images and strings. Name an image field with --field.")
-    result.save(out)
-    rows = [
-        [name, str(s.mean.size), f"{s.count.max(initial=0):,}", f"{s.nan_count.sum():,}"] for name, s in result.items()
-    ]
-    _tell([*table([["field", "dimensions", "values", "NaNs"], *rows]), f"Wrote {locate(out)}."])
+    say(summary.statistics_lines(result, in_full=bool(field)))
+    if out:
+        result.save(out)
+        _tell([f"Wrote {locate(out)}."])
 
 
 def _warn(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -42,9 +42,8 @@ def narrowed(name: str, field: Field, before: Values, after: Values) -> Field:
     if not olds or not news:
         return field
     sides = zip(field.shape, olds, news, strict=True)
-    return replace(
-        field, shape=[min(new) if own is None and len(new) == 1 < len(old) else own for own, old, new in sides]
-    )
+    shape = tuple(min(new) if own is None and len(new) == 1 < len(old) else own for own, old, new in sides)
+    return replace(field, shape=shape)
 
 
 def is_left_alone(name: str, before: Values, after: Values) -> bool:

@@ -12,7 +12,7 @@ from converters.conversion.runs import Run
 from converters.conversion.signature import differences
 from converters.conversion.terminal import size_text
 from converters.model.request import Request
-from converters.readers.dataset import DATASET
+from converters.readers.dataset import is_stored
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.local import Local
 from pipeline.files.location import Location
@@ -64,7 +64,7 @@ def unfinished_other(out: Location, run: Run, others: Sequence[Run]) -> UsageErr
 
 def obsolete_datasets(out: Location, jobs: Sequence[Job], mode: str, earlier: Sequence[Run]) -> dict[str, Change]:
     """What earlier conversions left beside the new datasets, by split. Its episodes could overlap theirs."""
-    read = [file.location for job in jobs if job.recipe.format is DATASET for file in job.recipe.description.inputs]
+    read = [file.location for job in jobs if is_stored(job.recipe.format) for file in job.recipe.description.inputs]
     spared = [*read, *(job.out for job in jobs)]
     begun = {"", *(split for run in earlier for split in run.generations)}
     obsolete = {}

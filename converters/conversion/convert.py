@@ -18,12 +18,12 @@ from converters.discovery.datasets import Members
 from converters.model.declaration import with_arguments_of
 from converters.model.options import Options
 from converters.model.request import Request
-from converters.readers import registry
-from converters.readers.dataset import DATASET
+from converters.readers.dataset import is_stored
 from pipeline.base.cores import available_cores
 from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
-from pipeline.files.paths import locate, locate_all
+from pipeline.files.paths import locate
+from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Change
 
 
@@ -38,7 +38,7 @@ def convert(request: Request) -> list[Converted]:
     the finished work. Most keywords are also flags of `episodes convert`.
 
     Args:
-        inputs: A path, glob or URL, or a list of them.
+        inputs: A path, glob or URL, a list of them, or an `EpisodeSource` such as `source.select(...)`.
         out: The directory or URL to write to.
         reader: For any other layout: a function from a file's `Path` to its episodes, or its "module:name". It yields
             each as an `Episode`, or as an iterable of consecutive pieces.
@@ -98,22 +98,19 @@ def convert(request: Request) -> list[Converted]:
         storage_options: The object store's settings, such as an endpoint or keys.
     """
     options, target = request.options(), locate(request.out, request.storage_options)
-    sources = locate_all(request.inputs, request.storage_options)
-    found = search.find(sources, target, registry.formats(request.reader))
+    found = search.find(request.inputs, target, request.reader, request.storage_options)
     run_trial = functools.partial(trial.run, found, request.transform, target if request.append else None)
     with advice.tried(options, run_trial):
-        return _convert(request, options, found, sources, target)
+        return _convert(request, options, found, target)
 
 
-def _convert(
-    request: Request, options: Options, found: search.Found, sources: Sequence[Location], target: Location
-) -> list[Converted]:
+def _convert(request: Request, options: Options, found: search.Found, target: Location) -> list[Converted]:
     inputs = datasets.sort(found, options)
     members = inputs.splits
-    reads_files = any(own.format is not DATASET for own in members.values())
+    reads_files = not all(is_stored(own.format) for own in members.values())
     if request.reader and not reads_files:
         raise UsageError("The input is a converted dataset, which needs no reader. Leave that out.")
-    if reads_files and any(is_same_place(source, target) for source in sources):
+    if reads_files and any(is_same_place(source, target) for source in found.given):
         raise UsageError(f"{target} is an input. Pass another directory as --out.")
     if (stat := target.stat()) and not stat.is_dir:
         raise UsageError(f"{target} is a file. Pass a directory as --out.")
@@ -140,8 +137,10 @@ def _convert(
 
 def _rewritten(members: dict[str, Members], changes: dict[str, Change], request: Request) -> list[Location]:
     """The input datasets that the output replaces."""
-    read = [file.location for own in members.values() if own.format is DATASET for file in own.inputs]
+    read = [file.location for own in members.values() if is_stored(own.format) for file in own.inputs]
     both = [one for one in read if any(is_same_place(one, other.directory) for other in changes.values())]
+    if both and isinstance(request.inputs, EpisodeSource):
+        raise UsageError(f"The view reads {both[0]}, and what it leaves out would be lost. Write to another directory.")
     if both and not request.overwrite:
         raise UsageError(f"{both[0]} is an input. Pass another directory as --out, or --overwrite to rewrite it.")
     return both

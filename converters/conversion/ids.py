@@ -18,13 +18,16 @@ from pipeline.store.toolkit import Digest, EncodedImages, Field, conform, infer
 RULES = 2  # in manifests. Without it, ids were digests of what was stored
 
 
-def identified(items: Iterable[Item], description: Description, types: Mapping[str, Field]) -> Iterator[Item]:
+def identified(
+    items: Iterable[Item], description: Description, types: Mapping[str, Field], where: str
+) -> Iterator[Item]:
     """Ends each episode with one `Facts` that says all. A `Gap` follows if another is cut from the same entry.
 
     Args:
         types: From `types_of`.
+        where: The entry's.
     """
-    facts, content, cuts = Facts(), _Content(description, types), 0
+    facts, content, cuts, start, stop = Facts(origin=where), _Content(description, types), 0, 0, 0
     for item in itertools.chain(items, [None]):
         if isinstance(item, Facts):
             facts = merged(facts, item._replace(size=0))
@@ -35,18 +38,20 @@ def identified(items: Iterable[Item], description: Description, types: Mapping[s
                 yield facts._replace(id=own)
                 return
             facts = facts._replace(parent=own if facts.parent is None else facts.parent)
-            yield Facts(int(make_key("cut", own, cuts)), facts.parent, {} if item else facts.padded)
+            id, origin = int(make_key("cut", own, cuts)), f"{facts.origin}, steps {start} to {stop}"
+            yield Facts(id, facts.parent, {} if item else facts.padded, origin=origin)
             yield from [item] if item else []
-            content, cuts = _Content(description, types), cuts + 1
+            content, cuts, start = _Content(description, types), cuts + 1, stop
         else:
             if isinstance(item, Episode) and not description.has_ids:
                 content.add(item)
+            stop += len(item) if isinstance(item, Episode) else 0
             yield item
 
 
 def merged(facts: Facts, more: Facts) -> Facts:
     id, parent = (old if new is None else new for old, new in zip(facts[:2], more[:2], strict=True))
-    return Facts(id, parent, {**facts.padded, **more.padded}, facts.size + more.size)
+    return Facts(id, parent, {**facts.padded, **more.padded}, facts.size + more.size, more.origin or facts.origin)
 
 
 def of_clip(facts: Facts, number: int, clip: Episode) -> Facts:

@@ -72,9 +72,9 @@ class Output:
         self.facts = Facts()
         self.pieces = self._pieces(items, tell)
 
-    def identify(self) -> tuple[int, int | None, Mapping[str, int]]:
+    def identify(self) -> tuple[int, int | None, Mapping[str, int], str]:
         assert self.facts.id is not None
-        return self.facts.id, self.facts.parent, self.facts.padded
+        return self.facts.id, self.facts.parent, self.facts.padded, self.facts.origin
 
     def _pieces(self, items: Iterable[Item], tell: Tell) -> Generator[Episode, None, None]:
         for item in items:
@@ -95,7 +95,7 @@ def outputs(recipe: Recipe, entry: Entry, tell: Tell, peeks: bool = False) -> It
     items = entry.peek() if peeks and entry.peek and not recipe.transform else entry.load()
     if recipe.description.encoding is None:  # a dataset's gaps were settled when it was made
         items = gaps.handled(items, recipe.options)
-    items = _rewritten(ids.identified(items, recipe.description, recipe.id_types), recipe)
+    items = _rewritten(ids.identified(items, recipe.description, recipe.id_types, entry.where), recipe)
     runs = (own for is_gap, own in itertools.groupby(items, lambda item: isinstance(item, Gap)) if not is_gap)
     for own in runs if recipe.options.gaps == "cut" else [items]:  # going on to the next run reads all of this one
         output = Output(own, tell_here)

@@ -24,13 +24,19 @@ def results(transform: Transform, whole: Episode, facts: Facts, file: str, where
     for number, result in enumerate(returned if isinstance(returned, list) else [returned]):
         restored, strides = videos.restored(result.steps)
         fps = _rate(result, strides, whole.fps, length)
-        own = facts._replace(padded=_padded(result, facts.padded, length))
+        own = facts._replace(padded=_padded(result, facts.padded, length), origin=facts.origin + _place(result, length))
         found.append([Episode(restored, result.metadata, fps=fps), own])
         if isinstance(returned, list):
             found[-1][1] = ids.of_clip(own, number, result)
         if whole.fps and not fps:
             found[-1].append(Finding("the transform changed the number of steps and set no fps, so the rate is lost"))
     return found
+
+
+def _place(result: Episode, length: int) -> str:
+    if not (steps := result.input_steps) or steps == range(length):
+        return ""
+    return f", steps {steps.start} to {steps.stop}" + f" by {steps.step}" * (steps.step != 1)
 
 
 def _rate(result: Episode, strides: set[int], fps: float | None, length: int) -> float | None:

@@ -16,6 +16,7 @@ from converters.model.options import Options
 from converters.model.refusals import BadInput, unknown_layout
 from converters.readers import registry
 from converters.readers.records import tfrecord
+from converters.readers.records.format import RECORDS
 from pipeline.base.errors import UsageError, some
 from pipeline.base.jsonfile import LFS_ADVICE
 
@@ -47,6 +48,8 @@ class Sorted(NamedTuple):
 
 
 def sort(found: Found, options: Options) -> Sorted:
+    if not found.given:  # a view, whose order stays
+        return Sorted({"": Members(found.claims[0].format, [claim.input for claim in found.claims])}, [], [])
     format, claims = _chosen(found, options)
     others = _checked(found.others, format)
     damaged = _damaged(others, [claim.input for claim in claims])
@@ -96,7 +99,7 @@ def _fallback(found: Found, options: Options) -> Format[Any]:
         problem = f"There are no episodes in {found.root}: it has only empty or side files ({listed})."
         raise unknown_layout(problem) if any(other.input.size for other in found.others) else UsageError(problem)
     if options.schema or any(tfrecord.has_traces(file.location.read(0, 1 << 20), file.size) for file in unknown[:4]):
-        return registry.RECORDS
+        return RECORDS
     raise Other(unknown[0], unclaimed.UNKNOWN).refusal()
 
 

@@ -11,10 +11,14 @@ from typing import Any, NamedTuple
 
 from converters.discovery import unclaimed
 from converters.discovery.unclaimed import Other
+from converters.model.episode import Reader
 from converters.model.format import Format
 from converters.model.inputs import Folder, Input, identity, natural_key
+from converters.readers import dataset, registry
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.location import Location, Stat
+from pipeline.files.paths import Paths, locate_all
+from pipeline.sources.source import EpisodeSource
 
 _DEEPEST_PART = 5  # folders between a dataset and one of its files
 _JUNK = ("__MACOSX", "__pycache__")
@@ -31,9 +35,16 @@ class Found(NamedTuple):
     claims: list[Claim]  # in natural order
     others: list[Other]
     root: str  # the deepest directory that holds all inputs
+    given: list[Location]  # none for a view
 
 
-def find(given: Sequence[Location], out: Location, formats: Formats) -> Found:
+def find(
+    inputs: Paths | EpisodeSource, out: Location, reader: Reader | None, storage_options: Mapping[str, Any] | None
+) -> Found:
+    if isinstance(inputs, EpisodeSource):
+        format, datasets = dataset.of_view(inputs)
+        return Found([Claim(own, format) for own in datasets], [], "", [])
+    given, formats = locate_all(inputs, storage_options), registry.formats(reader)
     if not given:
         raise UsageError("There are no inputs. Pass files, globs or directories.")
     matches = [match for path in given for match in _matches(path)]
@@ -55,7 +66,9 @@ def find(given: Sequence[Location], out: Location, formats: Formats) -> Found:
             unique.setdefault(identity(own.root) + ("" if own.is_folder else f"/{own.location.name}"), each)
     ordered = sorted(unique.values(), key=lambda each: natural_key(str(each.input)))
     root = _common_root([place.path if stat.is_dir else place.parent.path for place, stat in matches])
-    return Found([e for e in ordered if isinstance(e, Claim)], [e for e in ordered if isinstance(e, Other)], root)
+    return Found(
+        [e for e in ordered if isinstance(e, Claim)], [e for e in ordered if isinstance(e, Other)], root, given
+    )
 
 
 def _folder(place: Location, children: Mapping[str, Stat | None], **how: Any) -> Folder:

@@ -10,10 +10,13 @@ from converters.conversion.terminal import field_table, size_text, table
 from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.sources.source import EpisodeSource
+from pipeline.statistics.results import Statistics
 from pipeline.store.toolkit import Contents, Field
 
 _BINS = 10
 _BAR = 40
+_DIMENSIONS = 16
+_STATISTICS = ("mean", "std", "min", "p01", "p99", "max")
 
 
 def describe(directory: Location) -> dict[str, Any]:
@@ -79,3 +82,17 @@ def lines(info: dict[str, Any]) -> Iterator[str]:
         span = f"{row['from']:,}" + (f"-{row['to']:,}" if row["to"] > row["from"] else "")
         rows.append([span, f"{row['episodes']:,}", "#" * -(-_BAR * row["episodes"] // most)])
     yield from table(rows)
+
+
+def statistics_lines(result: Statistics, in_full: bool) -> list[str]:
+    """A row for each dimension. Unless `in_full`, a wide field shows only its first."""
+    rows = [["field", *_STATISTICS, "values", "not finite"]]
+    for name, own in result.items():
+        places = list(np.ndindex(own.mean.shape))
+        for place in places if in_full else places[:_DIMENSIONS]:
+            values = [f"{own[key][place]:.4g}" for key in _STATISTICS]
+            counts = [f"{own.count[place]:,}", f"{own.nan_count[place] + own.inf_count[place]:,}"]
+            rows.append([name + str(list(place)) * bool(place), *values, *counts])
+        if not in_full and len(places) > _DIMENSIONS:
+            rows.append([f"{name}: --field shows {len(places) - _DIMENSIONS:,} more", *[""] * (len(rows[0]) - 1)])
+    return table(rows)

@@ -20,10 +20,9 @@ from converters.model.findings import Finding, Tally
 from converters.model.inputs import Input
 from converters.model.options import Options, matches
 from converters.model.refusals import Fix, Pattern, Question
-from converters.readers import registry
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
-from pipeline.files.paths import PathLike, Paths, locate, locate_all
+from pipeline.files.paths import PathLike, Paths, locate
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Addition, Contents, datasets_in
 
@@ -55,7 +54,7 @@ class Verdict:
 
 def verify(
     path: PathLike,
-    against: Paths | None = None,
+    against: Paths | EpisodeSource | None = None,
     *,
     reader: Reader | str | None = None,
     transform: Transform | None = None,
@@ -79,8 +78,11 @@ def verify(
     root, verdict = locate(path, storage_options), Verdict()
     inputs = None
     if against is not None:
-        paths = locate_all(against, storage_options)
-        inputs = _Inputs(root, paths, parsing.reader(reader), transform, parsing.names(drop))
+        conversions = [conversion for _, conversion in _additions_under(root) if conversion]
+        if not reader and conversions and all("reader" in own for own in conversions):
+            raise UsageError(f"{root} was made with a reader. Pass the same one, as --reader or reader=.")
+        found = search.find(against, root, parsing.reader(reader), storage_options)
+        inputs = _Inputs(root, conversions, found, transform, parsing.names(drop))
     for directory in datasets_in(root):
         try:
             contents, source = Contents(directory), EpisodeSource(directory)
@@ -112,13 +114,14 @@ class _Inputs:
     """Matches the datasets under `root` with the inputs' splits, and keeps track of what none of them holds."""
 
     def __init__(
-        self, root: Location, paths: list[Location], reader: Reader | None, transform: Transform | None, drop: list[str]
+        self,
+        root: Location,
+        conversions: list[dict[str, Any]],
+        found: search.Found,
+        transform: Transform | None,
+        drop: list[str],
     ) -> None:
-        conversions = [addition.conversion for addition in _additions_under(root) if addition.conversion]
-        if not reader and conversions and all(own.get("reader") for own in conversions):
-            raise UsageError(f"{root} was made with a reader. Pass the same one, as --reader or reader=.")
-        self._root, self._transform, self._drop = root, transform, drop
-        self._found = search.find(paths, root, registry.formats(reader))
+        self._root, self._found, self._transform, self._drop = root, found, transform, drop
         self._options = [Options(**own["options"]) for own in conversions]
         self._has_transforms = any(own.get("transform") for own in conversions)
         claimed = [claim.input for claim in self._found.claims]

@@ -78,6 +78,7 @@ class Facts(NamedTuple):
         id: See `Description.has_ids`. It must come before any `Gap`.
         parent: The id of the episode that it was cut from.
         padded: By field, how many of the last steps nobody recorded.
+        origin: Where it came from, if that is not `Entry.where`.
         size: Bytes of input that were read for it, and that `Entry.size` could not know of.
     """
 
@@ -85,6 +86,7 @@ class Facts(NamedTuple):
     parent: int | None = None
     padded: Mapping[str, int] = {}
     size: int = 0
+    origin: str = ""
 
 
 class Gap(NamedTuple):

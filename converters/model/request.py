@@ -13,6 +13,7 @@ from pipeline.base import arguments, limits
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate
+from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import APPEND, CREATE, OVERWRITE
 
 
@@ -20,7 +21,7 @@ from pipeline.store.toolkit import APPEND, CREATE, OVERWRITE
 class Request(Options):
     """What is declared here, and not in `Options`, is not stored in manifests."""
 
-    inputs: Paths
+    inputs: Paths | EpisodeSource
     out: PathLike
     _: KW_ONLY
     reader: Option[Reader | str | None, Reader | None] = Option(None, parsing.READER, parsing.reader)

@@ -14,14 +14,18 @@ from converters.model.inputs import Folder, Input
 from converters.model.options import Options
 from converters.readers import several
 from converters.readers.units import shares, units_of
+from converters.readers.view import StoredView, field_for_all
 from pipeline.base import joints, kinds
 from pipeline.base.errors import UsageError
-from pipeline.store.toolkit import CODECS, PNG, VIDEO, Contents, Field, StoredEpisodes, is_dataset
+from pipeline.sources.source import EpisodeSource
+from pipeline.store.toolkit import CODECS, VIDEO, Contents, Field, StoredEpisodes, is_dataset
+
+Stored = StoredEpisodes | StoredView
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Datasets(Description):
-    stored: Sequence[StoredEpisodes]
+    stored: Sequence[Stored]
     sizes: Sequence[list[int]]  # of each one's episodes
 
 
@@ -40,15 +44,15 @@ def _splits(inputs: Sequence[Input], options: Options) -> Mapping[str, Sequence[
     return {name: [own for own in inputs if own.location.name == name] for name in names}
 
 
-def _probe(inputs: Sequence[Input], options: Options) -> _Datasets:
-    stored = [StoredEpisodes(own.location) for own in inputs]
-    filled = {own: dataset for own, dataset in zip(inputs, stored, strict=True) if len(dataset.lengths)}
+def _probe(inputs: Sequence[Input], options: Options, view: StoredView | None = None) -> _Datasets:
+    stored: list[Stored] = [view] if view else [StoredEpisodes(own.location) for own in inputs]
+    filled = {own: dataset for own, dataset in zip(inputs, stored, strict=False) if len(dataset.lengths)}
     filled = filled or {inputs[0]: stored[0]}
     names, options = several.shared_names(list(filled), [dataset.fields for dataset in filled.values()], options)
     fields = {}
     for name in filter(options.keeps, names):
         same = options.old_names(options.new_name(name))
-        field = _for_all([own.fields[old] for own in filled.values() for old in same if old in own.fields])
+        field = field_for_all([own.fields[old] for own in filled.values() for old in same if old in own.fields])
         declared = options.declared(name)
         fields[name] = replace(field, dtype=declared.dtype, shape=declared.shape or field.shape) if declared else field
     attributes, findings = several.shared_attributes([dataset.attributes for dataset in filled.values()])
@@ -65,11 +69,11 @@ def _probe(inputs: Sequence[Input], options: Options) -> _Datasets:
         has_ids=True,
         encoding=stored[0].encoding,
         stored=stored,
-        sizes=[shares(own.size, dataset.lengths.tolist()) for own, dataset in zip(inputs, stored, strict=True)],
+        sizes=[shares(own.size, dataset.lengths.tolist()) for own, dataset in zip(inputs, stored, strict=False)],
     )
 
 
-def _joints(datasets: Mapping[Input, StoredEpisodes], options: Options) -> dict[str, Any]:
+def _joints(datasets: Mapping[Input, Stored], options: Options) -> dict[str, Any]:
     """The attribute that names vectors' dimensions, by the fields' new names."""
     stated: dict[str, list[tuple[str, Sequence[str]]]] = {}
     renamed = []
@@ -84,14 +88,6 @@ def _joints(datasets: Mapping[Input, StoredEpisodes], options: Options) -> dict[
     return joints.agreed(renamed)
 
 
-def _for_all(fields: list[Field]) -> Field:
-    """The first, unless its codec would spoil the others' frames. `video` and `png` keep encoded ones as they are."""
-    first = replace(fields[0], kind=kinds.strictest(*(field.kind for field in fields)))
-    if not first.coder.is_lossy or all(field.codec == first.codec for field in fields):
-        return first
-    return replace(first, codec=(VIDEO if first.coder.holds_video else PNG).name)
-
-
 def _units(description: _Datasets, size: int) -> list[Unit]:
     return [unit for unit in units_of(description.sizes, size) if unit.stop]  # a dataset may be empty
 
@@ -101,15 +97,14 @@ def _read(description: _Datasets, unit: Unit) -> Iterator[Entry]:
     try:
         for episode in range(len(sizes))[unit.start : unit.stop]:
             load = functools.partial(_items, dataset, episode, description.options)
-            where = f"{description.inputs[unit.input]}, episode {episode}"
-            yield Entry(where, load, sizes[episode], int(dataset.lengths[episode]))
+            yield Entry(dataset.place_of(episode), load, sizes[episode], int(dataset.lengths[episode]))
     finally:
         dataset.close()
 
 
-def _items(dataset: StoredEpisodes, episode: int, options: Options) -> Iterator[Item]:
+def _items(dataset: Stored, episode: int, options: Options) -> Iterator[Item]:
     padded = {name: int(counts[episode]) for name, counts in dataset.padded.items()}
-    yield Facts(int(dataset.ids[episode]), int(dataset.parents[episode]), padded)
+    yield Facts(int(dataset.ids[episode]), int(dataset.parents[episode]), padded, origin=dataset.origins[episode])
     fields = {name: field for name, field in dataset.fields.items() if options.keeps(name)}
     recoded = [name for name, field in fields.items() if _needs_decoding(name, field, options)]
     per_step = [name for name, field in fields.items() if field.per_step]
@@ -140,3 +135,13 @@ def _needs_decoding(name: str, field: Field, options: Options) -> bool:
 
 
 DATASET = Format("converted datasets", _recognise, _probe, _read, units=_units, splits=_splits, is_self_contained=True)
+
+
+def of_view(source: EpisodeSource) -> tuple[Format[Any], list[Input]]:
+    view = StoredView(source)
+    return replace(DATASET, probe=functools.partial(_probe, view=view)), view.inputs()
+
+
+def is_stored(format: Format[Any]) -> bool:
+    """Whether its inputs are datasets of our own."""
+    return format.read is _read

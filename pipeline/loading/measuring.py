@@ -16,7 +16,7 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.real_values import Values, values_of
 from pipeline.ops.stand_ins import FieldNeeded
 from pipeline.statistics.accumulator import Accumulator
-from pipeline.statistics.compute import LARGEST_VECTOR, channel_shape, report_values_left_out
+from pipeline.statistics.compute import LARGEST_VECTOR, channel_shape, listed, not_finite, report_values_left_out
 from pipeline.statistics.results import FieldStats, Statistics
 
 T = TypeVar("T")
@@ -31,15 +31,16 @@ def measure(chain: Chain, names: Sequence[str], samples: int, frames: int) -> St
         raise UsageError("The loader has no samples: its start_sample is past its last epoch.")
     try:
         images = _reading_little(chain, names, 1, lambda batches: _images_among(names, next(batches)))
-        results: dict[str, FieldStats] = {}
+        sums: dict[str, _Sum] = {}
         # Apart, since images are needed of far fewer samples.
         for keys, count in ((images, min(samples, frames)), ([n for n in names if n not in images], samples)):
             if keys:
-                results |= _reading_little(chain, keys, count, functools.partial(_summed, keys))
+                sums |= _reading_little(chain, keys, count, functools.partial(_summed, keys))
     finally:
         chain.close_files()
-    report_values_left_out(results)
-    return Statistics({name: results[name] for name in names})
+    result = Statistics({name: sums[name].result() for name in names})
+    report_values_left_out(result, {name: listed(own.spoilt, "sample {}".format) for name, own in sums.items()})
+    return result
 
 
 def _reading_little(chain: Chain, names: Sequence[str], samples: int, use: Callable[[Iterator[Batch]], T]) -> T:
@@ -78,7 +79,7 @@ def _is_image(found: Values) -> bool:
     return (len(shape) == 3 and shape[2] <= 4 < min(shape[:2])) or math.prod(shape) > LARGEST_VECTOR
 
 
-def _summed(names: Sequence[str], batches: Iterator[Batch]) -> dict[str, FieldStats]:
+def _summed(names: Sequence[str], batches: Iterator[Batch]) -> dict[str, "_Sum"]:
     sums: dict[str, _Sum] = {}
     for batch in batches:
         for name in names:
@@ -86,7 +87,7 @@ def _summed(names: Sequence[str], batches: Iterator[Batch]) -> dict[str, FieldSt
             if name not in sums:
                 sums[name] = _Sum(found)
             sums[name].add(found, batch)
-    return {name: total.result() for name, total in sums.items()}
+    return sums
 
 
 class _Sum:
@@ -97,6 +98,7 @@ class _Sum:
         step_shape = first.values.shape[2:]
         self._shape = channel_shape(step_shape) if self._is_image else step_shape
         self._accumulator = Accumulator(math.prod(self._shape))
+        self.spoilt: list[int] = []  # the samples with values that are not finite
 
     def add(self, found: Values, batch: Batch) -> None:
         values, real, dimensions = found
@@ -109,6 +111,7 @@ class _Sum:
             dimensions = np.broadcast_to(own, chosen.shape).reshape(-1, size)
         if chosen.size:
             self._accumulator.add(chosen.reshape(-1, size), dimensions)
+            self.spoilt += dict.fromkeys(not_finite(batch.samples[real.nonzero()[0]], chosen))
 
     def result(self) -> FieldStats:
         return self._accumulator.result(self._shape, self._dtype.name)

@@ -20,6 +20,7 @@ from pipeline.sources import constraints
 from pipeline.sources.concatenation import check_joint_order, concatenated
 from pipeline.sources.constraints import SamplingConstraints
 from pipeline.sources.join import joined, matches
+from pipeline.sources.reduction import reduced
 from pipeline.sources.start_ranges import starts_of
 from pipeline.sources.table import EpisodeTable
 from pipeline.statistics import compute
@@ -91,6 +92,11 @@ class EpisodeSource:
     def parents(self) -> Array:
         """The ids that decide splits: for a clip that of the recording which it was cut from, and else its own."""
         return _read_only(self.table.parents())
+
+    @cached_property
+    def origins(self) -> Array:
+        """Each episode's input file and its place there, as text; "" where that is unknown."""
+        return _read_only(self.table.origins())
 
     @cached_property
     def fps(self) -> Array:
@@ -187,17 +193,36 @@ class EpisodeSource:
             raise UsageError(f"{field!r} has a value per step. Only per-episode fields are columns; use source.read.")
         return self.gather(np.arange(len(self)), {field: None})[0][field]
 
-    def select(self, indices_or_mask: ArrayLike) -> Self:
+    def reduce(self, field: str, how: str) -> Array:
+        """A value for each episode, from a per-step field. No other field is read, and padded steps do not count.
+
+            returns = source.reduce("reward", "sum")
+
+        A vector gives a vector. An episode without steps has NaN for a mean, a least, a most, a first or a last.
+
+        Args:
+            field: Its name.
+            how: "sum", "mean", "min", "max", "any", "all", "first" or "last".
+        """
+        arguments.choice("field", field, self.table.fields)
+        return reduced(self, field, how, self.lengths - self.table.padded(field))
+
+    def select(self, indices_or_mask: ArrayLike | slice) -> Self:
         """A view of some episodes. It is a source itself, and nothing is copied.
 
             long_ones = source.select(source.lengths >= 100)
 
         Args:
-            indices_or_mask: Episode numbers, in the order that the view is to have, or a bool for each episode.
+            indices_or_mask: Episode numbers, in the order that the view is to have, a slice, or a bool for each one.
         """
-        chosen = np.asarray(indices_or_mask)
+        given = indices_or_mask
+        chosen = np.arange(len(self))[given] if isinstance(given, slice) else np.asarray(given)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
-            raise UsageError(f"select takes a list of episode numbers or a mask, not {chosen.dtype}{chosen.shape}.")
+            found = f"{chosen.dtype} of shape {chosen.shape}" if chosen.ndim else f"a {type(given).__name__}"
+            raise UsageError(
+                f"select takes a list of episode numbers or a mask, not {found}. To choose by a value, make a mask, as "
+                "in source.select(source.reduce('reward', 'sum') > 0)."
+            )
         if chosen.dtype == bool:
             if len(chosen) != len(self):
                 raise UsageError(f"The mask has {len(chosen):,} entries, but the source has {len(self):,} episodes.")
@@ -295,7 +320,7 @@ class EpisodeSource:
         """
         weights = self.constraints.weights
         counted = self if weights is None else self.select(weights > 0)
-        return compute.statistics(counted, counted.table.padded, fields, frames, seed)
+        return compute.statistics(counted, counted.table.padded, counted.table.name_of, fields, frames, seed)
 
     def close(self) -> None:
         """Closes the shards that are open, as leaving a `with` block does.

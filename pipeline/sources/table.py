@@ -116,6 +116,28 @@ class EpisodeTable:
             parents[rows] = segment.datasets.fact(PARENTS)[numbers[rows]]
         return parents
 
+    def stored(self, episode: int) -> tuple[Store, int]:
+        """The dataset that says what an episode is, and its number there, by which users are told of it."""
+        for segment in self.segments:
+            number = episode if segment.episodes is None else int(segment.episodes[episode])
+            if not segment.side and number >= 0:
+                owner = int(segment.datasets.owners(np.array(number)))
+                return segment.datasets.stores[owner], number - int(segment.datasets.firsts[owner])
+        raise IndexError(episode)
+
+    def name_of(self, episode: int) -> str:
+        store, number = self.stored(episode)
+        return f"{store.directory}, {store.name_of(number)}"
+
+    def origins(self) -> Array:
+        """Those of the first side of a join that knows them."""
+        origins = np.full(self.size, "", object)
+        for segment in sorted(self.segments, key=lambda segment: segment.side):
+            numbers = segment.numbers()
+            rows = ((origins == "") & (numbers >= 0)).nonzero()[0]
+            origins[rows] = np.concatenate([store.origins for store in segment.datasets.stores])[numbers[rows]]
+        return origins
+
     def padded(self, field: str) -> Array:
         """How many of each episode's last steps nobody recorded."""
         counts = np.zeros(self.size, np.int64)

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from pipeline.statistics.accumulator import Accumulator
 from pipeline.statistics.results import FieldStats, Statistics
 from pipeline.store.format.fields import Field
 
-_CHUNK_VALUES = 1 << 20
+T = TypeVar("T")
+
+CHUNK_VALUES = 1 << 20
+_NAMED = 3
 LARGEST_VECTOR = 1 << 14  # the percentile buffers take at least 32 KiB per dimension
 _CALLER = 4  # the stack level of whoever called `source.stats`, seen from a helper of `statistics`
 
@@ -34,7 +37,12 @@ class Episodes(Protocol):
 
 
 def statistics(
-    source: Episodes, padded: Callable[[str], Array], fields: str | Iterable[str] | None, frames: int, seed: int
+    source: Episodes,
+    padded: Callable[[str], Array],
+    name_of: Callable[[int], str],
+    fields: str | Iterable[str] | None,
+    frames: int,
+    seed: int,
 ) -> Statistics:
     """`padded` gives, for a field, how many of each episode's last steps do not count."""
     known = source.fields
@@ -43,14 +51,16 @@ def statistics(
     shapes = {name: _shape(name, known[name]) for name in names}
     sums = {name: Accumulator(math.prod(shape)) for name, shape in shapes.items()}
     vectors = [name for name in names if is_vector(known[name])]
+    spoilt: dict[str, set[int]] = {name: set() for name in names}  # the episodes with values that are not finite
     for per_step in (True, False):
         own = {name: sums[name] for name in vectors if known[name].per_step == per_step}
-        _add_all_values(source, own, per_step, {name: counts for name in own if (counts := padded(name)).any()})
+        _add_all_values(source, own, per_step, {name: counts for name in own if (counts := padded(name)).any()}, spoilt)
     for name in shapes.keys() - vectors:
-        for frame in _sampled_frames(source, name, padded(name), frames, seed):
+        for episode, frame in _sampled_frames(source, name, padded(name), frames, seed):
             sums[name].add(frame.reshape(-1, math.prod(shapes[name])))
+            spoilt[name].update(not_finite(np.array([episode]), frame[None]))
     result = Statistics({name: sums[name].result(shapes[name], known[name].dtype_name) for name in names})
-    report_values_left_out(result)
+    report_values_left_out(result, {name: listed(sorted(own), name_of) for name, own in spoilt.items()})
     return result
 
 
@@ -63,12 +73,25 @@ def _default_fields(known: Mapping[str, Field]) -> tuple[str, ...]:
     return vectors
 
 
-def report_values_left_out(result: Mapping[str, FieldStats]) -> None:
+def not_finite(episodes: Array, values: Array) -> list[int]:
+    """Those of the episodes, one for each row of the values, that have such a value."""
+    if not is_float(values.dtype) or (is_finite := np.isfinite(values)).all():
+        return []
+    return list(episodes[~is_finite.reshape(len(values), -1).all(axis=1)].tolist())
+
+
+def listed(episodes: Sequence[T], name_of: Callable[[T], str]) -> str:
+    """Only the first few are named, since that reads the origins."""
+    more = f" and {len(episodes) - _NAMED:,} more" if len(episodes) > _NAMED else ""
+    return "; ".join(map(name_of, episodes[:_NAMED])) + more
+
+
+def report_values_left_out(result: Mapping[str, FieldStats], places: Mapping[str, str]) -> None:
     for name, stats in result.items():
         nans, infs = stats.nan_count.sum(), stats.inf_count.sum()
         if nans or infs:
             message = f"{name!r} holds {nans:,} NaN and {infs:,} infinite values; its statistics leave them out."
-            warnings.warn(message, DataWarning, stacklevel=_CALLER)
+            warnings.warn(f"{message} They are in {places[name]}.", DataWarning, stacklevel=_CALLER)
 
 
 def is_vector(field: Field) -> bool:
@@ -96,13 +119,17 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
 
 
 def _add_all_values(
-    source: Episodes, sums: Mapping[str, Accumulator], per_step: bool, padded: Mapping[str, Array]
+    source: Episodes,
+    sums: Mapping[str, Accumulator],
+    per_step: bool,
+    padded: Mapping[str, Array],
+    spoilt: Mapping[str, set[int]],
 ) -> None:
     if not sums:
         return
     known = source.fields
     dimensions = {name: math.prod(known[name].known_shape) for name in sums}
-    at_once = max(1, _CHUNK_VALUES // max(1, sum(dimensions.values())))
+    at_once = max(1, CHUNK_VALUES // max(1, sum(dimensions.values())))
     for episodes, steps in covering(source.lengths, per_step, at_once):
         values, _ = source.gather(episodes, dict.fromkeys(sums, steps))
         count = len(episodes) if steps is None else steps.size
@@ -111,6 +138,7 @@ def _add_all_values(
             if name in padded:
                 rows = rows[(steps < (source.lengths[episodes] - padded[name][episodes])[:, None]).ravel()]
             accumulator.add(rows)
+            spoilt[name].update(not_finite(episodes, values[name]))
 
 
 def covering(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array, Array | None]]:
@@ -129,7 +157,7 @@ def covering(lengths: Array, per_step: bool, size: int) -> Iterator[tuple[Array,
                 yield episodes, np.tile(np.arange(start, min(start + size, length)), (len(episodes), 1))
 
 
-def _sampled_frames(source: Episodes, name: str, padded: Array, frames: int, seed: int) -> Iterator[Array]:
+def _sampled_frames(source: Episodes, name: str, padded: Array, frames: int, seed: int) -> Iterator[tuple[int, Array]]:
     per_step = source.fields[name].per_step
     counts = source.lengths - padded if per_step else np.ones_like(source.lengths)
     total, ends = int(counts.sum()), counts.cumsum()
@@ -139,4 +167,4 @@ def _sampled_frames(source: Episodes, name: str, padded: Array, frames: int, see
         episode = ends.searchsorted([place], side="right")
         step = (place - ends[episode] + counts[episode])[:, None]
         values, _ = source.gather(episode, {name: step if per_step else None})
-        yield values[name][0, 0] if per_step else values[name][0]
+        yield int(episode[0]), values[name][0, 0] if per_step else values[name][0]

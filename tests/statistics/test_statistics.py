@@ -26,7 +26,7 @@ def as_episodes(values):
 
 @pytest.mark.parametrize("case", HARD)
 def test_statistics_match_float64_numpy(tmp_path, monkeypatch, case):
-    monkeypatch.setattr(compute, "_CHUNK_VALUES", 2000)
+    monkeypatch.setattr(compute, "CHUNK_VALUES", 2000)
     found = write(tmp_path, as_episodes(HARD[case]), shard_size=1).stats()["x"]
     values = HARD[case].astype(np.float64)
     assert (found.count == 6000).all()

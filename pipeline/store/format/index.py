@@ -1,5 +1,6 @@
 """The index file: a table with a row per episode, then a column for each small per-episode field."""
 
+import struct
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.store.codecs.general import SIZE_BYTES
 from pipeline.store.codecs.registry import RAW
+from pipeline.store.format import origins
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import Manifest, Section
 from pipeline.store.format.names import MANIFEST
@@ -76,6 +78,14 @@ def parse_column(file: Location, data: bytes, field: Field, count: int) -> Array
             raise _damaged(file, f"holds a bad value for episode {episode}") from error
         at = end
     return column
+
+
+def read_origins(file: Location, section: Section, count: int) -> Array:
+    data = read_section(file, section)
+    try:
+        return origins.parse(data, count)
+    except (ValueError, struct.error) as error:
+        raise _damaged(file, "holds a bad origin") from error
 
 
 def _damaged(file: Location, problem: str) -> DataError:

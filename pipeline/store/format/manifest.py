@@ -19,8 +19,8 @@ from pipeline.store.format.layout import Layout
 FORMAT = "episode-pipeline"
 VERSION = 3
 # These lie in the index like columns, under names that no field can have. A field's name follows `PADDED`.
-FPS, PARENTS, SKIPPED, PADDED = "_fps", "_parents", "_skipped", "_padded/"
-_NO_FIELDS = {"fps": FPS, "parents": PARENTS, "skipped": SKIPPED}
+FPS, PARENTS, ORIGINS, SKIPPED, PADDED = "_fps", "_parents", "_origins", "_skipped", "_padded/"
+_NO_FIELDS = {"fps": FPS, "parents": PARENTS, "origins": ORIGINS, "skipped": SKIPPED}
 VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
 

@@ -1,8 +1,11 @@
 """An open dataset: its manifest and its index."""
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import numpy as np
 
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.lazy import cached_property
@@ -12,7 +15,7 @@ from pipeline.files.location import Location
 from pipeline.files.storage.base import Storage
 from pipeline.store.format import facts, history, index
 from pipeline.store.format.fields import Field
-from pipeline.store.format.manifest import PADDED, Manifest
+from pipeline.store.format.manifest import ORIGINS, PADDED, Manifest
 from pipeline.store.format.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -74,6 +77,23 @@ class Store:
         if name not in self.manifest.columns:
             return facts.without_section(name, self.table, self.manifest)
         return self.column(name, facts.field_of(name))
+
+    @cached_property
+    def origins(self) -> Array:
+        if ORIGINS not in self.manifest.columns:
+            return np.full(len(self.table), "", object)
+
+        def read(found: Manifest) -> Array:
+            return index.read_origins(self.directory / found.index, found.columns[ORIGINS], len(self.table))
+
+        return self._read_index(self.manifest, self.snapshot, read)[1]
+
+    def name_of(self, episode: int) -> str:
+        """What every message calls an episode. It may be one about a store that cannot be reached."""
+        with contextlib.suppress(DataError, UsageError, OSError):
+            if origin := self.origins[episode]:
+                return f"episode {episode} (from {origin})"
+        return f"episode {episode}"
 
     @property
     def padded_fields(self) -> list[str]:

@@ -32,6 +32,7 @@ class StoredEpisodes:
 
     def __init__(self, directory: Location, snapshot: Snapshot | None = None) -> None:
         self._store = Store(directory, snapshot)
+        self.directory, self.checksum = directory, self._store.manifest.checksum
         self._datasets = DatasetGroup([self._store])
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
         self.lengths: Array = self._store.table["length"]
@@ -41,6 +42,20 @@ class StoredEpisodes:
         self.padded = {name: self._store.fact(PADDED + name) for name in self._store.padded_fields}
         steps = max(int(self.lengths.sum()), 1)
         self.stored_step_bytes = {name: size // steps for name, size in self._store.manifest.stored_bytes.items()}
+
+    @classmethod
+    def of(cls, store: Store) -> "StoredEpisodes":
+        """The episodes that an open `store` has: `StoredEpisodes.of(segment.datasets.stores[0])`."""
+        return cls(store.directory, store.snapshot)
+
+    @property
+    def origins(self) -> Array:
+        """Where each episode came from, as in `stored.origins[3]`."""
+        return self._store.origins
+
+    def place_of(self, episode: int) -> str:
+        """The dataset and the number of an `episode`, for messages: `stored.place_of(3)`."""
+        return f"{self.directory}, episode {episode}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredEpisodes, (self._store.directory, self._store.snapshot)

@@ -50,24 +50,24 @@ class PartWriter(EpisodeWriter):
         pieces: Iterable[Mapping[str, Any]],
         metadata: Mapping[str, Any],
         fps: float | None,
-        identify: Callable[[], tuple[int, int | None, Mapping[str, int]]],
+        identify: Callable[[], tuple[int, int | None, Mapping[str, int], str]],
         spills: bool,
     ) -> bool:
         """Writes an episode, and says whether the dataset that is appended to has its id already.
 
-            writer.add([steps], metadata, 30, lambda: (id, None, {}), spills=False)
+            writer.add([steps], metadata, 30, lambda: (id, None, {}, "a.npz"), spills=False)
 
         Args:
             pieces: As for `write_pieces`.
             metadata: The per-episode fields by name.
             fps: The episode's steps per second.
-            identify: Gives its `id`, `parent` and `padded`, after the last piece.
+            identify: Gives its `id`, `parent`, `padded` and `origin`, after the last piece.
             spills: Whether it may be too large for memory, and goes through a temporary file.
         """
         with self._spill_file() if spills else contextlib.nullcontext() as spill:
             layout, episode = self._encode(pieces, metadata, spill, digests=False)
-            id, parent, padded = identify()
-            self._store(layout, episode, id, fps, parent, padded)
+            id, parent, padded, origin = identify()
+            self._store(layout, episode, id, fps, parent, padded, origin)
         place = self._old_ids.searchsorted(np.uint64(id))
         return bool(place < len(self._old_ids) and self._old_ids[place] == id)
 

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.base.errors import DataError, OutageError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
-from pipeline.store.format import facts, history, index, manifest, names
+from pipeline.store.format import facts, history, index, manifest, names, origins
 from pipeline.store.format.layout import Layout
 from pipeline.store.format.manifest import Append, Manifest
 from pipeline.store.write import appending, commit
@@ -118,12 +118,15 @@ def _as_parts(change: Change) -> list[Part]:
 def _columns(parts: list[Part], layout: Layout) -> dict[str, bytes]:
     columns = {name: b"".join(part.section(part.manifest.columns[name]) for part in parts) for name in layout.columns}
     stated = sorted({name for part in parts for name in facts.names_in(part.manifest)})
+    stated += [manifest.ORIGINS] * any(manifest.ORIGINS in part.manifest.columns for part in parts)
     return columns | {name: b"".join(_fact(part, name) for part in parts) for name in stated}
 
 
 def _fact(part: Part, name: str) -> bytes:
     if section := part.manifest.columns.get(name):
         return part.section(section)
+    if name == manifest.ORIGINS:
+        return origins.UNKNOWN * part.manifest.episodes
     table = np.frombuffer(part.section(part.manifest.table), index.ROW)
     return facts.without_section(name, table, part.manifest).tobytes()
 

@@ -15,9 +15,11 @@ import numpy as np
 
 from pipeline.base import arguments, limits
 from pipeline.base.errors import DataError, UsageError
+from pipeline.files import redaction
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.codecs.registry import CODECS
+from pipeline.store.format import origins
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
@@ -123,6 +125,7 @@ class EpisodeWriter:
         fps: float | None = None,
         parent: int | None = None,
         padded: Mapping[str, int] | None = None,
+        origin: str = "",
     ) -> None:
         """Adds an episode.
 
@@ -136,9 +139,10 @@ class EpisodeWriter:
             parent: For a clip of episode `i` of a source, or anything else made from it, `source.parents[i]`. It then
                 falls into that episode's split. The default is its own id.
             padded: By field, how many of its last steps only fill it up. Statistics leave them out.
+            origin: Where it came from, such as a file and a place in it. Errors and `source.origins` show it.
         """
         with self._turn():
-            self._store(*self._encode([steps], metadata or {}, None, id is None), id, fps, parent, padded)
+            self._store(*self._encode([steps], metadata or {}, None, id is None), id, fps, parent, padded, origin)
 
     def write_pieces(
         self,
@@ -149,6 +153,7 @@ class EpisodeWriter:
         fps: float | None = None,
         parent: int | None = None,
         padded: Mapping[str, int] | None = None,
+        origin: str = "",
     ) -> None:
         """Adds one episode that is too long for memory. The dataset is the same as from `write`.
 
@@ -161,9 +166,10 @@ class EpisodeWriter:
             fps: The episode's steps per second.
             parent: The id that decides its split.
             padded: By field, how many of its last steps only fill it up. It is looked at after the last piece.
+            origin: Where it came from.
         """
         with self._turn(), self._spill_file() as spill:
-            self._store(*self._encode(pieces, metadata or {}, spill, id is None), id, fps, parent, padded)
+            self._store(*self._encode(pieces, metadata or {}, spill, id is None), id, fps, parent, padded, origin)
 
     def _spill_file(self) -> IO[bytes]:
         self._check_open()
@@ -196,7 +202,12 @@ class EpisodeWriter:
         fps: float | None,
         parent: int | None,
         padded: Mapping[str, int] | None,
+        origin: str,
     ) -> None:
+        if not isinstance(origin, str | os.PathLike):
+            raise UsageError(f"An episode's origin must be text or a path, but is {origin!r:.80}.")
+        place = origins.encoded(redaction.split(str(origin))[0] if "://" in str(origin) else str(origin))
+        limits.check("The size in bytes of an origin", len(place), origins.MOST_BYTES)
         id = _checked_id("id", episode.id if id is None else id)
         assert id is not None
         stated = {FPS: _checked_rate(fps), PARENTS: _checked_id("parent", parent)}
@@ -206,7 +217,7 @@ class EpisodeWriter:
         self._layout = layout
         self._state = "failed"  # a shard with half an episode in it must never be published
         with self._draft.blaming_rivals():
-            self._written.add(episode, id, {name: value for name, value in stated.items() if value is not None})
+            self._written.add(episode, id, {name: value for name, value in stated.items() if value is not None}, place)
         self._state = "open"
 
     def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:

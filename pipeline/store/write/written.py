@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.files.location import Location
-from pipeline.store.format import facts, index, manifest, names
+from pipeline.store.format import facts, index, manifest, names, origins
 from pipeline.store.format.layout import Layout
 from pipeline.store.write.draft import Draft
 from pipeline.store.write.encoder import Encoded
@@ -25,12 +25,13 @@ class Written:
         self._columns: dict[str, bytearray] = {}
         self._stored: Counter[str] = Counter()
         self._facts: dict[str, bytearray] = {}  # each up to the last episode that stated it
+        self._origins, self._last_origin = bytearray(), b""
         self._video: dict[str, Counter[str]] = {}
 
     def __len__(self) -> int:
         return len(self._table) // index.ROW.itemsize
 
-    def add(self, episode: Encoded, id: int, stated: Mapping[str, float]) -> None:
+    def add(self, episode: Encoded, id: int, stated: Mapping[str, float], origin: bytes) -> None:
         shard = self._shard_with_room(sum(sum(run.sizes) for run in episode.runs))
         self._table += np.array((episode.length, id, episode.seal, shard.offset), index.ROW).tobytes()
         shard.add(episode)
@@ -39,6 +40,8 @@ class Written:
         self._stored.update(episode.stored_bytes)
         for name, tallies in episode.video.items():
             self._video.setdefault(name, Counter()).update(tallies)
+        self._origins += origins.entry(origin, self._last_origin)
+        self._last_origin = origin
         for name, value in stated.items():
             self._fact(name, len(self) - 1).extend(np.array(value, facts.field_of(name).dtype).tobytes())
 
@@ -70,6 +73,8 @@ class Written:
         self._finish_shard()
         columns = {name: bytes(self._columns.get(name, b"")) for name in layout.columns}
         columns |= {name: bytes(self._fact(name, len(self))) for name in sorted(self._facts)}
+        if any(self._origins):
+            columns[manifest.ORIGINS] = bytes(self._origins)
         sections = index.sections(bytes(self._table), columns)
         video = {name: dict(tallies) for name, tallies in self._video.items()}
         described = manifest.Manifest(
