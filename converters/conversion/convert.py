@@ -78,10 +78,12 @@ def convert(request: Request) -> list[Converted]:
         episode_lengths: The array of the episodes' lengths.
         gaps: "cut" or "join", for places inside an episode where steps are missing or time starts anew.
         group_cameras: Videos or folders of images that differ only in a word of their paths are one episode's fields.
-        axes: What arrays' leading axes are: "episode,step", "step,episode", "step", or "none" for a file per step.
+        axes: What arrays' leading axes are: "episode,step", "step,episode", "step", "none" for a file per step,
+            or "reversed" if time is the last axis.
         align: "pad" or "trim", for fields that are one step shorter or longer than the rest.
-        group: The HDF5 groups that are episodes, as in "data/*".
+        group: The HDF5 groups or the dicts that are episodes, as in "data/*".
         absent_chunks: "fill" or "fail": whether Zarr or HDF5 chunks that were never written hold the fill value.
+            "trim" ends an HDF5 episode before them.
         packed: "unpack" or "keep", for arrays that have a `scale_factor` or an `add_offset`.
         schema: The path of the TFDS `features.json`, for bare shards.
 

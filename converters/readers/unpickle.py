@@ -13,10 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from converters.model.refusals import BadInput, unknown_layout
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 
 _FAILURES = (pickle.UnpicklingError, ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError)
+_ARGUMENT_BYTES = {ord(opcode.code): opcode.arg.n if opcode.arg else 0 for opcode in pickletools.opcodes}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+_PUTS = frozenset(pickle.PUT + pickle.LONG_BINPUT)
 _SHARING = 16  # steps often share a dict or a list
 
 
@@ -83,9 +92,8 @@ class _Unpickler(pickle.Unpickler):
             return lambda *arguments: _NUMPY[name](*arguments)  # type: ignore[operator]
         if (module, name) in _OTHERS:
             return lambda *arguments: _OTHERS[module, name](*arguments)  # type: ignore[operator]
-        raise pickle.UnpicklingError(
-            f"it refers to {module}.{name}, but only plain values and NumPy arrays are allowed"
-        )
+        problem = f"it refers to {module}.{name}, but only plain values and NumPy arrays are allowed."
+        raise BadInput(problem, remedy=unknown_layout(problem).remedy)
 
 
 def has_magic(start: bytes | bytearray) -> bool:
@@ -98,13 +106,31 @@ def load(data: bytes | bytearray, objects: bool = False) -> Any:
     return _plain(_with_stand_ins(data), objects, most_values=len(data) * (_SHARING if objects else 1))
 
 
+def _check_numbers(data: bytes | bytearray) -> None:
+    """The unpickler allocates whatever a length or a memo number asks for. `pickletools.genops` is too slow a guard."""
+    at = 0
+    while (code := data[at]) != pickle.STOP[0]:
+        start, size = at + 1, _ARGUMENT_BYTES[code]
+        if size >= 0:
+            at = start + size
+        elif width := _LENGTH_BYTES.get(size):
+            at = start + width + int.from_bytes(data[start : start + width], "little")
+        else:
+            at = data.index(b"\n", data.index(b"\n", start) + 1 if code in pickle.GLOBAL + pickle.INST else start) + 1
+        if code in _PUTS:
+            number = int(data[start:at]) if size < 0 else int.from_bytes(data[start:at], "little")
+            if number > len(data):
+                raise ValueError("it is damaged")
+
+
 def _with_stand_ins(data: bytes | bytearray) -> Any:
     try:
-        # A first pass, since the unpickler allocates whatever a length or a memo number asks for.
-        for opcode, argument, _ in pickletools.genops(io.BytesIO(data)):
-            if opcode.name.endswith("PUT") and int(str(argument)) > len(data):
-                raise ValueError("it is damaged")
+        _check_numbers(data)
         return _Unpickler(io.BytesIO(data)).load()
+    except BadInput:
+        raise
+    except (IndexError, KeyError) as error:
+        raise DataError(f"it is truncated, damaged or no pickle; it starts {bytes(data[:16])!r}.") from error
     except (*_FAILURES, MemoryError) as error:
         raise DataError(
             f"it is no pickled episode that can be read ({error}); it starts {bytes(data[:16])!r}."

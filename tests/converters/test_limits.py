@@ -102,7 +102,7 @@ def branching_links(file):
 
 
 CASES = {
-    "hdf5 steps": (lambda: hollow((2**38,), (1024,)), "above the limit"),
+    "hdf5 steps": (lambda: hollow((2**38,), (1024,)), "never written"),
     "hdf5 chunk": (lambda: hollow((2**15, 2**16), (2**15, 2**16)), "above the limit"),
     "hdf5 links": (lambda: hdf5_with(branching_links), "above the limit"),
     "length field": (lambda: {"data": header(2**60)}, "above the limit"),

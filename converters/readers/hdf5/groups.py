@@ -57,8 +57,8 @@ def _refuse_other_parents(file: Any, parent: str) -> None:
 
 def _refuse_strays(file: Any, parent: str, names: list[str]) -> None:
     group, known = file[parent or "/"], set(names)
-    for name in groups_in(group):
-        if name not in known and set(group[name]) == set(group[names[0]]):
+    for name in groups_in(group, [name for name in group if name not in known]):
+        if set(group[name]) == set(group[names[0]]):
             every = Fix("to take every group for an episode", group=_pattern(parent))
             raise Question(f"{name!r} looks like the episode {names[0]!r}.", fixes=[every])
 
@@ -110,4 +110,4 @@ def child(group: Any, name: str) -> Any:
 
 
 def groups_in(group: Any, among: list[str] | None = None) -> list[str]:
-    return [name for name in among or group if hasattr(child(group, name), "keys")]
+    return [name for name in (group if among is None else among) if hasattr(child(group, name), "keys")]

@@ -11,6 +11,7 @@ from typing import IO, Any
 from converters.model.format import Format, Unit
 from converters.model.inputs import Folder, Input
 from converters.model.options import Options
+from converters.model.refusals import bad_input
 from converters.readers import damage, unpickle
 from converters.readers.numpy import field_files, npy, pickles
 from converters.readers.numpy.npy import StoredArray
@@ -74,7 +75,7 @@ def _loaded(array: StoredArray) -> Any:
     try:
         return array.objects() if array.dtype.hasobject else array
     except DataError as error:
-        return Unreadable(f"holds pickled objects, and {error}")
+        return Unreadable(f"holds pickled objects, and {bad_input(error, '').problem}")
 
 
 def _check_crcs(stored: dict[str, StoredArray], options: Options) -> None:

@@ -22,6 +22,7 @@ from pipeline.base.types import Array
 
 MAGIC = npy.MAGIC_PREFIX
 _LONGEST_HEADER = 1 << 18
+_READAHEAD = 1 << 16
 _FAILURES = (ValueError, TypeError, LookupError, OverflowError, EOFError, OSError, SyntaxError, RuntimeError)
 _OWN_FAILURES = (tokenize.TokenError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
@@ -53,10 +54,11 @@ class StoredArray:
         self.shape, self._fortran, self.dtype = read_header(stream)
         self._start, self._stream = stream.tell(), None
         self._size, needed = size - self._start, math.prod(self.shape) * self.dtype.itemsize
-        self._last: tuple[range, Array] | None = None
         self._whole: Array | None = None
         if not self.dtype.hasobject and (needed != self._size or min(self.shape, default=0) < 0):
             raise DataError(f"an array of shape {self.shape} needs {needed:,} bytes, but has {self._size:,}.")
+        with as_data_errors():
+            self._held = 0, np.zeros((0, *self.shape[1:]), self.dtype)  # rows that were read, and the first's number
 
     def _at(self, offset: int) -> IO[bytes]:
         with as_data_errors():
@@ -81,13 +83,21 @@ class StoredArray:
             return self._whole[steps]
         if isinstance(steps, tuple):
             return self._block(range(*steps[0].indices(self.shape[0])), range(*steps[1].indices(self.shape[1])))
-        rows, row = range(self.shape[0])[steps], self._size // max(self.shape[0], 1)
-        if rows and self._last and rows == self._last[0]:
-            return self._last[1]
-        values = self._read(rows.start * row, len(rows) * row).reshape(len(rows), *self.shape[1:])
-        # Each field of a structured array asks for the same rows, and going back inflates a zip from its start.
-        self._last = (rows, values) if self.dtype.names else None
-        return values
+        return self._rows(range(self.shape[0])[steps])
+
+    def _rows(self, rows: range) -> Array:
+        """Short episodes ask for few rows, and structured fields for the same. Going back inflates a zip anew."""
+        row = self._size // max(self.shape[0], 1)
+        start, held = self._held
+        if not start <= rows.start <= start + len(held):
+            start, held = rows.start, held[:0]
+        if (at := start + len(held)) < rows.stop:
+            stop = min(max(rows.stop, at + _READAHEAD // max(row, 1)), self.shape[0])
+            more = self._read(at * row, (stop - at) * row).reshape(stop - at, *self.shape[1:])
+            start, held = rows.start, np.concatenate([held[rows.start - start :], more]) if at > rows.start else more
+        is_spent = rows.stop == start + len(held) and not self.dtype.names
+        self._held = (0, held[:0].copy()) if is_spent else (start, held)
+        return held[rows.start - start : rows.stop - start]
 
     def _block(self, rows: range, columns: range) -> Array:
         cell = math.prod(self.shape[2:]) * self.dtype.itemsize

@@ -11,7 +11,7 @@ import numpy as np
 from converters.model.format import Entry, Unit, failed
 from converters.model.inputs import Input, natural_key
 from converters.model.options import BORDER_ARRAYS, BOUNDARIES, Options
-from converters.model.refusals import Question, bad_input
+from converters.model.refusals import SKIP, BadInput, Question, bad_input
 from converters.readers.tables import axes, episodes, groups, roles, step_files
 from converters.readers.tables.table import Table, TableDescription
 from pipeline.base import limits
@@ -61,7 +61,7 @@ def _with_members(name: str, names: Sequence[str]) -> str:
 def _sample(inputs: Sequence[Input], options: Options, opener: Opener, count: int) -> list[Table]:
     """The first tables of a few inputs from all over. Their files are closed, so only the shapes are of use."""
     sample: list[Table] = []
-    errors: list[DataError] = []
+    errors: list[BadInput] = []
     spread = sorted(set(np.linspace(0, len(inputs) - 1, count, dtype=int).tolist()))
     for place, number in enumerate([*spread, *range(len(inputs))]):
         if place >= len(spread) and (sample or (errors and not options.skips_errors)):
@@ -75,7 +75,9 @@ def _sample(inputs: Sequence[Input], options: Options, opener: Opener, count: in
         except Question as question:
             raise question.at(inputs[number], str(inputs[number])) from None
     if not sample:
-        raise errors[0] if errors else bad_input(DataError("it holds no episode."), inputs[0])
+        first = errors[0] if errors else BadInput("it holds no episode.", inputs[0])
+        fixes = [*first.fixes, *[SKIP] * (not options.skips_errors)]
+        raise BadInput(first.problem, first.where, fixes, first.remedy, first.file)
     return sample
 
 

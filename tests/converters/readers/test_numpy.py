@@ -10,6 +10,7 @@ import pytest
 
 import converters
 import pipeline
+from converters.readers import unpickle
 from tests.converters.inputs import npz, pickled
 from tests.converters.readers.test_tables import EPISODES, RUNS, UNEQUAL, advised, converted, following, objects, run
 from tests.helpers import assert_same, coded, everything, put
@@ -80,7 +81,7 @@ def test_step_dicts(tmp_path, write, value):
 
 def test_step_dicts_may_hold_plain_values_only(tmp_path):
     pickled(tmp_path / "in" / "a.pkl", [{"x": 1, "kind": json.JSONDecoder}])
-    with pytest.raises(pipeline.DataError, match="only plain values"):
+    with pytest.raises(pipeline.DataError, match="only plain values(?s:.*)--reader"):
         converted(tmp_path)
 
 
@@ -249,3 +250,18 @@ def test_a_pickle_beside_other_inputs_is_a_side_file(tmp_path):
     pickled(tmp_path / "in" / "stats.pkl", {"mean": np.ones(3)})
     (report,) = converters.convert(tmp_path / "in", tmp_path / "out")
     assert (report.episodes, "stats.pkl" in "".join(report.lines())) == (1, True)
+
+
+@pytest.mark.parametrize("readahead", [0, 100, 1 << 16])
+def test_short_episodes_are_read_from_rows_that_are_held(tmp_path, monkeypatch, readahead):
+    monkeypatch.setattr("converters.readers.numpy.npy._READAHEAD", readahead)
+    x, starts = np.arange(120.0).reshape(60, 2), [0, 1, 4, 5, 19, 20, 27, 59]
+    np.savez_compressed(put(tmp_path / "in" / "a.npz", b""), x=x, is_first=np.isin(range(60), starts))
+    assert_same([e["x"] for e in converted(tmp_path)], np.split(x, starts[1:]))
+
+
+@pytest.mark.parametrize("claim", [b"\x8e" + bytes(5) + b"\1\0\0", b"Nr\xff\xff\xff\x7f", b"Np99999999\n", b"\xff"])
+def test_a_pickle_with_a_wrong_length_or_memo_number_is_refused_unread(monkeypatch, claim):
+    monkeypatch.setattr(unpickle, "_Unpickler", lambda stream: pytest.fail("it was unpickled"))
+    with pytest.raises(pipeline.DataError, match="damaged"):
+        unpickle.load(b"\x80\x04" + claim + b".")
