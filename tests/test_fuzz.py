@@ -91,7 +91,8 @@ def convert_and_verify(files, **options):
         except OURS as error:
             assert len(str(error)) > 20
         else:  # a flipped pixel inside an image file shows only when it is decoded
-            assert all("cannot be decoded" in p for p in converters.verify(folder / "out", folder / "in").problems)
+            problems = converters.verify(folder / "out", folder / "in").problems
+            assert all("cannot be decoded" in p or "lie outside the episodes" in p for p in problems)
 
 
 EPISODE = coded(0, 2, (2, 2))

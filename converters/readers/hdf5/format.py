@@ -18,7 +18,7 @@ from converters.readers import damage, packing
 from converters.readers.hdf5 import context, groups, unwritten
 from converters.readers.hdf5.arrays import Dataset, as_data_errors, open_file
 from converters.readers.tables import reading
-from converters.readers.tables.table import Table, TableDescription, Unreadable, members
+from converters.readers.tables.table import Table, TableDescription, Unreadable, View, members
 from converters.readers.units import even_units
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
@@ -144,12 +144,8 @@ def _table(blank: Table, episode: Any, root: str) -> Table:
     return replace(blank, arrays=arrays, metadata=metadata, is_compressed=is_compressed)
 
 
-class _Unpacked:
-    def __init__(self, stored: Any, rule: packing.Packing) -> None:
-        self._stored, self._rule, self.shape, self.dtype = stored, rule, stored.shape, rule.dtype
-
-    def __getitem__(self, steps: Any) -> Any:
-        return self._rule.unpacked(self._stored[steps])
+def _unpacked(stored: Any, rule: packing.Packing) -> View:
+    return View(stored.shape, rule.dtype, lambda steps: rule.unpacked(stored[steps]))
 
 
 def _with_true_values(table: Table, options: Options) -> Table:
@@ -178,7 +174,7 @@ def _with_true_values(table: Table, options: Options) -> Table:
         ):
             metadata = {key: value for key, value in table.metadata.items() if key not in spent.values()}
             table = table.noting(
-                rule.finding(name), arrays={**table.arrays, name: _Unpacked(array, rule)}, metadata=metadata
+                rule.finding(name), arrays={**table.arrays, name: _unpacked(array, rule)}, metadata=metadata
             )
     return table
 

@@ -11,22 +11,12 @@ from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
 from converters.readers import timeline
 from converters.readers.hdf5.arrays import Dataset
-from converters.readers.tables.table import Table, Unreadable, check_size, step_bytes, steps_at_once
+from converters.readers.tables.table import Table, Unreadable, View, check_size, step_bytes, steps_at_once
 from pipeline.base import limits
 from pipeline.base.errors import some
 
 _TRIM = Fix("to end the episode where the recording ends", absent_chunks="trim")
 _FILL = Fix("if the fill value is what was meant there", absent_chunks="fill")
-
-
-class _Head:
-    def __init__(self, array: Dataset, length: int) -> None:
-        self._array, self.shape, self.dtype = array, (length, *array.shape[1:]), array.dtype
-
-    def __getitem__(self, index: Any) -> Any:
-        steps, *rest = index if isinstance(index, tuple) and index else (index or slice(None),)
-        steps = slice(*steps.indices(self.shape[0]))
-        return self._array[steps, *rest] if rest else self._array[steps]
 
 
 def settled(table: Table, options: Options) -> Table:
@@ -42,18 +32,23 @@ def settled(table: Table, options: Options) -> Table:
         return table.noting(Finding(text)) if needed else table
     timed = _timed(datasets, options)
     length = min((array.shape[0] for array in timed.values()), default=0)
-    end = _recorded_steps(timed, absent, length)
+    recorded = _recorded_steps(timed, absent, length)
+    short = [name for name in needed if name in timed and 0 < absent[name].start < recorded]
+    end = min([recorded, *(_end_before(absent[name].start, name, timed[name]) for name in short)])
     holes = [name for name in absent if name not in timed or absent[name].start < end]
     if end < length and options.absent_chunks != "trim":
-        problem = f"it has room for {length:,} steps, but all from step {end:,} on are blank or were never written."
-        raise BadInput(problem, fixes=[_TRIM, _FILL])
+        problem = (
+            f"it has room for {length:,} steps, but {some(map(repr, short)) or 'all'} is blank from step {end:,} on."
+        )
+        is_sparse = recorded == length > 2 * end  # as a reward that is written only where there is one
+        raise BadInput(problem, fixes=[_FILL] if is_sparse else [_TRIM, _FILL])
     if holes_needed := list(filter(options.needs, holes)):
         problem = f"all or part of {some(map(repr, holes_needed))} was never written."
         raise BadInput(problem, fixes=[*[_FILL] * (end == length), Fix("to do without", drop=holes_needed)])
     arrays = {**table.arrays, **dict.fromkeys(holes, Unreadable("was never written."))}
     if end == length:
         return replace(table, arrays=arrays)
-    arrays |= {name: _Head(timed[name], end) for name in timed if name not in holes}
+    arrays |= {n: View((end, *own.shape[1:]), own.dtype, own.__getitem__) for n, own in timed.items() if n not in holes}
     return table.noting(Finding("--absent-chunks trim: the blank steps at the end are left out"), arrays=arrays)
 
 
@@ -77,8 +72,13 @@ def _recorded_steps(timed: Mapping[str, Dataset], absent: Mapping[str, range], l
             return length
     if not is_sure and sum(map(bool, ends)) < 2:  # one array may well come to rest
         return length
-    end = max(ends, default=length)
-    return end - any(absent[name].start == end - 1 > 0 for name in absent if name in timed)  # killed inside a step
+    return max(ends, default=length)
+
+
+def _end_before(absent: int, name: str, array: Dataset) -> int:
+    """The last chunk that was written may be so only in part."""
+    end = _end_of_values(name, array, absent)
+    return end if end > absent - array.dataset.chunks[0] else absent
 
 
 def _end_of_values(name: str, array: Dataset, stop: int) -> int:

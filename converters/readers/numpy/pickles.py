@@ -22,13 +22,13 @@ _LONGEST_SIDE = 4  # of a step's own matrices, such as a pose
 
 def table(value: Any, where: str, size: int, options: Options) -> Table:
     """Nested names are joined with "/". What is already an array stays as it is."""
-    items = value if isinstance(value, list) and value else [value]
+    items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, dict | np.ndarray) or item == [] or _are_dicts(item) for item in items):
         kind = f"list of {type(items[0]).__name__}s" if items is value else type(value).__name__
         raise unknown_layout(f"it holds a pickled {kind}, but only dicts and arrays, or lists of those, are known.")
     arrays: dict[str, Any] = {}
     blank = []
-    for path, item in _leaves(value, "", options):
+    for path, item in _leaves(value if items else {}, "", options):
         parent, number, rest = path.partition(groups.LIST_ITEM)
         name = parent + number + rest.replace("/steps/", "/", 1) if number else path.removeprefix("steps/")
         if name in arrays:
@@ -104,7 +104,7 @@ def _column(value: Any) -> Any:
     if isinstance(value, StoredArray | Unreadable):
         return value
     try:
-        return Items([_array(item) for item in value]) if isinstance(value, list) and value else _array(value)
+        return Items.of([_array(item) for item in value]) if isinstance(value, list) and value else _array(value)
     except (DataError, TypeError) as error:
         return Unreadable(f"cannot be read: {error}")
 

@@ -1,5 +1,6 @@
 """`--axes`: arrays that hold many episodes side by side, and the signs that the first axis is not time."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -10,10 +11,9 @@ from converters.model.episode import PIECE_BYTES
 from converters.model.options import Options
 from converters.model.refusals import Fix, Question
 from converters.readers import timeline
-from converters.readers.tables.table import Items, Table, TableDescription, check_size, column
+from converters.readers.tables.table import Items, Table, TableDescription, View, check_size, column
 from converters.readers.timeline import Column
 from pipeline.base.errors import DataError
-from pipeline.base.lazy import cached_property
 
 EPISODES = Fix("if the first axis counts episodes", axes="episode,step")
 STEPS = Fix("if the first axis is time", axes="step")
@@ -41,9 +41,13 @@ class _Batch:
         self._at_once = max(budget // max(episode_bytes, 1), len(array.shape) == 1)
         self._first, self._block = -1, None
 
-    def read(self, episode: int, steps: Any) -> Any:
+    def clip(self, episode: int) -> View:
+        shape = tuple(side for axis, side in enumerate(self.array.shape) if axis != self.axis)
+        return View(shape, self.array.dtype, functools.partial(self._read, episode))
+
+    def _read(self, episode: int, steps: Any) -> Any:
         if not self._at_once:  # one episode alone is larger than a block
-            own, steps = slice(episode, episode + 1), slice(None) if steps == () else steps
+            own = slice(episode, episode + 1)
             return self.array[steps, own][:, 0] if self.axis else self.array[own, steps][0]
         first = episode - episode % self._at_once
         if first != self._first or self._block is None:
@@ -52,39 +56,24 @@ class _Batch:
         return self._block[episode - first, ...][steps]
 
 
-class _Clip:
-    def __init__(self, batch: _Batch, episode: int) -> None:
-        self._batch, self._episode, self.dtype = batch, episode, batch.array.dtype
-        self.shape = tuple(side for axis, side in enumerate(batch.array.shape) if axis != batch.axis)
+def _reversed(name: str, array: Any) -> View:
+    @functools.cache
+    def whole() -> Any:
+        check_size(name, array)
+        return array[()].T
 
-    def __getitem__(self, steps: Any) -> Any:
-        if isinstance(steps, tuple) and steps:
-            return self[steps[0]][:, steps[1]]
-        return self._batch.read(self._episode, steps)
-
-
-class _Reversed:
-    def __init__(self, name: str, array: Any) -> None:
-        self._name, self._array, self.shape, self.dtype = name, array, array.shape[::-1], array.dtype
-
-    @cached_property
-    def _whole(self) -> Any:
-        check_size(self._name, self._array)
-        return self._array[()].T
-
-    def __getitem__(self, steps: Any) -> Any:
-        return self._whole[steps]
+    return View(array.shape[::-1], array.dtype, lambda steps: whole()[steps])
 
 
 def entry_of(array: Any, number: int) -> Any:
     """What an array with an entry for each episode holds for one."""
-    return array.items[number] if isinstance(array, Items) else _Clip(_Batch(array, 0, 0), number)
+    return array.items[number] if isinstance(array, Items) else _Batch(array, 0, 0).clip(number)
 
 
 def time_first(table: Table, options: Options) -> Iterator[Table]:
     """Tables whose first axis is time. An array without the axis of episodes is shared by all."""
     if options.axes == "reversed":
-        yield replace(table, arrays={n: _Reversed(n, a) if a.shape[1:] else a for n, a in table.arrays.items()})
+        yield replace(table, arrays={n: _reversed(n, a) if a.shape[1:] else a for n, a in table.arrays.items()})
         return
     if not options.has_episode_axis or table.is_from_list:
         yield table
@@ -109,7 +98,7 @@ def time_first(table: Table, options: Options) -> Iterator[Table]:
         if name in places and name not in lists
     }
     for episode in range(count):
-        arrays = {**table.arrays, **{name: _Clip(batch, episode) for name, batch in batches.items()}}
+        arrays = {**table.arrays, **{name: batch.clip(episode) for name, batch in batches.items()}}
         arrays |= {name: array.items[episode] for name, array in lists.items()}
         yield replace(table, where=f"{table.where}, episode {episode}", size=table.size // count, arrays=arrays)
 
@@ -138,7 +127,10 @@ def check_first_is_time(table: Table, arrays: Mapping[str, Any], description: Ta
     name, widest = max(arrays.items(), key=lambda item: len(item[1].shape))
     may_be_step = len(description.inputs) > 1 and not (table.is_episode or description.lengths_vary)
     is_picture = Column.of(widest).is_one_picture or (may_be_step and len(arrays) == 1 and _may_be_picture(widest))
-    if (is_picture and not table.is_episode) or (may_be_step and _STEP_FILE.search(table.where)):
+    has_one_reward = len(widest.shape) == 1 and any(
+        map(ONE_NUMBER.fullmatch, (name for name, own in table.arrays.items() if not own.shape))
+    )
+    if (is_picture and not table.is_episode) or (may_be_step and (has_one_reward or _STEP_FILE.search(table.where))):
         raise Question(f"{name!r} has the shape {widest.shape}, as one step might.", fixes=[STEP_FILES, STEPS])
     if _may_be_clips(arrays, widest, table.is_episode, description.lengths_vary):
         is_narrow = widest.shape[1] <= _FEW_ENVIRONMENTS < widest.shape[0]

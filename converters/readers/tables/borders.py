@@ -1,5 +1,6 @@
 """Where the episodes of one long table begin and end."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping
@@ -43,7 +44,11 @@ def edges(table: Table, timed: Mapping[str, Any], length: int, options: Options)
     if name := options.episode_ends or options.episode_lengths:
         if name not in table.arrays:
             raise DataError(f"it has no array {name!r} to cut episodes by.")
-        return (_from_offsets if options.episode_ends else _from_lengths)(name, table.arrays[name], length), []
+        find = _from_offsets if options.episode_ends else _from_lengths
+        for own in sorted({array.shape[0] for array in timed.values()}) if table.arrays[name].shape else ():
+            with contextlib.suppress(DataError):  # under --align, it may count the steps of any array
+                return [*(min(edge, length) for edge in find(name, table.arrays[name], own)[:-1]), length], []
+        return find(name, table.arrays[name], length), []
     if options.episode_per_file:
         return [], []
     if not options.cut and (start := next(filter(_SURE_START.fullmatch, timed), None)):
@@ -117,7 +122,9 @@ def _check_uncut(table: Table, timed: Mapping[str, Any], options: Options) -> li
         for name, array in timed.items()
         if array.shape[0] > 1 and array.shape[1:] in ((), (1,))
         if (array.dtype.kind in "biuf" and (_START.fullmatch(name) or _END.fullmatch(name) or _COUNTER.fullmatch(name)))
-        or (not hasattr(array, "holds_frames") and not getattr(array, "is_ragged", False) and _ID.fullmatch(name))
+        or (
+            not getattr(array, "holds_frames", False) and not getattr(array, "is_ragged", False) and _ID.fullmatch(name)
+        )
         or name.endswith("step_type")
     }
     signs = [*_changing_ids(columns), *_set_flags(columns), *([] if options.gaps else _restarts(columns))]

@@ -9,7 +9,7 @@ from converters.model.findings import Finding
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
 from converters.readers.media import embedded
-from converters.readers.tables.table import Table, column
+from converters.readers.tables.table import Table, View, column
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import EncodedImages, probe_image, sniff_image
@@ -19,18 +19,14 @@ _SMALLEST_FILE = 32
 _SEARCHED_ROWS = 32  # a camera may give nothing at first
 
 
-class _ImageRows:
-    holds_frames = True
-    dtype = np.dtype(object)
-
-    def __init__(self, name: str, rows: Any) -> None:
-        self._name, self._rows, self.shape, self.step_bytes = name, rows, rows.shape[:1], rows.shape[1]
-
-    def __getitem__(self, steps: slice) -> EncodedImages:
-        files = list(map(_unpadded, self._rows[steps]))
+def _image_rows(name: str, rows: Any) -> View:
+    def read(steps: slice) -> EncodedImages:
+        files = list(map(_unpadded, rows[steps]))
         if b"" in files:
-            raise no_image(self._name, steps.start + files.index(b""))
+            raise no_image(name, steps.start + files.index(b""))
         return EncodedImages(files)
+
+    return View(rows.shape[:1], np.dtype(object), read, rows.shape[1], holds_frames=True)
 
 
 def _unpadded(row: Any) -> bytes:
@@ -43,30 +39,31 @@ def no_image(name: str, step: int) -> BadInput:
     )
 
 
-class VideoFrames:
-    holds_frames = True
-
-    def __init__(self, loaded: embedded.Embedded, size: int) -> None:
-        self._frames, self.fps = loaded.frames, loaded.fps
-        self.shape, self.dtype = loaded.frames.shape, loaded.frames.dtype
-        # Each cut between pieces repeats the packets from the keyframe before it, so pieces of packets are long.
-        self.step_bytes = 0 if isinstance(loaded.frames, np.ndarray) else size // len(loaded.frames) + 1
-
-    def __getitem__(self, steps: Any) -> Any:
-        return self._frames if steps in ((), slice(0, len(self._frames))) else self._frames[steps]
+def _video(loaded: embedded.Embedded, size: int) -> View:
+    frames: Any = loaded.frames
+    # Each cut between pieces repeats the packets from the keyframe before it, so pieces of packets are long.
+    step_bytes = 0 if isinstance(frames, np.ndarray) else size // len(frames) + 1
+    return View(
+        frames.shape,
+        frames.dtype,
+        lambda at: frames if at == slice(0, len(frames)) else frames[at],
+        step_bytes,
+        True,
+        loaded.fps,
+    )
 
 
 def recognised(table: Table, options: Options) -> Table:
-    arrays, findings = dict(table.arrays), []
+    arrays, findings, has_rows = dict(table.arrays), [], False
     for name, array in table.arrays.items():
         declared = options.declared(name)
         if options.is_per_episode(name) or (declared and len(declared.shape) < 3):
             continue
         try:
             if _holds_image_rows(array):
-                arrays[name] = _ImageRows(name, array)
+                arrays[name], has_rows = _image_rows(name, array), True
             elif data := _video_file(name, array):
-                arrays[name] = VideoFrames(loaded := embedded.load(data), len(data))
+                arrays[name] = _video(loaded := embedded.load(data), len(data))
                 findings += [
                     own._replace(text=f"in {name!r}, {own.text}") for own in loaded.findings if options.keeps(name)
                 ]
@@ -74,7 +71,6 @@ def recognised(table: Table, options: Options) -> Table:
             if options.needs(name):
                 raise BadInput(f"{name!r}: {error}", fixes=[Fix("to do without", drop=[name])]) from error
             del arrays[name]
-    has_rows = any(isinstance(array, _ImageRows) for array in arrays.values())
     if has_rows and _ROW_SIZES in arrays and not options.is_per_episode(_ROW_SIZES):
         del arrays[_ROW_SIZES]
         findings.append(Finding(f"{_ROW_SIZES!r} is left out, since it only gives the images' sizes", is_harmless=True))

@@ -93,7 +93,7 @@ def _items(table: Table, found: roles.Roles, shared: dict[str, Any], number: int
     yield from (item for item in (*table.findings, *found.told) if is_last or not isinstance(item, Facts))
     own = {name: axes.entry_of(array, number) for name, array in found.listed.items()}
     metadata = shared | whole_values(replace(table, metadata={}, context={}), own, options) if own else shared
-    rates = {array.fps for array in found.timed.values() if isinstance(array, encoded.VideoFrames)}
+    rates = {getattr(array, "fps", None) for array in found.timed.values()} - {None}
     timed, at_once = found.timed, steps_at_once(*found.timed.values())
     starts = sorted({begin, *range(begin, end, at_once), *(step for step in table.gaps if begin < step < end)})
     for at, stop in zip(starts, [*starts[1:], end], strict=True):

@@ -38,18 +38,15 @@ def probe(
     limits.check("The number of fields", len(names), limits.FIELDS)
     lost = [name for table in sample for finding in table.findings for name in finding.lost]
     options = replace(options, drop=[_with_members(name, names) for name in options.drop]).bound([*names, *lost])
-    survey = roles.survey(sample if options.axes != "none" else [], options)
-    return TableDescription(
+    description = TableDescription(
         inputs=inputs,
         options=options,
         layout=layout,
         names=names,
-        outside_id=frozenset(name for table in sample for name in table.context) | survey.initial_state,
+        outside_id=frozenset(name for table in sample for name in table.context),
         compressed=any(table.is_compressed for table in sample),
-        initial_state=survey.initial_state,
-        no_steps=survey.no_steps,
-        lengths_vary=survey.lengths_vary,
     )
+    return description if options.axes == "none" else roles.surveyed(description, sample)
 
 
 def _with_members(name: str, names: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,20 +20,11 @@ from converters.readers.tables.table import Table, TableDescription
 from converters.readers.timeline import Column
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
-from pipeline.base.types import Array
 
 _BULK_VALUES = 1 << 12  # more than is worth repeating in every episode of a file
 _INITIAL = re.compile(r"(?i)init(ial)?_")
 _VECTOR = re.compile(r"(?i)(.*[/_])?(goal|target|origin|pos|position|pose|quat|xyz|low|high|mean|std)")
 _LONGEST_VECTOR = 16
-
-
-class Survey(NamedTuple):
-    """See `TableDescription`."""
-
-    initial_state: frozenset[str]
-    no_steps: dict[str, Array]
-    lengths_vary: bool
 
 
 class Roles(NamedTuple):
@@ -45,7 +37,8 @@ class Roles(NamedTuple):
     told: list[Item]
 
 
-def survey(sample: Sequence[Table], options: Options) -> Survey:
+def surveyed(description: TableDescription, sample: Sequence[Table]) -> TableDescription:
+    options = description.options
     voted = [(table, voters) for table in sample if (voters := _voters(table.arrays, options))]
     lengths = [timeline.ranked_lengths(voters)[0] for _, voters in voted]
     odd = Counter(
@@ -63,10 +56,12 @@ def survey(sample: Sequence[Table], options: Options) -> Survey:
             sample[0].where,
             [Fix("if it is one vector", per_episode=vectors), Fix("if it has a number per step", axes="step")],
         )
-    return Survey(
-        initial,
-        {name: np.zeros((0, *array.shape[1:]), array.dtype) for name, array in timed.items()},
-        len(set(lengths[:-1])) > 1 or max(lengths, default=0) > max(lengths[:1], default=0),
+    return replace(
+        description,
+        outside_id=description.outside_id | initial,  # as it is under --drop or --per-episode
+        initial_state=initial,
+        no_steps={name: np.zeros((0, *array.shape[1:]), array.dtype) for name, array in timed.items()},
+        lengths_vary=len(set(lengths[:-1])) > 1 or max(lengths, default=0) > max(lengths[:1], default=0),
     )
 
 
@@ -148,7 +143,8 @@ def _other_layouts(
     """Under which the arrays of other lengths would fit, since the table is not one run of steps."""
     fixes = [axes.STEP_FILES] * (len(description.inputs) > 1 and not table.is_episode and _looks_like_one_step(columns))
     if not (table.is_episode or description.options.episode_per_file):
-        fixes += [fix for name in odd for fix in borders.fixes_by_array(name, table.arrays[name], length)]
+        near = sorted({own.shape[0] for own in columns.values() if abs(own.shape[0] - length) <= 1})
+        fixes += [fix for name in odd for own in near for fix in borders.fixes_by_array(name, table.arrays[name], own)]
     shapes = [own.shape for own in columns.values() if math.prod(own.shape) > 1]
     firsts, lasts = ({shape[axis] for shape in shapes} for axis in (0, -1))
     return fixes + [axes.REVERSED] * (len(lasts) == 1 and min(lasts) > max(firsts - lasts, default=math.inf))

@@ -1,5 +1,6 @@
 """`--axes none`: the files of a folder, a step each, seen as one table."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from converters.model.inputs import Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix, bad_input
-from converters.readers.tables.table import Table, stacked_slice
+from converters.readers.tables.table import Table, View, stacked
 from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
 
@@ -33,7 +34,8 @@ class _StepCache:
             raise bad_input(error, self.files[number]) from error
         return {name: np.asarray(own, object if isinstance(own, str | bytes) else None) for name, own in values.items()}
 
-    def values(self, name: str, steps: range) -> list[Array]:
+    def values(self, name: str, at: slice) -> Array:
+        steps = range(at.start, at.stop)
         is_short = len(steps) * sum(value.nbytes for value in self.first.values()) <= _HELD_BYTES
         held, found = {}, []
         for number in steps:
@@ -46,21 +48,15 @@ class _StepCache:
             if is_short:
                 held[number] = step
         self._held = held
-        return found
-
-
-class _StepField:
-    def __init__(self, cache: _StepCache, name: str) -> None:
-        self._cache, self._name, first = cache, name, cache.first[name]
-        self.shape, self.dtype = (len(cache.files), *first.shape), first.dtype
-
-    def __getitem__(self, index: Any) -> Any:
-        return stacked_slice(self, index, lambda steps: self._cache.values(self._name, range(self.shape[0])[steps]))
+        return stacked(found, self.first[name].shape)
 
 
 def table(files: Sequence[Input], size: int, options: Options, load: Load) -> Table:
     cache = _StepCache(files, options, load)
-    arrays = {name: _StepField(cache, name) for name in cache.first}
+    arrays = {
+        name: View((len(files), *first.shape), first.dtype, functools.partial(cache.values, name))
+        for name, first in cache.first.items()
+    }
     return Table(files[0].root.path, size, arrays, gaps=_gaps([file.location.name for file in files]))
 
 

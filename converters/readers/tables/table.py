@@ -1,7 +1,7 @@
 """Named arrays that lie together in a file, and the ways of reading them a piece at a time."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,9 +56,9 @@ class TableDescription(Description):
         lengths_vary: Whether the tables' first axes differ more than those of shards do.
     """
 
-    initial_state: frozenset[str]
-    no_steps: Mapping[str, Array]
-    lengths_vary: bool
+    initial_state: frozenset[str] = frozenset()
+    no_steps: Mapping[str, Array] = field(default_factory=dict)
+    lengths_vary: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,46 +76,60 @@ class Unreadable:
         return BadInput(f"{name!r} {self.problem}", fixes=[Fix("to do without", drop=[name])])
 
 
-class Member:
-    """One field of a structured array."""
+@dataclass(frozen=True)
+class View:
+    """An array that `read` makes of others, given a slice of its steps."""
 
-    def __init__(self, stored: Any, name: str) -> None:
-        self.stored, self._name = stored, name
-        self.step_bytes = step_bytes(stored)  # the other fields are read with it
-        self.shape, self.dtype = (*stored.shape, *stored.dtype[name].shape), stored.dtype[name].base
-
-    def __getitem__(self, steps: Any) -> Any:
-        return self.stored[steps][self._name]
-
-
-class Items:
-    """A list of arrays. They are stacked a piece at a time, since a pickle can hold one array at every step."""
-
-    def __init__(self, items: list[Array]) -> None:
-        self.items, shapes = items, {item.shape for item in items}
-        self.is_ragged = len(shapes) > 1
-        self.shape = (len(items), *(() if self.is_ragged else shapes.pop()))
-        self.dtype = np.dtype(object) if self.is_ragged else np.result_type(*{item.dtype for item in items})
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[Any], Any]
+    step_bytes: int = 0  # that reading a step takes, if its shape does not tell
+    holds_frames: bool = False
+    fps: float | None = None
 
     def __getitem__(self, index: Any) -> Any:
-        if self.is_ragged:
-            return self.items[index or slice(None)]
-        return stacked_slice(self, index, self.items.__getitem__).astype(self.dtype, copy=False)
+        if not self.shape:
+            return self.read(())
+        steps, *rest = index if isinstance(index, tuple) and index else (index or slice(None),)
+        values = self.read(slice(*steps.indices(self.shape[0])[:2]))
+        return values[:, *rest] if rest else values
 
 
-def stacked_slice(array: Any, index: Any, load: Callable[[slice], list[Array]]) -> Array:
-    """`array[index]`, for an array whose steps `load` gives one by one."""
-    steps, *rest = index if isinstance(index, tuple) and index else (index or slice(None),)
-    values = load(steps)
-    stacked = np.stack(values) if values else np.zeros((0, *array.shape[1:]), array.dtype)
-    return stacked[:, *rest]
+@dataclass(frozen=True)
+class Items(View):
+    """A list of arrays. They are stacked a piece at a time, since a pickle can hold one array at every step."""
+
+    items: Sequence[Array] = ()
+    is_ragged: bool = False
+
+    @classmethod
+    def of(cls, items: list[Array]) -> "Items":
+        if len({item.shape for item in items}) > 1:
+            return cls((len(items),), np.dtype(object), items.__getitem__, items=items, is_ragged=True)
+        shape, dtype = items[0].shape, np.result_type(*{item.dtype for item in items})
+        return cls(
+            (len(items), *shape), dtype, lambda at: stacked(items[at], shape).astype(dtype, copy=False), items=items
+        )
+
+
+def stacked(steps: list[Array], shape: tuple[int, ...]) -> Array:
+    return np.stack(steps) if steps else np.zeros((0, *shape))
 
 
 def members(name: str, array: Any) -> dict[str, Any]:
     """The array by its name, or the fields of a structured one by theirs."""
     if not array.dtype.names:
         return {name or default_name(array): array}
-    return {f"{name}/{part}".removeprefix("/"): Member(array, part) for part in array.dtype.names}
+    return {f"{name}/{part}".removeprefix("/"): _member(array, part) for part in array.dtype.names}
+
+
+def _member(array: Any, name: str) -> View:
+    own = array.dtype[name]
+
+    def read(steps: Any) -> Any:
+        return array[steps][name] if array.shape else array[()][name][steps]
+
+    return View((*array.shape, *own.shape), own.base, read, step_bytes(array))
 
 
 def default_name(array: Any) -> str:

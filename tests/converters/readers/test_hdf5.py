@@ -189,7 +189,7 @@ def recording(path, written, rows, fill=0):
 
 @pytest.mark.parametrize(
     ("written", "rows", "fill"),
-    [((9, 9), 1, 0), ((10, 9), 1, 0), ((9, 9), 4, np.nan), ((9, 9), 20, -1), ((9, 9), None, 0)],
+    [((9, 9), 1, 0), ((10, 9), 1, 0), ((15, 9), 4, 0), ((9, 9), 4, np.nan), ((9, 9), 20, -1), ((9, 9), None, 0)],
 )
 def test_a_killed_recording_ends_where_it_ends(tmp_path, written, rows, fill):
     recording(tmp_path / "in" / "a.h5", written, rows, fill)
@@ -199,12 +199,18 @@ def test_a_killed_recording_ends_where_it_ends(tmp_path, written, rows, fill):
 
 def test_an_array_that_was_written_only_in_part_is_asked_about(tmp_path):
     recording(tmp_path / "in" / "a.h5", (20, 4), 2)
-    for how in ("fail", "trim"):
-        with pytest.raises(pipeline.DataError, match="'action' was never written"):
-            run(tmp_path, absent_chunks=how)
+    with pytest.raises(pipeline.DataError, match="'action' is blank from step 4 on"):
+        run(tmp_path, absent_chunks="fail")
+    assert len(converted(tmp_path, absent_chunks="trim")[0]["obs"]) == 4
     flags, (found,) = advised(tmp_path)
     assert (flags, found["action"][:, 0].tolist()) == ("--absent-chunks fill", [2] * 4 + [0] * 16)
     assert len(converted(tmp_path, drop="action")[0]["obs"]) == 20
+
+
+def test_an_array_that_was_never_written_ends_no_episode(tmp_path):
+    recording(tmp_path / "in" / "a.h5", (20, 0), 2)
+    with pytest.raises(pipeline.DataError, match="'action' was never written"):
+        run(tmp_path, absent_chunks="trim")
 
 
 def test_an_episode_may_come_to_rest(tmp_path):

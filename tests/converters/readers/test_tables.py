@@ -221,6 +221,22 @@ def test_what_marks_episodes_is_asked_about_and_each_gets_its_own_value(tmp_path
     assert_same(runs_in(found), RUNS)
 
 
+def test_ends_may_count_the_actions_where_there_is_one_more_observation(tmp_path):
+    npz(
+        tmp_path / "in" / "a.npz",
+        obs=np.concatenate([FLAT["obs"], [[0, 0, 0]]]),
+        action=FLAT["action"],
+        ends=[0, 6, 15, 22],
+    )
+    assert_same(following(tmp_path, "--episode-ends ends --align trim"), RUNS)
+
+
+def test_files_with_one_reward_each_may_be_steps(tmp_path):
+    for step in range(3):
+        npz(tmp_path / "in" / f"{step}.npz", obs=np.ones(7), action=np.ones(7), reward=step)
+    assert following(tmp_path, "--axes none")[0]["reward"].tolist() == [0, 1, 2]
+
+
 def test_a_mark_counts_though_it_is_dropped(tmp_path):
     npz(tmp_path / "in" / "a.npz", **FLAT, episode=NUMBER)
     assert_same(advised(tmp_path, drop="episode")[1], RUNS)
