@@ -37,9 +37,8 @@ def settled(table: Table, options: Options) -> Table:
     end = min([recorded, *(_end_before(absent[name].start, name, timed[name]) for name in short)])
     holes = [name for name in absent if name not in timed or absent[name].start < end]
     if end < length and options.absent_chunks != "trim":
-        problem = (
-            f"it has room for {length:,} steps, but {some(map(repr, short)) or 'all'} is blank from step {end:,} on."
-        )
+        blank = some(map(repr, short)) or "all"
+        problem = f"it has room for {length:,} steps, but {blank} is blank or was never written from step {end:,} on."
         is_sparse = recorded == length > 2 * end  # as a reward that is written only where there is one
         raise BadInput(problem, fixes=[_FILL] if is_sparse else [_TRIM, _FILL])
     if holes_needed := list(filter(options.needs, holes)):

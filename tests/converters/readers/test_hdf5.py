@@ -199,7 +199,7 @@ def test_a_killed_recording_ends_where_it_ends(tmp_path, written, rows, fill):
 
 def test_an_array_that_was_written_only_in_part_is_asked_about(tmp_path):
     recording(tmp_path / "in" / "a.h5", (20, 4), 2)
-    with pytest.raises(pipeline.DataError, match="'action' is blank from step 4 on"):
+    with pytest.raises(pipeline.DataError, match="'action' is blank or was never written from step 4 on"):
         run(tmp_path, absent_chunks="fail")
     assert len(converted(tmp_path, absent_chunks="trim")[0]["obs"]) == 4
     flags, (found,) = advised(tmp_path)
