@@ -1,5 +1,6 @@
 """The `episodes` command. Exit status: 0, 1 for bad data or a failed run, 2 for a bad call."""
 
+import dataclasses
 import errno
 import inspect
 import itertools
@@ -15,9 +16,11 @@ import typer
 
 from converters.conversion import convert as conversion
 from converters.conversion.terminal import counted, from_here, say
+from converters.inspection import drawing
 from converters.inspection import info as summary
 from converters.inspection import preview as pictures
 from converters.inspection import verify as verification
+from converters.inspection.audit import anomalies, showing
 from converters.model.declaration import Flag, Option, declared_in
 from converters.model.request import Request
 from pipeline.base.errors import DataError, UsageError, some
@@ -139,6 +142,25 @@ def verify(
     if verdict.cautions:
         _tell(["The inputs hold more than the dataset, so think before deleting them:"])
         _tell(verdict.cautions)
+
+
+@app.command()
+def audit(
+    directory: Dataset,
+    as_json: Annotated[bool, _flag("--json", "Print all findings as JSON.")] = False,
+    out: Annotated[str | None, _option("FILE", "A .png for a contact sheet of the worst.")] = None,
+) -> None:
+    """Find NaNs, blank or frozen cameras, jumps, odd scales and lengths, and copies."""
+    if out:
+        drawing.file_format(locate(out))
+    found = anomalies.find(directory, None, None)
+    if as_json:
+        print(json.dumps([dataclasses.asdict(own.anomaly()) for own in found]))
+    else:
+        _tell(showing.lines(found) if found else ["Found nothing."])
+    if out:
+        showing.draw(found, locate(out))
+    raise typer.Exit(1 if found else 0)
 
 
 @app.command()

@@ -56,15 +56,20 @@ def field_table(fields: Mapping[str, Field], stored: Mapping[str, int] | None = 
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function that moves the bar on by some bytes. By default the bar shows on a terminal only."""
+def progress_bar(title: str, total: int, shown: bool | None, unit: str = "bytes") -> Iterator[Callable[[int], None]]:
+    """Gives a function that moves the bar on by some of the `unit`. By default the bar shows on a terminal only."""
     if not (sys.stderr.isatty() if shown is None else shown):
         yield lambda size: None
         return
     from rich import progress
     from rich.console import Console
 
-    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+    done = (
+        [progress.DownloadColumn(), progress.TransferSpeedColumn()]
+        if unit == "bytes"
+        else [progress.MofNCompleteColumn()]
+    )
+    columns = (progress.BarColumn(), *done)
     with progress.Progress(title, *columns, progress.TimeRemainingColumn(), console=Console(stderr=True)) as bar:
         task = bar.add_task(title, total=total)
         yield lambda size: bar.advance(task, size)

@@ -1,6 +1,7 @@
 """Lays clips of frames out as a GIF or a contact sheet."""
 
 import io
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -51,9 +52,10 @@ def picture(frame: Array, channels_first: bool, levels: tuple[float, float] | No
 
 def tile(pictures: Sequence[Image.Image], label: str) -> Image.Image:
     """One step's pictures side by side."""
-    strip = _grid(pictures, len(pictures))
-    labelled = Image.new("RGB", (strip.width, strip.height + _LABEL), "white")
-    labelled.paste(strip, (0, _LABEL))
+    lefts = [0, *itertools.accumulate(own.width + _GAP for own in pictures)]
+    labelled = Image.new("RGB", (lefts[-1] - _GAP, max(own.height for own in pictures) + _LABEL), "white")
+    for left, own in zip(lefts, pictures, strict=False):
+        labelled.paste(own, (left, _LABEL))
     ImageDraw.Draw(labelled).text((2, 1), label, "black")
     return labelled
 
@@ -66,6 +68,13 @@ def save(clips: list[list[Image.Image]], out: Location, fps: float) -> None:
         first.save(data, kind, save_all=True, append_images=rest, loop=0, duration=frame_ms)
     else:
         _contact_sheet(clips).save(data, kind)
+    out.write(data.getvalue())
+
+
+def save_lines(lines: Sequence[Image.Image], out: Location) -> None:
+    """One below the other."""
+    data = io.BytesIO()
+    _grid(lines or [Image.new("RGB", (_TILE_HEIGHT, _LABEL), "white")], 1).save(data, file_format(out))
     out.write(data.getvalue())
 
 

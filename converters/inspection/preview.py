@@ -52,7 +52,7 @@ def write(source: EpisodeSource, clips: Sequence[Clip], fields: Sequence[str], o
     drawing.file_format(out)
     names = _shown(source.fields, fields)
     drawing.save(
-        [[_tile(source, clip.episode, step, names) for step in clip.steps.tolist()] for clip in clips], out, fps
+        [[tile(source, clip.episode, step, names) for step in clip.steps.tolist()] for clip in clips], out, fps
     )
 
 
@@ -68,7 +68,7 @@ def _is_picture(field: Field) -> bool:
     return field.is_image or (field.is_numeric and field.dtype.kind != "c" and drawing.could_be_picture(field.shape))
 
 
-def _tile(source: EpisodeSource, episode: int, step: int, names: Sequence[str]) -> Image.Image:
+def tile(source: EpisodeSource, episode: int, step: int, names: Sequence[str]) -> Image.Image:
     values, pictures = source.read(episode, step, step + 1, names), []
     for name in names:
         frame = values[name][0]

@@ -1,0 +1,1 @@
+"""`audit`: finds the episodes that should not be trained on."""
