@@ -47,9 +47,9 @@ _EXPORTS = {
     "store.write.parts": "join_parts",
     "store.write.writer": "EpisodeWriter",
     "transforms": (
-        "Batch BatchTransform Cast CenterCrop ChannelsFirst ChannelsLast ColorJitter Cutout Dequantize Normalize "
-        "PadVector PerSample PickOne PixelNoise Plan RandomCrop RandomFlip RandomResizedCrop RandomShift ReadWindows "
-        "Rename Resize Rows ShardRows SliceWindows TimeMajor"
+        "Batch BatchTransform CacheFrames Cast CenterCrop ChannelsFirst ChannelsLast ColorJitter Cutout Dequantize "
+        "Normalize PadVector PerSample PickOne PixelNoise Plan RandomCrop RandomFlip RandomResizedCrop RandomShift "
+        "ReadWindows Rename Resize Rows ShardRows SliceWindows TimeMajor"
     ),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -5,6 +5,7 @@ from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
 from pipeline.ops.alternatives import PickOne
 from pipeline.ops.batch import Batch
+from pipeline.ops.caching import CacheFrames
 from pipeline.ops.channels import ChannelsFirst, ChannelsLast
 from pipeline.ops.colour import ColorJitter
 from pipeline.ops.normalize import Normalize
@@ -16,8 +17,8 @@ from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.per_sample import PerSample
 
 __all__ = [
-    "Batch", "BatchTransform", "Cast", "CenterCrop", "ChannelsFirst", "ChannelsLast", "ColorJitter", "Cutout",
-    "Dequantize", "Normalize", "PadVector", "PerSample", "PickOne", "PixelNoise", "Plan", "RandomCrop", "RandomFlip",
-    "RandomResizedCrop", "RandomShift", "ReadWindows", "Rename", "Resize", "Rows", "ShardRows", "SliceWindows",
-    "TimeMajor",
+    "Batch", "BatchTransform", "CacheFrames", "Cast", "CenterCrop", "ChannelsFirst", "ChannelsLast", "ColorJitter",
+    "Cutout", "Dequantize", "Normalize", "PadVector", "PerSample", "PickOne", "PixelNoise", "Plan", "RandomCrop",
+    "RandomFlip", "RandomResizedCrop", "RandomShift", "ReadWindows", "Rename", "Resize", "Rows", "ShardRows",
+    "SliceWindows", "TimeMajor",
 ]  # fmt: skip

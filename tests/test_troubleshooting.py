@@ -158,6 +158,12 @@ def mixture():
     Loader(pipeline.Mixture(sources), 4, 8)
 
 
+@cause("Frames cannot be cached")
+def cache_after_a_crop():
+    transforms = [pipeline.RandomCrop("video", 24), pipeline.CacheFrames("frames")]
+    Loader(robot(codecs={"video": "png"}), 4, 8, transforms=transforms)
+
+
 @cause("A mask no longer fits")
 def moved_steps():
     Loader(robot(), Window(4, pad="zero"), 8, transforms=[lambda s: {**s, "action": s["action"][::2] * 2}])

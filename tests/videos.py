@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from tests.helpers import write
+
 QUIET = {"libx265": {"x265-params": "log-level=none"}}
 
 
@@ -46,3 +48,12 @@ def copy_packets(source, target, choose=list, shift=0):
 def played(path):
     with av.open(str(path)) as container:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def write_cameras(path, codec, lengths=(1, 7, 12, 9, 20), size=(24, 32), seed=0, **settings):
+    """A dataset of two cameras, in which no two frames are alike. It has a shard for each episode or two."""
+    frames = np.roll(moving(2 * sum(lengths), size), 5 * seed, axis=2)
+    pairs = np.split(frames.reshape(-1, 2, *size, 3), np.cumsum(lengths)[:-1])
+    episodes = [{"top": own[:, 0], "wrist": own[:, 1], "action": own[:, 0, 0, 0] / np.float32(3)} for own in pairs]
+    video = {"keyframes": 4} if codec in ("h264", "av1") else {}
+    return write(path, episodes, codecs={"top": codec, "wrist": codec}, **{"shard_size": 4000, **video, **settings})

@@ -17,6 +17,7 @@ from pipeline.ops.goals import with_goals
 from pipeline.ops.padding import blank_steps
 from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
+from pipeline.store.read.cost import total
 from pipeline.store.read.fetcher import Fetcher
 from pipeline.store.read.read import Read
 
@@ -68,8 +69,7 @@ class BatchReader:
         outputs = self._outputs(len(batch.samples), stages)
         for name, rows in blank_rows.items():
             self._put_blank(name, outputs[name], rows)
-        for fill in fills:
-            batch.bytes_read += fill.run(self._keys, outputs, fetcher)
+        batch.cost = total([fill.run(self._keys, outputs, fetcher) for fill in fills])
         for name, output in outputs.items():
             if isinstance(output, Program):
                 deliver(output, batch)

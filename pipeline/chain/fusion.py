@@ -10,6 +10,7 @@ from pipeline.base.types import Array
 from pipeline.chain.outline import Key
 from pipeline.ops.alternatives import PickOne
 from pipeline.ops.batch import Batch
+from pipeline.ops.caching import CacheFrames
 from pipeline.ops.frames.grouping import FramePass, grouped
 from pipeline.ops.frames.stage import Stage
 from pipeline.ops.frames.transform import FrameTransform, stages_for
@@ -43,7 +44,7 @@ class Fusion:
 
 def fuse(keys: Mapping[str, Key], transforms: Sequence[BatchTransform]) -> Fusion:
     """Fuses each key's first transform, or first run of image transforms, if all before it leave the key alone."""
-    steps, touched = grouped(transforms), set[str]()
+    steps, touched = grouped([each for each in transforms if not isinstance(each, CacheFrames)]), set[str]()
     scalings: dict[str, Array] = {}
     normalized: dict[str, Normalize] = {}
     passes: list[tuple[FramePass, Sequence[str]]] = []
@@ -65,8 +66,8 @@ def fuse(keys: Mapping[str, Key], transforms: Sequence[BatchTransform]) -> Fusio
 
 def changes_only_its_fields(transform: BatchTransform) -> bool:
     """Nor does it read any other key of data, or change a mask that other keys have."""
-    is_built_in = isinstance(transform, FramePass | FrameTransform | Normalize | Cast | PadVector | PickOne)
-    return is_built_in and not any(name.startswith("_") for name in transform.fields)
+    kinds = FramePass | FrameTransform | Normalize | Cast | PadVector | PickOne | CacheFrames
+    return isinstance(transform, kinds) and not any(name.startswith("_") for name in transform.fields)
 
 
 def _scaling(normalize: Normalize, name: str, key: Key) -> Array | None:

@@ -19,6 +19,7 @@ from pipeline.ops.frames.program import Program
 from pipeline.ops.goals import with_goals
 from pipeline.ops.spec import KeySpec, zero_of
 from pipeline.ops.user.wrapping import as_batch_transforms
+from pipeline.store.read.cost import Cost
 from pipeline.store.read.fetcher import Fetcher
 
 
@@ -88,8 +89,12 @@ class MixtureOutliner(Outliner):
             is_frame = axes == 3 or (axes == 2 and not any(own.is_reshaped for own in nested))
             takes_sink = is_frame and spec.per_step is not None and 0 not in like.shape[1:]
         scales = not nested and all(key.scales for key in direct)
-        field, is_decoded_early = direct[0].field if direct else None, any(own.from_files for own in nested)
+        field = direct[0].field if direct else None
+        is_decoded_early = any(own.from_files for own in nested) or any(key.is_decoded_early for key in direct)
         return Key(like, zero_of(like.dtype, spec.blank), field, scales, takes_sink, is_decoded_early)
+
+    def gives(self, source: int, key: str) -> bool:
+        return key not in self._schema.fillers[source]
 
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
         count, first_fills, fills = len(plan.sample), list[Fill](), list[Fill]()
@@ -133,8 +138,10 @@ def _left_alone(source: WindowOutliner) -> list[str]:
 def _likeness(source: WindowOutliner, keys: Sequence[str]) -> Hashable:
     component, origins = source.component, [source.origins[name] for name in keys]
     kinds = [(stored, field.type_name, field.per_step) for stored, field, *_ in origins]
+    cached = [(name, own.cache, own.recipe.identity) for name, own in source.settings.cached.items() if name in keys]
     return (
         *keys,
+        *cached,
         *kinds,
         tuple(source.fields),
         tuple(source.padded),
@@ -165,14 +172,14 @@ class _NestedFill(Fill):
         for name in filter(lambda name: name.startswith("_"), self._template):
             batch[name][self._rows] = self._checked(own, name)
 
-    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> int:
+    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> Cost:
         own = self._made.pop()
         for name in self._source.keys:
             if isinstance(outputs[name], Program):
                 outputs[name].put_rows(self._rows.tolist(), self._checked(own, name))
             else:
                 outputs[name][self._rows] = self._checked(own, name)
-        return own.bytes_read
+        return own.cost
 
     def _checked(self, own: Batch, name: str) -> Any:
         found, expected = _or_filler(own, name, self._source.fillers), self._template[name]

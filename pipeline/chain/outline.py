@@ -10,9 +10,11 @@ from pipeline.base import buffers
 from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
-from pipeline.ops.spec import GoalLink
+from pipeline.ops.spec import GoalLink, KeySpec
 from pipeline.store.format.fields import Field
+from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.fetcher import Fetcher
+from pipeline.store.read.frame_cache import CachedField
 from pipeline.store.read.read import Read
 
 Outputs = dict[str, Any]  # by key: an array, or a `FrameSink` that transforms frames as they come
@@ -26,7 +28,7 @@ class Key(NamedTuple):
     field: Field | None  # None if only transforms make it
     scales: bool = False  # whether the executor can normalize it as it reads
     takes_sink: bool = False  # whether its frames can be handed over one by one
-    is_decoded_early: bool = False  # whether a source's own transforms take some of its image files first
+    is_decoded_early: bool = False  # whether a source's own transforms, or a cache, take its image files first
     is_allocated_by_fill: bool = False
 
     @classmethod
@@ -37,11 +39,25 @@ class Key(NamedTuple):
         more.setdefault("takes_sink", is_frame and field.is_numeric and 0 not in field.shape)
         return cls(field.empty((0, *leading)), blank, field, **more)
 
+    def through(self, cached: CachedField) -> "Key":
+        """As a frame cache gives it."""
+        assert self.field
+        result, leading = cached.recipe.result, self.like.shape[1 : self.like.ndim - 3 * self.field.is_fixed]
+        key = Key.of(Field(result.dtype, result.shape, self.field.per_step), leading, is_decoded_early=True)
+        return key._replace(takes_sink=self.takes_sink, is_allocated_by_fill=self.is_allocated_by_fill)
+
     def empty(self, rows: int) -> Array:
         values = buffers.empty((rows, *self.like.shape[1:]), self.like.dtype)
         if values.dtype == object:
             values[...] = self.blank
         return values
+
+
+def spec_through(spec: KeySpec, cached: CachedField | None) -> KeySpec:
+    """That of a key which may come from a frame cache."""
+    if not cached or not cached.recipe.identity:
+        return spec
+    return spec._replace(channels_first=cached.recipe.channels_first, from_files=False)
 
 
 class Fill:
@@ -58,14 +74,13 @@ class Fill:
     def run_first(self, batch: Batch, fetcher: Fetcher) -> None:
         """If it `is_nested`, makes its own batch and sets its rows' masks, by which image transforms will go."""
 
-    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> int:
-        """Returns the bytes read."""
+    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> Cost:
         out = {stored: outputs[name] for name, stored in self._stored.items()}
         for name, stored in self._stored.items() if self._shape else ():
             field = keys[name].field
             if self._shape and field and field.per_step and isinstance(out[stored], np.ndarray):
                 out[stored] = out[stored].reshape(self._shape + field.empty((0,)).shape[1:])
-        return sum(fetcher.run(read, out) for read in self.reads)
+        return total([fetcher.run(read, out) for read in self.reads])
 
 
 class Outline(NamedTuple):

@@ -8,7 +8,7 @@ import grain
 
 from pipeline.base import arguments
 from pipeline.base.errors import DataWarning, UsageError, some
-from pipeline.chain.batch_reader import BatchReader
+from pipeline.chain.caching import reader_for
 from pipeline.chain.combinations import check_combination, check_goal_fields, checked_goals
 from pipeline.chain.mixtures import MixtureOutliner
 from pipeline.chain.outline import Outliner
@@ -76,7 +76,7 @@ class ReadWindows(grain.transforms.Map):
                 for part, own in zip(components, windows, strict=True)
             ]
         self.outliner: Outliner = MixtureOutliner(alone) if mixed else self.sources[0]
-        self._reader = BatchReader(self.outliner, ())
+        self._reader, _ = reader_for(self.outliner, self.sources, ())
         if names is None:
             self._report_varying_fields()
         elif isinstance(self.outliner, MixtureOutliner):

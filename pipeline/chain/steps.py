@@ -9,7 +9,8 @@ import numpy as np
 
 from pipeline.base.errors import DataWarning, UsageError
 from pipeline.base.lazy import cached_property
-from pipeline.chain.batch_reader import BatchJob, BatchReader
+from pipeline.chain.batch_reader import BatchJob
+from pipeline.chain.caching import reader_for
 from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.settings import OrderSettings
@@ -33,7 +34,8 @@ class Chain:
         transforms: Sequence[BatchTransform],
     ) -> None:
         self.source, self.shard, self.slice, self.read = source, shard, slice, read
-        self.transforms, self.reader = list(transforms), BatchReader(read.outliner, transforms)
+        self.transforms = list(transforms)
+        self.reader, self._frame_caches = reader_for(read.outliner, read.sources, transforms)
         self.sources = {part.name: part.source for part in components_of(source)}
         self.batch_size = shard.batch_size
         slice.planner.check(shard.batch_size, shard.start_sample)
@@ -125,6 +127,8 @@ class Chain:
     def close_files(self) -> None:
         for source in self.sources.values():
             source.close()
+        for cache in self._frame_caches:
+            cache.release()
 
 
 def _row_bytes(batch: Batch) -> int:

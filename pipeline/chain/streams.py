@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array, Bytes
-from pipeline.chain.outline import Fill, Key, Outline, Outliner, Outputs
+from pipeline.chain.outline import Fill, Key, Outline, Outliner, Outputs, spec_through
 from pipeline.chain.plan import Plan
 from pipeline.chain.windows import chosen_fields, longest_episode
 from pipeline.ops.batch import Batch
@@ -17,7 +17,9 @@ from pipeline.sampling.streams import Pieces
 from pipeline.sources.mixture import Component
 from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.format.fields import Field
+from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.fetcher import Fetcher
+from pipeline.store.read.frame_cache import CachedField
 from pipeline.store.read.read import Read
 from pipeline.store.read.request import Request
 
@@ -32,13 +34,21 @@ class StreamOutliner(Outliner):
     """
 
     def __init__(
-        self, component: Component, length: int, fields: Sequence[str] | None, provenance: bool, masks_padding: bool
+        self,
+        component: Component,
+        length: int,
+        fields: Sequence[str] | None,
+        provenance: bool,
+        masks_padding: bool,
+        cached: Mapping[str, CachedField] = {},
     ) -> None:
         self.component, self._length, self._provenance = component, length, provenance
+        self._masks_padding, self._cached = masks_padding, cached
         self.fields, self._table = chosen_fields(component, fields), component.source.table
         self._stepwise = {name: name for name in self.fields if self._table.has_record_per_step(name)}
         self._chunked = {name: name for name in self.fields if name not in self._stepwise}
         self.keys = {name: self._key(name, field) for name, field in self.fields.items()}
+        self.keys |= {name: self.keys[name].through(own) for name, own in cached.items()}
         self.steps_read = length * len(self.fields)
         self._width = _chunk_width(length, component.source.lengths)
         masked = filter(self._table.has_padding, self.fields) if masks_padding else ()
@@ -51,13 +61,20 @@ class StreamOutliner(Outliner):
         key = Key.of(field, (self._length,), is_allocated_by_fill=True)
         return key._replace(takes_sink=key.takes_sink and field.per_step)
 
+    def stored_name(self, key: str) -> str:
+        return key
+
+    def through_cache(self, component: Component, cached: Mapping[str, CachedField]) -> "StreamOutliner":
+        return StreamOutliner(component, self._length, list(self.fields), self._provenance, self._masks_padding, cached)
+
     def _declare(self, finite: bool) -> BatchSpec:
         own = [IS_FIRST, *([MASK] if finite else []), *(_PROVENANCE if self._provenance else ())]
         declared = dict.fromkeys(own, KeySpec(per_step=True))
         for name, field in self.fields.items():
             mask, from_files = MASK if finite else None, self._table.has_image_files(name)
             spec = KeySpec(True, mask=mask, padded=finite, blank=blank_of(field), from_files=from_files)
-            declared[name] = spec._replace(kind=kind_to_keep(name, field, field.kind))
+            spec = spec._replace(kind=kind_to_keep(name, field, field.kind))
+            declared[name] = spec_through(spec, self._cached.get(name))
         for name in self._recorded:
             declared[name] = declared[name]._replace(mask=mask_of(name), padded=True)
             declared[mask_of(name)] = KeySpec(per_step=True)
@@ -81,7 +98,7 @@ class StreamOutliner(Outliner):
 
     def _reads(self, names: Mapping[str, str], chunks: Chunks, scalings: Mapping[str, Array]) -> list[Read]:
         wanted = {name: chunks.steps if self.fields[name].per_step else None for name in names}
-        return self._table.plan(Request(chunks.episodes, wanted, zero_pad=True, scalings=scalings))
+        return self._table.plan(Request(chunks.episodes, wanted, zero_pad=True, scalings=scalings, cached=self._cached))
 
     def _own_keys(self, plan: Plan, stream: StreamSteps) -> dict[str, Array]:
         keys = {IS_FIRST: stream.is_first}
@@ -126,13 +143,13 @@ class _ChunkFill(Fill):
         super().__init__(reads, names)
         self._chunks, self._rows_and_steps, self._mask = chunks, shape, mask
 
-    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> int:
+    def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> Cost:
         chunks, (count, width), size = self._chunks, self._chunks.steps.shape, int(np.prod(self._rows_and_steps))
         room = 1 << count.bit_length()  # in a few sizes, so that the memory can serve later batches
         fields = {name: field for name in self._stored if name not in outputs and (field := keys[name].field)}
         arrays = {name: f.empty((room, width) if f.per_step else (room,))[:count] for name, f in fields.items()}
         sinks = {name: _Rearranged(outputs[name], chunks, size) for name in self._stored if name not in fields}
-        bytes_read = sum(fetcher.run(read, {**arrays, **sinks}) for read in self.reads)
+        cost = total([fetcher.run(read, {**arrays, **sinks}) for read in self.reads])
         for name, values in arrays.items():
             field = fields[name]
             steps = values.reshape(count * width, *values.shape[2:]) if field.per_step else values.repeat(width, axis=0)
@@ -140,7 +157,7 @@ class _ChunkFill(Fill):
             outputs[name] = steps[:size].reshape(*self._rows_and_steps, *steps.shape[1:])
             if self._mask is not None and not field.per_step:
                 outputs[name][~self._mask] = field.blank((1,))
-        return bytes_read
+        return cost
 
 
 class _Rearranged(FrameSink):

@@ -1,7 +1,7 @@
 """Outlines batches of windows, with their masks and goals."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from pipeline.base import arguments
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.combinations import goal_key
-from pipeline.chain.outline import Fill, Key, Outline, Outliner
+from pipeline.chain.outline import Fill, Key, Outline, Outliner, spec_through
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
 from pipeline.ops.spec import DISTANCE, MASK, STRIDE, BatchSpec, GoalLink, KeySpec, blank_of, kind_to_keep, mask_of
@@ -18,7 +18,10 @@ from pipeline.sampling.window import Window
 from pipeline.sources.concatenation import concatenated
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
+from pipeline.store.read.frame_cache import CachedField
 from pipeline.store.read.request import Request
+
+T = TypeVar("T")
 
 PROVENANCE = ("_episode", "_start", "_length")
 
@@ -34,6 +37,7 @@ class WindowSettings(NamedTuple):
     provenance: bool
     goals: Mapping[str, Goal]
     masks_padding: bool = False
+    cached: Mapping[str, CachedField] = {}  # by key
 
 
 class _Origin(NamedTuple):
@@ -74,7 +78,7 @@ class WindowOutliner(Outliner):
             self._lengths = self._table.lengths()
         sizes = np.array([len(component.source) if component else 0 for component in components])
         self._firsts = np.where([c is None for c in components], -1, sizes.cumsum() - sizes)
-        self.keys = {name: self._key(origin) for name, origin in self.origins.items()}
+        self.keys = {name: self._key(name, origin) for name, origin in self.origins.items()}
         self.steps_read = sum(len(self._offsets[own.mask]) if own.mask else 1 for own in self.origins.values())
         self.goals = {
             name: GoalLink(goal, name.removeprefix(goal_key(goal, "")))
@@ -97,9 +101,16 @@ class WindowOutliner(Outliner):
                 origins[goal_key(goal_name, name)] = _Origin(stored[name], schema[name], goal_name, None)
         return origins
 
-    def _key(self, origin: _Origin) -> Key:
+    def _key(self, name: str, origin: _Origin) -> Key:
         leading = self._offsets[origin.mask].shape if origin.mask else ()
-        return Key.of(origin.field, leading, scales=self._table.scales(origin.stored))
+        key = Key.of(origin.field, leading, scales=self._table.scales(origin.stored))
+        return key.through(self.settings.cached[name]) if name in self.settings.cached else key
+
+    def stored_name(self, key: str) -> str:
+        return self.origins[key].stored
+
+    def through_cache(self, component: Component, cached: Mapping[str, CachedField]) -> "WindowOutliner":
+        return WindowOutliner([component], self.settings._replace(cached=cached))
 
     def _declare(self) -> BatchSpec:
         window, declared = self._window, dict.fromkeys(self._masks, KeySpec(per_step=True))
@@ -111,7 +122,7 @@ class WindowOutliner(Outliner):
                 spec = spec._replace(mask=mask, padded=bool(window.pad or precedes_first))
             if name in self.padded:
                 spec = spec._replace(mask=mask_of(name), padded=True)
-            declared[name] = spec
+            declared[name] = spec_through(spec, self.settings.cached.get(name))
         declared |= {mask_of(name): KeySpec(per_step=name in self.fields) for name in self.padded}
         of_rows = [*PROVENANCE * self.settings.provenance, *[STRIDE] * window.draws_stride]
         declared |= dict.fromkeys([*of_rows, *map(_distance_of, self.settings.goals)], KeySpec(per_step=False))
@@ -122,7 +133,8 @@ class WindowOutliner(Outliner):
         episodes = self._placed(plan, plan.episode)
         steps, stored = self._steps(plan, episodes), self._stored[None]
         wanted = {own: steps.get(self.origins[name].mask or "") for name, own in stored.items()}
-        request = Request(episodes, wanted, self._window.pad == "zero", _by_stored(scalings, stored), plan.episode)
+        scalings_here, cached = _by_stored(scalings, stored), _by_stored(self.settings.cached, stored)
+        request = Request(episodes, wanted, self._window.pad == "zero", scalings_here, plan.episode, cached)
         fills = [Fill(self._table.plan(request), stored)]
         values: dict[str, Any] = dict.fromkeys(stored) | self._masks_and_provenance(plan, episodes, steps)
         if plan.stride is not None and self._window.draws_stride:
@@ -155,7 +167,8 @@ class WindowOutliner(Outliner):
         goals, stored = plan.goals[goal], self._stored[goal]
         steps = goals.step[:, None]
         wanted = {own: steps if self.origins[name].field.per_step else None for name, own in stored.items()}
-        request = Request(self._placed(plan, goals.episode), wanted, False, _by_stored(scalings, stored), goals.episode)
+        episodes, cached = self._placed(plan, goals.episode), _by_stored(self.settings.cached, stored)
+        request = Request(episodes, wanted, False, _by_stored(scalings, stored), goals.episode, cached)
         return Fill(self._table.plan(request), stored, (len(steps), 1))
 
     def _masks_and_provenance(self, plan: Plan, episodes: Array, steps: dict[str, Array]) -> dict[str, Array]:
@@ -225,8 +238,8 @@ def _distance_of(goal: str) -> str:
     return DISTANCE + goal
 
 
-def _by_stored(scalings: Mapping[str, Array], stored: Mapping[str, str]) -> dict[str, Array]:
-    return {stored[name]: table for name, table in scalings.items() if name in stored}
+def _by_stored(by_key: Mapping[str, T], stored: Mapping[str, str]) -> dict[str, T]:
+    return {stored[name]: value for name, value in by_key.items() if name in stored}
 
 
 def longest_episode(component: Component) -> int:

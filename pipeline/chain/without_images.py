@@ -29,7 +29,8 @@ def without_reading(chain: Chain, unread: Collection[str]) -> Chain:
         return chain
     keys = {key: name for name in unread for key in (name, *(goal_key(goal, name) for goal in chain.read.goals))}
     parts = [_without_values(own.component, own.goals, unread, PutStandIns(keys)) for own in chain.read.sources]
-    source, transforms = copy.copy(chain.source), around_stand_ins(chain.reader.transforms)
+    listed, _ = with_goals(chain.transforms, chain.read.outliner.goals)
+    source, transforms = copy.copy(chain.source), around_stand_ins(listed)
     if isinstance(source, Mixture):
         source.components = tuple(parts)
     else:

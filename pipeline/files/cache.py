@@ -1,4 +1,4 @@
-"""A directory of partial copies of slow files, which the processes of a host share.
+"""A directory of partial copies of slow files, or of their decoded frames, which the processes of a host share.
 
     DIRECTORY/episodes.lock             held while entries are made or removed
     DIRECTORY/KEY.dataset/readers.lock  shared by the processes that are reading that dataset
@@ -19,7 +19,7 @@ import stat
 import time
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -32,6 +32,8 @@ from pipeline.files import copies
 from pipeline.files.copies import Copy
 from pipeline.files.local import Local
 from pipeline.files.paths import PathLike, locate
+
+ASK_AGAIN_AFTER = 60.0  # seconds after a refusal, or after a failure of the disk
 
 _KEY = "[0-9a-f]" * 16
 _IDLE_WITHOUT_LOCKS = 3600.0  # on a mount without locks, a dataset counts as in use for so many seconds
@@ -57,10 +59,15 @@ class Cache:
             if size is not None:
                 raise UsageError("cache_size needs a cache. Pass cache=DIRECTORY too.")
             return None
+        return cls.at(directory, size, "cache", "cache_size")
+
+    @classmethod
+    def at(cls, directory: PathLike, size: int | str | None, directory_name: str, size_name: str) -> Self:
+        """The names are those of the caller's arguments."""
         location = locate(directory)
         if not isinstance(location, Local) or os.path.isfile(location.path):
-            raise UsageError(f"cache must be a directory on this machine, but is {location}.")
-        return cls(location.path, None if size is None else _byte_count(size))
+            raise UsageError(f"{directory_name} must be a directory on this machine, but is {location}.")
+        return cls(location.path, None if size is None else _byte_count(size_name, size))
 
     def folder(self, dataset: str) -> Path:
         return Path(self.directory, f"{_key(dataset)}.dataset")
@@ -74,18 +81,21 @@ class Cache:
         try:
             yield
         except OSError as error:
-            if self.directory not in _warned:
-                _warned.add(self.directory)
-                message = f"The cache in {self.directory} failed ({error}). What it lacks is read from the source."
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
+            self.warn_once(error)
+
+    def warn_once(self, error: OSError) -> None:
+        if self.directory not in _warned:
+            _warned.add(self.directory)
+            message = f"The cache in {self.directory} failed ({error}). What it lacks is read from the source."
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _byte_count(size: float | str) -> int:
+def _byte_count(name: str, size: float | str) -> int:
     if not isinstance(size, str):
-        return arguments.integer("cache_size", int(size) if isinstance(size, float) and size.is_integer() else size, 1)
+        return arguments.integer(name, int(size) if isinstance(size, float) and size.is_integer() else size, 1)
     if count := arguments.bytes_in(size):
         return count
-    raise UsageError(f"cache_size must be a number of bytes or a size such as '200GiB', but is {size!r}.")
+    raise UsageError(f"{name} must be a number of bytes or a size such as '200GiB', but is {size!r}.")
 
 
 class Shelf:
@@ -94,9 +104,9 @@ class Shelf:
     A dataset never evicts its own entries: shuffled reads would find any other choice no more often.
     """
 
-    def __init__(self, cache: Cache, dataset: str, sizes: Mapping[str, int]) -> None:
+    def __init__(self, cache: Cache, dataset: str, sizes: Mapping[str, int], block: int = copies.BLOCK) -> None:
         """`sizes` has all the dataset's files, by identity."""
-        self._cache, self._root = cache, Path(cache.directory)
+        self._cache, self._root, self._block = cache, Path(cache.directory), block
         self._dataset, self._folder = dataset, cache.folder(dataset)
         with _alone_in(self._root) as mode:
             _make_folder(self._folder, mode)
@@ -110,15 +120,19 @@ class Shelf:
         with _alone_in(self._root) as mode:
             _make_folder(self._folder, mode)
             has = {identity: path.stat().st_size if path.exists() else 0 for identity, path in paths.items()}
-            lacks = {identity: max(copies.length_for(size) - has[identity], 0) for identity, size in sizes.items()}
+            lacks = {name: max(copies.length_for(size, self._block) - has[name], 0) for name, size in sizes.items()}
             room = self._make_room(sum(lacks.values())) if any(lacks.values()) else 0
             for identity, path in paths.items():
                 # The last to be let in gets what is left. It starts anew once there is room for all of it.
-                length = copies.length_within(has[identity] + min(lacks[identity], max(room, 0)))
+                length = copies.length_within(has[identity] + min(lacks[identity], max(room, 0)), self._block)
                 if length > has[identity] and (not has[identity] or lacks[identity] <= room):
                     copies.create(path, length, mode & _OF_A_FILE)
                     room -= length - has[identity]
-            return {identity: Copy(path) for identity, path in paths.items() if path.exists()}
+            return self.existing(sizes)
+
+    def existing(self, identities: Iterable[str]) -> dict[str, Copy]:
+        paths = {identity: self._cache.entry(self._dataset, identity) for identity in identities}
+        return {identity: Copy(path, self._block) for identity, path in paths.items() if path.exists()}
 
     def _entries(self) -> dict[Path, os.stat_result]:
         return {path: path.stat() for path in self._root.glob(f"{_KEY}.dataset/{_KEY}.shard")}
@@ -142,7 +156,8 @@ class Shelf:
 
     def _evict_strays(self, sizes: Mapping[str, int]) -> None:
         """A dataset that replaced one with the same first shard finds the old one's entries in its own folder."""
-        lengths = {self._cache.entry(self._dataset, name): copies.length_for(size) for name, size in sizes.items()}
+        entry = self._cache.entry
+        lengths = {entry(self._dataset, name): copies.length_for(size, self._block) for name, size in sizes.items()}
         strays = set(self._folder.glob(f"{_KEY}.shard")) - lengths.keys()
         if strays and _is_idle(self._folder):
             entries = self._entries()

@@ -15,13 +15,13 @@ from pipeline.base.types import Bytes
 BLOCK = 16 << 10
 
 
-def length_for(size: int) -> int:
+def length_for(size: int, block: int = BLOCK) -> int:
     """The length of a copy of so many bytes."""
-    return -(-size // BLOCK) * (BLOCK + 1)
+    return -(-size // block) * (block + 1)
 
 
-def length_within(room: int) -> int:
-    return room - room % (BLOCK + 1)
+def length_within(room: int, block: int) -> int:
+    return room - room % (block + 1)
 
 
 def create(path: Path, length: int, mode: int) -> None:
@@ -35,12 +35,12 @@ def create(path: Path, length: int, mode: int) -> None:
 class Copy:
     """It has room for the first `capacity` bytes of the original. Threads and processes may use it at once."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._found = path, path.stat()
-        self._marks = bytearray(self._found.st_size // (BLOCK + 1))
-        self.capacity = len(self._marks) * BLOCK
+    def __init__(self, path: Path, block: int = BLOCK) -> None:
+        self.path, self.block, self._found = path, block, path.stat()
+        self._marks = bytearray(self._found.st_size // (block + 1))
+        self.capacity = len(self._marks) * block
         with self._open(os.O_RDONLY) as descriptor:
-            self._learn(descriptor)
+            self.learn(descriptor, 0, self.capacity)
 
     @contextlib.contextmanager
     def _open(self, mode: int) -> Iterator[int]:
@@ -53,23 +53,25 @@ class Copy:
         finally:
             os.close(descriptor)
 
-    def _learn(self, descriptor: int) -> None:
-        self._marks[:] = os.pread(descriptor, len(self._marks), self.capacity).ljust(len(self._marks), b"\0")
+    def learn(self, descriptor: int, start: int, stop: int) -> None:
+        """Reads the marks of a range within its capacity."""
+        first, end = start // self.block, -(-stop // self.block)
+        self._marks[first:end] = os.pread(descriptor, end - first, self.capacity + first).ljust(end - first, b"\0")
 
     def has(self, start: int, stop: int) -> bool:
         """As far as this process knows. No I/O."""
-        return stop <= self.capacity and self._marks.find(0, start // BLOCK, -(-stop // BLOCK)) < 0
+        return stop <= self.capacity and self._marks.find(0, start // self.block, -(-stop // self.block)) < 0
 
     def read(self, start: int, stop: int) -> bytes | None:
         with self._open(os.O_RDONLY) as descriptor:
             if not self.has(start, stop):  # another process may have brought it
-                self._learn(descriptor)
+                self.learn(descriptor, 0, self.capacity)
             data = os.pread(descriptor, stop - start, start) if self.has(start, stop) else b""
         return data if len(data) == stop - start else None
 
     def write(self, start: int, data: Bytes) -> None:
         """`data` begins with a block, and ends with one or with the original."""
-        first, stop = start // BLOCK, -(-(start + len(data)) // BLOCK)
+        first, stop = start // self.block, -(-(start + len(data)) // self.block)
         marks = b"\1" * (stop - first)
         with self._open(os.O_WRONLY) as descriptor:
             _write_all(descriptor, data, start)

@@ -17,6 +17,7 @@ from pipeline.loading import devices, state_files, states
 from pipeline.loading.devices import Placement
 from pipeline.loading.scheduler import Scheduler, steps_per_read
 from pipeline.ops.batch import Batch
+from pipeline.store.read.cost import Cost, total
 
 _PATIENCE = 1.0
 
@@ -33,12 +34,16 @@ class IteratorStats:
         wait_seconds: The time spent in `next`. If it is a large share of the run, input is the bottleneck.
         bytes_read: The stored bytes that were read for them.
         executor: What reads the records: "native (...)", with the kernel's instruction set, or "reference".
+        frames_decoded: How many of their frames came from a decoder of video or compressed images.
+        frames_cached: How many came from a `CacheFrames` instead.
     """
 
     batches: int
     wait_seconds: float
     bytes_read: int
     executor: str = ""
+    frames_decoded: int = 0
+    frames_cached: int = 0
 
 
 class Iterated(Protocol):
@@ -72,7 +77,7 @@ class LoaderIterator(grain.DatasetIterator):
         self._scheduler: Scheduler | None = None
         self._uses_jax, self._prefetching_x64 = bool(loader.placement) or loader.chain.runs_users_code, False
         self._lock = PortableLock()
-        self._batches, self._waited, self._bytes_read = 0, 0.0, 0
+        self._batches, self._waited, self._cost = 0, 0.0, Cost()
         self._batches_when_stopped = 0
 
     @property
@@ -87,7 +92,8 @@ class LoaderIterator(grain.DatasetIterator):
 
         They show whether input is the bottleneck.
         """
-        return IteratorStats(self._batches, self._waited, self._bytes_read, self._chain.executor)
+        bytes_read, decoded, cached, _ = self._cost
+        return IteratorStats(self._batches, self._waited, bytes_read, self._chain.executor, decoded, cached)
 
     def __next__(self) -> Any:
         began = time.perf_counter()
@@ -100,10 +106,8 @@ class LoaderIterator(grain.DatasetIterator):
             try:
                 batch = self._take()
                 result = dict(batch) if self._field is None else batch[self._field]
-                following, waited = (
-                    min(self._sample + self._chain.batch_size, self._chain.end),
-                    time.perf_counter() - began,
-                )
+                following = min(self._sample + self._chain.batch_size, self._chain.end)
+                cost, waited = total([self._cost, batch.cost]), time.perf_counter() - began
             except BaseException as error:
                 # What was made ahead may have met the same fault, or be a batch out of step after Ctrl-C. So the next
                 # call starts afresh.
@@ -114,7 +118,7 @@ class LoaderIterator(grain.DatasetIterator):
             # No call follows, so no interrupt can come between these.
             self._sample = following
             self._batches += 1
-            self._bytes_read += batch.bytes_read
+            self._cost = cost
             self._waited += waited
             return result
 

@@ -164,7 +164,7 @@ class _Jobs:
             batch = self._chain.reader.finish(job, self._fetcher)
         finally:
             self._fetcher.drop(job.reads)
-        self._sizes.append(batch.bytes_read)
+        self._sizes.append(batch.cost.bytes_read + batch.cost.bytes_cached)
         return batch
 
     def _reach(self, number: int) -> int:

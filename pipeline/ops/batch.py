@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.base import hashing
 from pipeline.base.types import Array
 from pipeline.ops.spec import BatchSpec, KeySpec, mask_of
+from pipeline.store.read.cost import Cost
 
 
 class Batch(dict[str, Any]):
@@ -24,7 +25,7 @@ class Batch(dict[str, Any]):
         per_step: Whether each key has a time axis, or a whole `BatchSpec`.
     """
 
-    bytes_read = 0
+    cost = Cost()
     purposes: tuple[tuple[str, ...], ...] = ()
     sources: Array | None = None  # in a mixture, each row's
     runs: Array | None = None  # in a stream, (rows, steps): a number that changes only where `_is_first` is true
@@ -46,7 +47,7 @@ class Batch(dict[str, Any]):
 
     def with_values(self, values: Mapping[str, Any], spec: BatchSpec | None = None) -> "Batch":
         result = Batch(values, self.samples, self.seed, self.spec.only(values) if spec is None else spec)
-        result.bytes_read, result.purposes = self.bytes_read, self.purposes
+        result.cost, result.purposes = self.cost, self.purposes
         result.sources, result.runs = self.sources, self.runs
         return result
 

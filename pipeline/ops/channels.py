@@ -23,7 +23,7 @@ class ChannelsLast(FrameTransform):
     """
 
     is_random = needs_channels_last = False
-    takes_varying_sizes = True
+    takes_varying_sizes = is_cacheable = True
 
     def __init__(self, fields: str | Iterable[str], *, already: bool = False) -> None:
         super().__init__(fields)
@@ -47,6 +47,7 @@ class ChannelsFirst(FrameTransform):
     """
 
     is_random = needs_channels_last = False
+    is_cacheable = True
 
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         if given.is_bare:

@@ -48,7 +48,7 @@ class Resize(_Resizing):
             It takes effect where this is the field's first transform, and is refused if the frames come decoded.
     """
 
-    is_random = False
+    is_random, is_cacheable = False, True
 
     def __init__(
         self,

@@ -62,7 +62,7 @@ class CenterCrop(_Crop):
         size: The (height, width) to keep, or one number for a square.
     """
 
-    is_random = False
+    is_random, is_cacheable = False, True
 
 
 class RandomCrop(_Crop):

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pipeline.ops.batch import Batch
+from pipeline.ops.caching import CacheFrames
 from pipeline.ops.spec import KeySpec
 from pipeline.ops.structure import Rename
 from pipeline.ops.transform import BatchTransform
@@ -119,6 +120,6 @@ def around_stand_ins(transforms: Sequence[BatchTransform]) -> list[BatchTransfor
             result.append(PerSample(transform.transform))
         elif isinstance(transform, UserTransform):
             result += [_Require(getattr(transform.transform, "fields", ())), as_batch_transform(transform.transform)]
-        else:
+        elif not isinstance(transform, CacheFrames):
             result.append(transform if isinstance(transform, Rename) else _UnlessUnread(transform))
     return result

@@ -139,6 +139,10 @@ class EpisodeTable:
     def has_image_files(self, field: str) -> bool:
         return any(datasets.layout.fields[field].coder.holds_images for datasets in self._holding(field))
 
+    def compressed_in(self, field: str) -> list[Store]:
+        """The datasets in which a field's frames go through a decoder."""
+        return [store for own in self._holding(field) if field in own.compressed_images for store in own.stores]
+
     def has_record_per_step(self, field: str) -> bool:
         """Whether a field's steps cost as little one by one as they do in windows."""
 

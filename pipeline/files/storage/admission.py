@@ -12,14 +12,13 @@ from typing import TypeVar
 
 from pipeline.base.types import Bytes
 from pipeline.files import background
-from pipeline.files.cache import Cache, Shelf
+from pipeline.files.cache import ASK_AGAIN_AFTER, Cache, Shelf
 from pipeline.files.copies import Copy
 from pipeline.files.local import Local
 from pipeline.files.storage.base import StoredFile
 
 T = TypeVar("T")
 
-_ASK_AGAIN_AFTER = 60.0  # seconds after a refusal, or after a failure of the disk
 _DISK_CALLS_AT_ONCE = 8
 
 
@@ -59,7 +58,7 @@ class Admission:
 
     @property
     def takes_writes(self) -> bool:
-        return time.monotonic() - self._failed_at > _ASK_AGAIN_AFTER
+        return time.monotonic() - self._failed_at > ASK_AGAIN_AFTER
 
     async def ask_for(self, shards: set[int]) -> None:
         if self._due(shards):
@@ -69,7 +68,7 @@ class Admission:
                     await background.in_thread(self._admit, due, self.copies, self._shelves, self._asked_at)
 
     def _due(self, shards: set[int]) -> list[int]:
-        long_ago = time.monotonic() - _ASK_AGAIN_AFTER
+        long_ago = time.monotonic() - ASK_AGAIN_AFTER
         return sorted(s for s in shards if s not in self.copies and self._asked_at.get(s, -math.inf) < long_ago)
 
     def _admit(

@@ -21,8 +21,8 @@ class Program(FrameSink):
         early = list(itertools.takewhile(lambda stage: not stage.needs_clip, stages))
         self._late, self._begins_late = stages[len(early) :], not early
         early = early or [View.unchanged(self.given)]
-        self._write, self._write_early, self._write_late = map(_joined, (stages, early, self._late))
-        self._write_file = _joined_from_file(early)
+        self._write, self._write_early, self._write_late = map(joined, (stages, early, self._late))
+        self._write_file = joined_from_file(early)
         self._values = buffers.empty(self.result.batch_shape, self.result.dtype)
         self._out = self._clips_of(self._values, self.result.shape)
         self._sizes = list(map(len, self._out))
@@ -131,7 +131,7 @@ class Program(FrameSink):
             self._spare_clips.append(self._open_clips.pop(row))
 
 
-def _joined(stages: Sequence[Stage]) -> ClipChange:
+def joined(stages: Sequence[Stage]) -> ClipChange:
     """One `write` for several stages in a row."""
 
     def write(row: int, frames: Array, out: Array) -> None:
@@ -142,9 +142,9 @@ def _joined(stages: Sequence[Stage]) -> ClipChange:
     return stages[0].write if len(stages) == 1 else write
 
 
-def _joined_from_file(stages: Sequence[Stage]) -> Callable[[int, Bytes, Array], None]:
+def joined_from_file(stages: Sequence[Stage]) -> Callable[[int, Bytes, Array], None]:
     """Likewise, one `write_file`."""
-    first, rest = stages[0], _joined(stages[1:])
+    first, rest = stages[0], joined(stages[1:])
     if len(stages) == 1:
         return first.write_file
     return lambda row, file, out: rest(row, first.apply_file(row, file), out)

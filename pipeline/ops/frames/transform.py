@@ -13,7 +13,7 @@ from pipeline.ops.batch import Batch, spec_of
 from pipeline.ops.clips import Clips
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.program import Program
-from pipeline.ops.frames.stage import Stage
+from pipeline.ops.frames.stage import Stage, View
 from pipeline.ops.goals import FieldTransform
 
 _NO_KEYS = np.zeros(0, np.uint64)
@@ -27,6 +27,8 @@ class FrameTransform(FieldTransform):
     takes_varying_sizes = False
     needs_channels_last = True
     reduce_jpeg = False
+    is_cacheable = False  # whether, unless it is random, it only moves and resamples the pixels of each frame by itself
+    done_in_read: frozenset[str] = frozenset()  # the fields that come from a frame cache, with its work done
 
     @abc.abstractmethod
     def stage_for(self, given: Frames, keys: Array) -> Stage:
@@ -52,20 +54,22 @@ def stages_for(
         for name in (name for name in transform.fields if name in fields):
             given = stages[name][-1].result if stages[name] else None
             may_be_decoded = spec_of(batch, name).from_files or not isinstance(batch, Batch)
-            if transform.reduce_jpeg and not given and name not in unread and may_be_decoded:
+            is_done = name in transform.done_in_read
+            if transform.reduce_jpeg and not is_done and not given and name not in unread and may_be_decoded:
                 raise UsageError(
                     f"{type(transform).__name__} has reduce_jpeg=True, but {name!r} is decoded before it gets there. "
-                    "Put it in the Loader's `transforms`, before your own functions and all that change this field, "
-                    "or leave reduce_jpeg out."
+                    "Put it in the Loader's `transforms`, before CacheFrames, your own functions and all that change "
+                    "this field, or leave reduce_jpeg out."
                 )
-            given = _checked(transform, batch, name, given)
+            given = given or Frames.of_values(batch, name, type(transform).__name__, transform.needs_channels_last)
+            given = given if is_done else checked_frames(transform, given)
             if not stages[name]:
                 clips[name] = _clips(transforms, batch, given)
             own_keys = keys
             if cut := clips[name]:
                 given = given if given.cuts else given.cut_into(cut)
                 own_keys = keys if key is None else cut.keys(key, transform.draws_last)
-            stages[name].append(transform.stage_in(batch, given, own_keys))
+            stages[name].append(View.unchanged(given) if is_done else transform.stage_in(batch, given, own_keys))
     for name, own in stages.items():
         if own[-1].result.varies:
             raise UsageError(f"The frames of {name!r} vary in size. Follow ChannelsLast with a Resize or a crop.")
@@ -81,9 +85,8 @@ def _clips(transforms: Sequence[FrameTransform], batch: dict[str, Any], given: F
     return None
 
 
-def _checked(transform: FrameTransform, batch: dict[str, Any], name: str, given: Frames | None) -> Frames:
+def checked_frames(transform: FrameTransform, given: Frames) -> Frames:
     user = type(transform).__name__
-    given = given or Frames.of_values(batch, name, user, transform.needs_channels_last)
     if transform.needs_channels_last:
         given.check_channels_last(user)
         given = given._replace(channels_first=False)  # so that no crop of it can look otherwise

@@ -22,6 +22,10 @@ class FrameSink(abc.ABC):
     def put_blank(self, slots: list[int]) -> None:
         """Says that these slots are padded with zeros."""
 
+    def needs(self, slots: Array) -> bool:
+        """Whether the frames for these slots are still worth decoding."""
+        return True
+
     @property
     @abc.abstractmethod
     def blank(self) -> Array:

@@ -35,6 +35,7 @@ class DatasetGroup:
         self.shards = Shards.of(files, cache, borders)
         self._groups, self.columns = group_table(self.layout), frozenset(self.layout.columns)
         self.targets = _targets(self.layout)
+        self.compressed_images = {name for name, f in self.layout.fields.items() if f.is_image and f.coder.compresses}
         for store in stores:
             store.storages = [*filter(lambda ref: ref(), store.storages), weakref.ref(self.shards.storage)]
 

@@ -57,9 +57,11 @@ def listed_records(name: str, listing: Listing, plan: ReadPlan, shard_sizes: Arr
     return Records.at(name, np.array(listing[:3]), plan, shard_sizes, [(listing.steps, listing.wanted)])
 
 
-def clip_reads(directories: Records, listing: Listing, plan: ReadPlan, source: ShardBytes) -> list[ClipRead]:
+def clip_reads(
+    directories: Records, listing: Listing, plan: ReadPlan, source: ShardBytes, whole_groups: Array | None = None
+) -> list[ClipRead]:
     with blaming(directories.name, directories.rows):
-        return packets.clip_reads(listing, directories.payloads(plan, source))
+        return packets.clip_reads(listing, directories.payloads(plan, source), whole_groups)
 
 
 def packets_of(name: str, clips: list[ClipRead], plan: ReadPlan, shard_sizes: Array) -> Records:
@@ -75,7 +77,7 @@ def decode(field: Field, records: Records, plan: ReadPlan, source: ShardBytes, o
         with blaming(records.name, records.rows[first:]):
             if isinstance(out, np.ndarray):
                 field.coder.decode(field, payloads, wanted, _by_slot(field, out))
-            else:
+            elif out.needs(wanted.slots):
                 field.coder.decode_frames(field, payloads, wanted, out)
         first += len(steps)
 

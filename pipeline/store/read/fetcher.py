@@ -12,9 +12,12 @@ from pipeline.base.threads import CancelledError, Pool
 from pipeline.files import background
 from pipeline.files.storage.base import FetchError
 from pipeline.files.storage.disk import LARGEST_HOLE_IN_PLACE, DiskStorage
+from pipeline.store.read.cached_reading import CachedReading
+from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.plan import Outputs, RowError
 from pipeline.store.read.ranges import ranges_of
 from pipeline.store.read.read import Read, Reading, explaining
+from pipeline.store.read.request import Request
 from pipeline.store.read.shards import unfetched
 
 # The client's buffers and the allocator's gaps add up to 70%, which makes the 256 MiB or the sixteenth of the memory
@@ -50,7 +53,7 @@ class Fetcher:
     def begin(self, reads: Iterable[Read]) -> None:
         """Does not wait for the bytes."""
         for read in reads:
-            self._begun[read] = self._pending(read)
+            self._begun[read] = self._pending(read) + [self._through_cache(read, own) for own in read.cached]
             if self._is_cancelled:  # perhaps meanwhile
                 self.drop([read])
 
@@ -62,16 +65,23 @@ class Fetcher:
             return [_WithReadahead(read, disk, self._helpers)]
         return [_Pending(read, disk)]
 
-    def run(self, read: Read, out: Outputs) -> int:
-        """Fills `out` by a read that was begun, and returns the bytes that took."""
+    def _through_cache(self, read: Read, request: Request) -> "_Pending":
+        frames = CachedReading(read.datasets, request)
+        if self._helpers and (readahead := frames.readahead()):
+            self._helpers.submit(readahead)
+        misses = frames.expected_misses()
+        return _ThroughCache(read, frames, self._pending(misses) if misses else [])
+
+    def run(self, read: Read, out: Outputs) -> Cost:
+        """Fills `out` by a read that was begun."""
         if (pending := self._begun.get(read)) is None:
             raise InterruptedError("The read was called off.")
-        count = 0
+        costs = []
         with explaining(read):
             while pending:
-                count += pending[0].wait().run(out)
+                costs.append(pending[0].run(out))
                 del pending[0]  # and with it its bytes
-        return count
+        return costs[0] if len(costs) == 1 else total(costs)
 
     def drop(self, reads: Iterable[Read]) -> None:
         """Calls off what is still being fetched for them."""
@@ -90,7 +100,7 @@ def run_all(reads: Sequence[Read], out: Outputs) -> int:
     fetcher = Fetcher()
     try:
         fetcher.begin(reads)
-        return sum(fetcher.run(read, out) for read in reads)
+        return sum(fetcher.run(read, out).bytes_read for read in reads)
     finally:
         fetcher.drop(reads)
 
@@ -104,8 +114,39 @@ class _Pending:
     def wait(self) -> Reading:
         return Reading(self._read, self._disk).wait_for_all_rounds()
 
+    def run(self, out: Outputs) -> Cost:
+        return self.wait().run(out)
+
     def cancel(self) -> None:
         pass
+
+
+class _ThroughCache(_Pending):
+    """A field of `read` that a frame cache serves. `misses` has begun on what the cache lacked at first."""
+
+    def __init__(self, read: Read, frames: CachedReading, misses: list[_Pending]) -> None:
+        super().__init__(read, None)
+        self._frames, self._misses = frames, misses
+
+    def run(self, out: Outputs) -> Cost:
+        frames, count = self._frames, 0
+        frames.load(out[frames.name])
+        try:
+            while self._misses and not frames.is_complete:
+                count += self._misses[0].run({frames.name: frames}).bytes_read
+                del self._misses[0]
+        except RowError as error:
+            # A group may be damaged where the batch needs nothing of it. Otherwise the last read fails too.
+            if error.kind is not DataError:
+                raise
+        self.cancel()
+        if rest := frames.misses():  # such as those that fail their checksums
+            count += run_all([rest], {frames.name: frames})
+        return frames.cost(count)
+
+    def cancel(self) -> None:
+        for pending in tuple(self._misses):
+            pending.cancel()
 
 
 class _WithReadahead(_Pending):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.codecs.base import PayloadError, Payloads, Wanted
@@ -45,8 +46,8 @@ class ClipRead(NamedTuple):
         return np.array([self.packets.get(number, filler) for number in numbers])
 
 
-def clip_reads(listing: Listing, payloads: Payloads) -> list[ClipRead]:
-    """`listing` is of the directories, which `payloads` holds."""
+def clip_reads(listing: Listing, payloads: Payloads, whole_groups: Array | None = None) -> list[ClipRead]:
+    """`listing` is of the directories, which `payloads` holds. `whole_groups` is a request's."""
     reads: dict[tuple[int, tuple[int, int]], ClipRead] = {}
     opened, records = [], payloads.split()
     for record, (row, start) in enumerate(zip(listing.rows.tolist(), listing.starts.tolist(), strict=True)):
@@ -62,4 +63,20 @@ def clip_reads(listing: Listing, payloads: Payloads) -> list[ClipRead]:
         if not 0 <= step - directory.first_step < len(directory.shown):
             raise PayloadError(f"A video's directory lacks step {step}.", record)
         read.needs.append(Need(slot, directory.entry, directory.shown[step - directory.first_step]))
+    if whole_groups is not None:
+        _add_spares(listing, [(directory, read) for directory, read in opened if whole_groups[read.row]])
     return list(reads.values())
+
+
+def _add_spares(listing: Listing, opened: list[tuple[clips.Directory, ClipRead]]) -> None:
+    """The directories' steps that were not asked for. Their slots are negative."""
+    asked = set(zip(listing.rows[listing.wanted.steps].tolist(), listing.numbers.tolist(), strict=True))
+    for directory, read in opened:
+        for step, packet in enumerate(directory.shown, directory.first_step):
+            if (read.row, step) not in asked:
+                read.needs.append(Need(~(read.row * limits.STEPS + step), directory.entry, packet))
+
+
+def spare_step(slot: int) -> tuple[int, int]:
+    """The row and the step of a negative slot."""
+    return divmod(~slot, limits.STEPS)

@@ -12,6 +12,7 @@ from pipeline.files.storage.base import Range
 from pipeline.files.storage.disk import DiskStorage
 from pipeline.store.format.layout import OFFSETS
 from pipeline.store.read import decoding, piecewise
+from pipeline.store.read.cost import Cost
 from pipeline.store.read.datasets import DatasetGroup
 from pipeline.store.read.decoding import Records
 from pipeline.store.read.indexed import IndexedSteps, Listing, plan_indexed
@@ -25,6 +26,7 @@ class Read:
     """Making one does no I/O. `plan` has the fields whose place follows from the index.
 
     The records of the `indexed` fields vary in size, so `offsets` must first say where they lie.
+    Each of `cached` is for one more field, of which a frame cache decides what is to be read.
     """
 
     datasets: DatasetGroup
@@ -32,10 +34,12 @@ class Read:
     plan: ReadPlan
     offsets: tuple[StepRead, ...]
     indexed: dict[str, IndexedSteps]
+    cached: tuple[Request, ...]
 
     @classmethod
     def of(cls, datasets: DatasetGroup, request: Request) -> "Read":
         kernel.warn_once_if_missing()
+        request, cached = _without_cached(request) if request.cached else (request, ())
         rows, indexed = datasets.plan_rows(request.episodes), {}
         shared: dict[tuple[int, int], tuple[Array, list[Target]]] = {}
         for name, given in request.steps.items():
@@ -53,7 +57,7 @@ class Read:
         for (group, _), (steps, own) in shared.items():
             read = StepRead(group, steps, request.zero_pad, tuple(own))
             (offsets if isinstance(own[0].key, tuple) else values).append(read)
-        return cls(datasets, request, rows.with_reads(tuple(values)), tuple(offsets), indexed)
+        return cls(datasets, request, rows.with_reads(tuple(values)), tuple(offsets), indexed, cached)
 
     @property
     def first_round(self) -> ReadPlan:
@@ -91,6 +95,12 @@ class Read:
         return [Read.of(self.datasets, self.request._replace(episodes=own)) for own in masked]
 
 
+def _without_cached(request: Request) -> tuple[Request, tuple[Request, ...]]:
+    others = {name: steps for name, steps in request.steps.items() if name not in request.cached}
+    cached = tuple(request._replace(steps={name: s}) for name, s in request.steps.items() if name not in others)
+    return request._replace(steps=others, cached={}), cached
+
+
 class Reading:
     """A read under way. Whoever drives `rounds` provides each one's bytes, and then calls `run`.
 
@@ -113,7 +123,8 @@ class Reading:
         yield read.plan.with_reads(tuple(records.read for records in found))
         videos = [number for number, records in enumerate(found) if fields[records.name].coder.holds_video]
         for number in videos:  # so far, these are only their directories
-            clips = decoding.clip_reads(found[number], listings[number][1], read.plan, self.bytes)
+            listing, whole_groups = listings[number][1], read.request.whole_groups
+            clips = decoding.clip_reads(found[number], listing, read.plan, self.bytes, whole_groups)
             found[number] = decoding.packets_of(found[number].name, clips, read.plan, sizes)
         if videos:
             yield read.plan.with_reads(tuple(found[number].read for number in videos))
@@ -135,8 +146,8 @@ class Reading:
             self.bytes.provide(plan)
         return self
 
-    def run(self, out: Outputs) -> int:
-        """Checks and decodes into `out`, which has an array or a `FrameSink` by field. Returns the bytes read."""
+    def run(self, out: Outputs) -> Cost:
+        """Checks and decodes into `out`, which has an array or a `FrameSink` by field."""
         read, fields = self.read, self.read.datasets.layout.fields
         if read.plan.reads:
             piecewise.execute(self.bytes, read.plan, out)
@@ -146,7 +157,8 @@ class Reading:
             decoding.decode(fields[records.name], records, read.plan, self.bytes, out[records.name])
         for name in read.datasets.columns.intersection(read.request.steps):
             read.datasets.copy_column(name, read.request.episodes, out[name])
-        return self.bytes.count
+        images = [own for name, own in read.indexed.items() if name in read.datasets.compressed_images]
+        return Cost(self.bytes.count, sum(len(choice.wanted.slots) for own in images for choice in own.choices))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pipeline.base.types import Array
+from pipeline.store.read.frame_cache import CachedField
 
 
 class Request(NamedTuple):
@@ -19,8 +20,10 @@ class Request(NamedTuple):
     zero_pad: bool = False
     scalings: Mapping[str, Array] = {}
     numbers: Array | None = None  # what errors call the episodes, if the caller numbers them otherwise
+    cached: Mapping[str, CachedField] = {}
+    whole_groups: Array | None = None  # by row: whether a sink also gets the rest of each video group that is decoded
 
     def renumbered(self, episodes: Array) -> "Request":
         """The same request, for what lies beneath a view."""
         numbers = self.episodes if self.numbers is None else self.numbers
-        return Request(episodes, self.steps, self.zero_pad, self.scalings, numbers)
+        return Request(episodes, self.steps, self.zero_pad, self.scalings, numbers, self.cached)
