@@ -14,7 +14,7 @@ from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
-from pipeline.files.paths import PathLike, locate
+from pipeline.files.paths import PathLike, Paths, locate
 from pipeline.sampling import splits
 from pipeline.sources import constraints
 from pipeline.sources.concatenation import check_joint_order, concatenated
@@ -26,6 +26,7 @@ from pipeline.sources.table import EpisodeTable
 from pipeline.statistics import compute
 from pipeline.statistics.results import Statistics
 from pipeline.store.format.fields import Field
+from pipeline.store.format.links import LinkSettings
 from pipeline.store.read.fetcher import run_all
 from pipeline.store.read.request import Request
 from pipeline.store.read.store import Store
@@ -42,6 +43,7 @@ class EpisodeSource:
         storage_options: A URL's credentials and endpoint, under fsspec's names.
         cache: A local directory that keeps what is read. The processes of a host can share it.
         cache_size: The most that it may hold, in bytes or as text. The default is half of the disk's free space.
+        linked_root: For a dataset made with `--link`: where its inputs are now, if they have not moved with it.
     """
 
     constraints = SamplingConstraints()
@@ -54,9 +56,10 @@ class EpisodeSource:
         storage_options: Mapping[str, Any] | None = None,
         cache: PathLike | None = None,
         cache_size: int | str | None = None,
+        linked_root: Paths | None = None,
     ) -> None:
-        store = Store(locate(path, storage_options), cache=Cache.from_arguments(cache, cache_size))
-        self.table = EpisodeTable.of(store)
+        directory, links = locate(path, storage_options), LinkSettings.of(linked_root, storage_options)
+        self.table = EpisodeTable.of(Store(directory, None, Cache.from_arguments(cache, cache_size), links))
 
     def _over(self, table: EpisodeTable, constraints: SamplingConstraints) -> Self:
         source = object.__new__(type(self))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.base.types import Array
+from pipeline.store.codecs.video.linked import LinkedFile
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.read.datasets import DatasetGroup
@@ -173,6 +174,11 @@ class EpisodeTable:
             return group is not None and group.steps_per_record == 1 and kind.per_step and not kind.coder.holds_video
 
         return set(map(has, self._holding(field))) == {True}
+
+    def linked_files(self) -> list[LinkedFile]:
+        """Of its datasets, whichever episodes it has of them."""
+        stores = dict.fromkeys(store for segment in self.segments for store in segment.datasets.stores)
+        return [file for store in stores for root in store.linked for file in root]
 
     @property
     def executor(self) -> str:

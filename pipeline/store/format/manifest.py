@@ -19,9 +19,10 @@ from pipeline.store.format.layout import Layout
 FORMAT = "episode-pipeline"
 VERSION = 3
 # These lie in the index like columns, under names that no field can have. A field's name follows `PADDED`.
-FPS, PARENTS, ORIGINS, SKIPPED, PADDED = "_fps", "_parents", "_origins", "_skipped", "_padded/"
-_NO_FIELDS = {"fps": FPS, "parents": PARENTS, "origins": ORIGINS, "skipped": SKIPPED}
+FPS, PARENTS, ORIGINS, SKIPPED, LINKS, PADDED = "_fps", "_parents", "_origins", "_skipped", "_links", "_padded/"
+_NO_FIELDS = {"fps": FPS, "parents": PARENTS, "origins": ORIGINS, "skipped": SKIPPED, "links": LINKS}
 VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
+_LINKED_TALLIES = ("linked_steps", "linked_bytes")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
 
 
@@ -72,6 +73,11 @@ class Manifest:
     @property
     def episodes(self) -> int:
         return sum(shard.episodes for shard in self.shards)
+
+    @property
+    def linked_bytes(self) -> dict[str, int]:
+        """Of the packets that lie in other files, for each field that has any."""
+        return {name: tally["linked_bytes"] for name, tally in self.video.items() if "linked_bytes" in tally}
 
     @property
     def additions(self) -> list[tuple[range, dict[str, Any]]]:
@@ -158,7 +164,9 @@ class Manifest:
             dict(document["conversion"].items()),
             tuple(Append(_count(a["first"]), dict(a["conversion"].items())) for a in document.get("appends", ())),
             {
-                name: {key: _count(tally[key]) for key in VIDEO_TALLIES}
+                name: {
+                    key: _count(tally[key]) for key in (*VIDEO_TALLIES, *filter(tally.__contains__, _LINKED_TALLIES))
+                }
                 for name, tally in document.get("video", {}).items()
             },
             {name: _count(value) for name, value in _encoding(document).items()},

@@ -1,5 +1,6 @@
 """One dataset, or several that are laid out alike, with their episodes numbered through. It is what a read reads."""
 
+import bisect
 import copy
 import weakref
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from pipeline.base.types import Array
 from pipeline.files.storage.base import StoredFile
 from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS, Layout
+from pipeline.store.read.linked_files import RootedFile
 from pipeline.store.read.plan import ReadPlan, RowError, Target, group_table
 from pipeline.store.read.ranges import Borders
 from pipeline.store.read.request import Request
@@ -58,8 +60,21 @@ class DatasetGroup:
         for name, group in self.layout.group_of.items():
             steps = self.table["length"].sum() if group.per_step else len(self.table)
             stored = sum(store.manifest.stored_bytes.get(name, 0) for store in self.stores)
+            stored += sum(store.manifest.linked_bytes.get(name, 0) for store in self.stores)
             sizes[name] = stored / max(int(steps), 1) if group.is_indexed else group.step_bytes
         return sizes
+
+    @cached_property
+    def distant_fields(self) -> frozenset[str]:
+        """Those with linked video that is worth fetching ahead, wherever the shards lie."""
+        distant = (store for store in self.stores if not all(root.is_on_a_disk for root in store.linked))
+        return frozenset(name for store in distant for name in store.manifest.linked_bytes)
+
+    def linked_file(self, episode: int, key: int) -> RootedFile:
+        for root in self.stores[bisect.bisect(self.firsts, episode) - 1].linked:
+            if key in root.numbers:
+                return RootedFile(root, key)
+        raise DataError("A video's directory names a file that the index does not list.")
 
     def fact(self, name: str) -> Array:
         return np.concatenate([store.fact(name) for store in self.stores])
@@ -91,7 +106,7 @@ class DatasetGroup:
         episode = f"episode {number}" + (
             "" if number == stored else f" of this source (number {stored} in the dataset)"
         )
-        shard = self.shards.storage.files[plan.shards[error.row]].location
+        shard = error.file or self.shards.storage.files[plan.shards[error.row]].location
         explained: Exception = error.kind(f"{shard}, {episode}: {error.problem}")
         return explained
 
@@ -100,6 +115,8 @@ class DatasetGroup:
         for storage in {ref() for store in self.stores for ref in store.storages}:
             if storage:
                 storage.release()
+        for root in (root for store in self.stores for root in store.linked):
+            root.release()
 
 
 def _files(store: Store) -> list[StoredFile]:

@@ -14,6 +14,7 @@ from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.format.fields import Field
 from pipeline.store.read import packets
 from pipeline.store.read.indexed import IndexedSteps, Listing
+from pipeline.store.read.linked_records import LinkedRecords
 from pipeline.store.read.packets import ClipRead
 from pipeline.store.read.plan import ReadPlan, RecordRead, RowError
 from pipeline.store.read.shards import ShardBytes
@@ -52,6 +53,10 @@ class Records(NamedTuple):
         source.execute(plan.with_reads((self.read,)), {self.name: data})
         return Payloads(data.data, self.edges, np.ones(len(self.edges) - 1, np.int64))
 
+    def blaming(self, first: int) -> contextlib.AbstractContextManager[None]:
+        """For the decoding of the records from `first` on."""
+        return blaming(self.name, self.rows[first:])
+
 
 def listed_records(name: str, listing: Listing, plan: ReadPlan, shard_sizes: Array) -> Records:
     return Records.at(name, np.array(listing[:3]), plan, shard_sizes, [(listing.steps, listing.wanted)])
@@ -70,11 +75,13 @@ def packets_of(name: str, clips: list[ClipRead], plan: ReadPlan, shard_sizes: Ar
     return Records.at(name, places, plan, shard_sizes, [(np.ones(len(own), int), wanted) for _, own, wanted in runs])
 
 
-def decode(field: Field, records: Records, plan: ReadPlan, source: ShardBytes, out: Array | FrameSink) -> None:
+def decode(
+    field: Field, records: Records | LinkedRecords, plan: ReadPlan, source: ShardBytes, out: Array | FrameSink
+) -> None:
     data, first = records.payloads(plan, source).data, 0
     for steps, wanted in records.runs:
         payloads = Payloads(data, records.edges[first : first + len(steps) + 1], steps)
-        with blaming(records.name, records.rows[first:]):
+        with records.blaming(first):
             if isinstance(out, np.ndarray):
                 field.coder.decode(field, payloads, wanted, _by_slot(field, out))
             elif out.needs(wanted.slots):

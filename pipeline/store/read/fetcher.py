@@ -59,8 +59,8 @@ class Fetcher:
 
     def _pending(self, read: Read) -> list["_Pending"]:
         disk = read.datasets.shards.storage.in_place(read, is_ahead=self._helpers is not None)
-        if disk is None and (read.plan.reads or read.offsets):
-            return [_Download(piece, self._budget, not self._helpers) for piece in read.pieces(self._piece_bytes)]
+        if (disk is None and (read.plan.reads or read.offsets)) or read.has_distant_links:
+            return [_Download(piece, disk, self._budget, not self._helpers) for piece in read.pieces(self._piece_bytes)]
         if disk and self._helpers and disk.wants_readahead():
             return [_WithReadahead(read, disk, self._helpers)]
         return [_Pending(read, disk)]
@@ -164,15 +164,17 @@ class _WithReadahead(_Pending):
 
 def _read_ahead(reading: Reading, disk: DiskStorage) -> Reading:
     disk.readahead.start(ranges_of(plan, disk.sizes, LARGEST_HOLE_IN_PLACE) for plan in reading.rounds())
+    for clip in (clip for records in reading.linked for clip in records.clips):
+        clip.read_ahead()
     return reading
 
 
 class _Download(_Pending):
-    def __init__(self, read: Read, budget: "_Budget", is_urgent: bool) -> None:
-        super().__init__(read, None)
+    def __init__(self, read: Read, disk: DiskStorage | None, budget: "_Budget", is_urgent: bool) -> None:
+        super().__init__(read, disk)
         self._budget, self._share, self._is_urgent = budget, _Share(background.next_turn()), is_urgent
         turn, share = background.URGENT if is_urgent else self._share.turn, self._share
-        self._job = background.Job(lambda: _download(read, budget, share, turn))
+        self._job = background.Job(lambda: _download(read, disk, budget, share, turn))
 
     def wait(self) -> Reading:
         is_old_news = self._job.has_ended and not self._is_urgent
@@ -182,6 +184,9 @@ class _Download(_Pending):
         except FetchError as error:
             if not is_old_news:
                 raise unfetched(self._read.datasets.shards, self._read.plan, error) from error.__cause__
+        except RowError:  # of a linked file
+            if not is_old_news:
+                raise
         return super().wait()  # the outage may be over
 
     def cancel(self) -> None:
@@ -189,17 +194,23 @@ class _Download(_Pending):
         self._budget.exempt(self._share)
 
 
-async def _download(read: Read, budget: "_Budget", share: "_Share", turn: int) -> Reading | None:
-    """None after damage, which a thread must then meet itself, to mend or explain it."""
-    reading, shards = Reading(read, None), read.datasets.shards
+async def _download(
+    read: Read, disk: DiskStorage | None, budget: "_Budget", share: "_Share", turn: int
+) -> Reading | None:
+    """None after damage, which a thread must then meet itself, to mend or explain it. A `disk` has the shards."""
+    reading, shards = Reading(read, disk), read.datasets.shards
     reading.bytes.may_wait = False
     try:
         for plan in reading.rounds():
-            ranges = shards.ranges(plan)
-            await budget.take(share, sum(wanted.stop - wanted.start for wanted in ranges))
-            reading.bytes.add(await shards.storage.fetch(ranges, turn))
+            if disk is None:
+                ranges = shards.ranges(plan)
+                await budget.take(share, sum(wanted.stop - wanted.start for wanted in ranges))
+                reading.bytes.add(await shards.storage.fetch(ranges, turn))
     except (RowError, DataError):
         return None
+    if clips := [clip for records in reading.linked for clip in records.clips if not clip.is_on_a_disk]:
+        await budget.take(share, sum(clip.size for clip in clips))
+        await background.together([clip.fetch(turn) for clip in clips])
     reading.bytes.may_wait = True
     return reading
 

@@ -29,6 +29,7 @@ class ClipRead(NamedTuple):
     header: tuple[int, int]
     packets: dict[int, tuple[int, int, bool]]
     needs: list[Need]
+    link: clips.Link | None
 
     def runs(self) -> Iterator[tuple[list[tuple[int, int]], Wanted]]:
         """For each run of packets: the (logical offset, size) of the header and of those, and where their frames go."""
@@ -42,26 +43,31 @@ class ClipRead(NamedTuple):
     def all_packets(self) -> Array:
         """From the first entry point to the last frame. One that lies between two directories' serves no step."""
         numbers = range(min(need.entry for need in self.needs), max(need.packet for need in self.needs) + 1)
-        filler = (*self.header, True)
+        filler = (*(self.packets[numbers[0]][:2] if self.link else self.header), True)
         return np.array([self.packets.get(number, filler) for number in numbers])
 
 
 def clip_reads(listing: Listing, payloads: Payloads, whole_groups: Array | None = None) -> list[ClipRead]:
     """`listing` is of the directories, which `payloads` holds. `whole_groups` is a request's."""
     reads: dict[tuple[int, tuple[int, int]], ClipRead] = {}
-    opened, records = [], payloads.split()
-    for record, (row, start) in enumerate(zip(listing.rows.tolist(), listing.starts.tolist(), strict=True)):
+    opened: list[tuple[clips.Directory, ClipRead]] = []
+    records, rows, starts, met = payloads.split(), listing.rows.tolist(), listing.starts.tolist(), set()
+    parsed: dict[int, clips.Directory | clips.LinkedDirectory] = {}
+    for record, slot, step in np.array([*listing.wanted, listing.numbers]).T.tolist():
         try:
-            directory = clips.parse(records[record], start)
+            if record not in parsed:
+                parsed[record] = clips.parse(records[record], starts[record])
+            directory = parsed[record].around(step)
         except DataError as error:
             raise PayloadError(str(error), record) from error
-        read = reads.setdefault((row, directory.header), ClipRead(row, directory.header, {}, []))
-        read.packets.update(directory.packets)
-        opened.append((directory, read))
-    for record, slot, step in np.array([*listing.wanted, listing.numbers]).T.tolist():
-        directory, read = opened[record]
-        if not 0 <= step - directory.first_step < len(directory.shown):
-            raise PayloadError(f"A video's directory lacks step {step}.", record)
+        if (read := reads.get(clip := (rows[record], directory.header))) is None:
+            read = reads[clip] = ClipRead(*clip, {}, [], directory.link and directory.link._replace(checksums={}))
+        if (record, directory.first_step) not in met:
+            met.add((record, directory.first_step))
+            opened.append((directory, read))
+            read.packets.update(directory.packets)
+            if read.link and directory.link:
+                read.link.checksums.update(directory.link.checksums)
         read.needs.append(Need(slot, directory.entry, directory.shown[step - directory.first_step]))
     if whole_groups is not None:
         _add_spares(listing, [(directory, read) for directory, read in opened if whole_groups[read.row]])

@@ -21,11 +21,14 @@ Outputs = dict[Any, Any]  # arrays; `piecewise` and the codecs also take a `Fram
 
 
 class RowError(Exception):
-    """One row cannot be read. Whoever knows the row's episode raises `kind`, with that before `problem`."""
+    """One row cannot be read. Whoever knows the row's episode raises `kind`, with that before `problem`.
 
-    def __init__(self, row: int, kind: type[Exception], problem: str) -> None:
-        super().__init__(row, kind, problem)
-        self.row, self.kind, self.problem = row, kind, problem
+    The `file` at fault is the episode's shard, unless another is given.
+    """
+
+    def __init__(self, row: int, kind: type[Exception], problem: str, file: object = None) -> None:
+        super().__init__(row, kind, problem, file)
+        self.row, self.kind, self.problem, self.file = row, kind, problem, file
 
 
 class Target(NamedTuple):

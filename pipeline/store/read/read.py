@@ -16,6 +16,9 @@ from pipeline.store.read.cost import Cost
 from pipeline.store.read.datasets import DatasetGroup
 from pipeline.store.read.decoding import Records
 from pipeline.store.read.indexed import IndexedSteps, Listing, plan_indexed
+from pipeline.store.read.linked_files import RootedFile
+from pipeline.store.read.linked_records import LinkedRecords
+from pipeline.store.read.packets import ClipRead
 from pipeline.store.read.plan import Outputs, ReadPlan, RowError, StepRead, Target
 from pipeline.store.read.request import Request
 from pipeline.store.read.shards import ShardBytes
@@ -67,6 +70,15 @@ class Read:
     def files(self) -> Array:
         return self.plan.shards
 
+    @property
+    def has_distant_links(self) -> bool:
+        return bool(self.indexed) and not self.datasets.distant_fields.isdisjoint(self.indexed)
+
+    def linked_file(self, name: str, clip: ClipRead) -> RootedFile:
+        assert clip.link
+        with decoding.blaming(name, [clip.row]):
+            return self.datasets.linked_file(self.request.episodes[clip.row], clip.link.key)
+
     def first_ranges(self) -> list[Range]:
         return self.datasets.shards.ranges(self.first_round)
 
@@ -104,12 +116,14 @@ def _without_cached(request: Request) -> tuple[Request, tuple[Request, ...]]:
 class Reading:
     """A read under way. Whoever drives `rounds` provides each one's bytes, and then calls `run`.
 
-    Without a `disk` to read in place, they are fetched into `bytes`.
+    Without a `disk` to read in place, they are fetched into `bytes`. The rounds also find the clips that are `linked`,
+    which may then be fetched. `run` gets those that are not.
     """
 
     def __init__(self, read: Read, disk: DiskStorage | None) -> None:
         self.read, self.bytes = read, ShardBytes(read.datasets.shards, disk)
         self._records: list[Records] = []
+        self.linked: list[LinkedRecords] = []
 
     def rounds(self) -> Iterator[ReadPlan]:
         """Each follows from the bytes of the one before: values and offsets, then records, then a video's packets."""
@@ -123,12 +137,15 @@ class Reading:
         yield read.plan.with_reads(tuple(records.read for records in found))
         videos = [number for number, records in enumerate(found) if fields[records.name].coder.holds_video]
         for number in videos:  # so far, these are only their directories
-            listing, whole_groups = listings[number][1], read.request.whole_groups
-            clips = decoding.clip_reads(found[number], listing, read.plan, self.bytes, whole_groups)
-            found[number] = decoding.packets_of(found[number].name, clips, read.plan, sizes)
-        if videos:
-            yield read.plan.with_reads(tuple(found[number].read for number in videos))
-        self._records = found
+            name, listing = listings[number]
+            clips = decoding.clip_reads(found[number], listing, read.plan, self.bytes, read.request.whole_groups)
+            if linked := [(clip, read.linked_file(name, clip)) for clip in clips if clip.link]:
+                self.linked.append(LinkedRecords(name, linked))
+            if stored := [clip for clip in clips if not clip.link]:
+                found.append(decoding.packets_of(name, stored, read.plan, sizes))
+        if packets := found[len(listings) :]:
+            yield read.plan.with_reads(tuple(records.read for records in packets))
+        self._records = [records for number, records in enumerate(found) if number not in videos]
 
     def listings(self) -> dict[str, list[Listing]]:
         """Where the indexed fields' records lie, once the first round is there."""
@@ -153,7 +170,8 @@ class Reading:
             piecewise.execute(self.bytes, read.plan, out)
         for name, own in read.indexed.items():
             decoding.put_blanks(fields[name], own, out[name])
-        for records in self._records:
+        to_decode: list[Records | LinkedRecords] = [*self._records, *self.linked]
+        for records in to_decode:
             decoding.decode(fields[records.name], records, read.plan, self.bytes, out[records.name])
         for name in read.datasets.columns.intersection(read.request.steps):
             read.datasets.copy_column(name, read.request.episodes, out[name])

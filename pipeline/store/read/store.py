@@ -13,22 +13,30 @@ from pipeline.base.types import Array
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.files.storage.base import Storage
-from pipeline.store.format import facts, history, index
+from pipeline.store.format import facts, history, index, links
 from pipeline.store.format.fields import Field
-from pipeline.store.format.manifest import ORIGINS, PADDED, Manifest
+from pipeline.store.format.links import LinkSettings
+from pipeline.store.format.manifest import LINKS, ORIGINS, PADDED, Manifest
 from pipeline.store.format.snapshot import Snapshot
+from pipeline.store.read.linked_files import LinkedRoot
 
 T = TypeVar("T")
 
 
 class Store:
-    """Opening reads the manifest and the episode table, and no shard. Threads may share it.
+    """Opening reads the manifest, the episode table and any list of linked files, and no shard.
 
-    With `snapshot`, it has the episodes of an earlier store, whatever was appended since.
+    Threads may share it. With `snapshot`, it has the episodes of an earlier store, whatever was appended since.
     """
 
-    def __init__(self, directory: Location, snapshot: Snapshot | None = None, cache: Cache | None = None) -> None:
-        self.cache = cache
+    def __init__(
+        self,
+        directory: Location,
+        snapshot: Snapshot | None = None,
+        cache: Cache | None = None,
+        link_settings: LinkSettings | None = None,
+    ) -> None:
+        self.cache, self.link_settings = cache, link_settings or LinkSettings()
         self.directory = directory
         self.manifest, self.table = self._read_index(
             self._locate(snapshot), snapshot, lambda found: index.read_table(directory / found.index, found)
@@ -36,9 +44,19 @@ class Store:
         self.layout = self.manifest.layout
         self._columns: dict[str, Array] = {}
         self.storages: list[weakref.ref[Storage]] = []  # all that read its shards, so that they can be closed
+        self.linked = self._linked_roots() if LINKS in self.manifest.columns else []
+
+    def _linked_roots(self) -> list[LinkedRoot]:
+        def read(found: Manifest) -> links.Listed:
+            file = self.directory / found.index
+            return links.parse(index.read_section(file, found.columns[LINKS]), file)
+
+        _, listed = self._read_index(self.manifest, self.snapshot, read)
+        roots = links.roots(listed, self.directory, self.link_settings)
+        return [LinkedRoot(roots[root], files, self.cache) for root, files in listed.items() if files]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.directory, self.snapshot, self.cache)
+        return Store, (self.directory, self.snapshot, self.cache, self.link_settings)
 
     @cached_property
     def snapshot(self) -> Snapshot:

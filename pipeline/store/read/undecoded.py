@@ -1,9 +1,12 @@
 """Reads one episode's image files or video packets as they are stored, for a writer to keep."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.store.codecs.video.clip import Clip
+from pipeline.store.codecs.video.linked import PLACE, LinkedPackets
 from pipeline.store.codecs.video.stream import Stream
 from pipeline.store.read import decoding
 from pipeline.store.read.datasets import DatasetGroup
@@ -51,8 +54,14 @@ class Undecoded:
     def _clip(self, clip: ClipRead) -> Clip:
         _, entries, shown = np.array(clip.needs).T
         starts, sizes, skippable = clip.all_packets().T
-        places = [(clip.row, *place) for place in (clip.header, *zip(starts, sizes, strict=True))]
-        header, *payloads = self._payloads(np.array(places).T)
+        payloads: Sequence[bytes]
+        if clip.link:
+            linked = [(start, size, clip.link.checksums[start]) for start, size in zip(starts, sizes, strict=True)]
+            file = self._read.linked_file(self._name, clip).file
+            header, payloads = clip.link.header, LinkedPackets(file, np.array(linked, PLACE))
+        else:
+            places = [(clip.row, *place) for place in (clip.header, *zip(starts, sizes, strict=True))]
+            header, *payloads = self._payloads(np.array(places).T)
         first = entries.min()
         with decoding.blaming(self._name, [clip.row]):
             return Clip(Stream.from_bytes(header), payloads, skippable > 0, shown - first, entries - first)

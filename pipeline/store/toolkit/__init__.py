@@ -7,6 +7,7 @@ from pipeline.store.codecs.imagefiles import sniff as sniff_image
 from pipeline.store.codecs.registry import CODECS, PNG, RAW, VIDEO, ZSTD, for_image_files
 from pipeline.store.format.fields import Field, check_names
 from pipeline.store.format.history import folders_in, read_commit, splits_in
+from pipeline.store.format.links import LinkSettings
 from pipeline.store.format.names import SKIPPED
 from pipeline.store.toolkit import video
 from pipeline.store.toolkit.contents import Addition, Contents, additions_of, datasets_in, is_dataset
@@ -27,7 +28,7 @@ __all__ = [  # noqa: RUF022
     # Image files and codecs
     "EncodedImages", "encode_png", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
     # Video, and the settings of lossy codecs
-    "Lossy", "VIDEO", "video",
+    "LinkSettings", "Lossy", "VIDEO", "video",
     # Writing a dataset in parts
     "Change", "FinishedParts", "PartWriter", "SHARD_SIZE", "SizeEstimator", "APPEND", "CREATE", "OVERWRITE",
     "check_joint_order", "is_private", "private_job", "remove_dataset", "tidy",

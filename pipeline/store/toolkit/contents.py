@@ -45,6 +45,7 @@ class Contents:
         self.stored_bytes = described.stored_bytes  # by field
         self.columns = described.layout.columns  # the fields that lie in the index, not in shards
         self.video = described.video  # by field: tallies of its keyframes
+        self.linked_bytes = sum(described.linked_bytes.values())  # of the packets that lie in other files
         self.shard_count = len(described.shards)
         self.shard_bytes = sum(shard.size for shard in described.shards)
 

@@ -9,6 +9,7 @@ from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.video.value import EncodedVideo
+from pipeline.store.format.links import LinkSettings
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.format.snapshot import Snapshot
 from pipeline.store.read.datasets import DatasetGroup
@@ -28,10 +29,13 @@ class StoredEpisodes:
     Args:
         directory: Where the dataset is.
         snapshot: An earlier state of it to keep to. By default, the dataset as it is now.
+        links: Where its linked files are.
     """
 
-    def __init__(self, directory: Location, snapshot: Snapshot | None = None) -> None:
-        self._store = Store(directory, snapshot)
+    def __init__(
+        self, directory: Location, snapshot: Snapshot | None = None, links: LinkSettings | None = None
+    ) -> None:
+        self._store = Store(directory, snapshot, None, links)
         self.directory, self.checksum = directory, self._store.manifest.checksum
         self._datasets = DatasetGroup([self._store])
         self.fields, self.attributes = self._store.layout.fields, self._store.manifest.attributes
@@ -41,12 +45,13 @@ class StoredEpisodes:
         self.parents = self._store.fact(PARENTS)  # an episode that is no clip has its own id here
         self.padded = {name: self._store.fact(PADDED + name) for name in self._store.padded_fields}
         steps = max(int(self.lengths.sum()), 1)
-        self.stored_step_bytes = {name: size // steps for name, size in self._store.manifest.stored_bytes.items()}
+        stored, linked = self._store.manifest.stored_bytes, self._store.manifest.linked_bytes
+        self.stored_step_bytes = {name: (size + linked.get(name, 0)) // steps for name, size in stored.items()}
 
     @classmethod
     def of(cls, store: Store) -> "StoredEpisodes":
         """The episodes that an open `store` has: `StoredEpisodes.of(segment.datasets.stores[0])`."""
-        return cls(store.directory, store.snapshot)
+        return cls(store.directory, store.snapshot, store.link_settings)
 
     @property
     def origins(self) -> Array:
@@ -58,7 +63,7 @@ class StoredEpisodes:
         return f"{self.directory}, episode {episode}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredEpisodes, (self._store.directory, self._store.snapshot)
+        return StoredEpisodes, (self._store.directory, self._store.snapshot, self._store.link_settings)
 
     def read(self, episode: int, names: Iterable[str], steps: range, decode: Collection[str] = ()) -> dict[str, Any]:
         """An episode's values by field. Image files and video packets stay encoded.

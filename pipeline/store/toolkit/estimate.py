@@ -30,10 +30,11 @@ class SizeEstimator:
     Args:
         fields: The dataset's fields, with their codecs.
         lossy: The settings of the lossy codecs.
+        links: Whether packets that know their place stay there.
     """
 
-    def __init__(self, fields: dict[str, Field], lossy: Lossy) -> None:
-        self.fields = fields
+    def __init__(self, fields: dict[str, Field], lossy: Lossy, links: bool = False) -> None:
+        self.fields, self._numbering = fields, (lambda file: 0) if links else None
         self.compress_together: dict[str, int] = {}
         self._lossy = lossy
 
@@ -61,7 +62,7 @@ class SizeEstimator:
         return in_shards * max(length / max(encoded.length, 1), 1) + in_index
 
     def _encoded(self, steps: _Values, metadata: _Values, together: Mapping[str, int]) -> Encoded:
-        encoder = Encoder(Layout.for_fields(self.fields, together), self._lossy)
+        encoder = Encoder(Layout.for_fields(self.fields, together), self._lossy, numbering=self._numbering)
         encoder.append(steps)
         return encoder.finish(metadata)
 

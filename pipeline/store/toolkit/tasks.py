@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.store.format import index
 from pipeline.store.write import commit, draft, parts
 from pipeline.store.write.change import Change
+from pipeline.store.write.linking import Linker
 from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.part import Part, PartNumber
 from pipeline.store.write.writer import EpisodeWriter
@@ -26,11 +27,13 @@ class PartWriter(EpisodeWriter):
 
     Args:
         change: One that has been begun. If several attempts write the same part of it, the first to finish counts.
+        link_root: With this, packets that know their place are not copied. It is the folder that holds the inputs.
         settings: The keywords of `EpisodeWriter`.
     """
 
-    def __init__(self, change: Change, **settings: Any) -> None:
+    def __init__(self, change: Change, link_root: str | None = None, **settings: Any) -> None:
         self._change = change
+        self._linker = None if link_root is None else Linker(change.directory, link_root)
         self._skipped: list[dict[str, str]] = []
         self._dropped = 0
         self.findings: dict[str, Any] = {}  # the reader's, as plain JSON

@@ -1,13 +1,15 @@
 """What a reader needs to hand over a video's packets."""
 
-from pipeline.store.codecs.video.bitstream import has_own_parameters, opens_with_missing_references, units
+from pipeline.store.codecs.video.bitstream import has_own_parameters, opens_with_missing_references, skippable, units
 from pipeline.store.codecs.video.clip import Clip, clip_of
 from pipeline.store.codecs.video.decoding import import_av
 from pipeline.store.codecs.video.depth import DEPTH_FORMATS, DEPTH_PIXELS, depth_scale, millimetres
+from pipeline.store.codecs.video.linked import PLACE, LinkedFile, LinkedPackets, packet_checksum
 from pipeline.store.codecs.video.stream import DECODERS, PIXELS, Stream
 from pipeline.store.codecs.video.value import EncodedVideo, KnownHash
 
 __all__ = [
-    "DECODERS", "DEPTH_FORMATS", "DEPTH_PIXELS", "PIXELS", "Clip", "EncodedVideo", "KnownHash", "Stream", "clip_of",
-    "depth_scale", "has_own_parameters", "import_av", "millimetres", "opens_with_missing_references", "units",
+    "DECODERS", "DEPTH_FORMATS", "DEPTH_PIXELS", "PIXELS", "PLACE", "Clip", "EncodedVideo", "KnownHash", "LinkedFile",
+    "LinkedPackets", "Stream", "clip_of", "depth_scale", "has_own_parameters", "import_av", "millimetres",
+    "opens_with_missing_references", "packet_checksum", "skippable", "units",
 ]  # fmt: skip

@@ -18,6 +18,7 @@ from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs import imagefiles
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.registry import record_codec
+from pipeline.store.codecs.video.linked import Numbering
 from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format import container, index
 from pipeline.store.format.fields import Field
@@ -65,15 +66,25 @@ class Encoded:
     columns: dict[str, bytes]
     stored_bytes: Counter[str]
     video: dict[str, Counter[str]]
+    linked_files: list[int]
 
 
 class Encoder:
     """Without a spill file it keeps views of the arrays, which must then stay unchanged until they are written."""
 
-    def __init__(self, layout: Layout, lossy: Lossy, spill: IO[bytes] | None = None, digests: bool = False) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        lossy: Lossy,
+        spill: IO[bytes] | None = None,
+        digests: bool = False,
+        numbering: Numbering | None = None,
+    ) -> None:
         self._layout, self._lossy = layout, lossy
         self._runs = {group: Run(spill) for group in layout.groups}
-        self._tracks = {name: VideoTrack(name, f, lossy) for name, f in layout.fields.items() if f.coder.holds_video}
+        self._tracks = {
+            name: VideoTrack(name, f, lossy, numbering) for name, f in layout.fields.items() if f.coder.holds_video
+        }
         self._digest = Digest(layout.fields) if digests else None
         self.length = 0
 
@@ -104,7 +115,8 @@ class Encoder:
         seal = xxhash.xxh3_64_intdigest(b"".join(run.crcs.tobytes() for run in runs))
         video = {name: track.tallies() for name, track in self._tracks.items()}
         id = self._digest.finish(self.length) if self._digest else None
-        return Encoded(self.length, id, seal, runs, columns, stored, video)
+        files = [key for track in self._tracks.values() for key in track.files]
+        return Encoded(self.length, id, seal, runs, columns, stored, video, files)
 
     def _add(self, values: Mapping[str, Values], per_step: bool) -> None:
         if self._digest:

@@ -119,7 +119,9 @@ def _columns(parts: list[Part], layout: Layout) -> dict[str, bytes]:
     columns = {name: b"".join(part.section(part.manifest.columns[name]) for part in parts) for name in layout.columns}
     stated = sorted({name for part in parts for name in facts.names_in(part.manifest)})
     stated += [manifest.ORIGINS] * any(manifest.ORIGINS in part.manifest.columns for part in parts)
-    return columns | {name: b"".join(_fact(part, name) for part in parts) for name in stated}
+    columns |= {name: b"".join(_fact(part, name) for part in parts) for name in stated}
+    linked = b"".join(part.section(own) for part in parts if (own := part.manifest.columns.get(manifest.LINKS)))
+    return columns | ({manifest.LINKS: linked} if linked else {})
 
 
 def _fact(part: Part, name: str) -> bytes:

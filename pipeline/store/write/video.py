@@ -9,6 +9,7 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs.video.clip import Clip
 from pipeline.store.codecs.video.codec import Video
+from pipeline.store.codecs.video.linked import LinkedPackets, Numbering
 from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format import clips
 from pipeline.store.format.fields import Field
@@ -20,11 +21,16 @@ _CLIP_BYTES, _CLIP_STEPS = 32 << 20, 256
 
 
 class VideoTrack:
-    """Frames are encoded in clips of a length that their size decides, so the cuts between pieces change no byte."""
+    """Frames are encoded in clips of a length that their size decides, so the cuts between pieces change no byte.
 
-    def __init__(self, name: str, field: Field, lossy: Lossy) -> None:
+    Packets that know their place stay there if there is a `numbering` of files. Otherwise they are copied.
+    """
+
+    def __init__(self, name: str, field: Field, lossy: Lossy, numbering: Numbering | None) -> None:
         assert isinstance(field.coder, Video)
         self._name, self._field, self._codec, self._lossy = name, field, field.coder, lossy
+        self._numbering, self._linked = numbering, Counter[str]()
+        self.files: list[int] = []  # the keys of those that it links to
         self._waiting: list[Array] = []
         self._records = self._packets = self._steps = 0
         self._by_step = [np.zeros((3, 0), np.int64)]  # each step's directory, entry point and packet
@@ -72,7 +78,12 @@ class VideoTrack:
         yield from self._add_clip(clip)
 
     def _add_clip(self, clip: Clip) -> Iterator[Bytes]:
-        payloads, directories = clips.records(clip, self._steps)
+        if self._numbering and isinstance(clip.packets, LinkedPackets):
+            self.files.append(self._numbering(clip.packets.file))
+            self._linked.update(linked_steps=len(clip), linked_bytes=int(clip.packets.places["size"].sum()))
+            payloads, directories = clips.linked_records(clip, self._steps, self.files[-1])
+        else:
+            payloads, directories = clips.records(clip, self._steps)
         self._by_step.append(
             np.array([directories + self._records, clip.entries + self._packets, clip.shown + self._packets])
         )
@@ -92,6 +103,5 @@ class VideoTrack:
         width = min(TYPICAL_WINDOW, self._steps)
         windows = self._steps - width + 1 if self._steps else 0
         decoded = (abs(shown[self._steps - windows :] - entries[:windows]) + 1).sum()
-        return Counter(
-            steps=self._steps, keyframes=len(np.unique(entries)), decoded=int(decoded), delivered=windows * width
-        )
+        costs = {"keyframes": len(np.unique(entries)), "decoded": int(decoded), "delivered": windows * width}
+        return Counter(steps=self._steps, **costs, **self._linked)

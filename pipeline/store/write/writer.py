@@ -27,6 +27,7 @@ from pipeline.store.write import appending, commit, draft, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.draft import Draft
 from pipeline.store.write.encoder import Encoded, Encoder
+from pipeline.store.write.linking import Linker
 from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.part import Part, PartNumber
 from pipeline.store.write.written import Written
@@ -69,6 +70,8 @@ class EpisodeWriter:
         storage_options: The object store's settings, such as an endpoint or keys.
     """
 
+    _linker: Linker | None = None  # only conversions link
+
     def __init__(
         self,
         path: PathLike | Location,
@@ -103,7 +106,7 @@ class EpisodeWriter:
         self._state, self._process, self._turns = "open", os.getpid(), threading.RLock()
         with contextlib.ExitStack() as held:
             self._draft = held.enter_context(self._begin(_mode(overwrite, append, part is None), part))
-            self._written = Written(self._draft, shard_size)
+            self._written = Written(self._draft, shard_size, self._linker)
             self._lossy = Lossy.checked(*lossy, base := self._draft.change.base)
             if base:
                 appending.check_joint_order(base.layout, base.attributes, self.attributes)
@@ -188,7 +191,9 @@ class EpisodeWriter:
             if self._layout and not self._written:  # the first episode of an append
                 appending.check_dtypes(self._layout, self._declared, {**steps, **metadata})
             layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
-            encoder = encoder or Encoder(layout, self._lossy, spill, digests)
+            encoder = encoder or Encoder(
+                layout, self._lossy, spill, digests, self._linker.key if self._linker else None
+            )
             encoder.append(steps)
         if layout is None or encoder is None:
             raise UsageError("An episode needs at least one piece. For an empty episode, write arrays of length 0.")

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from pipeline.files.location import Location
-from pipeline.store.format import facts, index, manifest, names, origins
+from pipeline.store.format import facts, index, links, manifest, names, origins
 from pipeline.store.format.layout import Layout
 from pipeline.store.write.draft import Draft
 from pipeline.store.write.encoder import Encoded
+from pipeline.store.write.linking import Linker
 from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.part import Part
 from pipeline.store.write.shard import ShardWriter
 
 
 class Written:
-    def __init__(self, draft: Draft, shard_size: int) -> None:
-        self._draft, self._shard_size = draft, shard_size
+    def __init__(self, draft: Draft, shard_size: int, linker: Linker | None) -> None:
+        self._draft, self._shard_size, self._linker = draft, shard_size, linker
         self._shard: ShardWriter | None = None
         self._shards: list[manifest.Shard] = []
         self._table = bytearray()
@@ -42,6 +43,8 @@ class Written:
             self._video.setdefault(name, Counter()).update(tallies)
         self._origins += origins.entry(origin, self._last_origin)
         self._last_origin = origin
+        if self._linker:
+            self._linker.keep(episode.linked_files)
         for name, value in stated.items():
             self._fact(name, len(self) - 1).extend(np.array(value, facts.field_of(name).dtype).tobytes())
 
@@ -75,6 +78,8 @@ class Written:
         columns |= {name: bytes(self._fact(name, len(self))) for name in sorted(self._facts)}
         if any(self._origins):
             columns[manifest.ORIGINS] = bytes(self._origins)
+        if self._linker and self._linker.listed:
+            columns[manifest.LINKS] = links.to_section(self._linker.listed)
         sections = index.sections(bytes(self._table), columns)
         video = {name: dict(tallies) for name, tallies in self._video.items()}
         described = manifest.Manifest(

@@ -47,7 +47,8 @@ class Clip:
         for run in runs(zip(self.entries.tolist(), self.shown.tolist(), strict=True)):
             fed = [number for number in run if number in wanted or not self.skippable[number]]
             chosen = [place for place, number in enumerate(fed) if number in wanted]
-            for place, frame in decoding.decode(self.stream, [self.packets[number] for number in fed], chosen):
+            packets = list(self.packets[run.start : run.stop])  # at once, since linked ones must be read
+            for place, frame in decoding.decode(self.stream, [packets[number - run.start] for number in fed], chosen):
                 yield fed[place], frame
 
 

@@ -1,7 +1,8 @@
 """Decodes runs of packets. Each thread keeps a few decoders, since opening one costs as much as several frames."""
 
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import imagecodecs
@@ -32,6 +33,9 @@ class _Decoder:
         self.context.options = {"max_pixels": str(limits.IMAGE_PIXELS)}
         if stream.codec == "h264":  # or FFmpeg guesses how far frames are reordered, and drops some while it learns
             self.context.options |= {"strict": "strict"}
+        if stream.strict:  # or it papers over damage, with pixels of earlier runs
+            self.context.options |= {"err_detect": "explode"}
+        self._is_strict = stream.strict
         self.reformatter = self._av.video.reformatter.VideoReformatter()
 
     def frames(self, packets: Sequence[Bytes]) -> Iterator[Any]:
@@ -48,6 +52,8 @@ class _Decoder:
         try:
             frames: list[Any] = self.context.decode(packet)
         except self._av.InvalidDataError:
+            if self._is_strict:
+                raise
             return []  # the frames that lead an open group lack what they refer to, and are never wanted
         return frames
 
@@ -68,7 +74,8 @@ def decode(stream: Stream, packets: Sequence[Bytes], wanted: Collection[int]) ->
     av, missing = import_av(), set(wanted)
     try:
         decoder = _idle.decoders.pop(stream, None) or _Decoder(stream)  # it goes back only if it ends its run cleanly
-        for frame in decoder.frames(packets):
+        frames = decoder.frames(packets)
+        for frame in _undamaged(frames) if stream.strict else frames:
             if frame.pts in missing and not frame.is_corrupt:
                 missing.remove(frame.pts)
                 yield frame.pts, stream.array_of(frame, decoder.reformatter)
@@ -82,6 +89,21 @@ def decode(stream: Stream, packets: Sequence[Bytes], wanted: Collection[int]) ->
         _idle.decoders[stream] = decoder
         if len(_idle.decoders) > KEPT_PER_THREAD:
             del _idle.decoders[next(iter(_idle.decoders))]
+
+
+def _undamaged(frames: Iterable[Any]) -> Iterator[Any]:
+    """Only the damaged frame itself is flagged, so each waits for all that it may refer to."""
+    held, seen, awaited = deque[Any](), set(), 0
+    for frame in frames:
+        if frame.is_corrupt:
+            raise DataError("A video frame is damaged.")
+        held.append(frame)
+        seen.add(frame.pts)
+        while awaited in seen:
+            awaited += 1
+        while held and held[0].pts < awaited:
+            yield held.popleft()
+    yield from held
 
 
 def _decompressed(stream: Stream, packet: Bytes) -> Array:

@@ -36,6 +36,7 @@ class Stream:
     flip_rows: bool = False
     flip_columns: bool = False
     reusable: bool = True  # false if packets carry parameter sets, which a decoder would remember in the next stream
+    strict: bool = False  # true if nobody has decoded the packets yet, so that they may be damaged
     depth: str = ""  # the scale by which codes become millimetres
     extradata: bytes = b""
 
@@ -50,7 +51,8 @@ class Stream:
 
     def array_of(self, frame: Any, reformatter: Any, threads: int = 1) -> Array:
         """A PyAV frame's pixels, which may be a view of it."""
-        if frame.height < self.height or frame.width < self.width:
+        is_other = (frame.height, frame.width) != (self.height, self.width)
+        if is_other and (self.strict or frame.height < self.height or frame.width < self.width):
             raise DataError(f"A video frame is {frame.height}x{frame.width}, not {self.height}x{self.width}.")
         whole = colour.converted(frame, self.pixels, self.dtype, self.shape[2], reformatter, threads)
         pixels = whole[: self.height, : self.width]
