@@ -22,6 +22,7 @@ from converters.inspection import preview as pictures
 from converters.inspection import verify as verification
 from converters.inspection.audit import anomalies, showing
 from converters.model.declaration import Flag, Option, declared_in
+from converters.model.parsing import LINKED_ROOT
 from converters.model.request import Request
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.paths import locate
@@ -54,6 +55,7 @@ def _flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
+LinkedRoot = Annotated[Many, _option(LINKED_ROOT.metavar, LINKED_ROOT.help)]
 _FLAGGED = [(option, option.flag) for option in declared_in(Request).values() if option.flag]
 
 
@@ -108,10 +110,12 @@ def convert(
 
 
 @app.command()
-def info(directory: Dataset, as_json: Annotated[bool, _flag("--json", "Print JSON.")] = False) -> None:
+def info(
+    directory: Dataset, as_json: Annotated[bool, _flag("--json", "Print JSON.")] = False, linked_root: LinkedRoot = None
+) -> None:
     """Show a dataset's fields, sizes and lengths."""
     root = locate(directory)
-    found = {dataset: summary.describe(dataset) for dataset in datasets_in(root)}
+    found = {dataset: summary.describe(dataset, linked_root) for dataset in datasets_in(root)}
     if as_json:
         print(json.dumps(found.get(root) or {"splits": {d.name: about for d, about in found.items()}}, indent=1))
         return
@@ -128,19 +132,21 @@ def verify(
     against: Annotated[Many, _option("INPUT...", "Also compare with the inputs, value by value.")] = None,
     reader: Annotated[str | None, _option("MODULE:FUNCTION", "The reader that the conversion had.")] = None,
     drop: Annotated[Many, _option("NAME", "Side files or other data that may be missing. Takes wildcards.")] = None,
+    linked_root: LinkedRoot = None,
 ) -> None:
     """Check every checksum and list all damage."""
     if more and not against:
         raise UsageError("verify takes one dataset. Put the inputs after --against.")
     inputs = [*against, *(more or ())] if against else None
-    verdict = verification.verify(directory, inputs, reader=reader, drop=drop or ())
+    verdict = verification.verify(directory, inputs, reader=reader, drop=drop or (), linked_root=linked_root)
     if not verdict.ok:
         _tell(verdict.problems)
         raise DataError(f"Found {counted(len(verdict.problems), 'problem')}.{' Keep the inputs.' if against else ''}")
     equal = ", and those from these inputs equal to them" if verdict.uncompared else " and equal to the inputs"
     _tell([f"OK: {verdict.episodes:,} episodes are intact{equal if against else ''}.", *verdict.uncompared])
+    _tell(verdict.linked)
     if verdict.cautions:
-        _tell(["The inputs hold more than the dataset, so think before deleting them:"])
+        _tell([f"The inputs hold more than the dataset{'' if verdict.linked else ', so think before deleting them'}:"])
         _tell(verdict.cautions)
 
 
@@ -176,9 +182,10 @@ def preview(
     batch_size: Annotated[int, _option("N", "The loader's global batch size.")] = 8,
     sampling: Annotated[str, _option("MODE", "episode, window or tile.")] = "episode",
     fps: Annotated[float, _option("RATE", "The GIF's speed.")] = 10,
+    linked_root: LinkedRoot = None,
 ) -> None:
     """Draw an episode, or the batch at a seed and training step."""
-    source, file = EpisodeSource(directory), locate(out)
+    source, file = EpisodeSource(directory, linked_root=linked_root), locate(out)
     if step is None and seed is None:
         clips = pictures.episode_clip(source, episode or 0, file)
     elif episode is None:
@@ -196,9 +203,10 @@ def stats(
     field: Annotated[Many, _option("NAME", "By default, all numeric fields but images.")] = None,
     frames: Annotated[int, _option("N", "How many frames to sample from an image field.")] = 1000,
     seed: Annotated[int, _option("N", "Seeds that sample.")] = 0,
+    linked_root: LinkedRoot = None,
 ) -> None:
     """Show each dimension's statistics."""
-    result = EpisodeSource(directory).stats(field, frames=frames, seed=seed)
+    result = EpisodeSource(directory, linked_root=linked_root).stats(field, frames=frames, seed=seed)
     if not result:
         raise UsageError(f"{directory} has only images and strings. Name an image field with --field.")
     say(summary.statistics_lines(result, in_full=bool(field)))

@@ -24,7 +24,7 @@ from pipeline.base.errors import UsageError
 from pipeline.files.location import Location
 from pipeline.files.paths import locate
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Change
+from pipeline.store.toolkit import Change, LinkSettings
 
 
 @with_arguments_of(Request)
@@ -65,6 +65,7 @@ def convert(request: Request) -> list[Converted]:
         keyframes: For "h264" and "av1", the steps from one keyframe to the next. The default is 8 or, in an append, the
             dataset's.
         video_quality: Their CRF, where lower is better and larger. An append takes the dataset's by default.
+        link: Leaves the video of MP4 files where it lies, without decoding it. The dataset then needs those files.
         shard_size: The largest shard to aim at, in bytes.
 
     Where steps and episodes are, if the input does not say (a refusal names the keyword to pass):
@@ -97,10 +98,13 @@ def convert(request: Request) -> list[Converted]:
         runner: The name of an Apache Beam runner to do the work on.
         beam_options: Beam's own options, as in `["--direct_num_workers=4"]`.
         progress: Whether to show a progress bar. By default, only on a terminal.
+        linked_root: If the input is a linked dataset whose own inputs have moved: where they are now.
         storage_options: The object store's settings, such as an endpoint or keys.
     """
     options, target = request.options(), locate(request.out, request.storage_options)
-    found = search.find(request.inputs, target, request.reader, request.storage_options)
+    found = search.find(
+        request.inputs, target, request.reader, LinkSettings.of(request.linked_root, request.storage_options)
+    )
     run_trial = functools.partial(trial.run, found, request.transform, target if request.append else None)
     with advice.tried(options, run_trial):
         return _convert(request, options, found, target)
@@ -112,8 +116,11 @@ def _convert(request: Request, options: Options, found: search.Found, target: Lo
     reads_files = not all(is_stored(own.format) for own in members.values())
     if request.reader and not reads_files:
         raise UsageError("The input is a converted dataset, which needs no reader. Leave that out.")
-    if reads_files and any(is_same_place(source, target) for source in found.given):
-        raise UsageError(f"{target} is an input. Pass another directory as --out.")
+    if request.linked_root and reads_files and not request.append:
+        raise UsageError("--linked-root applies only to an input that is a linked dataset. To make one, pass --link.")
+    for place in [target, *(runs.place_of(target, split) for split in members if options.link)] if reads_files else ():
+        if any(is_same_place(source, place) for source in found.given):
+            raise UsageError(f"{place} is an input. Pass another directory as --out.")
     if (stat := target.stat()) and not stat.is_dir:
         raise UsageError(f"{target} is a file. Pass a directory as --out.")
     # Before the inputs are opened, so that a rewrite in place cannot replace episodes that it has not read.
@@ -124,9 +131,9 @@ def _convert(request: Request, options: Options, found: search.Found, target: Lo
     jobs = []
     for split, change in changes.items():
         if split in transformed:  # only the report needs a plan
-            jobs.append(plan(split, members[split], change, Options(), None))
+            jobs.append(plan(split, members[split], change, Options(), None, found.root))
         else:
-            jobs.append(plan(split, members[split], change, options, request.transform))
+            jobs.append(plan(split, members[split], change, options, request.transform, found.root))
     if not is_in_place:  # there, the plan follows from the generation that is read
         signature = with_plan(signature, jobs)
     run_tasks = functools.partial(_run_tasks, request)

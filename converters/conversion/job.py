@@ -19,6 +19,7 @@ from pipeline.store.toolkit import Change
 
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
+_SMALLEST_LINKING_TASK = 128 << 20  # which takes about as long as starting a worker
 _SMALLEST_SHARD = 128 << 10
 
 
@@ -34,6 +35,7 @@ class Job:
     tasks: list[list[Unit]]
     growth: float  # output bytes per input byte, from a sample
     sampled: list[Finding]
+    link_root: str | None  # with --link, the folder that holds the inputs
 
     @property
     def out(self) -> Location:
@@ -54,19 +56,19 @@ def all_tasks(jobs: Sequence[Job]) -> list[tuple[int, int]]:
     return [(number, task) for number, job in enumerate(jobs) for task in range(len(job.tasks))]
 
 
-def plan(split: str, members: Members, change: Change, options: Options, transform: Transform | None) -> Job:
+def plan(split: str, members: Members, change: Change, options: Options, transform: Transform | None, root: str) -> Job:
     recipe = sampling.recipe_for(members, options, transform)
     description = recipe.description
     total = sum(own.size for own in members.inputs) * description.expansion
-    expanded_task = min(max(total // _TASKS_AIMED_AT, _SMALLEST_TASK), options.shard_size)
+    smallest = _SMALLEST_LINKING_TASK if options.link else _SMALLEST_TASK
+    expanded_task = min(max(total // _TASKS_AIMED_AT, smallest), options.shard_size)
     size = max(1, expanded_task // description.expansion)  # of a task, in the input's bytes
     units = members.format.units(description, size)
     recipe, given, estimator, growth, findings = sampling.sample(recipe, units, change)
     old = change.base.attributes if change.base else {}
     attributes = {key: value for key, value in given.items() if key not in old}
-    return Job(
-        split, change, recipe, estimator.compress_together, attributes, list(_tasks(units, size)), growth, findings
-    )
+    tasks, link_root = list(_tasks(units, size)), root if options.link else None
+    return Job(split, change, recipe, estimator.compress_together, attributes, tasks, growth, findings, link_root)
 
 
 def _tasks(units: list[Unit], size: int) -> Iterator[list[Unit]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from converters.conversion import keyframes
+from converters.conversion import keyframes, linked
 from converters.conversion.job import Job
 from converters.conversion.signature import Signature
 from converters.conversion.terminal import counted, field_table, size_text
@@ -144,6 +144,8 @@ def _as_finished(planned: Converted, job: Job, signature: Signature, sources: Ma
     notes += [
         line for name, tally in contents.video.items() for line in keyframes.lines(name, keyframes.describe(tally))
     ]
+    links = linked.describe(contents, sources[job.split])
+    notes += linked.lines(links) + (linked.copied(links, sources[job.split]) if job.recipe.options.link else [])
     if (cut := job.recipe.options.cut) and len(added) <= 1:
         notes.insert(0, f"{flag(cut)} found no place to cut. Check its key and value.")
     return replace(

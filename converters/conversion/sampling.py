@@ -129,7 +129,7 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
         recipe = replace(recipe, fields=fields)
     options, asked = recipe.options, frozenset(schema.asked_codecs(recipe))
     lossy = Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked, base)
-    estimator = SizeEstimator(fields, lossy)
+    estimator = SizeEstimator(fields, lossy, options.link)
     return Sample(recipe, dict(attributes), estimator, _growth(recipe, estimator, seen), findings)
 
 

@@ -32,6 +32,7 @@ def _writer(job: Job, number: int) -> PartWriter:
     kept = {} if job.change.base or is_recoded else recipe.description.encoding or {}
     return PartWriter(
         job.change,
+        job.link_root,
         attributes=job.attributes,
         fields=recipe.fields,
         codecs=asked,

@@ -19,6 +19,7 @@ from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.location import Location, Stat
 from pipeline.files.paths import Paths, locate_all
 from pipeline.sources.source import EpisodeSource
+from pipeline.store.toolkit import LinkSettings
 
 _DEEPEST_PART = 5  # folders between a dataset and one of its files
 _JUNK = ("__MACOSX", "__pycache__")
@@ -38,13 +39,11 @@ class Found(NamedTuple):
     given: list[Location]  # none for a view
 
 
-def find(
-    inputs: Paths | EpisodeSource, out: Location, reader: Reader | None, storage_options: Mapping[str, Any] | None
-) -> Found:
+def find(inputs: Paths | EpisodeSource, out: Location, reader: Reader | None, links: LinkSettings) -> Found:
     if isinstance(inputs, EpisodeSource):
         format, datasets = dataset.of_view(inputs)
         return Found([Claim(own, format) for own in datasets], [], "", [])
-    given, formats = locate_all(inputs, storage_options), registry.formats(reader)
+    given, formats = locate_all(inputs, links.storage_options), registry.formats(reader)
     if not given:
         raise UsageError("There are no inputs. Pass files, globs or directories.")
     matches = [match for path in given for match in _matches(path)]
@@ -66,9 +65,8 @@ def find(
             unique.setdefault(identity(own.root) + ("" if own.is_folder else f"/{own.location.name}"), each)
     ordered = sorted(unique.values(), key=lambda each: natural_key(str(each.input)))
     root = _common_root([place.path if stat.is_dir else place.parent.path for place, stat in matches])
-    return Found(
-        [e for e in ordered if isinstance(e, Claim)], [e for e in ordered if isinstance(e, Other)], root, given
-    )
+    claims = [Claim(replace(e.input, links=links), e.format) for e in ordered if isinstance(e, Claim)]
+    return Found(claims, [e for e in ordered if isinstance(e, Other)], root, given)
 
 
 def _folder(place: Location, children: Mapping[str, Stat | None], **how: Any) -> Folder:

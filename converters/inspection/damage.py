@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from converters.model.episode import stretches
 from pipeline.base.errors import DataError
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Contents
+from pipeline.store.toolkit import Contents, video
 
 
 def damage(contents: Contents, source: EpisodeSource, advance: Callable[[int], None]) -> Iterator[str]:
@@ -14,12 +14,15 @@ def damage(contents: Contents, source: EpisodeSource, advance: Callable[[int], N
             source.column(name)
         except DataError as error:
             yield f"Field {name!r}: {error}"
+    problems, missing = video.check_files(source.table.linked_files())
+    yield from problems
     in_shards = [name for name in source.fields if name not in contents.columns]
     for shard in contents.check_shards():
         if shard.problem:
             yield shard.problem
         if shard.exists:
-            yield from _unreadable(source, shard.episodes, in_shards)
+            unreadable = _unreadable(source, shard.episodes, in_shards)
+            yield from (problem for problem in unreadable if problem.partition(", episode ")[0] not in missing)
             advance(shard.size)
 
 

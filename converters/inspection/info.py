@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from converters.conversion import keyframes
+from converters.conversion import keyframes, linked
 from converters.conversion.terminal import field_table, size_text, table
 from pipeline.base.types import Array
 from pipeline.files.location import Location
+from pipeline.files.paths import Paths
 from pipeline.sources.source import EpisodeSource
 from pipeline.statistics.results import Statistics
 from pipeline.store.toolkit import Contents, Field
@@ -19,8 +20,8 @@ _DIMENSIONS = 16
 _STATISTICS = ("mean", "std", "min", "p01", "p99", "max")
 
 
-def describe(directory: Location) -> dict[str, Any]:
-    contents, source = Contents(directory), EpisodeSource(directory)
+def describe(directory: Location, linked_root: Paths | None = None) -> dict[str, Any]:
+    contents, source = Contents(directory), EpisodeSource(directory, linked_root=linked_root)
     lengths = source.lengths if len(source) else np.zeros(1, np.int64)
     stored, rates = contents.stored_bytes, source.fps[~np.isnan(source.fps)]
     return {
@@ -39,6 +40,7 @@ def describe(directory: Location) -> dict[str, Any]:
             "histogram": _histogram(source.lengths) if len(source) else [],
         },
         "video": {name: keyframes.describe(tallies) for name, tallies in contents.video.items()},
+        "linked": linked.describe(contents, source),
         "fps": {"min": float(rates.min()), "max": float(rates.max())} if len(rates) else None,
         "skipped": sum(addition.conversion.get("skipped", 0) for addition in contents.additions),
         "attributes": source.attributes,
@@ -63,6 +65,7 @@ def lines(info: dict[str, Any]) -> Iterator[str]:
         f"  {info['episodes']:,} episodes, {info['steps']:,} steps, {size_text(info['bytes'])} in {info['shards']:,} "
         f"shards, fingerprint {info['fingerprint']}"
     )
+    yield from (f"  {line}" for line in linked.lines(info["linked"]))
     yield f"  Executor: {info['executor']}"
     if info["skipped"]:
         yield f"  The conversion skipped {info['skipped']:,} bad records."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from converters.conversion import sampling
+from converters.conversion import linked, sampling
 from converters.conversion.stages import Recipe
 from converters.conversion.terminal import progress_bar
 from converters.discovery import datasets, search
@@ -24,7 +24,7 @@ from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate
 from pipeline.sources.source import EpisodeSource
-from pipeline.store.toolkit import Addition, Contents, datasets_in
+from pipeline.store.toolkit import Addition, Contents, LinkSettings, datasets_in
 
 
 @dataclass
@@ -39,12 +39,14 @@ class Verdict:
         problems: Damage, differences from the inputs, and recorded data that is missing though nobody dropped it.
         cautions: What else the dataset leaves out.
         uncompared: The episodes of a grown dataset whose inputs were not given.
+        linked: For each dataset that was made with `--link`, the input files that it needs.
     """
 
     episodes: int = 0
     problems: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     uncompared: list[str] = field(default_factory=list)
+    linked: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -59,6 +61,7 @@ def verify(
     reader: Reader | str | None = None,
     transform: Transform | None = None,
     drop: str | Iterable[str] = (),
+    linked_root: Paths | None = None,
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Verdict:
@@ -72,6 +75,7 @@ def verify(
         reader: The one that the conversion had, if any.
         transform: The one that the conversion had, if any.
         drop: Side files, and data such as "audio", that may be missing. It adds to the conversion's own `drop`.
+        linked_root: Where the inputs of a linked dataset are now, if they have moved. All their video is decoded.
         progress: Whether to show a progress bar. The default is to show one on a terminal.
         storage_options: The object store's settings, such as an endpoint or keys.
     """
@@ -81,15 +85,17 @@ def verify(
         conversions = [conversion for _, conversion in _additions_under(root) if conversion]
         if not reader and conversions and all("reader" in own for own in conversions):
             raise UsageError(f"{root} was made with a reader. Pass the same one, as --reader or reader=.")
-        found = search.find(against, root, parsing.reader(reader), storage_options)
+        found = search.find(against, root, parsing.reader(reader), LinkSettings.of(linked_root, storage_options))
         inputs = _Inputs(root, conversions, found, transform, parsing.names(drop))
     for directory in datasets_in(root):
         try:
-            contents, source = Contents(directory), EpisodeSource(directory)
+            contents = Contents(directory)
+            source = EpisodeSource(directory, storage_options=storage_options, linked_root=linked_root)
         except DataError as error:
             verdict.problems.append(str(error))
             continue
         verdict.episodes += len(source)
+        verdict.linked += [f"{directory}: {line}" for line in linked.lines(linked.describe(contents, source))]
         with source, progress_bar("Verifying", contents.shard_bytes, progress) as advance:
             verdict.problems += damage(contents, source, advance)
             try:
@@ -164,7 +170,7 @@ class _Inputs:
         """Makes a conversion's episodes again, if its inputs are among the given ones."""
         if not conversion:
             return None
-        options = Options(**conversion["options"])
+        options = replace(Options(**conversion["options"]), link=False)  # so that the files are decoded as a whole
         if "ids" not in conversion:  # releases without --gaps joined the steps
             options = replace(options, gaps="join")
         if "inputs" in conversion:

@@ -15,6 +15,7 @@ from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
 from pipeline.base.lazy import cached_property
 from pipeline.files.local import Local
 from pipeline.files.location import Location, Stat
+from pipeline.store.toolkit import LinkSettings
 
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
 START_BYTES = 4096
@@ -36,6 +37,7 @@ class Input:
         companions: The files that belong to it, by their paths from `root`.
         is_weak: Whether it counts only if there are no inputs of another format, as a pickle or a preview does.
         part: The split that it stands for, if it holds several.
+        links: For a linked dataset, where its files are.
     """
 
     location: Location
@@ -46,6 +48,7 @@ class Input:
     companions: Mapping[str, Stat] = field(default_factory=dict, compare=False, repr=False)
     is_weak: bool = False
     part: str = ""
+    links: LinkSettings | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.location.path

@@ -116,6 +116,7 @@ class Options:
         (), Flag("NAME", "Join this field's columns as they are, whatever the inputs call them.", list), parsing.names
     )
     merge_splits: Switch = Option(False, switch("Make one dataset of all splits."), bool)
+    link: Switch = Option(False, switch("Leave MP4 video in the input files, which the dataset then needs."), bool)
     jpeg_quality: Option[int | None, int | None] = Option(
         None,
         Flag("1-100", "For --codec jpeg; 95 by default.", int),

@@ -16,6 +16,7 @@ from pipeline.base.errors import UsageError, unknown
 from pipeline.store.toolkit import PNG, Field
 
 ALL_IMAGES = ""  # in place of a field's name
+LINKED_ROOT = Flag("DIR", "Where the inputs of a linked dataset are now, if they have moved.", list)
 READER = Flag("MODULE:FUNCTION", "Your function from a path to its episodes, for any other layout.")
 
 

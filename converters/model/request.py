@@ -46,6 +46,7 @@ class Request(Options):
     )
     beam_options: Sequence[str] = ()
     progress: bool | None = None
+    linked_root: Option[Paths | None, Paths | None] = Option(None, parsing.LINKED_ROOT)
     storage_options: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:

@@ -33,7 +33,8 @@ def _recognise(folder: Folder) -> Iterator[Input]:
     """One that lies among other inputs is likely their earlier output, so it counts only if it is named."""
     if not folder.has_named_files and is_dataset([*folder.files, *folder.folders, *folder.hidden]):
         contents = Contents(folder.location)
-        yield Input(folder.location, contents.shard_bytes, contents.checksum, folder.named, True, {}, not folder.named)
+        size = contents.shard_bytes + contents.linked_bytes
+        yield Input(folder.location, size, contents.checksum, folder.named, True, {}, not folder.named)
 
 
 def _splits(inputs: Sequence[Input], options: Options) -> Mapping[str, Sequence[Input]]:
@@ -45,7 +46,7 @@ def _splits(inputs: Sequence[Input], options: Options) -> Mapping[str, Sequence[
 
 
 def _probe(inputs: Sequence[Input], options: Options, view: StoredView | None = None) -> _Datasets:
-    stored: list[Stored] = [view] if view else [StoredEpisodes(own.location) for own in inputs]
+    stored: list[Stored] = [view] if view else [StoredEpisodes(own.location, None, own.links) for own in inputs]
     filled = {own: dataset for own, dataset in zip(inputs, stored, strict=False) if len(dataset.lengths)}
     filled = filled or {inputs[0]: stored[0]}
     names, options = several.shared_names(list(filled), [dataset.fields for dataset in filled.values()], options)

@@ -13,8 +13,10 @@ from converters.readers.lerobot import matching
 from converters.readers.lerobot.dataset import LeRobotDataset, lost
 from converters.readers.media import video_file
 from converters.readers.media.keeping import Keeper
+from converters.readers.media.linking import Linkable, PacketFinder
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
+from pipeline.store.toolkit import video
 
 
 class Footage(NamedTuple):
@@ -28,14 +30,16 @@ class Footage(NamedTuple):
     keyframes: Array  # the times of those
     places: Mapping[int, matching.Place]
     findings: Sequence[Finding]
+    linkable: Linkable | None
 
 
-def footage_of(dataset: LeRobotDataset, camera: str, path: str) -> Footage:
+def footage_of(dataset: LeRobotDataset, camera: str, path: str, links: bool) -> Footage:
     if (known := dataset.videos.get(camera)) and known.path == path:
         return Footage(*known)
     file, episodes = dataset.input.companion(path), dataset.in_video[camera, path]
     with video_file.opened(file) as opened:
-        times, keyframes = opened.times()
+        finder = PacketFinder(opened, file, links, dataset.info.features[camera].depth_scale)
+        times, keyframes = opened.times(finder.add)
         if not len(times):
             raise DataError("it holds no frame.")
         places = matching.places(episodes, camera, times, keyframes, dataset.info.fps)
@@ -44,7 +48,7 @@ def footage_of(dataset: LeRobotDataset, camera: str, path: str) -> Footage:
             findings.append(lost("spare_frames", "the video has more frames than its episodes have steps"))
         told = [finding._replace(where=str(file)) for finding in findings]
         dataset.videos[camera] = found = Footage(
-            path, file, opened.codec, opened.pixels, times, keyframes, places, told
+            path, file, opened.codec, opened.pixels, times, keyframes, places, told, finder.result()
         )
         return found
 
@@ -53,17 +57,21 @@ class Camera:
     """Decodes from the keyframe before the first wanted frame to the last. `depth` is a depth video's scale."""
 
     def __init__(self, footage: Footage, frames: Array, keeps_packets: bool, depth: str) -> None:
-        self._footage, self._depth = footage, depth
+        self._footage, self._depth, self._untaken = footage, depth, frames
         self._keeper = Keeper(trusts_standard=True) if keeps_packets else None
         self._frames = self._decoded(footage.times[frames].tolist())
         self.close = self._frames.close
         self.step_bytes = 0 if keeps_packets else 4 * footage.pixels
 
     def take(self, count: int) -> Any:
-        frames = itertools.islice(self._frames, count)
+        frames, linkable = itertools.islice(self._frames, count), self._footage.linkable
         if self._keeper is None:
             return concatenated([frame.pixels()[None] for frame in frames])
-        return concatenated(list(self._keeper.pieces(frames)))
+        if linkable and linkable.clip:
+            steps, self._untaken = np.split(self._untaken, [count])
+            return video.EncodedVideo([linkable.clip.of_steps(steps)])
+        kept = concatenated(list(self._keeper.pieces(frames)))
+        return linkable.linked(kept) if linkable else kept
 
     def _decoded(self, times: list[float]) -> Generator[video_file.Frame, None, None]:
         footage, wanted = self._footage, iter(times)

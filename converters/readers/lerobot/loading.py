@@ -100,7 +100,7 @@ class EpisodeLoader:
     def _shot(self, camera: str, timestamps: Array) -> tuple[Footage, Array]:
         path = self.episode.videos[camera].path
         try:
-            footage = footage_of(self.dataset, camera, path)
+            footage = footage_of(self.dataset, camera, path, self.options.link)
             place = footage.places[self.episode.number]
             return footage, matching.frames_of(place, footage.times, timestamps, self.dataset.info.fps)
         except DataError as error:

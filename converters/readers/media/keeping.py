@@ -11,7 +11,6 @@ import numpy as np
 import xxhash
 
 from converters.model.episode import PIECE_BYTES
-from converters.readers.media import entry_points
 from converters.readers.media.video_file import Frame
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import video
@@ -103,7 +102,7 @@ class Keeper:
         self._scanned = max(self._scanned, entry + 1)
         if any(video.has_own_parameters(stream.codec, stream.extradata, packet) for packet in unseen):
             self._trusts_standard = False
-        return self._trusts_standard and entry_points.is_closed(stream, self._packets[entry - self._first_packet])
+        return self._trusts_standard and video.is_closed(stream, self._packets[entry - self._first_packet])
 
     def _drop_packets_before(self, entry: int) -> None:
         del self._packets[: entry - self._first_packet]

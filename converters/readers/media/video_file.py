@@ -38,6 +38,10 @@ class Frame(NamedTuple):
     pixels: Callable[[], Array]
 
 
+class Packet(bytes):
+    offset: int  # in the file
+
+
 class Survey(NamedTuple):
     """What a video's packets tell."""
 
@@ -88,15 +92,23 @@ class VideoFile:
         self._buffers: undecoded.MarkedBuffers | None = None
         self._time_base: Fraction = self._track.time_base
         self.seconds: float = (container.duration or 0) / 1e6
-        self.stated_length = self._track.frames if "mp4" in container.format.name else 0
+        self.is_mp4: bool = "mp4" in container.format.name
+        self.stated_length = self._track.frames if self.is_mp4 else 0
         self._has_only_dts = container.format.name in ("avi", "asf")  # FFmpeg guesses the rest, wrongly for B-frames
         self._has_sought = False
         self._is_opaque: bool | None = None  # of the frames so far
 
-    def survey(self, most: int | None = None) -> Survey:
+    def _packets(self, watch: Callable[[Any], None] | None) -> Iterator[Any]:
+        for packet in self._container.demux(self._track):
+            if packet.size:
+                if watch:
+                    watch(packet)
+                yield packet
+
+    def survey(self, most: int | None = None, watch: Callable[[Any], None] | None = None) -> Survey:
         """Reads the packets, or the first `most`, and decodes none. The file must then be opened anew."""
         hasher, found = xxhash.xxh3_64(self.pixels.to_bytes(8, "little")), []
-        for packet in itertools.islice((p for p in self._container.demux(self._track) if p.size), most):
+        for packet in itertools.islice(self._packets(watch), most):
             hasher.update(packet)
             if packet.is_discard:  # by an edit list, which can cut several clips from the same packets
                 hasher.update(b"unseen")
@@ -125,9 +137,9 @@ class VideoFile:
         }
         return [finding for finding, applies in found.items() if applies]
 
-    def times(self) -> tuple[Array, Array]:
+    def times(self, watch: Callable[[Any], None] | None = None) -> tuple[Array, Array]:
         """The seconds at which the frames are shown, and those of the keyframes, by the packets alone."""
-        packets = (packet for packet in self._container.demux(self._track) if packet.size and packet.pts is not None)
+        packets = (packet for packet in self._packets(watch) if packet.pts is not None)
         marks = np.array([(p.pts, p.is_keyframe, p.is_discard) for p in packets], np.int64).reshape(-1, 3)
         marks = marks[marks[:, 0].argsort()]
         seconds = marks[:, 0] * float(self._time_base.numerator) / self._time_base.denominator
@@ -150,6 +162,16 @@ class VideoFile:
                 self._is_opaque = not (_has_alpha(frame.format) and is_transparent(frame.to_ndarray(format="rgba")))
             lease = self._buffers.take(frame) if self._buffers else None
             yield Frame(packet, keyframe, time, stream, functools.partial(_array_of, stream, frame, reformatter, lease))
+
+    def first_frame(self, packet: bytes, depth: str) -> video.Stream:
+        """What the first packet's frame tells of all. The file must then be opened anew."""
+        self._decoder.thread_count, self._decoder.options = 1, {"max_pixels": str(limits.IMAGE_PIXELS)}
+        own = self._av.Packet(len(packet))
+        own.update(packet)
+        with contextlib.suppress(self._av.FFmpegError):
+            for frame in self._decoder.decode(own) or self._decoder.decode(None):
+                return self._describe(frame, depth)
+        raise DataError("its first packet gives no frame.")
 
     def _describe(self, frame: Any, depth: str) -> video.Stream:
         if depth and frame.format.name not in video.DEPTH_FORMATS:
@@ -180,7 +202,9 @@ class VideoFile:
                 if not packets:
                     self._set_strictness(bytes(packet))
                 if on_packet:
-                    on_packet(bytes(packet))
+                    data = Packet(packet)
+                    data.offset = packet.pos
+                    on_packet(data)
                 marks[packets] = packet.is_keyframe, None if packet.pts is None else packet.pts * self._time_base
                 packet.pts, packets = packets, packets + 1  # a frame then says which packet it came from
             for frame in self._frames_of(packet, shown):
@@ -227,11 +251,15 @@ class VideoFile:
                 raise DataError(f"frame {number:,} is damaged. {_ADVICE}")
         return frames
 
+    def lacks_packets(self, found: int) -> bool:
+        """For an MP4, by its index, out of which an edit list can leave frames."""
+        return found < len(self._track.index_entries)
+
     def _is_truncated(self, packets: int, end: Fraction) -> bool:
         """FFmpeg takes the end of the file for the end of the video, so the header's promise is checked here."""
         track, kind = self._track, self._container.format.name
-        if "mp4" in kind:  # an edit list can leave frames out of the index
-            return packets < len(track.index_entries)
+        if self.is_mp4:
+            return self.lacks_packets(packets)
         promised = track.frames * track.time_base if kind == "avi" else self.seconds
         return bool(end < promised - max(0.25, 2 / (track.average_rate or 1)))
 

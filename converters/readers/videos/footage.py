@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from converters.model.inputs import Input
 from converters.model.options import Options
 from converters.readers.media import stills, timing, video_file
 from converters.readers.media.keeping import UNKEPT_ADVICE, CannotKeepError, Keeper
+from converters.readers.media.linking import Linkable, PacketFinder
 from converters.readers.videos import animations
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
 from pipeline.store.toolkit import video
 
 _SURVEYED = 256  # frames, where only the first steps are wanted
+_LINKED_STEPS = 1024  # in a piece, whose packets are read together if its frames are wanted
 
 Piece = video.EncodedVideo | Array
 Part = Piece | Gap | Finding
@@ -37,7 +40,9 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
         return _of_animation(file, options, most)
     source = file if most or file.size > PIECE_BYTES else file.location.read()  # so that it is fetched once
     with video_file.opened(source) as opened:
-        survey, codec = opened.survey(most and _SURVEYED), opened.codec
+        finder = PacketFinder(opened, file, options.link and may_keep)
+        survey, codec = opened.survey(most and _SURVEYED, finder.add), opened.codec
+        linkable, findings = finder.result(is_whole=not most), opened.findings()
 
     def steps(opened: video_file.VideoFile, keeper: Keeper | None = None) -> Iterator[video_file.Frame | Gap]:
         frames = survey.retimed(opened.frames(keeper.add_packet if keeper else None))
@@ -45,13 +50,16 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
 
     def parts() -> Iterator[Part]:
         yield from _about(survey.pace, options)
+        if linkable and linkable.clip:
+            yield from (*_scanned(linkable, survey.pace, options, most), *findings)
+            return
         done, reason = 0, f"{codec} packets cannot be kept"
         if may_keep and codec in video.DECODERS:
             try:
                 with video_file.opened(source) as opened:
                     for part in _in_pieces(steps(opened, keeper := Keeper()), keeper.pieces):
                         done += 1 if isinstance(part, Gap) else len(part)
-                        yield part
+                        yield linkable.linked(part) if linkable and isinstance(part, video.EncodedVideo) else part
                     yield from opened.findings()
                     return
             except CannotKeepError as error:
@@ -65,6 +73,25 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
             yield from opened.findings()
 
     return Footage(survey.id, timing.stored_rate(survey.pace, options), parts())
+
+
+class _Step(NamedTuple):
+    number: int
+    time: Fraction
+
+
+def _scanned(linkable: Linkable, pace: timing.Pace, options: Options, most: int | None) -> Iterator[Piece | Gap]:
+    assert linkable.clip
+    whole = video.EncodedVideo([linkable.clip])
+
+    def pieces(numbers: Sequence[int]) -> Iterator[Piece]:
+        return (whole[numbers[at : at + _LINKED_STEPS]] for at in range(0, len(numbers), _LINKED_STEPS))
+
+    if not options.fps and not pace.has_holes:  # the usual case, for which times cost more than all else
+        return pieces(range(len(whole))[:most])
+    frames = (_Step(number, tick * pace.tick) for number, tick in enumerate(linkable.ticks.tolist()))
+    steps = itertools.islice(timing.steps(frames, pace, options), most)
+    return _in_pieces(steps, lambda own: pieces([step.number for step in own]))
 
 
 def _is_animation(file: Input) -> bool:

@@ -80,6 +80,19 @@ def checked(places: Iterable[Place], found: Sequence[tuple[int, Bytes]]) -> list
     return packets
 
 
+def check_files(files: Sequence[LinkedFile]) -> tuple[list[str], set[str]]:
+    """What is wrong with their sizes, and the paths of those that are missing: `problems, _ = check_files(files)`."""
+    found = {file: file.location.stat() for file in files}
+    missing = {file.location.path for file, stat in found.items() if not stat}
+    is_moved = len(missing) > 1 and not any(found.values())
+    problems = []
+    for file, stat in found.items():
+        if not stat or stat.size != file.size:
+            error = DataError(f"it has {stat.size:,} bytes in place of {file.size:,}") if stat else FileNotFoundError()
+            problems.append(f"{file.location}: {complaint(file, error)}")
+    return [f"{problems[0]} So are all the others."] if is_moved else problems, missing
+
+
 def complaint(file: LinkedFile, error: Exception) -> str:
     """For a file that is absent, or in which `checked` has found other bytes."""
     if isinstance(error, DataError):
