@@ -58,7 +58,7 @@ class Undecoded:
         if clip.link:
             linked = [(start, size, clip.link.checksums[start]) for start, size in zip(starts, sizes, strict=True)]
             file = self._read.linked_file(self._name, clip).file
-            header, payloads = clip.link.header, LinkedPackets(file, np.array(linked, PLACE))
+            header, payloads = clip.link.header, LinkedPackets(file, np.array(linked, PLACE)).loaded()
         else:
             places = [(clip.row, *place) for place in (clip.header, *zip(starts, sizes, strict=True))]
             header, *payloads = self._payloads(np.array(places).T)

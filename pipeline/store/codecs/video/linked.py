@@ -33,20 +33,26 @@ class LinkedFile(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LinkedPackets(Sequence[bytes]):
-    """They are read, and checked, only when they are asked for. A slice reads nothing."""
+    """Unless they are `loaded`, they are read and checked when they are asked for. A slice reads nothing."""
 
     file: LinkedFile
     places: Array
+    held: list[bytes] | None = None
+
+    def loaded(self) -> "LinkedPackets":
+        return LinkedPackets(self.file, self.places, list(self))
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return LinkedPackets(self.file, self.places[index])
-        return next(iter(LinkedPackets(self.file, self.places[[index]])))
+            return LinkedPackets(self.file, self.places[index], self.held and self.held[index])
+        return next(iter(self[index:][:1]))
 
     def __iter__(self) -> Iterator[bytes]:
+        if self.held is not None:
+            return iter(self.held)
         location, places = self.file.location, self.places.tolist()
         try:
             found = [(start, location.read(start, stop - start)) for start, stop in spans(places, _LARGEST_HOLE)]
