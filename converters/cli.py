@@ -148,6 +148,8 @@ def verify(
     if verdict.cautions:
         _tell([f"The inputs hold more than the dataset{'' if verdict.linked else ', so think before deleting them'}:"])
         _tell(verdict.cautions)
+    if against and verdict.linked:  # scripts delete the inputs if this succeeds
+        raise DataError("The dataset does not stand alone, so keep the inputs. Converting it gives a copy that does.")
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """Datasets of every format can be changed, and format 3's commits open unchanged. See docs/contributing.md first.
 
-`write_dataset` says how the files under frozen/v3 were made.
+The `write_` functions say how the files under frozen/v3 were made.
 """
 
 import io
@@ -15,7 +15,8 @@ import pytest
 
 import converters
 import pipeline
-from tests.helpers import assert_same, coded, files_of, shards_of, write, write_manifest
+from tests.helpers import assert_same, coded, digest, files_of, shards_of, write, write_manifest
+from tests.videos import moving, write_video
 
 FROZEN = Path(__file__).parent / "frozen"
 DATASETS = ["v1/dataset", "v2/dataset", "v2/depth", "v3/grown"]
@@ -30,6 +31,25 @@ def write_dataset(path):
         writer.write(coded(1, 4), {"level": 1}, fps=10)
     pipeline.join_parts(path)
     shutil.copyfile(path / "commits" / "0.json", path / "manifest.json")
+
+
+def write_linked_dataset(folder):
+    """H.264 with B-frames in two directories, and AV1. The inputs lie beside the dataset."""
+    options = {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}
+    write_video(folder / "videos" / "0.mp4", moving(80, (64, 64)), options=options)
+    write_video(folder / "videos" / "1.mp4", moving(6, (64, 64)), "libsvtav1", {"g": "2"})
+    files = {f"/frozen/videos/{name}": data for name, data in files_of(folder / "videos").items()}
+    (memory := fsspec.filesystem("memory")).pipe(files)
+    converters.convert("memory://frozen/videos", "memory://frozen/linked", link=True, workers=1)
+    memory.get("/frozen/linked", str(folder / "linked"), recursive=True)
+
+
+def test_linked_video_is_found_beside_its_dataset():
+    source = pipeline.EpisodeSource(FROZEN / "v3" / "linked")
+    assert converters.verify(source.path, FROZEN / "v3" / "videos").ok
+    assert [file.name for file in source.table.linked_files()] == ["0.mp4", "1.mp4"]
+    assert [digest(episode["video"]) for episode in source] == ["20710c1207d22f3c", "fd9b3d24fcdc5141"]
+    assert_same(source.read(0, 62, 75)["video"], source[0]["video"][62:75])
 
 
 def test_the_newest_commit_is_found():

@@ -131,6 +131,7 @@ def test_every_key_and_codec_of_a_header_is_frozen():
     """A new one needs a dataset of its own, beside these."""
     datasets = [manifest.parent for manifest in FOLDER.parent.glob("*/*/manifest.json")]
     payloads = [record[4:-4] for dataset in datasets for record in all_records(dataset)]
+    payloads = [payload[44:] if payload.startswith(bytes(8)) else payload for payload in payloads]  # if it is linked
     headers = [json.loads(payload.partition(b"\0")[0]) for payload in payloads if payload.startswith(b'{"codec"')]
     assert set().union(*headers) == {field.name for field in dataclasses.fields(Stream)} - {"extradata"}
     assert {header["codec"] for header in headers} == {LOSSLESS, *DECODERS}

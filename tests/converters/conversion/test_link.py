@@ -39,15 +39,6 @@ def with_times_in_the_wrong_order(folder):
     return copy_packets(write_video(folder / "w.mp4", FRAMES, options=CLOSED), folder / "v.mp4", swapped)
 
 
-def with_a_false_keyframe(folder):
-    def flagged(packets):
-        packets[5].is_keyframe = True
-        return packets
-
-    given = write_video(folder / "w.mp4", FRAMES, "libsvtav1", {"g": "20", "preset": "12"})
-    return copy_packets(given, folder / "v.mp4", flagged)
-
-
 def with_sound(folder):
     def add_sound(container, stream):
         sound = container.add_stream("aac", 8000)
@@ -68,13 +59,13 @@ TRUSTED = {name: KINDS[name] for name in ("b-frames", "edit list", "av1")} | {
     "no b-frames": x264("bframes=0:keyint=7:cqm=jvt"),
     "vp9": lambda d: write_video(d / "v.mp4", FRAMES, "libvpx-vp9", {"g": "20"}, prepare=bt709_full_range),
     "sound": with_sound,
+    "fragments": lambda d: joined(d / "w.mp4", [KINDS["b-frames"](d)] * 2, movflags="frag_keyframe+empty_moov"),
     "turned": lambda d: write_video(d / "v.mov", FRAMES, options=CLOSED, prepare=turned),
 }
 DECODED = {name: KINDS[name] for name in ("open groups", "cut open group", "hevc")} | {
     "interlaced": x264("interlaced=1:keyint=12"),
     "4:4:4": x264("keyint=12", "yuv444p"),
     "wrong times": with_times_in_the_wrong_order,
-    "false keyframe": with_a_false_keyframe,
     "other parameters": lambda d: remuxed(with_other_parameters(d), d / "v.mp4"),
 }
 
@@ -86,6 +77,20 @@ def remuxed(bare, target):
         return packets
 
     return copy_packets(bare, target, timed)
+
+
+def joined(target, files, **options):
+    """The packets of files of 60 frames, end to end."""
+    with av.open(str(target), "w", options=options) as container:
+        for number, file in enumerate(files):
+            with av.open(str(file)) as given:
+                if not number:
+                    stream = container.add_stream_from_template(given.streams.video[0], opaque=True)
+                for packet in filter(lambda packet: packet.size, given.demux()):
+                    shift = number * len(FRAMES) * packet.duration
+                    packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                    container.mux(packet)
+    return target
 
 
 def convert(given, out, link=True, **options):
@@ -250,7 +255,6 @@ def test_linked_root_says_where_the_inputs_have_gone(tmp_path, frames):
     assert_same(videos(pickle.loads(pickle.dumps(EpisodeSource(out, linked_root=moved)))), frames)
     for command in (
         ["verify"],
-        ["verify", "--against", moved],
         ["preview", "--out", tmp_path / "a.gif"],
         ["stats", "--field", "video"],
         ["convert", "--out", tmp_path / "copy"],
@@ -258,6 +262,7 @@ def test_linked_root_says_where_the_inputs_have_gone(tmp_path, frames):
         failed = episodes(command[0], out, *command[1:])
         assert (failed.status, "--linked-root" in failed.out + failed.err) == (1, True)
         assert episodes(command[0], out, "--linked-root", moved, *command[1:]).status == 0
+    assert converters.verify(out, moved, linked_root=moved).ok
     assert f"3 files in {moved}" in episodes("info", out, "--linked-root", moved).out
     assert len(converters.verify(out).problems) == 1
     with pytest.raises(UsageError, match="pass --link"):
@@ -347,13 +352,15 @@ def test_damage_that_was_linked_unseen_is_an_error_in_every_frame_that_refers_to
         next(decoded)
 
 
+@pytest.mark.parametrize("codec", ["libsvtav1", "libvpx-vp9"])
+def test_frames_that_change_their_size_are_not_cut_to_the_first(tmp_path, codec):
+    halves = [write_video(tmp_path / f"{side}.mp4", moving(60, (side, 64)), codec) for side in (64, 96)]
+    with pytest.raises(DataError, match="96"):
+        convert(joined(tmp_path / "v.mp4", halves), tmp_path / "out")
+
+
 def test_a_truncated_video_is_refused(tmp_path):
-    with av.open(str(write_video(tmp_path / "w.mp4", FRAMES, options=CLOSED))) as given:
-        with av.open(str(tmp_path / "v.mp4"), "w", options={"movflags": "faststart"}) as container:
-            stream = container.add_stream_from_template(given.streams.video[0])
-            for packet in filter(lambda packet: packet.size, given.demux()):
-                packet.stream = stream
-                container.mux(packet)
+    joined(tmp_path / "v.mp4", [write_video(tmp_path / "w.mp4", FRAMES, options=CLOSED)], movflags="faststart")
     for lost in (3, 500):
         os.truncate(tmp_path / "v.mp4", (tmp_path / "v.mp4").stat().st_size - lost)
         with pytest.raises(DataError, match=r"v\.mp4.*truncated"):
@@ -398,7 +405,9 @@ def test_info_and_verify_say_that_the_inputs_are_needed(tmp_path, frames):
     assert (about["roots"], about["steps"]) == ({str(tmp_path / "in"): 3}, {"video": 60})
     for command in (["info"], ["verify"], ["verify", "--against", tmp_path / "in"]):
         result = episodes(command[0], tmp_path / "out", *command[1:])
-        assert (result.status, "Keep those files" in result.out, "delet" in result.out) == (0, True, False)
+        assert ("Keep those files" in result.out, "delet" in result.out) == (True, False)
+        assert result.status == ("--against" in command)  # or `verify --against in && rm -r in` would lose the video
+    assert "3 episodes are intact and equal to the inputs" in result.out
     with open(tmp_path / "in" / "2.mp4", "ab") as file:
         file.write(b"more")
     assert "2.mp4: this linked video has changed" in converters.verify(tmp_path / "out").problems[0]

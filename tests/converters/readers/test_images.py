@@ -12,8 +12,8 @@ import pipeline
 from converters.conversion import stages
 from converters.conversion.frame_sizes import Frames
 from converters.discovery import search
-from converters.readers import registry
 from pipeline.files.local import Local
+from pipeline.store.toolkit import LinkSettings
 from tests.converters.inputs import image
 from tests.helpers import assert_same, coded, everything, put
 
@@ -185,5 +185,5 @@ def test_finding_the_frames_opens_one_of_a_folder(tmp_path, monkeypatch):
     opened = []
     for real in (Local.open, Local.read):
         monkeypatch.setattr(Local, real.__name__, lambda *args, real=real: (opened.append(1), real(*args))[1])
-    (claim,) = search.find([Local(str(tmp_path / "in"))], Local(str(tmp_path / "out")), registry.FORMATS).claims
+    (claim,) = search.find(tmp_path / "in", Local(str(tmp_path / "out")), None, LinkSettings()).claims
     assert (len(claim.input.companions), len(opened)) == (40, 1)
