@@ -9,10 +9,11 @@ from pipeline.files import disks
 from pipeline.files.cache import Cache
 from pipeline.files.local import Local
 from pipeline.files.location import Location
-from pipeline.files.storage.base import Storage, StoredFile
+from pipeline.files.storage.base import Range, Storage, StoredFile
 from pipeline.files.storage.cached import CachedStorage
 from pipeline.files.storage.disk import DiskStorage
 from pipeline.files.storage.objects import ObjectStorage
+from pipeline.files.storage.packed import PackedStorage
 from pipeline.store.codecs.video.linked import LinkedFile
 
 
@@ -30,16 +31,25 @@ class LinkedRoot:
         return LinkedFile(self.location, *self._files[key], key)
 
     @cached_property
-    def storage(self) -> Storage:
+    def _origin(self) -> Storage:
         """It maps nothing, since no kernel guards these reads against a file that shrinks."""
         first = f"linked {next(iter(self._files))}"
-        files = [StoredFile(self.location, *file, f"linked {key}", first) for key, file in self._files.items()]
+        files = [StoredFile(self.location, *file, str(key), first) for key, file in self._files.items()]
         origin = DiskStorage(files, may_map=False) if isinstance(self.location, Local) else ObjectStorage(files)
-        return CachedStorage(origin, self._cache, may_map=False) if self._cache else origin
+        return PackedStorage(origin) if self._cache else origin
+
+    @cached_property
+    def storage(self) -> Storage:
+        return CachedStorage(self._origin, self._cache, may_map=False) if self._cache else self._origin
+
+    def range_of(self, key: int, start: int, stop: int) -> Range:
+        """As the `storage` takes it."""
+        wanted = Range(self.numbers[key], start, stop)
+        return self._origin.packed(wanted) if isinstance(self._origin, PackedStorage) else wanted
 
     @property
     def is_local(self) -> bool:
-        """Whether its files are read where they lie."""
+        """Whether its files can be read where they lie."""
         return isinstance(self.location, Local) and not self._cache
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.base.errors import DataError
 from pipeline.base.types import Bytes
 from pipeline.files import background
-from pipeline.files.storage.base import FetchError, Range
+from pipeline.files.storage.base import FetchError
 from pipeline.files.storage.disk import DiskStorage
 from pipeline.files.storage.extents import pread
 from pipeline.store.codecs.base import PayloadError, Payloads
@@ -29,10 +29,8 @@ class _LinkedClip:
         checksums = clip.link.checksums
         self.runs = [([(*own, checksums[own[0]]) for own in places[1:]], wanted) for places, wanted in clip.runs()]
         self._places = [place for places, _ in self.runs for place in places]
-        number, whole = where.root.numbers[where.key], (0, self.file.size)
-        self.ranges = [
-            Range(number, *own, whole) for own in linked.spans(self._places, self._root.storage.largest_hole)
-        ]
+        self._spans = linked.spans(self._places, self._root.storage.largest_hole)
+        self.ranges = [self._root.range_of(where.key, *span) for span in self._spans]
         self.size = sum(own.stop - own.start for own in self.ranges)
         self.is_on_a_disk = where.root.is_on_a_disk
         self._found: list[tuple[int, Bytes]] | None = None
@@ -40,7 +38,8 @@ class _LinkedClip:
     async def fetch(self, turn: int, past_cache: bool = False) -> None:
         with self._explaining():
             extents = await self._root.storage.fetch(self.ranges, turn, past_cache)
-        self._found = [(own.start, own.memory.data) for own in extents if own.memory is not None]
+        found = zip(self._spans, extents, strict=True)
+        self._found = [(start, own.memory.data) for (start, _), own in found if own.memory is not None]
 
     def read_ahead(self) -> None:
         if isinstance(self._root.storage, DiskStorage):
@@ -63,7 +62,7 @@ class _LinkedClip:
         """Opening costs little beside decoding, and there may be far more files than a process can keep open."""
         descriptor = os.open(f"{self.file.root.path}/{self.file.name}", os.O_RDONLY)
         try:
-            return [(own.start, pread(descriptor, own.start, own.stop - own.start)) for own in self.ranges]
+            return [(start, pread(descriptor, start, stop - start)) for start, stop in self._spans]
         finally:
             os.close(descriptor)
 

@@ -14,7 +14,9 @@ import s3fs
 import converters
 import pipeline
 from pipeline import DataError, EpisodeSource, UsageError, kernel
+from pipeline.files import disks
 from pipeline.files.paths import locate
+from pipeline.files.storage import packed
 from pipeline.store.codecs.video import bitstream, decoding
 from pipeline.store.codecs.video.stream import Stream
 from pipeline.store.toolkit import StoredEpisodes
@@ -439,7 +441,9 @@ def test_converting_it_gives_a_copy_that_stands_alone(tmp_path, frames):
 
 
 @pytest.mark.parametrize("executor", dict.fromkeys([kernel.variants()[0], kernel.REFERENCE]))
-def test_views_and_mixtures_give_the_batches_of_copies(tmp_path, monkeypatch, frames, executor):
+@pytest.mark.parametrize("is_a_disk", [True, False])
+def test_views_and_mixtures_give_the_batches_of_copies(tmp_path, monkeypatch, frames, executor, is_a_disk):
+    monkeypatch.setattr(disks, "is_a_disk", lambda directory: is_a_disk)
     monkeypatch.setenv(kernel.SWITCH, executor)
     write_clips(tmp_path / "more", [17, 40], 3)
     copies = [convert(tmp_path / name, tmp_path / f"{name}-copy", link=False)[1] for name in ("in", "more")]
@@ -486,21 +490,42 @@ def test_a_window_takes_as_many_requests_as_that_of_a_copy(bucket, frames, remot
     assert (len(bucket.requests), len(video_requests(bucket))) == (3, 1)
 
 
-def test_the_byte_cache_keeps_linked_video_and_mends_it(tmp_path, bucket, frames, remote):
+@pytest.mark.parametrize(("pack", "count"), [(1 << 20, 1), (32 << 10, 2)])
+def test_the_byte_cache_keeps_linked_video_and_mends_it(tmp_path, monkeypatch, bucket, frames, remote, pack, count):
+    monkeypatch.setattr(packed, "_PACK_BYTES", pack)
     assert_same(videos(remote(cache=tmp_path / "cache")), frames)
     expected, source = batches(EpisodeSource(tmp_path / "out")), remote(cache=tmp_path / "cache")
     bucket.reset()
     assert_same(batches(source), expected)
     assert not bucket.requests
-    for entry in (tmp_path / "cache").rglob("*.shard"):
+    entries = list((tmp_path / "cache").rglob("*.shard"))
+    assert len(entries) == 1 + count  # with the shard's
+    for entry in entries:
         with open(entry, "r+b") as file:
             file.write(bytes(4096))
     assert_same(videos(remote(cache=tmp_path / "cache")), frames)
     assert video_requests(bucket)
 
 
-def test_a_video_in_a_bucket_that_changes_goes_or_is_forbidden_is_named(bucket, remote):
-    source, file = remote().select([1]), f"{bucket.name}/in/1.mp4"
+def test_the_frame_cache_takes_whole_groups_of_linked_video_and_then_needs_no_request(tmp_path, bucket, frames, remote):
+    resize, cached = pipeline.Resize("video", 16), pipeline.CacheFrames(tmp_path / "frames")
+    expected = batches(EpisodeSource(tmp_path / "out"), transforms=[resize])
+    assert_same(batches(remote(), transforms=[resize, cached]), expected)
+    shutil.rmtree(tmp_path / "frames")
+    source = remote().select([1])
+
+    def requests_for(step):
+        loader = pipeline.Loader(source.select_starts([[(step, step + 1)]]), 1, 1, transforms=[cached])
+        bucket.reset()
+        assert_same(loader.batch_at(0)["video"][0, 0], frames[1][step])
+        return len(video_requests(bucket))
+
+    assert list(map(requests_for, [14, 12, 23, 11, 24])) == [1, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_video_in_a_bucket_that_changes_goes_or_is_forbidden_is_named(tmp_path, bucket, remote, is_cached):
+    source, file = remote(cache=tmp_path / "cache" if is_cached else None).select([1]), f"{bucket.name}/in/1.mp4"
     for change, kind, problem in (
         (lambda: bucket.files.pipe(file, bucket.files.cat(file)[::-1]), DataError, "has changed"),
         (lambda: bucket.files.pipe(file, b"short"), DataError, "has changed"),
@@ -511,3 +536,14 @@ def test_a_video_in_a_bucket_that_changes_goes_or_is_forbidden_is_named(bucket, 
         for read in (lambda: source.read(0), lambda: batches(source)):
             with pytest.raises(kind, match=rf"{file}, episode .*{problem}"):
                 read()
+
+
+def test_a_servers_token_goes_to_no_other_server(tmp_path, frames):
+    options = {"headers": {"Authorization": "Bearer secret-token"}}
+    with servers.files(tmp_path) as own, servers.files(tmp_path) as other:
+        convert(f"{other.url}/in/1.mp4", tmp_path / "far")
+        other.reset()
+        assert_same(EpisodeSource(f"{own.url}/far", storage_options=options)[0]["video"], frames[1])
+        assert_same(videos(EpisodeSource(f"{own.url}/out", storage_options=options)), frames)
+    assert {request.headers.get("Authorization") for request in own.requests} == {"Bearer secret-token"}
+    assert {request.headers.get("Authorization") for request in other.requests} == {None}
