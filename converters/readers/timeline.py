@@ -1,8 +1,11 @@
-"""Finds an episode's number of steps by what its fields agree on."""
+"""What fields' shapes and files' numbers show of an episode's steps."""
 
+import itertools
 import math
 import re
-from collections.abc import Mapping
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 _STEP_WORDS = re.compile(
@@ -11,6 +14,7 @@ _STEP_WORDS = re.compile(
 )
 _SIDE_WORDS = re.compile(r"(?i)(?<![a-z])(meta(data)?|weights?|bias|audio|sound|wave(form)?|calib\w*|init\w*)(?![a-z])")
 _STRONG_VOTE = 4
+_JITTER = Decimal("2.5")  # times the usual rise, where files' numbers are times
 _LONGEST_VECTOR = 64  # a longer list is unlikely to have the episode's length by chance
 
 
@@ -57,3 +61,24 @@ def ranked_lengths(columns: Mapping[str, Column]) -> list[int]:
 def may_be_vector(name: str, steps: int) -> bool:
     """Whether a list with one number per step could as well be one vector for the episode."""
     return not is_named_like_steps(name) and steps > 1 and (steps <= _LONGEST_VECTOR or "goal" in name)
+
+
+def is_one_step(columns: Mapping[str, Column], scalars: Iterable[str]) -> bool:
+    """Whether these are a picture or vectors of one step, whose entries would otherwise be taken for steps."""
+    of_steps = [column.shape for name, column in columns.items() if is_named_like_steps(name)]
+    has_frames = any(column.holds_frames and not column.is_one_picture for column in columns.values())
+    if has_frames or any(len(shape) == 2 for shape in of_steps):
+        return False
+    lengths = [shape[0] for shape in of_steps] or [0]
+    has_picture = any(column.is_one_picture for column in columns.values())
+    return has_picture or max(lengths) - min(lengths) > 1 or any(map(is_named_like_steps, scalars))
+
+
+def gaps(numbers: Sequence[Decimal]) -> set[int]:
+    """The steps whose files do not follow the one before. The numbers count, rise evenly, or are times that jitter."""
+    rises = [after - before for before, after in itertools.pairwise(numbers)]
+    forward = [rise for rise in rises if rise > 0] or [Decimal(1)]
+    least = min(forward)
+    is_regular = least == 1 or 2 * forward.count(least) > len(forward)
+    most = least * 3 / 2 if is_regular else _JITTER * statistics.median_low(forward)
+    return {step for step, rise in enumerate(rises, 1) if not 0 <= rise <= most}

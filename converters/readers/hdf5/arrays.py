@@ -11,6 +11,7 @@ from typing import Any
 from converters.model.episode import PIECE_BYTES
 from converters.readers import damage
 from converters.readers.hdf5 import groups
+from converters.readers.tables.table import Readahead
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
 
@@ -52,23 +53,12 @@ class Dataset:
         except ValueError as error:
             raise DataError(f"{name!r} has a type that NumPy cannot hold ({error}).") from error
         self._is_checked = False
-        self._rows, self._held = range(0), None
-        self._chunk_rows = 0
+        self._rows = dataset
 
     def __getitem__(self, steps: Any) -> Any:
         with as_data_errors():
             self.check()
-            if isinstance(steps, slice) and self._chunk_rows:
-                return self._from_whole_chunks(*steps.indices(self.shape[0])[:2])
-            return self.dataset[steps]
-
-    def _from_whole_chunks(self, begin: int, end: int) -> Any:
-        """HDF5 would decompress a large chunk again for each of the short episodes in it."""
-        if self._held is None or begin < self._rows.start or end > self._rows.stop:
-            rows = self._chunk_rows
-            self._held, self._rows = None, range(begin, min(-(-end // rows) * rows, self.shape[0]))
-            self._held = self.dataset[self._rows.start : self._rows.stop]
-        return self._held[begin - self._rows.start : end - self._rows.start]
+            return (self._rows if isinstance(steps, slice) else self.dataset)[steps]
 
     def check(self) -> None:
         if self._is_checked:
@@ -80,7 +70,7 @@ class Dataset:
             limits.check(f"The size in bytes of one chunk of {self._name!r}", chunk_bytes, limits.VALUE_BYTES)
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             if _load_filters(self._name, dataset) and dataset.chunks[0] * row_bytes <= _HELD_BYTES:
-                self._chunk_rows = dataset.chunks[0]
+                self._rows = Readahead(dataset.__getitem__, self.shape[0], dataset.chunks[0])
         self._is_checked = True
 
     def unwritten(self) -> range:

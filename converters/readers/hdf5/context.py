@@ -48,8 +48,6 @@ def findings(file: Any, paths: list[str], found: Masks) -> Iterator[Finding]:
         yield Finding(f"not converted, since they lie outside the episodes: {some(named, 20)}", lost=lost)
     if repeats := groups.repeats(file, paths):
         yield Finding(f"{some(repeats)} are links to other episodes, which are therefore converted twice")
-    if shared := [path for path in paths if len(splits_of(path, found)) > 1]:
-        yield Finding(f"the masks put {some(shared)} into several splits")
     if absent := set().union(*found.values()) - {path.rpartition("/")[2] for path in paths}:
         yield Finding(f"the masks name {some(sorted(absent))}, which are not among the episodes")
 

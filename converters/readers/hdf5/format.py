@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -36,9 +35,8 @@ class Hdf5Description(TableDescription):
 
 def _recognise(folder: Folder) -> Iterator[Input]:
     for name, start in folder.starts.items():
-        # Looking past the start takes more reads, so it needs a sign.
-        is_likely = re.search(rf"(?i){_NAME}|\.mat$", name) or start.endswith(bytes(64))
-        later = (place for place in _PLACES if is_likely and START_BYTES <= place < folder.files[name].size)
+        is_named_so = re.search(rf"(?i){_NAME}|\.mat$", name)  # looking past the start takes more reads
+        later = (place for place in _PLACES if is_named_so and START_BYTES <= place < folder.files[name].size)
         if any(start.startswith(_MAGIC, place) for place in _PLACES) or any(
             (folder.location / name).read(place, len(_MAGIC)) == _MAGIC for place in later
         ):
@@ -116,29 +114,33 @@ def _tables(root: str, given: Input, options: Options, unit: Unit, is_for_values
             yield replace(table, arrays=arrays)
 
 
+def _members(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The group and all below it, by name. A group's ends in a slash."""
+    limits.check("The nesting of groups", prefix.count("/"), limits.NESTING)
+    yield prefix, group
+    for key in group:
+        item = groups.child(group, key)
+        if item is None and groups.is_inside(group, key):
+            yield prefix + key, Unreadable("is a link to nothing.")
+        elif item is None or item.id.fileno != group.id.fileno:
+            yield prefix + key, Unreadable("links to another file, which is not followed. Copy the data in.")
+        else:
+            yield from _members(item, f"{prefix}{key}/") if hasattr(item, "keys") else [(prefix + key, item)]
+
+
 def _table(blank: Table, episode: Any, root: str) -> Table:
     arrays: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
-    visited = itertools.count(1)
-
-    def gather(group: Any, prefix: str) -> None:
-        limits.check("The nesting of groups", prefix.count("/"), limits.NESTING)
-        metadata.update({f"{prefix}{'attrs/' if key in group else ''}{key}": own for key, own in group.attrs.items()})
-        for key in group:
-            # Links can make a few groups unfold into millions.
-            limits.check("The number of fields", next(visited) + len(metadata), limits.FIELDS)
-            name, item = prefix + key, groups.child(group, key)
-            if item is None and groups.is_inside(group, key):
-                arrays[name] = Unreadable("is a link to nothing.")
-            elif item is None or item.id.fileno != group.id.fileno:
-                arrays[name] = Unreadable("links to another file, which is not followed. Copy the data in.")
-            elif hasattr(item, "keys"):
-                gather(item, f"{name}/")
-            elif hasattr(item, "shape"):  # a named datatype holds no data
-                arrays[name] = Dataset(name, item, root)
-                metadata.update({f"{name}/{key}": value for key, value in item.attrs.items()})
-
-    gather(episode, "")
+    for count, (name, item) in enumerate(_members(episode)):
+        # Links can make a few groups unfold into millions.
+        limits.check("The number of fields", count + len(metadata), limits.FIELDS)
+        if isinstance(item, Unreadable):
+            arrays[name] = item
+        elif hasattr(item, "keys"):
+            metadata |= {f"{name}{'attrs/' if key in item else ''}{key}": own for key, own in item.attrs.items()}
+        elif hasattr(item, "shape"):  # a named datatype holds no data
+            arrays[name] = Dataset(name, item, root)
+            metadata |= {f"{name}/{key}": value for key, value in item.attrs.items()}
     datasets = (array.dataset for array in arrays.values() if isinstance(array, Dataset))
     is_compressed = any(own.id.get_create_plist().get_nfilters() > own.shuffle + own.fletcher32 for own in datasets)
     return replace(blank, arrays=arrays, metadata=metadata, is_compressed=is_compressed)

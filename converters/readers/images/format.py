@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import re
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -17,13 +16,13 @@ from converters.model.format import Entry, Facts, Format, Gap, Item, Unit, faile
 from converters.model.inputs import Folder, Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix, bad_input, unknown_layout
+from converters.readers import timeline
 from converters.readers.media import cameras, stills
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import EncodedImages, sniff_image
 
 _FEWEST_FRAMES = 3  # for images beside other data to be more than previews
-_JITTER = Decimal("2.5")  # times the usual rise, where the numbers are times
 
 
 class Series(NamedTuple):
@@ -111,7 +110,7 @@ def _load(fields: dict[str, Series], metadata: dict[str, Any], options: Options)
     numbers = _numbers(kept)
     length, told = cameras.common_length({name: len(series.names) for name, series in kept.items()}, options)
     yield from told
-    gaps, hashers = _gaps(numbers[:length]), {name: xxhash.xxh3_64() for name in fields}
+    gaps, hashers = timeline.gaps(numbers[:length]), {name: xxhash.xxh3_64() for name in fields}
 
     def facts(done: int) -> Facts:
         """Reads the files that are no steps, or not yet."""
@@ -163,16 +162,6 @@ def _numbers(fields: dict[str, Series]) -> list[Decimal]:
             fixes = [Fix("to leave that out", drop=[name]), cameras.APART]
             raise BadInput(f"{name!r} lacks frame {lacking}, which others have.", fixes=fixes)
     return every
-
-
-def _gaps(numbers: list[Decimal]) -> set[int]:
-    """The steps before which frames are missing. The numbers count, rise evenly, or are times that jitter."""
-    if not (rises := [after - before for before, after in itertools.pairwise(numbers)]):
-        return set()
-    least = min(rises)
-    is_regular = least == 1 or 2 * rises.count(least) > len(rises)
-    most = least * 3 / 2 if is_regular else _JITTER * statistics.median_low(rises)
-    return {step for step, rise in enumerate(rises, 1) if rise > most}
 
 
 IMAGES = Format(

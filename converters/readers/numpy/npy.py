@@ -2,9 +2,11 @@
 
 import ast
 import contextlib
+import functools
 import lzma
 import math
 import tokenize
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from numpy.lib import format as npy
 from converters.model.episode import PIECE_BYTES
 from converters.model.text import as_text
 from converters.readers import damage, unpickle
+from converters.readers.tables.table import Readahead
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -57,8 +60,10 @@ class StoredArray:
         self._whole: Array | None = None
         if not self.dtype.hasobject and (needed != self._size or min(self.shape, default=0) < 0):
             raise DataError(f"an array of shape {self.shape} needs {needed:,} bytes, but has {self._size:,}.")
-        with as_data_errors():
-            self._held = 0, np.zeros((0, *self.shape[1:]), self.dtype)  # rows that were read, and the first's number
+        length = (*self.shape, 1)[0]
+        self._row_bytes = self._size // max(length, 1)
+        rows = functools.partial(StoredArray._rows, weakref.proxy(self))  # a cycle would keep what is held for long
+        self._ahead = Readahead(rows, length, max(1, _READAHEAD // max(self._row_bytes, 1)))
 
     def _at(self, offset: int) -> IO[bytes]:
         with as_data_errors():
@@ -83,21 +88,11 @@ class StoredArray:
             return self._whole[steps]
         if isinstance(steps, tuple):
             return self._block(range(*steps[0].indices(self.shape[0])), range(*steps[1].indices(self.shape[1])))
-        return self._rows(range(self.shape[0])[steps])
+        return self._ahead[steps]
 
-    def _rows(self, rows: range) -> Array:
-        """Short episodes ask for few rows, and structured fields for the same. Going back inflates a zip anew."""
-        row = self._size // max(self.shape[0], 1)
-        start, held = self._held
-        if not start <= rows.start <= start + len(held):
-            start, held = rows.start, held[:0]
-        if (at := start + len(held)) < rows.stop:
-            stop = min(max(rows.stop, at + _READAHEAD // max(row, 1)), self.shape[0])
-            more = self._read(at * row, (stop - at) * row).reshape(stop - at, *self.shape[1:])
-            start, held = rows.start, np.concatenate([held[rows.start - start :], more]) if at > rows.start else more
-        is_spent = rows.stop == start + len(held) and not self.dtype.names
-        self._held = (0, held[:0].copy()) if is_spent else (start, held)
-        return held[rows.start - start : rows.stop - start]
+    def _rows(self, rows: slice) -> Array:
+        count = rows.stop - rows.start
+        return self._read(rows.start * self._row_bytes, count * self._row_bytes).reshape(count, *self.shape[1:])
 
     def _block(self, rows: range, columns: range) -> Array:
         cell = math.prod(self.shape[2:]) * self.dtype.itemsize

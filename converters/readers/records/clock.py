@@ -145,18 +145,8 @@ def _by_vote(
 
 
 def _is_one_step(sample: Features, columns: dict[str, timeline.Column]) -> bool:
-    """Whether a record holds a picture or vectors of one step, whose entries would otherwise be taken for steps."""
-    of_steps = [column.shape for name, column in columns.items() if timeline.is_named_like_steps(name)]
-    has_frames = any(column.holds_frames and not column.is_one_picture for column in columns.values())
-    if has_frames or any(len(shape) == 2 for shape in of_steps):
-        return False
     scalars = {name for name, flat in sample.items() if isinstance(flat, np.ndarray) and flat.size == 1}
-    lengths = [shape[0] for shape in of_steps] or [0]
-    return (
-        any(column.is_one_picture for column in columns.values())
-        or max(lengths) - min(lengths) > 1
-        or any(map(timeline.is_named_like_steps, scalars - set(columns)))
-    )
+    return timeline.is_one_step(columns, scalars - set(columns))
 
 
 def question(samples: Sequence[Features], keys: Collection[str], options: Options) -> Question:

@@ -119,8 +119,7 @@ def assign(table: Table, description: TableDescription) -> Roles:
         findings.append(Finding(f"{some(map(repr, blank))} is empty, and is left out", is_harmless=True))
     end, told = alignment.common_length({name: array.shape[0] for name, array in needed.items()}, options.align)
     edges = [end if edge == length else min(edge, end) for edge in (edges or [0, length])[1:]]
-    is_padded = edges[-1] < end
-    return Roles([0, *edges], timed, listed, whole, [*findings, *([] if is_padded else told)])
+    return Roles([0, *edges], timed, listed, whole, [*findings, *(told if edges[-1] == end else [])])
 
 
 def _length(table: Table, columns: Mapping[str, Column], options: Options) -> int:
@@ -141,24 +140,14 @@ def _other_layouts(
     table: Table, columns: Mapping[str, Column], odd: list[str], length: int, description: TableDescription
 ) -> list[Fix]:
     """Under which the arrays of other lengths would fit, since the table is not one run of steps."""
-    fixes = [axes.STEP_FILES] * (len(description.inputs) > 1 and not table.is_episode and _looks_like_one_step(columns))
+    may_be_step = len(description.inputs) > 1 and not table.is_episode
+    fixes = [axes.STEP_FILES] * (may_be_step and timeline.is_one_step(columns, ()))
     if not (table.is_episode or description.options.episode_per_file):
         near = sorted({own.shape[0] for own in columns.values() if abs(own.shape[0] - length) <= 1})
         fixes += [fix for name in odd for own in near for fix in borders.fixes_by_array(name, table.arrays[name], own)]
     shapes = [own.shape for own in columns.values() if math.prod(own.shape) > 1]
     firsts, lasts = ({shape[axis] for shape in shapes} for axis in (0, -1))
     return fixes + [axes.REVERSED] * (len(lasts) == 1 and min(lasts) > max(firsts - lasts, default=math.inf))
-
-
-def _looks_like_one_step(columns: Mapping[str, Column]) -> bool:
-    if any(own.holds_frames and len(own.shape) != 3 for own in columns.values()):
-        return False
-    of_steps = [own.shape[0] for name, own in columns.items() if timeline.is_named_like_steps(name)]
-    are_vectors = all(len(own.shape) == 1 for own in columns.values())
-    disagree = bool(of_steps) and max(of_steps) - min(of_steps) > 1
-    has_picture = any(own.is_one_picture for own in columns.values())
-    has_table = any(len(own.shape) == 2 and own.shape[0] in of_steps for own in columns.values())
-    return (has_picture and (disagree or not has_table)) or (are_vectors and disagree)
 
 
 def _check_listed(listed: Mapping[str, Any], options: Options) -> list[Finding]:

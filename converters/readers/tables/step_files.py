@@ -1,9 +1,9 @@
 """`--axes none`: the files of a folder, a step each, seen as one table."""
 
 import functools
-import itertools
 import re
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from converters.model.inputs import Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix, bad_input
+from converters.readers import timeline
 from converters.readers.tables.table import Table, View, stacked
 from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
@@ -61,12 +62,7 @@ def table(files: Sequence[Input], size: int, options: Options, load: Load) -> Ta
 
 
 def _gaps(names: list[str]) -> dict[int, str]:
-    """Where files are missing among numbers that count, or mostly rise evenly. Times that jitter do neither."""
+    """By the last number in the names that varies."""
     places = zip(*(re.findall("[0-9]+", name.rpartition(".")[0])[::-1] for name in names), strict=False)
-    numbers = next((own for own in places if len(set(own)) > 1), ())
-    rises = [int(after) - int(before) for before, after in itertools.pairwise(numbers)]
-    usual = min((rise for rise in rises if rise > 0), default=1)
-    if usual != 1 and 2 * rises.count(usual) <= len(rises):
-        return {}
-    breaks = (step for step, rise in enumerate(rises, 1) if not 0 < rise <= 1.5 * usual)
-    return {step: f"{names[step]} follows {names[step - 1]}, so steps are missing or begin anew." for step in breaks}
+    steps = timeline.gaps(list(map(Decimal, next((own for own in places if len(set(own)) > 1), ()))))
+    return {step: f"{names[step]} follows {names[step - 1]}, so steps are missing or begin anew." for step in steps}

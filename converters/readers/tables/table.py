@@ -112,6 +112,28 @@ class Items(View):
         )
 
 
+class Readahead:
+    """Reads on to a multiple of `block` rows. Short episodes ask for few, and a structured array's fields for the same.
+
+    Else HDF5 would decompress a chunk for each, and a zip would be inflated from its start for each step back.
+    """
+
+    def __init__(self, read: Callable[[slice], Any], length: int, block: int) -> None:
+        self._read, self._length, self._block = read, length, block
+        self._start, self._held = 0, np.zeros(0)
+
+    def __getitem__(self, steps: slice) -> Any:
+        begin, end, _ = steps.indices(self._length)
+        start, held = self._start, self._held
+        if not start <= begin < end <= start + len(held):
+            kept = held[begin - start :] if start <= begin < end else held[:0]
+            more = self._read(slice(begin + len(kept), min(-(-end // self._block) * self._block, self._length)))
+            start, held = begin, np.concatenate([kept, more]) if len(kept) else more
+        is_spent = end == start + len(held) and not held.dtype.names
+        self._start, self._held = (0, np.zeros(0)) if is_spent else (start, held)
+        return held[begin - start : end - start]
+
+
 def stacked(steps: list[Array], shape: tuple[int, ...]) -> Array:
     return np.stack(steps) if steps else np.zeros((0, *shape))
 

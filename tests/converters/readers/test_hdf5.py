@@ -90,7 +90,7 @@ def test_overlapping_and_partial_masks_lose_nothing(tmp_path):
     demos(tmp_path / "in", {"train": [0, 1], "valid": [1]})
     reports = run(tmp_path)
     assert [(report.split, report.episodes) for report in reports] == [("other", 1), ("train", 2), ("valid", 1)]
-    assert "/data/demo_1 into several splits" in "".join(reports[1].notes)
+    assert "The split 'valid' has 1 of these episodes too" in "".join(reports[1].notes)
 
 
 def test_zero_padded_jpeg_rows(tmp_path):
@@ -211,6 +211,14 @@ def test_an_array_that_was_never_written_ends_no_episode(tmp_path):
     recording(tmp_path / "in" / "a.h5", (20, 0), 2)
     with pytest.raises(pipeline.DataError, match="'action' was never written"):
         run(tmp_path, absent_chunks="trim")
+
+
+def test_short_episodes_are_cut_out_of_compressed_chunks(tmp_path):
+    x, starts = np.arange(120.0).reshape(60, 2), [0, 1, 4, 5, 19, 20, 27, 59]
+    with h5py.File(put(tmp_path / "in" / "a.h5", b""), "w") as file:
+        file.create_dataset("x", data=x, chunks=(8, 2), compression="gzip")
+        file["is_first"] = np.isin(range(60), starts)
+    assert_same([e["x"] for e in converted(tmp_path)], np.split(x, starts[1:]))
 
 
 def test_an_episode_may_come_to_rest(tmp_path):
