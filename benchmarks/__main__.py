@@ -7,6 +7,7 @@ from benchmarks import (
     augmenting,
     combining,
     conversion,
+    epochs,
     lerobot,
     packets,
     remote,
@@ -20,6 +21,7 @@ from benchmarks import (
 from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
+    "epochs": epochs.fine_tuning,
     "video": video.cached,
     "zstd": video.zstd,
     "kept": packets.kept,
@@ -53,7 +55,11 @@ def main():
     )
     parser.add_argument("--dataset", help="a converted dataset, for the case 'dataset'")
     parser.add_argument("--warm", type=Path, default=Path(memory), help="a tmpfs with 6 GB free")
-    parser.add_argument("--disk", type=Path, default=Path("."), help="a folder on a disk, for the case 'cold'")
+    parser.add_argument("--disk", type=Path, default=Path("."), help="a folder on a disk, for 'cold' and 'epochs'")
+    parser.add_argument(
+        "--samples", type=Path, default=os.environ.get("EPISODE_SAMPLES"), help="the public samples, for 'epochs'"
+    )
+    parser.add_argument("--peers", metavar="PYTHON", help="a Python that has LeRobot and Lance, for 'epochs'")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="per contender and round")
@@ -62,7 +68,17 @@ def main():
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"unknown case {min(unknown)!r}; choose from {', '.join(CASES)}")
     os.environ.update(ENVIRONMENT)
-    settings = Settings(given.warm, given.disk, given.video, given.dataset, given.rounds, given.seconds, given.scale)
+    settings = Settings(
+        given.warm,
+        given.disk,
+        given.video,
+        given.dataset,
+        given.rounds,
+        given.seconds,
+        given.scale,
+        given.samples,
+        given.peers,
+    )
     results = []
     for name in given.cases or CASES:
         for result in CASES[name](settings):

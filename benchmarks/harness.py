@@ -36,6 +36,8 @@ class Settings:
     rounds: int
     seconds: float
     scale: float  # of the amount of data
+    samples: Path | None = None  # the public sample files
+    peers: str | None = None  # a Python that has LeRobot and Lance
 
 
 @dataclass

@@ -19,26 +19,30 @@ ENCODERS = {
 }
 
 
-def _write_video(path, frames, encoder, episodes):
-    """One clip, joined to itself without encoding, as LeRobot joins its episodes."""
-    path.parent.mkdir(parents=True)
-    clip, (codec, options) = path.with_name("clip.mp4"), encoder
+def encode_clip(clip, frames, encoder):
+    codec, options = encoder
     with av.open(str(clip), "w") as container:
         stream = container.add_stream(codec, FPS, options=options)
         stream.height, stream.width, stream.pix_fmt = *SIZE, "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
         container.mux(stream.encode())
+    return clip
+
+
+def repeat_clip(clip, path, episodes):
+    """Joins a clip to itself without encoding, as LeRobot joins its episodes."""
+    path.parent.mkdir(parents=True)
     with av.open(str(path), "w") as container:
         for episode in range(episodes):
             with av.open(str(clip)) as given:
                 track = given.streams.video[0]
-                stream = stream if episode else container.add_stream_from_template(track, opaque=True)
-                shift = round(episode * LENGTH / FPS / track.time_base)
+                if not episode:
+                    stream = container.add_stream_from_template(track, opaque=True)
+                shift = round(episode * track.frames / FPS / track.time_base)
                 for packet in filter(lambda packet: packet.size, given.demux(track)):
                     packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
                     container.mux(packet)
-    clip.unlink()
 
 
 def _write_tables(root, episodes):
@@ -83,7 +87,7 @@ def _bytes(folder):
 
 def measure(name, folder, frames, episodes, rounds):
     root, out, video = folder / "in", folder / "out", folder / "in/videos/0.mp4"
-    _write_video(video, frames, ENCODERS[name], episodes)
+    repeat_clip(encode_clip(folder / "clip.mp4", frames, ENCODERS[name]), video, episodes)
     _write_tables(root, episodes)
     contenders = {
         "ours": lambda: converters.convert(root, out, workers=1, progress=False),

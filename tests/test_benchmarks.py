@@ -4,8 +4,10 @@ import json
 import subprocess
 import sys
 
-from benchmarks.harness import Result, summary
+from benchmarks import epochs, report
+from benchmarks.harness import Result, Settings, summary
 from tests.helpers import ROOT, write_coded
+from tests.videos import moving, write_video
 
 
 def test_a_run_writes_a_table_json_and_a_chart(tmp_path):
@@ -16,6 +18,15 @@ def test_a_run_writes_a_table_json_and_a_chart(tmp_path):
     assert all(len(row["rounds"]) == 2 and row["median"] > 0 for row in result["rows"].values())
     assert "| ours, " in (tmp_path / "out" / "results.md").read_text()
     assert (tmp_path / "out" / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_fine_tuning_runs_from_a_lerobot_set_to_a_warm_cache(tmp_path):
+    clip = write_video(tmp_path / "clip.mp4", moving(20), options={"g": "2", "bf": "0"}, rate=30)
+    results = list(epochs.measure(tmp_path, clip, 2, Settings(tmp_path, tmp_path, [], None, 1, 0.05, 1), side=32))
+    assert [len(result.rows) for result in results] == [1, 2, 4]
+    assert all(row["median"] > 0 for result in results for row in result.rows.values())
+    assert "| ours, warm cache / ours, no cache |" in report.markdown(results[-1])
+    assert results[1].checks[-1]["value"] == 2 * 20 * 3 * (32 * 32 * 3 + 9) / 1e6
 
 
 def test_ratios_are_taken_within_rounds_and_can_miss():
