@@ -1,11 +1,11 @@
 """`.npy` and `.npz` files, and pickles of plain values and arrays."""
 
 import contextlib
-import functools
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 from converters.model.format import Format, Unit
@@ -20,6 +20,7 @@ from converters.readers.tables.table import TableDescription, Unreadable, member
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 
+_OPEN_MEMBERS = 256
 _SAMPLED_PICKLE_BYTES = 1 << 26  # since each is read whole
 
 
@@ -37,7 +38,7 @@ def _is_npz(start: bytes) -> bool:
 def _probe(inputs: Sequence[Input], options: Options) -> TableDescription:
     if not options.episode_per_file:
         field_files.check_are_episodes(inputs)
-    return reading.probe(inputs, options, functools.partial(_tables, checks_crcs=False), "NumPy arrays")
+    return reading.probe(inputs, options, partial(_tables, checks_crcs=False), "NumPy arrays")
 
 
 def _tables(given: Input, options: Options, unit: Unit, checks_crcs: bool = True) -> reading.Tables:
@@ -46,10 +47,11 @@ def _tables(given: Input, options: Options, unit: Unit, checks_crcs: bool = True
         if stream.read(2) == b"PK":
             with npy.as_data_errors():
                 archive = resources.enter_context(zipfile.ZipFile(stream))
-            is_compressed = any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist())
+            listed = archive.infolist()
+            is_compressed, are_many = any(own.compress_type for own in listed), len(listed) > _OPEN_MEMBERS
             stored = {
-                own.filename.removesuffix(".npy"): StoredArray(functools.partial(archive.open, own), own.file_size)
-                for own in archive.infolist()
+                own.filename.removesuffix(".npy"): StoredArray(partial(archive.open, own), own.file_size, are_many)
+                for own in listed
             }
             if checks_crcs:
                 _check_crcs(stored, options)
@@ -110,7 +112,7 @@ NUMPY = Format(
     "NumPy files",
     _recognise,
     _probe,
-    functools.partial(reading.read, opener=_tables),
+    partial(reading.read, opener=_tables),
     reading.ACCEPTS,
     reading.units,
     name_hint=r"\.np[yz]$",
@@ -119,7 +121,7 @@ PICKLES = Format(
     "pickles",
     _recognise_pickles,
     _probe_pickles,
-    functools.partial(reading.read, opener=_pickled_tables),
+    partial(reading.read, opener=_pickled_tables),
     reading.ACCEPTS,
     reading.units,
 )

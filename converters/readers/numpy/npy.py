@@ -48,14 +48,14 @@ def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 
 class StoredArray:
-    """It has a stream only while it is being read, since an archive may hold very many."""
+    """If it `is_one_of_many` in an archive, it has a stream only while it is being read."""
 
-    def __init__(self, opened: Callable[[], IO[bytes]], size: int) -> None:
+    def __init__(self, opened: Callable[[], IO[bytes]], size: int, is_one_of_many: bool = False) -> None:
         self._opened = opened
         self._stream: IO[bytes] | None = None
         stream = self._at(0)
         self.shape, self._fortran, self.dtype = read_header(stream)
-        self._start, self._stream = stream.tell(), None
+        self._start, self._stream = stream.tell(), None if is_one_of_many else stream
         self._size, needed = size - self._start, math.prod(self.shape) * self.dtype.itemsize
         self._whole: Array | None = None
         if not self.dtype.hasobject and (needed != self._size or min(self.shape, default=0) < 0):

@@ -265,3 +265,8 @@ def test_a_pickle_with_a_wrong_length_or_memo_number_is_refused_unread(monkeypat
     monkeypatch.setattr(unpickle, "_Unpickler", lambda stream: pytest.fail("it was unpickled"))
     with pytest.raises(pipeline.DataError, match="damaged"):
         unpickle.load(b"\x80\x04" + claim + b".")
+
+
+def test_an_archive_of_very_many_arrays(tmp_path):
+    npz(tmp_path / "in" / "a.npz", **{f"ep{n}/x{k}": np.full(2, n) for n in range(30) for k in range(10)})
+    assert [e["x9"].tolist() for e in converted(tmp_path)] == [[n, n] for n in range(30)]
