@@ -166,6 +166,8 @@ def _join(job: Job, described: Mapping[str, Any]) -> None:
     conversion = {"split": job.split, **described}
     if job.change.mode == APPEND:
         conversion["inputs"] = appending.listing(job.recipe.description.inputs)
+    if job.recipe.description.lacks_parents:
+        conversion["lacks_parents"] = True
     if findings := Tally(parts.findings).to_json():
         conversion["findings"] = findings
     parts.join(conversion)

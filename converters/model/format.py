@@ -30,6 +30,7 @@ class Description:
         problems: What is missing or unreadable, and has no entry. The first is raised, unless all are to be skipped.
         has_ids: Whether each episode comes with its id, in `Facts`. If not, the id is a digest of all the fields, so
             `read` gives the dropped ones too, unless they are unreadable or do not have the episode's length.
+        lacks_parents: Whether episodes may be clips that do not say of what.
         outside_id: Fields that are no part of that digest.
         compressed: Whether large fields are worth compressing, since the input's were.
         rounds_floats: Whether --field may round floats, since the input had no choice of their width.
@@ -49,6 +50,7 @@ class Description:
     findings: Sequence[Finding] = ()
     problems: Sequence[BadInput] = ()
     has_ids: bool = False
+    lacks_parents: bool = False
     outside_id: frozenset[str] = frozenset()
     compressed: bool = False
     rounds_floats: bool = False

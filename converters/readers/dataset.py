@@ -68,6 +68,7 @@ def _probe(inputs: Sequence[Input], options: Options, view: StoredView | None = 
         attributes=attributes,
         findings=findings,
         has_ids=True,
+        lacks_parents=any(dataset.lacks_parents for dataset in stored),
         encoding=stored[0].encoding,
         stored=stored,
         sizes=[shares(own.size, dataset.lengths.tolist()) for own, dataset in zip(inputs, stored, strict=False)],

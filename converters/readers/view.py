@@ -36,6 +36,7 @@ class StoredView:
         self.attributes, self.encoding = table.attributes, self.datasets[0].encoding
         self.lengths, self.ids, self.parents, self.fps = source.lengths, source.ids, source.parents, source.fps
         self.origins, self._fingerprint = source.origins, source.fingerprint
+        self.lacks_parents = table.lacks_parents()
         self.padded = {name: table.padded(name) for name in table.fields if table.has_padding(name)}
         self.stored_step_bytes = {name: size for own in self.datasets for name, size in own.stored_step_bytes.items()}
 

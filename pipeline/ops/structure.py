@@ -122,7 +122,7 @@ class TimeMajor(BatchTransform):
         pipeline.TimeMajor()
 
     Args:
-        fields: The keys to change. The default is all per-step fields and masks.
+        fields: The keys to change, and with them the masks that cover no others. The default is all per-step keys.
     """
 
     def __init__(self, fields: str | Iterable[str] = ()) -> None:
@@ -134,7 +134,10 @@ class TimeMajor(BatchTransform):
         unclear = [name for name, value in batch.items() if per_step[name] is None and np.ndim(value) != 1]
         if unclear and not self.fields:
             raise UsageError(f"TimeMajor cannot tell whether {unclear[0]!r} has a time axis. Name the fields that do.")
-        for name in self.fields or [name for name in batch if per_step[name]]:
+        names = self.fields or [name for name in batch if per_step[name]]
+        masks = {name: mask for name in batch if (mask := batch.mask_key(name)) and np.ndim(batch[mask]) > 1}
+        staying = {mask for name, mask in masks.items() if name not in names}
+        for name in dict.fromkeys([*names, *(mask for mask in masks.values() if mask not in staying)]):
             if per_step[name] is False or np.ndim(batch[name]) < 2:
                 raise UsageError(f"{name!r} has no time axis, so TimeMajor cannot move it.")
             batch[name] = np.ascontiguousarray(batch[name].swapaxes(0, 1))

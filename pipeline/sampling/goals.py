@@ -61,7 +61,7 @@ class Goal:
 
 
 class GoalSteps(NamedTuple):
-    """An entry per row. `distance` is the steps from the window's start, or -1 for a goal from anywhere."""
+    """An entry per row. `distance` is the steps from the window's start, or -1 for any other from anywhere."""
 
     episode: Array
     step: Array
@@ -91,7 +91,8 @@ class GoalSampler:
             rows = past_current.nonzero()[0]
             places = hashing.below(self._step_key, samples[rows], self._ends[-1])
             goals.episode[rows] = others = self._ends.searchsorted(places, side="right")
-            goals.step[rows], goals.distance[rows] = places - self._ends[others] + self._lengths[others], -1
+            goals.step[rows] = steps = places - self._ends[others] + self._lengths[others]
+            goals.distance[rows] = np.where((others == episodes[rows]) & (steps == starts[rows]), 0, -1)
         return goals
 
     def _future_distances(self, samples: Array, remaining: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.store.codecs.video.linked import LinkedFile
+from pipeline.store.format import earlier
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.read.datasets import DatasetGroup
@@ -50,9 +51,9 @@ class EpisodeTable:
     @classmethod
     def of(cls, store: Store) -> "EpisodeTable":
         fields, size = store.layout.fields, len(store.table)
-        earlier = tuple(append.first for append in store.manifest.appends if append.first < size)
+        sizes = tuple(append.first for append in store.manifest.appends if append.first < size)
         segment = Segment(DatasetGroup([store]), frozenset(fields))
-        return cls((segment,), size, store.directory.path, fields, store.manifest.attributes, earlier)
+        return cls((segment,), size, store.directory.path, fields, store.manifest.attributes, sizes)
 
     def __len__(self) -> int:
         return self.size
@@ -72,8 +73,8 @@ class EpisodeTable:
 
     def select(self, chosen: Array) -> "EpisodeTable":
         segments = [replace(segment, episodes=np.append(segment.numbers()[chosen], -1)) for segment in self.segments]
-        earlier = np.sort(chosen).searchsorted(self.earlier_sizes).tolist() if self.earlier_sizes else ()
-        return replace(self, segments=tuple(segments), size=len(chosen), earlier_sizes=tuple(earlier))
+        sizes = np.sort(chosen).searchsorted(self.earlier_sizes).tolist() if self.earlier_sizes else ()
+        return replace(self, segments=tuple(segments), size=len(chosen), earlier_sizes=tuple(sizes))
 
     def only(self, names: Collection[str]) -> "EpisodeTable":
         segments = tuple(replace(segment, fields=segment.fields.intersection(names)) for segment in self.segments)
@@ -138,6 +139,18 @@ class EpisodeTable:
             rows = ((origins == "") & (numbers >= 0)).nonzero()[0]
             origins[rows] = np.concatenate([store.origins for store in segment.datasets.stores])[numbers[rows]]
         return origins
+
+    def lacks_parents(self) -> bool:
+        """Whether it has an episode of which no side of a join knows if it is a clip."""
+        is_known = np.zeros(self.size, bool)
+        for segment in self.segments:
+            datasets = segment.datasets
+            knows = np.arange(len(datasets.table) + 1) < len(datasets.table)  # false at -1
+            for first, store in zip(datasets.firsts, datasets.stores, strict=False):
+                for episodes in earlier.may_be_clips(store.manifest.additions):
+                    knows[first + episodes.start : first + episodes.stop] = False
+            is_known |= knows[segment.numbers()]
+        return not is_known.all()
 
     def padded(self, field: str) -> Array:
         """How many of each episode's last steps nobody recorded."""

@@ -101,3 +101,10 @@ def test_what_would_part_a_goal_from_its_field_is_refused(robot):
         loader(robot, SCALE).dataset.map(Normalize("goal/state", STATS))[0]
     with pytest.raises(pipeline.UsageError, match="may pick 'wrist'"):
         loader(robot, PickOne(["video", "wrist"]), goals={"goal": Goal("video")})
+
+
+def test_the_distance_is_zero_exactly_where_the_goal_is_the_current_step(robot):
+    batch = Loader(robot, 1, 64, fields="state", goals={"goal": Goal("state", anywhere=1)}).batch_at(0)
+    is_current = (batch["goal/state"] == batch["state"][:, 0]).all(axis=1)
+    assert is_current.any()
+    assert_same(batch["_distance/goal"], np.where(is_current, 0, -1))

@@ -77,3 +77,18 @@ def test_a_key_that_a_transform_makes_and_a_dict_inside_jit(arm):
 def test_padded_pixels_stay_black_without_statistics(arm):
     batch = Loader(arm, Window(6, pad="zero"), 3, transforms=[Normalize("video", range=(-1, 1))]).batch_at(0)
     assert (batch["video"][~batch["_mask"]] == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("named", "moved"),
+    [("a", ["a", "_mask/a"]), (["a", "_mask/a"], ["a", "_mask/a"]), ("b", ["b"]), (["b", "c"], ["b", "c", "_mask"])],
+)
+def test_a_mask_goes_time_major_with_all_that_it_covers(tmp_path, named, moved):
+    source = write(tmp_path, [dict.fromkeys("abc", np.arange(1, 6))])
+    window = pipeline.Window(4, offsets={"a": range(-1, 3)}, pad="zero", starts="all")
+    plain, found = (
+        pipeline.Loader(source, window, 4, sampling="window", transforms=own).batch_at(0)
+        for own in ([], [pipeline.TimeMajor(named)])
+    )
+    for key, value in plain.items():
+        np.testing.assert_array_equal(found[key], value.T if key in moved else value)

@@ -1,14 +1,16 @@
 """No name, clip, concatenation or weight carries a held-out episode into training."""
 
+import json
 import pickle
 
 import numpy as np
 import pytest
 
+import converters
 import pipeline
 from pipeline import EpisodeSource, EpisodeWriter, Loader, Mixture, UsageError, concat
 from pipeline.base import hashing
-from tests.helpers import assert_same, write
+from tests.helpers import assert_same, write, write_manifest
 
 SHARES = {"train": 0.8, "val": 0.2}
 
@@ -148,3 +150,34 @@ def test_an_episode_of_weight_zero_gives_no_goal(tmp_path):
     for view in (source, Mixture({"a": source, "b": source.select([3, 2])})):
         batch = Loader(view, 1, 400, goals={"goal": pipeline.Goal("x", anywhere=1)}).batch_at(0)
         assert set(batch["goal/x"].tolist()) == {10, 11, 12, 30, 31, 32, 33, 34}
+
+
+def test_a_clips_id_is_not_written_without_its_parent(ours, tmp_path):
+    with EpisodeWriter(tmp_path / "clips") as writer:
+        writer.write({"x": [1]}, parent=ours.ids[0])
+        writer.write({"x": [2]})
+    clips = EpisodeSource(tmp_path / "clips")
+    with EpisodeWriter(tmp_path / "tokens") as writer:
+        with pytest.raises(UsageError, match=r"that of a clip in .*clips. Pass parent="):
+            writer.write({"y": [1]}, id=clips.ids[0])
+        with pytest.raises(UsageError, match="that of a clip"):
+            writer.write_pieces([{"y": [1]}], id=int(clips.ids[0]))
+        writer.write({"y": [1]}, id=clips.ids[0], parent=clips.parents[0])
+        writer.write({"y": [2]}, id=clips.ids[1])
+    assert_same(EpisodeSource(tmp_path / "tokens").parents, clips.parents)
+
+
+def test_what_an_earlier_transform_made_splits_only_if_told_how(ours, tmp_path, tmp_path_factory):
+    numbered(tmp_path, range(300))
+    document = json.loads((tmp_path / "manifest.json").read_text())
+    write_manifest(tmp_path, document | {"conversion": {"options": {}, "transform": True}})
+    made = write(tmp_path, [({"x": np.full(4, 300)}, {"film": 0})], append=True)
+    converters.convert(tmp_path, derived := tmp_path_factory.mktemp("derived"), workers=1)
+    for view in (made, made.select([300, 7]), concat([ours, made]), made.join(made), EpisodeSource(derived)):
+        with pytest.raises(UsageError, match=r"did not store which episodes are clips.*by='_id'"):
+            view.split(SHARES)
+    earlier, expected = made.select(range(300)), ours.split(SHARES)["val"].ids
+    for splits in (earlier.split(SHARES, by="_id"), earlier.join(ours).split(SHARES)):
+        assert_same(splits["val"].ids, expected)
+    assert_same(earlier.split(SHARES, by="film")["val"].ids, ours.split(SHARES, by="film")["val"].ids)
+    assert sum(map(len, made.select([300]).split(SHARES).values())) == 1

@@ -36,6 +36,15 @@ def padded(fields: Mapping[str, Field], additions: Additions) -> dict[str, tuple
     return found
 
 
+def may_be_clips(additions: Additions) -> list[range]:
+    """The episodes that a transform made before parents were stored. Their records say nothing of `ids`."""
+    return [
+        episodes
+        for episodes, conversion in additions
+        if conversion.get("lacks_parents") or (conversion.get("transform") and "ids" not in conversion)
+    ]
+
+
 def _originals(fields: Mapping[str, Field], conversion: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each field's name, and that in the input."""
     renamed = {new: old for old, new in conversion.get("options", {}).get("rename", {}).items()}

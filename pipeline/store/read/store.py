@@ -16,11 +16,22 @@ from pipeline.files.storage.base import Storage
 from pipeline.store.format import facts, history, index, links
 from pipeline.store.format.fields import Field
 from pipeline.store.format.links import LinkSettings
-from pipeline.store.format.manifest import LINKS, ORIGINS, PADDED, Manifest
+from pipeline.store.format.manifest import LINKS, ORIGINS, PADDED, PARENTS, Manifest
 from pipeline.store.format.snapshot import Snapshot
 from pipeline.store.read.linked_files import LinkedRoot
 
 T = TypeVar("T")
+
+_with_clips: "weakref.WeakValueDictionary[int, Store]" = weakref.WeakValueDictionary()
+
+
+def open_dataset_with_clip(id: int) -> Location | None:
+    """An id alone cannot show that it is a clip's, but whoever passes one on has its dataset open."""
+    for store in filter(None, (ref() for ref in _with_clips.valuerefs())):
+        with contextlib.suppress(DataError, UsageError, OSError):  # one that is gone is not being copied
+            if id in store.clip_ids:
+                return store.directory
+    return None
 
 
 class Store:
@@ -45,6 +56,8 @@ class Store:
         self._columns: dict[str, Array] = {}
         self.storages: list[weakref.ref[Storage]] = []  # all that read its shards, so that they can be closed
         self.linked = self._linked_roots() if LINKS in self.manifest.columns else []
+        if PARENTS in self.manifest.columns:
+            _with_clips[id(self)] = self
 
     def _linked_roots(self) -> list[LinkedRoot]:
         def read(found: Manifest) -> links.Listed:
@@ -95,6 +108,10 @@ class Store:
         if name not in self.manifest.columns:
             return facts.without_section(name, self.table, self.manifest)
         return self.column(name, facts.field_of(name))
+
+    @cached_property
+    def clip_ids(self) -> frozenset[int]:
+        return frozenset(self.table["id"][self.table["id"] != self.fact(PARENTS)].tolist())
 
     @cached_property
     def origins(self) -> Array:

@@ -9,6 +9,7 @@ from pipeline.base.types import Array
 from pipeline.files.location import Location
 from pipeline.store.codecs.encoded import EncodedImages
 from pipeline.store.codecs.video.value import EncodedVideo
+from pipeline.store.format import earlier
 from pipeline.store.format.links import LinkSettings
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
 from pipeline.store.format.snapshot import Snapshot
@@ -43,6 +44,7 @@ class StoredEpisodes:
         self.ids: Array = self._store.table["id"]
         self.fps, self.encoding = self._store.fact(FPS), self._store.manifest.encoding
         self.parents = self._store.fact(PARENTS)  # an episode that is no clip has its own id here
+        self.lacks_parents = bool(earlier.may_be_clips(self._store.manifest.additions))
         self.padded = {name: self._store.fact(PADDED + name) for name in self._store.padded_fields}
         steps = max(int(self.lengths.sum()), 1)
         stored, linked = self._store.manifest.stored_bytes, self._store.manifest.linked_bytes

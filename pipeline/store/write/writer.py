@@ -23,6 +23,7 @@ from pipeline.store.format import origins
 from pipeline.store.format.fields import Field
 from pipeline.store.format.layout import Layout
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
+from pipeline.store.read.store import open_dataset_with_clip
 from pipeline.store.write import appending, commit, draft, values
 from pipeline.store.write.change import APPEND, CREATE, OVERWRITE
 from pipeline.store.write.draft import Draft
@@ -145,6 +146,7 @@ class EpisodeWriter:
             origin: Where it came from, such as a file and a place in it. Errors and `source.origins` show it.
         """
         with self._turn():
+            _check_clip_has_parent(id, parent)
             self._store(*self._encode([steps], metadata or {}, None, id is None), id, fps, parent, padded, origin)
 
     def write_pieces(
@@ -172,6 +174,7 @@ class EpisodeWriter:
             origin: Where it came from.
         """
         with self._turn(), self._spill_file() as spill:
+            _check_clip_has_parent(id, parent)
             self._store(*self._encode(pieces, metadata or {}, spill, id is None), id, fps, parent, padded, origin)
 
     def _spill_file(self) -> IO[bytes]:
@@ -336,6 +339,16 @@ def _mode(overwrite: bool, append: bool, alone: bool) -> str:
     if overwrite and not alone:
         raise UsageError("overwrite=True would remove the other hosts' parts. Remove the old dataset first.")
     return OVERWRITE if overwrite else APPEND if append else CREATE
+
+
+def _check_clip_has_parent(id: int | None, parent: int | None) -> None:
+    id = _checked_id("id", id) or 0
+    # Small ids are users' own numbers, which unrelated datasets share.
+    if parent is None and id >= 2**32 and (clips := open_dataset_with_clip(id)):
+        raise UsageError(
+            f"The id {id} is that of a clip in {clips}. Pass parent=source.parents[episode] too, or clips of one "
+            "recording will fall into different splits."
+        )
 
 
 def _checked_id(what: str, id: int | None) -> int | None:
