@@ -1,13 +1,18 @@
 """A source as an input: some episodes of one dataset, or of several that are joined or concatenated."""
 
+import pickle
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import xxhash
 
 from converters.model.inputs import Input
 from pipeline.base import hashing, kinds
 from pipeline.base.errors import UsageError
 from pipeline.sources.source import EpisodeSource
+from pipeline.sources.table import AddedColumns
 from pipeline.store.toolkit import PNG, VIDEO, Field, StoredEpisodes
 
 
@@ -17,6 +22,14 @@ def field_for_all(fields: list[Field]) -> Field:
     if not first.coder.is_lossy or all(field.codec == first.codec for field in fields):
         return first
     return replace(first, codec=(VIDEO if first.coder.holds_video else PNG).name)
+
+
+def _checksum(added: AddedColumns) -> int:
+    hasher = xxhash.xxh3_64(added.places.tobytes())
+    for column in added.columns.values():
+        for value in column:
+            hasher.update(pickle.dumps(np.asarray(value)))
+    return hasher.intdigest()
 
 
 class StoredView:
@@ -32,7 +45,10 @@ class StoredView:
         self._stored = [list(map(StoredEpisodes.of, segment.datasets.stores)) for segment in table.segments]
         self.datasets = [own for stored in self._stored for own in stored]
         holders = [(own, s.fields) for s, stored in zip(table.segments, self._stored, strict=True) for own in stored]
-        self.fields = {n: field_for_all([own.fields[n] for own, names in holders if n in names]) for n in table.fields}
+        self.fields = {
+            name: field_for_all([own.fields[name] for own, names in holders if name in names] or [field])
+            for name, field in table.fields.items()
+        }
         self.attributes, self.encoding = table.attributes, self.datasets[0].encoding
         self.lengths, self.ids, self.parents, self.fps = source.lengths, source.ids, source.parents, source.fps
         self.origins, self._fingerprint = source.origins, source.fingerprint
@@ -43,7 +59,8 @@ class StoredView:
     def inputs(self) -> list[Input]:
         """Its datasets. The first stands for all of the view."""
         size = int(self.lengths.sum()) * sum(self.stored_step_bytes.get(name, 0) for name in self.fields) + 1
-        stamp = f"{hashing.make_key(self._fingerprint, *self.fields, *(own.checksum for own in self.datasets)):x}"
+        contents = [*(own.checksum for own in self.datasets), *map(_checksum, self._table.added)]
+        stamp = f"{hashing.make_key(self._fingerprint, *self.fields, *contents):x}"
         folders = dict.fromkeys(own.directory for own in self.datasets)
         return [Input(folder, 0 if n else size, stamp, named=True, is_folder=True) for n, folder in enumerate(folders)]
 
@@ -58,6 +75,9 @@ class StoredView:
             if number >= 0 and (own := [name for name in names if name in segment.fields]):
                 owner = int(segment.datasets.firsts.searchsorted(number, side="right")) - 1
                 values |= stored[owner].read(number - int(segment.datasets.firsts[owner]), own, steps, decode)
+        for added in self._table.added:
+            if (place := added.places[episode]) >= 0:
+                values |= {name: column[place] for name, column in added.only(names).columns.items()}
         return values
 
     def close(self) -> None:

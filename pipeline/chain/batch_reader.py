@@ -19,7 +19,7 @@ from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
 from pipeline.store.read.cost import total
 from pipeline.store.read.fetcher import Fetcher
-from pipeline.store.read.read import Read
+from pipeline.store.read.read import AnyRead
 
 
 class BatchJob(NamedTuple):
@@ -28,7 +28,7 @@ class BatchJob(NamedTuple):
     plan: Plan
     outline: Outline
     stages: Stages | None
-    reads: list[Read]
+    reads: list[AnyRead]
 
 
 class BatchReader:

@@ -15,7 +15,7 @@ from pipeline.store.format.fields import Field
 from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.fetcher import Fetcher
 from pipeline.store.read.frame_cache import CachedField
-from pipeline.store.read.read import Read
+from pipeline.store.read.read import AnyRead
 
 Outputs = dict[str, Any]  # by key: an array, or a `FrameSink` that transforms frames as they come
 
@@ -68,7 +68,9 @@ class Fill:
 
     is_nested = False
 
-    def __init__(self, reads: Sequence[Read], stored: Mapping[str, str], shape: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, reads: Sequence[AnyRead], stored: Mapping[str, str], shape: tuple[int, int] | None = None
+    ) -> None:
         self.reads, self._stored, self._shape = reads, stored, shape
 
     def run_first(self, batch: Batch, fetcher: Fetcher) -> None:

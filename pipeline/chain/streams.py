@@ -20,7 +20,7 @@ from pipeline.store.format.fields import Field
 from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.fetcher import Fetcher
 from pipeline.store.read.frame_cache import CachedField
-from pipeline.store.read.read import Read
+from pipeline.store.read.read import AnyRead
 from pipeline.store.read.request import Request
 
 IS_FIRST = "_is_first"
@@ -96,7 +96,7 @@ class StreamOutliner(Outliner):
         batch.runs = plan.stream.runs
         return Outline(batch, fills, {})
 
-    def _reads(self, names: Mapping[str, str], chunks: Chunks, scalings: Mapping[str, Array]) -> list[Read]:
+    def _reads(self, names: Mapping[str, str], chunks: Chunks, scalings: Mapping[str, Array]) -> list[AnyRead]:
         wanted = {name: chunks.steps if self.fields[name].per_step else None for name in names}
         return self._table.plan(Request(chunks.episodes, wanted, zero_pad=True, scalings=scalings, cached=self._cached))
 
@@ -138,7 +138,7 @@ class _ChunkFill(Fill):
     """Reads more steps than the batch has, and moves the spare ones to where they belong."""
 
     def __init__(
-        self, reads: list[Read], names: Mapping[str, str], chunks: Chunks, shape: tuple[int, int], mask: Array | None
+        self, reads: list[AnyRead], names: Mapping[str, str], chunks: Chunks, shape: tuple[int, int], mask: Array | None
     ) -> None:
         super().__init__(reads, names)
         self._chunks, self._rows_and_steps, self._mask = chunks, shape, mask

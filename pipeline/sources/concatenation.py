@@ -17,13 +17,16 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
     """Datasets that are laid out alike share a segment, so that a batch is one read however many there are."""
     # A dataset without episodes may never have learnt its fields.
     filled = [table for table in tables if len(table)] or tables[:1]
-    first, size, earlier = filled[0], 0, []
+    first, size, earlier, added = filled[0], 0, [], []
+    total = sum(map(len, filled))
     alike: dict[object, list[tuple[int, Segment]]] = {}
     for table in filled:
         _check_agreement(first, table)
         for segment in table.segments:
             alike.setdefault(_kind_of(segment), []).append((size, segment))
         earlier += [size + own for own in (0, *table.earlier_sizes)]
+        around = size, total - size - len(table)
+        added += [replace(own, places=np.pad(own.places, around, constant_values=-1)) for own in table.added]
         size += len(table)
     attributes = {
         name: value
@@ -38,7 +41,7 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
         for name, field in first.fields.items()
     }
     path = " + ".join(table.path for table in tables)
-    return EpisodeTable(segments, size, path, fields, attributes, tuple(earlier))
+    return EpisodeTable(segments, size, path, fields, attributes, tuple(earlier), tuple(added))
 
 
 def check_joint_order(tables: Sequence[EpisodeTable]) -> None:

@@ -15,13 +15,15 @@ def joined(left: EpisodeTable, right: EpisodeTable) -> EpisodeTable:
     if any(field.per_step for field in right.fields.values()):
         _check_lengths(left, right)
     sides = 1 + max(segment.side for segment in left.segments)
+    ours = left.only(left.fields.keys() - right.fields.keys())
     theirs = [replace(segment, side=sides + segment.side) for segment in right.segments]
     attributes = {**left.attributes, **right.attributes}
     if joints.by_field(left.attributes) and joints.by_field(right.attributes):
         attributes[joints.NAMES] = {**joints.by_field(left.attributes), **joints.by_field(right.attributes)}
     return replace(
         left,
-        segments=(*left.only(left.fields.keys() - right.fields.keys()).segments, *theirs),
+        segments=(*ours.segments, *theirs),
+        added=(*ours.added, *right.added),
         path=f"{left.path} joined with {right.path}",
         fields={**left.fields, **right.fields},
         attributes=attributes,

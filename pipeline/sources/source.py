@@ -17,8 +17,10 @@ from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate
 from pipeline.sampling import splits
 from pipeline.sources import constraints
+from pipeline.sources.columns import with_columns
 from pipeline.sources.concatenation import check_joint_order, concatenated
 from pipeline.sources.constraints import SamplingConstraints
+from pipeline.sources.frame_sizes import frame_sizes
 from pipeline.sources.join import joined, matches
 from pipeline.sources.reduction import reduced
 from pipeline.sources.start_ranges import starts_of
@@ -210,6 +212,20 @@ class EpisodeSource:
         arguments.choice("field", field, self.table.fields)
         return reduced(self, field, how, self.lengths - self.table.padded(field))
 
+    def frame_sizes(self, field: str) -> Array:
+        """Each episode's height and width, as int64 (episodes, 2), from the index.
+
+            portraits = source.select(np.greater(*source.frame_sizes("video").T))
+
+        They are those of its first frame, or 0 if it has none and they vary. Where an earlier release wrote frames of
+        varying size, one of each episode is read.
+
+        Args:
+            field: The name of a field of images, or of other arrays, such as latents.
+        """
+        arguments.choice("field", field, self.table.fields)
+        return frame_sizes(self.table, field)
+
     def select(self, indices_or_mask: ArrayLike | slice) -> Self:
         """A view of some episodes. It is a source itself, and nothing is copied.
 
@@ -262,6 +278,17 @@ class EpisodeSource:
         """
         given = SamplingConstraints(weights=constraints.checked_weights(weights, len(self)))
         return self._over(self.table, self.constraints.combined(given))
+
+    def with_columns(self, columns: Mapping[str, Any]) -> Self:
+        """A view with more per-episode fields, or with other values for some. Its ids and states are the same.
+
+            captioned = source.with_columns({"caption": texts, "embedding": np.load("t5.npy", mmap_mode="r")})
+
+        Args:
+            columns: By name, a value for each episode: numbers, texts or arrays. They are copied, unless they are a
+                read-only array.
+        """
+        return self._over(with_columns(self.table, columns), self.constraints)
 
     def with_attributes(self, attributes: Mapping[str, Any]) -> Self:
         """A view with more attributes, or with other values for some. The dataset is not changed.

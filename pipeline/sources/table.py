@@ -1,6 +1,6 @@
 """What lies behind an `EpisodeSource`: numbered episodes, and for each field the stored episodes that hold it.
 
-A view of any depth, through `select`, `concat` and `join`, is one flat table.
+A view of any depth, through `select`, `concat`, `join` and `with_columns`, is one flat table.
 """
 
 from collections.abc import Collection, Mapping
@@ -11,11 +11,12 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.store.codecs.video.linked import LinkedFile
-from pipeline.store.format import earlier
+from pipeline.store.format import earlier, facts
 from pipeline.store.format.fields import Field
 from pipeline.store.format.manifest import FPS, PADDED, PARENTS
+from pipeline.store.read.columns import ColumnRead
 from pipeline.store.read.datasets import DatasetGroup
-from pipeline.store.read.read import Read
+from pipeline.store.read.read import AnyRead, Read
 from pipeline.store.read.request import Request
 from pipeline.store.read.store import Store
 
@@ -38,6 +39,20 @@ class Segment:
 
 
 @dataclass(frozen=True, eq=False)
+class AddedColumns:
+    """Per-episode fields that no dataset holds. `places` has each episode's place in them, as `Segment.episodes`."""
+
+    columns: Mapping[str, Array]
+    places: Array
+
+    def only(self, names: Collection[str]) -> "AddedColumns":
+        return replace(self, columns={name: column for name, column in self.columns.items() if name in names})
+
+    def plan(self, request: Request) -> ColumnRead:
+        return ColumnRead(self.only(request.steps).columns, self.places[request.episodes])
+
+
+@dataclass(frozen=True, eq=False)
 class EpisodeTable:
     """It trusts its callers. `earlier_sizes` says how many episodes it would have had before each append."""
 
@@ -47,6 +62,7 @@ class EpisodeTable:
     fields: Mapping[str, Field]
     attributes: dict[str, Any]
     earlier_sizes: tuple[int, ...]
+    added: tuple[AddedColumns, ...] = ()
 
     @classmethod
     def of(cls, store: Store) -> "EpisodeTable":
@@ -58,9 +74,9 @@ class EpisodeTable:
     def __len__(self) -> int:
         return self.size
 
-    def plan(self, request: Request) -> list[Read]:
+    def plan(self, request: Request) -> list[AnyRead]:
         """No I/O. Each read fills its own rows of its own fields, and leaves the others alone."""
-        reads = []
+        reads: list[AnyRead] = [read for own in self.added if (read := own.plan(request)).columns]
         for segment in self.segments if self.size else ():
             own = request
             if not segment.fields.issuperset(request.steps):
@@ -74,11 +90,14 @@ class EpisodeTable:
     def select(self, chosen: Array) -> "EpisodeTable":
         segments = [replace(segment, episodes=np.append(segment.numbers()[chosen], -1)) for segment in self.segments]
         sizes = np.sort(chosen).searchsorted(self.earlier_sizes).tolist() if self.earlier_sizes else ()
-        return replace(self, segments=tuple(segments), size=len(chosen), earlier_sizes=tuple(sizes))
+        added = tuple(replace(own, places=np.append(own.places[chosen], -1)) for own in self.added)
+        return replace(self, segments=tuple(segments), size=len(chosen), earlier_sizes=tuple(sizes), added=added)
 
     def only(self, names: Collection[str]) -> "EpisodeTable":
         segments = tuple(replace(segment, fields=segment.fields.intersection(names)) for segment in self.segments)
-        return replace(self, segments=segments, fields={n: field for n, field in self.fields.items() if n in names})
+        added = tuple(kept for own in self.added if (kept := own.only(names)).columns)
+        fields = {name: field for name, field in self.fields.items() if name in names}
+        return replace(self, segments=segments, fields=fields, added=added)
 
     def without_values(self, names: Collection[str]) -> "EpisodeTable":
         """These fields keep their names, and with them their offsets and masks, but their values have no size."""
@@ -154,12 +173,16 @@ class EpisodeTable:
 
     def padded(self, field: str) -> Array:
         """How many of each episode's last steps nobody recorded."""
-        counts = np.zeros(self.size, np.int64)
+        return self.of_field(PADDED, field)
+
+    def of_field(self, fact: str, field: str) -> Array:
+        """What the index says of a field in each episode, or 0."""
+        values = facts.field_of(fact).blank((self.size,))
         for segment in self.segments:
             if field in segment.fields:
                 numbers = segment.numbers()
-                counts[numbers >= 0] = segment.datasets.fact(PADDED + field)[numbers[numbers >= 0]]
-        return counts
+                values[numbers >= 0] = segment.datasets.fact(fact + field)[numbers[numbers >= 0]]
+        return values
 
     def has_padding(self, field: str) -> bool:
         """Whether its datasets have any, so that all their views give batches with the same keys."""
@@ -170,7 +193,8 @@ class EpisodeTable:
 
     def scales(self, field: str) -> bool:
         """Whether a request may have a scaling for this field."""
-        return {datasets.scales(field) for datasets in self._holding(field)} == {True}
+        is_added = any(field in own.columns for own in self.added)
+        return not is_added and {datasets.scales(field) for datasets in self._holding(field)} == {True}
 
     def has_image_files(self, field: str) -> bool:
         return any(datasets.layout.fields[field].coder.holds_images for datasets in self._holding(field))

@@ -4,23 +4,26 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.store.format.fields import Field
-from pipeline.store.format.manifest import FPS, PADDED, PARENTS, Manifest
+from pipeline.store.format.manifest import FPS, PADDED, PARENTS, SIZES, Manifest
 
 
 def field_of(fact: str) -> Field:
+    if fact.startswith(SIZES):
+        return Field("uint32", (2,), per_step=False)
     return Field({FPS: "float64", PARENTS: "uint64"}.get(fact, "int64"), per_step=False)
 
 
 def names_in(manifest: Manifest) -> list[str]:
-    stored = [name for name in manifest.columns if name in (FPS, PARENTS) or name.startswith(PADDED)]
+    stored = [name for name in manifest.columns if name in (FPS, PARENTS) or name.startswith((PADDED, SIZES))]
     return [*stored, *(PADDED + name for name in manifest.implied_padding)]
 
 
 def default(fact: str, table: Array) -> Array:
-    """Its values for episodes that state none: no rate, each its own parent, and no padding."""
+    """Its values for episodes that state none: no rate, each its own parent, no padding and no frame size."""
     if fact == PARENTS:
         return np.array(table["id"])
-    return np.full(len(table), np.nan if fact == FPS else 0, field_of(fact).dtype)
+    field = field_of(fact)
+    return np.full((len(table), *field.known_shape), np.nan if fact == FPS else 0, field.dtype)
 
 
 def without_section(fact: str, table: Array, manifest: Manifest) -> Array:

@@ -87,6 +87,11 @@ class Layout:
         """The per-episode fields that live in the index."""
         return [name for name, field in self.fields.items() if not field.per_step and name not in self.group_of]
 
+    @cached_property
+    def varying_frames(self) -> dict[str, tuple[int, int]]:
+        """The axes of the height and the width, of each field in which one of them varies."""
+        return {name: own.frame_axes for name, own in self.fields.items() if own.frame_axes and own.has_varying_frames}
+
     def with_kinds(self, kinds: Mapping[str, str | None]) -> "Layout":
         """A kind changes no stored byte."""
         fields = {name: replace(field, kind=kinds.get(name, field.kind)) for name, field in self.fields.items()}

@@ -18,9 +18,11 @@ from pipeline.store.format.layout import Layout
 
 FORMAT = "episode-pipeline"
 VERSION = 3
-# These lie in the index like columns, under names that no field can have. A field's name follows `PADDED`.
+# These lie in the index like columns, under names that no field can have.
 FPS, PARENTS, ORIGINS, SKIPPED, LINKS, PADDED = "_fps", "_parents", "_origins", "_skipped", "_links", "_padded/"
 _NO_FIELDS = {"fps": FPS, "parents": PARENTS, "origins": ORIGINS, "skipped": SKIPPED, "links": LINKS}
+SIZES = "_sizes/"
+_BY_FIELD = {"padded": PADDED, "sizes": SIZES}  # a field's name follows these
 VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
 _LINKED_TALLIES = ("linked_steps", "linked_bytes")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
@@ -117,8 +119,9 @@ class Manifest:
     def _index(self) -> dict[str, Any]:
         columns = {name: asdict(section) for name, section in self.columns.items()}
         others = {key: columns.pop(name) for key, name in _NO_FIELDS.items() if name in columns}
-        if padded := [name for name in columns if name.startswith(PADDED)]:
-            others["padded"] = {name.removeprefix(PADDED): columns.pop(name) for name in padded}
+        for key, prefix in _BY_FIELD.items():
+            if own := [name for name in columns if name.startswith(prefix)]:
+                others[key] = {name.removeprefix(prefix): columns.pop(name) for name in own}
         return {"name": self.index, "table": asdict(self.table), "columns": columns, **others}
 
     @classmethod
@@ -153,7 +156,7 @@ class Manifest:
             raise ValueError("its version is unknown")
         index = document["index"]
         columns = {**index["columns"], **{name: index[key] for key, name in _NO_FIELDS.items() if key in index}}
-        columns |= {PADDED + name: section for name, section in index.get("padded", {}).items()}
+        columns |= {start + name: own for key, start in _BY_FIELD.items() for name, own in index.get(key, {}).items()}
         manifest = cls(
             Layout.from_json(document),
             [Shard(**shard) for shard in document["shards"]],

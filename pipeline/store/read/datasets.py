@@ -1,7 +1,6 @@
 """One dataset, or several that are laid out alike, with their episodes numbered through. It is what a read reads."""
 
 import bisect
-import copy
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from pipeline.base.types import Array
 from pipeline.files.storage.base import StoredFile
 from pipeline.store.codecs.sink import FrameSink
 from pipeline.store.format.layout import ENTRY_BYTES, OFFSETS, Layout
+from pipeline.store.read.columns import put_rows
 from pipeline.store.read.linked_files import RootedFile
 from pipeline.store.read.plan import ReadPlan, RowError, Target, group_table
 from pipeline.store.read.ranges import Borders
@@ -87,14 +87,7 @@ class DatasetGroup:
         field, owners = self.layout.fields[name], self.owners(episodes)
         for owner in set(owners.tolist()) - {-1}:
             rows = (owners == owner).nonzero()[0]
-            values = self.stores[owner].column(name, field)[episodes[rows] - self.firsts[owner]]
-            if isinstance(out, FrameSink):
-                for row, value in zip(rows.tolist(), values, strict=True):
-                    out.put(row, value[None])
-                continue
-            out[rows] = values
-            for row in rows.tolist() if None in field.shape else ():
-                out[row] = copy.copy(out[row])  # keeps a caller's edits out of the cached column
+            put_rows(out, rows, self.stores[owner].column(name, field)[episodes[rows] - self.firsts[owner]])
 
     def explained(self, error: RowError, plan: ReadPlan, request: Request) -> Exception:
         """The error for users, with the row's shard and episode."""

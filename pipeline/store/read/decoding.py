@@ -96,6 +96,21 @@ def put_blanks(field: Field, steps: IndexedSteps, out: Array | FrameSink) -> Non
         out.put_blank(steps.blank_slots)
 
 
+def is_dense_for(field: Field, out: Array | FrameSink) -> bool:
+    """Whether a view gives one shape to a field whose shape varies, as a size bucket's does."""
+    return not field.is_fixed and isinstance(out, np.ndarray) and out.dtype != object
+
+
+def stack(name: str, values: Array, out: Array) -> None:
+    """Copies an array of arrays into a dense one. None leaves its place alone, and an empty array is padding."""
+    shape = out.shape[values.ndim :]
+    for place, value in np.ndenumerate(values):
+        if value is not None and value.size and value.shape != shape:
+            raise _badly_stored(name, place[0], f"Its shape changes from {shape} to {value.shape} in mid-episode.")
+        if value is not None:
+            out[place] = value if value.size else 0
+
+
 def _by_slot(field: Field, out: Array) -> Array:
     return out.reshape(len(out) * out.shape[1], *out.shape[2:]) if field.per_step else out
 

@@ -13,10 +13,11 @@ from pipeline.files import background
 from pipeline.files.storage.base import FetchError
 from pipeline.files.storage.disk import LARGEST_HOLE_IN_PLACE, DiskStorage
 from pipeline.store.read.cached_reading import CachedReading
+from pipeline.store.read.columns import ColumnRead
 from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.plan import Outputs, RowError
 from pipeline.store.read.ranges import ranges_of
-from pipeline.store.read.read import Read, Reading, explaining
+from pipeline.store.read.read import AnyRead, Read, Reading, explaining
 from pipeline.store.read.request import Request
 from pipeline.store.read.shards import unfetched
 
@@ -35,7 +36,7 @@ class Fetcher:
 
     def __init__(self, threads: int = 1, helpers: Pool | None = None) -> None:
         self._threads, self._helpers = threads, helpers
-        self._begun: dict[Read, list[_Pending]] = {}
+        self._begun: dict[AnyRead, list[_Pending]] = {}
         self._is_cancelled = False
 
     @cached_property
@@ -50,9 +51,11 @@ class Fetcher:
     def _budget(self) -> "_Budget":
         return _Budget(self.most_bytes - self._threads * self._piece_bytes)
 
-    def begin(self, reads: Iterable[Read]) -> None:
+    def begin(self, reads: Iterable[AnyRead]) -> None:
         """Does not wait for the bytes."""
         for read in reads:
+            if isinstance(read, ColumnRead):
+                continue
             self._begun[read] = self._pending(read) + [self._through_cache(read, own) for own in read.cached]
             if self._is_cancelled:  # perhaps meanwhile
                 self.drop([read])
@@ -72,8 +75,10 @@ class Fetcher:
         misses = frames.expected_misses()
         return _ThroughCache(read, frames, self._pending(misses) if misses else [])
 
-    def run(self, read: Read, out: Outputs) -> Cost:
+    def run(self, read: AnyRead, out: Outputs) -> Cost:
         """Fills `out` by a read that was begun."""
+        if isinstance(read, ColumnRead):
+            return read.run(out)
         if (pending := self._begun.get(read)) is None:
             raise InterruptedError("The read was called off.")
         costs = []
@@ -83,7 +88,7 @@ class Fetcher:
                 del pending[0]  # and with it its bytes
         return costs[0] if len(costs) == 1 else total(costs)
 
-    def drop(self, reads: Iterable[Read]) -> None:
+    def drop(self, reads: Iterable[AnyRead]) -> None:
         """Calls off what is still being fetched for them."""
         for read in reads:
             for pending in tuple(self._begun.pop(read, ())):
@@ -95,7 +100,7 @@ class Fetcher:
         self.drop(self._begun.copy())
 
 
-def run_all(reads: Sequence[Read], out: Outputs) -> int:
+def run_all(reads: Sequence[AnyRead], out: Outputs) -> int:
     """Carries out reads in this thread, with their requests in flight together. Returns the bytes read."""
     fetcher = Fetcher()
     try:

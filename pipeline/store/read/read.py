@@ -12,6 +12,7 @@ from pipeline.files.storage.base import Range
 from pipeline.files.storage.disk import DiskStorage
 from pipeline.store.format.layout import OFFSETS
 from pipeline.store.read import decoding, piecewise
+from pipeline.store.read.columns import ColumnRead
 from pipeline.store.read.cost import Cost
 from pipeline.store.read.datasets import DatasetGroup
 from pipeline.store.read.decoding import Records
@@ -113,6 +114,9 @@ def _without_cached(request: Request) -> tuple[Request, tuple[Request, ...]]:
     return request._replace(steps=others, cached={}), cached
 
 
+AnyRead = Read | ColumnRead
+
+
 class Reading:
     """A read under way. Whoever drives `rounds` provides each one's bytes, and then calls `run`.
 
@@ -166,6 +170,8 @@ class Reading:
     def run(self, out: Outputs) -> Cost:
         """Checks and decodes into `out`, which has an array or a `FrameSink` by field."""
         read, fields = self.read, self.read.datasets.layout.fields
+        dense = [name for name in read.indexed if decoding.is_dense_for(fields[name], out[name])]
+        given, out = out, out | {n: np.full(out[n].shape[: 1 + fields[n].per_step], None, object) for n in dense}
         if read.plan.reads:
             piecewise.execute(self.bytes, read.plan, out)
         for name, own in read.indexed.items():
@@ -173,6 +179,8 @@ class Reading:
         to_decode: list[Records | LinkedRecords] = [*self._records, *self.linked]
         for records in to_decode:
             decoding.decode(fields[records.name], records, read.plan, self.bytes, out[records.name])
+        for name in dense:
+            decoding.stack(name, out[name], given[name])
         for name in read.datasets.columns.intersection(read.request.steps):
             read.datasets.copy_column(name, read.request.episodes, out[name])
         images = [own for name, own in read.indexed.items() if name in read.datasets.compressed_images]

@@ -66,6 +66,7 @@ class Encoded:
     columns: dict[str, bytes]
     stored_bytes: Counter[str]
     video: dict[str, Counter[str]]
+    frame_sizes: dict[str, list[int | None]]  # of the first frame, where they vary
     linked_files: list[int]
 
 
@@ -86,6 +87,7 @@ class Encoder:
             name: VideoTrack(name, f, lossy, numbering) for name, f in layout.fields.items() if f.coder.holds_video
         }
         self._digest = Digest(layout.fields) if digests else None
+        self._frame_sizes: dict[str, list[int | None]] = {}
         self.length = 0
 
     def append(self, steps: Mapping[str, Any]) -> None:
@@ -116,12 +118,17 @@ class Encoder:
         video = {name: track.tallies() for name, track in self._tracks.items()}
         id = self._digest.finish(self.length) if self._digest else None
         files = [key for track in self._tracks.values() for key in track.files]
-        return Encoded(self.length, id, seal, runs, columns, stored, video, files)
+        return Encoded(self.length, id, seal, runs, columns, stored, video, self._frame_sizes, files)
 
     def _add(self, values: Mapping[str, Values], per_step: bool) -> None:
         if self._digest:
             for name, value in values.items():
                 self._digest.update(name, value)
+        for name, axes in self._layout.varying_frames.items():
+            if name not in self._frame_sizes and len(values.get(name, ())):
+                first = values[name][:1]
+                shape = first[0].shape if isinstance(first, list) else first.shape[1:]
+                self._frame_sizes[name] = [shape[axis] for axis in axes]
         for group in self._layout.groups:
             if group.per_step == per_step and group.codec != OFFSETS:
                 self._encode(group, values)

@@ -45,7 +45,8 @@ class Written:
         self._last_origin = origin
         if self._linker:
             self._linker.keep(episode.linked_files)
-        for name, value in stated.items():
+        sizes = {manifest.SIZES + name: size for name, size in episode.frame_sizes.items()}
+        for name, value in {**stated, **sizes}.items():
             self._fact(name, len(self) - 1).extend(np.array(value, facts.field_of(name).dtype).tobytes())
 
     def _fact(self, name: str, episodes: int) -> bytearray:
