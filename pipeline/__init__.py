@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from pipeline.base.errors import DataError as DataError
     from pipeline.base.errors import DataWarning as DataWarning
     from pipeline.base.errors import UsageError as UsageError
+    from pipeline.chain.explanation import Excerpt as Excerpt
+    from pipeline.chain.explanation import ExplainedRow as ExplainedRow
+    from pipeline.chain.explanation import Explanation as Explanation
     from pipeline.checkpoint import IteratorRestore as IteratorRestore
     from pipeline.checkpoint import IteratorSave as IteratorSave
     from pipeline.loading.dropin import get_dataloader as get_dataloader
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from pipeline.transforms import *  # noqa: F403
 
 _EXPORTS = {
+    "chain.explanation": "Excerpt ExplainedRow Explanation",
     "checkpoint": "IteratorRestore IteratorSave",
     "loading.dropin": "get_dataloader",
     "base.errors": "DataError DataWarning UsageError",

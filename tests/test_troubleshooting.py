@@ -64,6 +64,21 @@ def damaged():
     source[1]
 
 
+@cause("An excluded id is unknown")
+def unknown_id():
+    Loader(robot(), 4, 8, exclude=[1])
+
+
+@cause("A transform fails on one episode")
+def failing_transform():
+    def check(sample):
+        if sample["level"] == 2:
+            raise ValueError("bad action")
+        return sample
+
+    Loader(robot(), 4, 8, transforms=[check]).batch_at(0)
+
+
 @cause("The dataset already exists")
 def exists():
     robot()
@@ -233,4 +248,6 @@ def test_the_cause_gives_the_quoted_message(heading, tmp_path, monkeypatch):
     with pytest.raises((Exception, SystemExit)) as raised:
         CAUSES[heading]()
     message = str(raised.value) if raised.type is SystemExit else f"{raised.typename}: {raised.value}"
+    if "It was raised on" in QUOTES[heading]:
+        message = " ".join([message, *raised.value.__notes__])
     manual.assert_shows(" ".join(QUOTES[heading].split()), " ".join(message.split()) + "\n")

@@ -7,10 +7,12 @@ import numpy as np
 from PIL import Image
 
 from converters.inspection import drawing
+from converters.inspection import preview as episode_preview
 from pipeline.base import arguments, axes
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.files.paths import PathLike, locate
+from pipeline.sources.source import EpisodeSource
 
 _USUAL_LEVELS = ((0, 1), (-0.5, 0.5), (-1, 1))
 
@@ -31,7 +33,8 @@ def preview(
     Floats are drawn over (0, 1), (-0.5, 0.5) or (-1, 1) if they fit, and otherwise from their least to their most.
 
     Args:
-        batches: A `Loader`, or one batch as a dict of arrays with the rows first.
+        batches: A `Loader`, or one batch as a dict of arrays with the rows first. Of an `EpisodeSource`, it draws
+            evenly spaced steps of the first episodes.
         out: A path or URL that ends in .png, for a sheet with a line for each row, or in .gif.
         step: The training step of the loader's batch.
         fields: The images to show side by side. The default is all that look like images.
@@ -40,6 +43,16 @@ def preview(
     """
     file, rows = locate(out), arguments.integer("rows", rows, 1)
     drawing.file_format(file)
+    if isinstance(batches, EpisodeSource):
+        if step:
+            raise UsageError("A source has no training steps. Pass a Loader, or choose episodes with source.select.")
+        clips = episode_preview.first_clips(batches, rows)
+        return episode_preview.write(batches, clips, () if fields is None else arguments.names(fields), file, fps)
+    if not isinstance(batches, Mapping) and not hasattr(batches, "chain"):
+        raise UsageError(
+            f"preview takes a Loader, one of its batches or an EpisodeSource, not a {type(batches).__name__}. Open a "
+            "path with EpisodeSource(path), give a Mixture to a Loader, and take an iterator's batch with next."
+        )
     batch = batches if isinstance(batches, Mapping) else batches.chain.batch_at(step)
     names = list(batch) if fields is None else arguments.names(fields, batch)
     found = {name: _Shown.of(batch, name, rows, is_named=fields is not None) for name in names}
@@ -47,7 +60,8 @@ def preview(
     if not shown or (fields is not None and len(shown) < len(found)):
         raise UsageError(f"There is no image to show in {[name for name, field in found.items() if not field]}.")
     steps = range(max(field.clips.shape[1] for field in shown))
-    tiles = [[_tile(batch, shown, row, place) for place in steps] for row in range(len(shown[0].clips))]
+    labels = _labels(batches, batch, len(shown[0].clips))
+    tiles = [[_tile(shown, row, label, place) for place in steps] for row, label in enumerate(labels)]
     drawing.save(tiles, file, fps)
 
 
@@ -91,6 +105,20 @@ def _levels(clips: Array) -> tuple[float, float]:
     return next(((low, high) for low, high in _USUAL_LEVELS if low <= least and most <= high), (least, most))
 
 
-def _tile(batch: Mapping[str, Any], shown: list[_Shown], row: int, place: int) -> Image.Image:
-    episode = f" (episode {np.asarray(batch['_episode'])[row]})" if "_episode" in batch else ""
-    return drawing.tile([field.picture(row, place) for field in shown], f"row {row}{episode}, frame {place}")
+def _labels(loader: Any, batch: Any, count: int) -> list[str]:
+    """With the rows' numbers and episodes as `explain` has them. A bare batch knows only their places in its source."""
+    if isinstance(loader, Mapping):
+        places = np.asarray(batch.get("_episode", ()))
+        return [
+            f"row {row}" + (f" (source[{places[row]}])" if places.ndim == 1 and len(places) else "")
+            for row in range(count)
+        ]
+    labels = []
+    for number, row in zip(loader.rows, loader.explain(samples=batch.samples[:count]), strict=False):
+        episodes = "+".join(str(own.episode) for own in row.pieces or [row])
+        labels.append(f"row {number} ({'filler' if row.id is None else f'{row.source} episode {episodes}'.lstrip()})")
+    return labels
+
+
+def _tile(shown: list[_Shown], row: int, label: str, place: int) -> Image.Image:
+    return drawing.tile([field.picture(row, place) for field in shown], f"{label}, frame {place}")

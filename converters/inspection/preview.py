@@ -16,7 +16,7 @@ from pipeline.sampling.window import Window
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Field
 
-_SHEET_FRAMES, _GIF_FRAMES = 32, 300
+_SHEET_FRAMES, _GIF_FRAMES, _FRAMES_IN_A_LINE = 32, 300, 8
 
 
 class Clip(NamedTuple):
@@ -32,6 +32,16 @@ def episode_clip(source: EpisodeSource, episode: int, out: Location) -> list[Cli
         raise UsageError(f"Episode {episode} is empty. Pick another with --episode.")
     count = min(length, _GIF_FRAMES if drawing.file_format(out) == "gif" else _SHEET_FRAMES)
     return [Clip(episode % len(source), np.linspace(0, length - 1, count).round().astype(np.int64))]
+
+
+def first_clips(source: EpisodeSource, rows: int) -> list[Clip]:
+    """As many evenly spaced steps of each of the first episodes that have any."""
+    episodes = source.lengths.nonzero()[0][:rows]
+    if not len(episodes):
+        raise UsageError(f"{source.path} gives no step to draw. Check its filter or split.")
+    count = min(int(source.lengths[episodes].max()), _FRAMES_IN_A_LINE)
+    spaced = np.linspace(0, source.lengths[episodes] - 1, count, axis=1).round().astype(np.int64)
+    return [Clip(*own) for own in zip(episodes.tolist(), spaced, strict=True)]
 
 
 def batch_clips(
@@ -74,4 +84,4 @@ def tile(source: EpisodeSource, episode: int, step: int, names: Sequence[str]) -
         frame = values[name][0]
         is_first = frame.ndim == 3 and not source.fields[name].is_image and frame.shape[0] < frame.shape[2]
         pictures.append(drawing.picture(frame, is_first))
-    return drawing.tile(pictures, f"episode {episode}, step {step}")
+    return drawing.tile(pictures, f"episode {source.table.stored(episode)[1]}, step {step}")

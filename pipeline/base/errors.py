@@ -52,6 +52,16 @@ class DataWarning(UserWarning):
     """
 
 
+def mark_episode_named(error: Exception) -> Exception:
+    """So that nobody further up looks for the episode again."""
+    vars(error)["_names_episode"] = True
+    return error
+
+
+def names_episode(error: Exception) -> bool:
+    return "_names_episode" in vars(error)
+
+
 def unknown(what: str, name: object, known: Iterable[object]) -> UsageError:
     names = [str(item) for item in known]
     near = difflib.get_close_matches(str(name), names, n=1) or [n for n in names if n.endswith(f"/{name}")]

@@ -1,5 +1,6 @@
 """Makes a plan's batch: one routine for windows, goals, streams and mixtures."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from pipeline.base import buffers
 from pipeline.base.types import Array
+from pipeline.chain.explanation import name_samples
 from pipeline.chain.fusion import Stages, fuse
 from pipeline.chain.outline import Outline, Outliner, Outputs
 from pipeline.chain.plan import Plan
@@ -42,12 +44,20 @@ class BatchReader:
 
     def prepare(self, plan: Plan) -> BatchJob:
         outline = self._outliner.outline(plan, self._fusion.scalings)
+        outline.batch.name_samples = functools.partial(name_samples, self._outliner.component_of, plan)
         if plan.finite:
             outline.batch[VALID] = plan.valid
             outline.batch.declare(VALID, per_step=False)
         has_masks = not any(fill.is_nested for fill in outline.fills)
         stages = self._fusion.stages(self._keys, outline.batch) if has_masks else None
         return BatchJob(plan, outline, stages, [read for fill in outline.fills for read in fill.reads])
+
+    def trial(self, rows: int, finite: bool = False) -> Batch:
+        """A batch of no rows, or of one real one, to try `rest` on."""
+        plan = self._outliner.sample_plan(rows, finite)
+        batch = self.read(self.prepare(plan))
+        batch.name_samples = functools.partial(name_samples, self._outliner.component_of, plan, is_trial=True)
+        return batch
 
     def read(self, job: BatchJob) -> Batch:
         """`finish`, with a fetcher of its own."""

@@ -41,7 +41,7 @@ def _after_transforms(source: WindowOutliner, key: str, names: tuple[str, ...]) 
     if not names or not any(isinstance(transform, UserTransform) for transform in transforms):
         return names
     reader = BatchReader(source, transforms)
-    sample = reader.read(reader.prepare(source.sample_plan(1, finite=False)))
+    sample = reader.trial(1)
 
     def result(changed: list[int]) -> Array:
         values = {name: np.array(value) for name, value in sample.items()}  # a function may work in place

@@ -16,17 +16,29 @@ _CALLER = 5  # the stack level of whoever built the Loader
 def report_left_out(components: Sequence[Component], windows: Sequence[Window], served: Sequence[Array]) -> None:
     """`served` has, for each source, the episodes with a valid start."""
     counts_by_reason: dict[str, list[str]] = {}
+    first = None
     for part, window, episodes in zip(components, windows, served, strict=True):
         wanted = _wanted(part)
+        if part.source.excluded is not None and wanted[episodes].any():
+            wanted &= ~part.source.excluded
+            if not wanted[episodes].any():
+                raise nothing_left(part)
         found = int(wanted[episodes].sum())
         if not found:
             raise UsageError(_why_none(part, window, wanted))
         if missing := wanted.sum() - found:
             count = f"{missing} of {len(wanted)} episodes{_of(part)}"
             counts_by_reason.setdefault(_reason(part, window), []).append(count)
+            wanted[episodes] = False
+            first = first or part.source.table.name_of(int(wanted.argmax()))
     if counts_by_reason:
         listed = "; ".join(f"{', '.join(counts)}: {reason}" for reason, counts in counts_by_reason.items())
-        warnings.warn(f"Leaving out {listed}.", DataWarning, stacklevel=_CALLER)
+        warnings.warn(f"Leaving out {listed}. The first is {first}.", DataWarning, stacklevel=_CALLER)
+
+
+def nothing_left(part: Component) -> UsageError:
+    fix = " To drop a source in mid-run, give it the weight 0 in the mixture's `schedule`." if part.name else ""
+    return UsageError(f"exclude leaves no episode{_of(part)} that gives a window. Exclude fewer.{fix}")
 
 
 def _wanted(part: Component) -> Array:

@@ -136,7 +136,7 @@ def _try_out(outliner: WindowOutliner) -> Batch:
     try:
         transforms = as_batch_transforms(outliner.component.transforms)
         rows, alone = any(isinstance(each, UserTransform) for each in transforms), BatchReader(outliner, transforms)
-        batch = alone.transformed(alone.read(alone.prepare(outliner.sample_plan(int(rows), finite=False))))
+        batch = alone.transformed(alone.trial(int(rows)))
     except UsageError as error:
         raise UsageError(f"Source {source!r}: {error}") from error
     for name in outliner.settings.window.offsets:

@@ -19,6 +19,7 @@ from pipeline.ops.frames.program import Program
 from pipeline.ops.goals import with_goals
 from pipeline.ops.spec import KeySpec, zero_of
 from pipeline.ops.user.wrapping import as_batch_transforms
+from pipeline.sources.mixture import Component
 from pipeline.store.read.cost import Cost
 from pipeline.store.read.fetcher import Fetcher
 
@@ -115,6 +116,9 @@ class MixtureOutliner(Outliner):
         batch.purposes, batch.sources = self.template.purposes, plan.source
         blank_rows = {name: lacks[plan.source].nonzero()[0] for name, lacks in self._absent.items()}
         return Outline(batch, first_fills + fills, blank_rows)  # in the order in which their bytes are needed
+
+    def component_of(self, source: int) -> Component:
+        return self._sources[source].component
 
     def sample_plan(self, rows: int, finite: bool) -> Plan:
         return self._sources[0].sample_plan(rows, finite)

@@ -11,6 +11,7 @@ from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
 from pipeline.ops.spec import GoalLink, KeySpec
+from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
 from pipeline.store.read.cost import Cost, total
 from pipeline.store.read.fetcher import Fetcher
@@ -98,6 +99,11 @@ class Outliner(abc.ABC):
 
     keys: Mapping[str, Key]
     goals: Mapping[str, GoalLink] = {}
+    component: Component
+
+    def component_of(self, source: int) -> Component:
+        """That of a plan's rows with this `source`."""
+        return self.component
 
     @abc.abstractmethod
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:

@@ -43,8 +43,8 @@ class Plan:
     Args:
         sample: The row's sample number.
         source: Its index in a mixture's `names`, and otherwise 0.
-        episode: Its episode in that source, or -1 for a filler row past the end of a finite loader.
-        start: Its window's start. In a stream, this and `episode` are those of the row's first step.
+        episode: Its episode in that source, or -1 for a filler row of a finite loader.
+        start: Its window's start. In a stream, this and `episode` are those of the row's first real step.
         seed: The loader's seed.
         finite: Whether the loader has `num_epochs`.
         stride: The row's stride, if a window draws it.

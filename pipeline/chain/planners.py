@@ -65,6 +65,12 @@ class Planner(abc.ABC):
             self._blocks = dict([*list(self._blocks.items())[-3:], (key, block)])
         return block.plan(number)
 
+    def plan_samples(self, samples: Array, batch_size: int) -> Plan:
+        """Of any samples, which need not be one batch's."""
+        last = int(samples.max())
+        self.check(batch_size, last - last % batch_size)
+        return self.block(samples[None], batch_size).plan(0)
+
     def __getstate__(self) -> dict[str, Any]:
         # The planned blocks would add megabytes to what each worker process is sent.
         return {**vars(self), "_blocks": {}}
@@ -147,18 +153,34 @@ class _Part:
     def __init__(self, component: Component, window: Window, goals: Mapping[str, Goal], sampling: Sampling) -> None:
         self.name, self._source, self._window = component.name, component.source, window
         lengths, (selected, weights) = self._source.lengths, self._source.constraints
-        mode, seed, shuffle, _ = sampling
-        rates = component.rates_for(window)
+        mode, seed, shuffle, num_epochs = sampling
+        rates, excluded, self._is_finite = component.rates_for(window), self._source.excluded, num_epochs is not None
         self.order = Order(
-            lengths, window, mode, shuffle, seed, self.name, rates=rates, selected=selected, weights=weights
+            lengths,
+            window,
+            mode,
+            shuffle,
+            seed,
+            self.name,
+            rates=rates,
+            selected=selected,
+            weights=weights,
+            excluded=excluded,
         )
-        self._goals = [GoalSampler(goal, name, lengths, weights, seed) for name, goal in goals.items()]
+        self._goals = [GoalSampler(goal, name, lengths, weights, excluded, seed) for name, goal in goals.items()]
 
     def columns(self, samples: Array, numbers: Array) -> list[Array]:
         """Of the samples that have these numbers in this source's own stream."""
         episodes, starts, strides = self.order.windows(numbers)
+        hit = () if self._source.excluded is None else self._source.excluded[episodes].nonzero()[0]
+        if len(hit) and not self._is_finite:
+            episodes[hit], starts[hit], strides[hit] = self.order.replacements(samples[hit])
         goals = [column for goal in self._goals for column in goal.draw(samples, episodes, starts)]
-        return [episodes, starts, strides * (self._window.fps is None), *goals]
+        columns = [episodes, starts, strides * (self._window.fps is None), *goals]
+        if len(hit) and self._is_finite:  # they become filler, whose episodes are -1
+            for number, column in enumerate(columns):
+                column[hit] = 0 if number % 3 else -1
+        return columns
 
     def settings(self) -> dict[str, Any]:
         settings = {"fingerprint": self._source.fingerprint, "starts": self.order.starts_digest}
@@ -170,7 +192,7 @@ class _Part:
 
 
 class _StreamPlans(NamedTuple):
-    """`table` is (plans, columns, rows): sample, source, and the episode and step that a row begins with."""
+    """`table` is (plans, columns, rows): sample, source, and the episode and step of a row's first real step."""
 
     table: Array
     block: StreamBlock
@@ -187,9 +209,15 @@ class StreamPlanner(Planner):
         (component,) = components_of(source)
         self._source, self._length, self._sampling = component.source, window.length, sampling
         self._streams = Streams(
-            self._source.lengths, window.length, sampling.shuffle, sampling.seed, sampling.num_epochs
+            self._source.lengths,
+            window.length,
+            sampling.shuffle,
+            sampling.seed,
+            sampling.num_epochs,
+            self._source.excluded,
         )
         report_left_out([component], [Window(1)], [self._streams.episodes])
+        self._filler_episode = 0 if self._source.excluded is None else int(self._source.excluded.argmin())
         self.rows_at_once = min(_ROWS_AT_ONCE, _STREAMED_AT_ONCE // window.length)
         self.epoch_size = -(-self._streams.steps // window.length)
         self.num_samples = sampling.num_epochs and -(-sampling.num_epochs * self._streams.steps // window.length)
@@ -210,9 +238,15 @@ class StreamPlanner(Planner):
 
     def block(self, samples: Array, batch_size: int) -> Block:
         pieces = self._streams.pieces(samples.ravel(), batch_size)
-        heads = (pieces.position % self._length == 0).nonzero()[0].reshape(samples.shape)
+        heads = (pieces.position % self._length == 0).nonzero()[0]
+        if (pieces.episode[heads] < 0).any():  # real steps may follow the filler that stands for an excluded episode
+            real = (pieces.episode >= 0).nonzero()[0]
+            rows, firsts = np.unique(pieces.position[real] // self._length, return_index=True)
+            heads[rows] = real[firsts]
+        heads = heads.reshape(samples.shape)
         table = np.stack([samples, np.zeros_like(samples), pieces.episode[heads], pieces.start[heads]], axis=1)
-        return _StreamPlans(table, StreamBlock(pieces, (len(samples), samples.shape[1], self._length)), self._sampling)
+        shape = len(samples), samples.shape[1], self._length
+        return _StreamPlans(table, StreamBlock(pieces, shape, self._filler_episode), self._sampling)
 
     def settings(self, batch_size: int) -> OrderSettings:
         own, epochs = {"fingerprint": self._source.fingerprint, "starts": "in turn"}, self._sampling.num_epochs

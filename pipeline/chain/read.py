@@ -19,6 +19,7 @@ from pipeline.ops.batch import Batch
 from pipeline.sampling.goals import Goal
 from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import Window, as_window
+from pipeline.sources.exclusion import Ids, excluding
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.format.fields import Field
@@ -36,6 +37,7 @@ class ReadWindows(grain.transforms.Map):
         provenance: Adds `_episode`, `_start` and `_length`, which say where each row comes from.
         sampling: The sampling mode that `SliceWindows` was given.
         goals: Its goals.
+        exclude: Its excluded episodes, so that none of them is read to try a mixture's transforms.
     """
 
     _masks_padding = False
@@ -49,7 +51,9 @@ class ReadWindows(grain.transforms.Map):
         provenance: bool = False,
         sampling: str = "episode",
         goals: Mapping[str, Goal] | None = None,
+        exclude: Ids | None = None,
     ) -> None:
+        source = excluding(source, exclude)
         components, mixed, goals = components_of(source), isinstance(source, Mixture), checked_goals(goals)
         windows = [part.window or as_window(window) for part in components]
         check_combination(source, windows, sampling, goals)

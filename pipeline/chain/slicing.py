@@ -11,6 +11,7 @@ from pipeline.chain.planners import Planner, Sampling, StreamPlanner, WindowPlan
 from pipeline.sampling.goals import Goal
 from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import Window, as_window
+from pipeline.sources.exclusion import Ids, excluding
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
 
@@ -28,6 +29,7 @@ class SliceWindows(grain.transforms.Map):
         shuffle: False keeps the episodes and windows in order.
         num_epochs: After so many, all rows are filler.
         goals: A `Goal` by name.
+        exclude: The ids of episodes to do without, as for a `Loader`.
     """
 
     def __init__(
@@ -40,7 +42,9 @@ class SliceWindows(grain.transforms.Map):
         shuffle: bool = True,
         num_epochs: int | None = None,
         goals: Mapping[str, Goal] | None = None,
+        exclude: Ids | None = None,
     ) -> None:
+        source = excluding(source, exclude)
         windows, goals = [part.window or as_window(window) for part in components_of(source)], checked_goals(goals)
         check_combination(source, windows, sampling, goals, num_epochs)
         how = Sampling(

@@ -1,5 +1,6 @@
 """The one list of steps from a host's rows to its batch, which the iterator and `loader.dataset` both run."""
 
+import contextlib
 import math
 import sys
 import warnings
@@ -9,12 +10,15 @@ import numpy as np
 
 from pipeline.base.errors import DataWarning, UsageError
 from pipeline.base.lazy import cached_property
+from pipeline.base.types import Array
 from pipeline.chain.batch_reader import BatchJob
 from pipeline.chain.caching import reader_for
+from pipeline.chain.explanation import name_samples
 from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.settings import OrderSettings
 from pipeline.chain.slicing import SliceWindows
+from pipeline.ops import blame
 from pipeline.ops.batch import Batch
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
@@ -68,13 +72,34 @@ class Chain:
             return self.reader.transformed(read())
         except OverlapError:  # it comes at most once from each transform
             return self.batch_of(rows)
+        except Exception as error:
+            if blame.wants_episode(error):
+                with contextlib.suppress(UsageError):  # there may be no such rows
+                    self._note_row(error, rows)
+            raise
+
+    def _note_row(self, error: Exception, rows: Rows) -> None:
+        """The rows are read again, since the error may be of a fused transform, or of one that wrote to them."""
+        plan, numbers = self.slice.map(rows), np.array(rows.rows)
+
+        def attempt(some: Array) -> None:
+            # As many rows as ever, since a transform may count on that.
+            self.reader.transformed(self._read(rows._replace(rows=np.resize(numbers[some], len(numbers)).tolist())))
+
+        def name(some: Array) -> str:
+            return name_samples(self.read.outliner.component_of, plan, plan.sample[some])
+
+        blame.note_row(error, plan.valid.nonzero()[0], attempt, name)
+
+    def _read(self, rows: Rows) -> Batch:
+        return self.reader.read(self.reader.prepare(self.slice.map(rows)))
 
     def batch(self, sample: int) -> Batch:
         return self.batch_of(self._rows(sample))
 
     def batch_of(self, rows: Rows) -> Batch:
         """Of any rows, not only this host's."""
-        return self._finish(rows, lambda: self.reader.read(self.reader.prepare(self.slice.map(rows))))
+        return self._finish(rows, lambda: self._read(rows))
 
     def batch_at(self, step: int) -> Batch:
         return self.batch(self.shard.map(step).first)
@@ -91,8 +116,7 @@ class Chain:
     def try_out(self) -> tuple[Batch, int]:
         """Refuses transforms that cannot work. Returns the result of those that were tried, and a row's most bytes."""
         rows, tried = rows_to_try(self.reader.rest)
-        plan = self.read.outliner.sample_plan(rows, self.slice.num_samples is not None)
-        batches = [self.reader.read(self.reader.prepare(plan))]
+        batches = [self.reader.trial(rows, self.slice.num_samples is not None)]
         for transform in tried:
             batches.append(transform.map(batches[-1]))
         self.close_files()
@@ -101,9 +125,8 @@ class Chain:
 
     def rehearse(self) -> Batch | None:
         """A batch of one real row, so that what only data can show is refused before training."""
-        plan = self.read.outliner.sample_plan(1, self.slice.num_samples is not None)
         try:
-            return self.reader.transformed(self.reader.read(self.reader.prepare(plan)))
+            return self.reader.transformed(self.reader.trial(1, self.slice.num_samples is not None))
         except Exception as error:
             if isinstance(error, UsageError) and not isinstance(error, OverlapError):
                 raise

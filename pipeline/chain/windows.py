@@ -9,6 +9,7 @@ from pipeline.base import arguments
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.combinations import goal_key
+from pipeline.chain.left_out import nothing_left
 from pipeline.chain.outline import Fill, Key, Outline, Outliner, spec_through
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
@@ -211,8 +212,9 @@ class WindowOutliner(Outliner):
         outside = plan.valid & ((plan.start < 0) | (last >= lengths))
         if not window.pad and outside.any():
             row = outside.argmax()
+            episode = self._table.name_of(int(plan.episode[row]))
             raise UsageError(
-                f"The window takes steps {plan.start[row]} to {last[row]} of episode {plan.episode[row]}, which has "
+                f"The window takes steps {plan.start[row]} to {last[row]} of {episode}, which has "
                 f"{lengths[row]}. Give SliceWindows and ReadWindows one window, or give ReadWindows one with `pad`."
             )
         for episodes, steps, _ in (plan.goals[name].of_rows(plan.valid) for name in self.settings.goals):
@@ -245,7 +247,10 @@ def _by_stored(by_key: Mapping[str, T], stored: Mapping[str, str]) -> dict[str, 
 def longest_episode(component: Component) -> int:
     if not component.source.lengths.any():
         raise UsageError(f"{component.source.path} gives no step to read. Check its filter or split.")
-    return int(component.source.lengths.argmax())
+    lengths, excluded = component.source.lengths, component.source.excluded
+    if excluded is not None and not (lengths := lengths * ~excluded).any():
+        raise nothing_left(component)
+    return int(lengths.argmax())
 
 
 def chosen_fields(component: Component, names: Sequence[str] | None) -> dict[str, Field]:

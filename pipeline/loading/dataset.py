@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from pipeline.ops.batch import Batch
+from pipeline.ops.blame import noting_row
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform
 
@@ -29,8 +30,8 @@ class BatchDataset(grain.MapDataset):
 
     def map(self, transform: Any) -> grain.MapDataset:
         if isinstance(transform, BatchTransform):
-            return BatchDataset(self._on_host.map(as_batch_transform(transform)), self._to_device)
-        return BatchDataset(self._parent.map(_OnPlainDict(transform)), None)
+            return BatchDataset(self._on_host.map(_NotingRow(as_batch_transform(transform))), self._to_device)
+        return BatchDataset(self._parent.map(_NotingRow(_OnPlainDict(transform))), None)
 
     def shuffle(self, *arguments: Any, **keywords: Any) -> grain.MapDataset:
         return BatchDataset(self._on_host.shuffle(*arguments, **keywords), self._to_device)
@@ -41,6 +42,15 @@ class BatchDataset(grain.MapDataset):
     @property
     def _element_spec(self) -> Any:
         return element_spec(self[0])
+
+
+class _NotingRow(grain.transforms.Map):
+    def __init__(self, transform: grain.transforms.Map) -> None:
+        self._transform = transform
+
+    def map(self, element: Any) -> Any:
+        with noting_row(element, self._transform.map):
+            return self._transform.map(element)
 
 
 class _OnPlainDict(grain.transforms.Map):

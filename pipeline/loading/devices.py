@@ -14,6 +14,7 @@ from pipeline.base.dtypes import exact_cast
 from pipeline.base.errors import DataError, UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.blame import noting_row
 from pipeline.ops.spec import mask_of
 from pipeline.ops.user.origins import leaves
 
@@ -54,6 +55,10 @@ class Placement:
         return self._fitted(value.ndim, _has_steps(batch, name, value), spec.time_major), shape, axis
 
     def check(self, batch: Batch) -> None:
+        with noting_row(batch, self._check):
+            self._check(batch)
+
+    def _check(self, batch: Batch) -> None:
         for name, value in leaves(batch):
             if isinstance(value, np.ndarray) and value.dtype != object:
                 _narrowed(batch, name, value)
@@ -78,7 +83,8 @@ class Placement:
 
             return jax.make_array_from_callback(shape, sharding, shard)
 
-        with jax.transfer_guard_host_to_device("allow"):  # these are the transfers that `sharding` asks for
+        # These are the transfers that `sharding` asks for.
+        with jax.transfer_guard_host_to_device("allow"), noting_row(batch, self._check):
             return batch.with_values({name: one(name, value) for name, value in batch.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:

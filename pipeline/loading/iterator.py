@@ -10,10 +10,12 @@ from typing import Any, Protocol
 
 import grain
 
-from pipeline.base.errors import UsageError
+from pipeline.base import arguments
+from pipeline.base.errors import RangeError, UsageError
 from pipeline.base.locks import PortableLock
+from pipeline.chain.explanation import Explanation
 from pipeline.chain.steps import Chain
-from pipeline.loading import devices, state_files, states
+from pipeline.loading import devices, explaining, state_files, states
 from pipeline.loading.devices import Placement
 from pipeline.loading.scheduler import Scheduler, steps_per_read
 from pipeline.ops.batch import Batch
@@ -54,6 +56,7 @@ class Iterated(Protocol):
     num_threads: int
     prefetch: int
     bundle_steps: int
+    restored_at: int | None
 
 
 class LoaderIterator(grain.DatasetIterator):
@@ -74,6 +77,7 @@ class LoaderIterator(grain.DatasetIterator):
     def __init__(self, loader: Iterated, sample: int, field: str | None = None) -> None:
         super().__init__()
         self._loader, self._chain, self._sample, self._field = loader, loader.chain, sample, field
+        self._first_sample = sample  # before it, batches may have had another size
         self._scheduler: Scheduler | None = None
         self._uses_jax, self._prefetching_x64 = bool(loader.placement) or loader.chain.runs_users_code, False
         self._lock = PortableLock()
@@ -94,6 +98,24 @@ class LoaderIterator(grain.DatasetIterator):
         """
         bytes_read, decoded, cached, _ = self._cost
         return IteratorStats(self._batches, self._waited, bytes_read, self._chain.executor, decoded, cached)
+
+    def explain(self, offset: int = -1) -> Explanation:
+        """As `loader.explain`, of a batch of this iterator's. It is right after any resume.
+
+            print(batches.explain())
+
+        Args:
+            offset: -1 is the batch that it handed over last, and -2 the one before. 0 is the next, which after an error
+                is the one that failed.
+        """
+        first, size = self._first_sample, self._chain.batch_size
+        given = -((first - self._sample) // size)
+        if given + arguments.integer("offset", offset) < 0:
+            raise RangeError(
+                f"The iterator has handed over {given:,} batches since it was made or restored, so it has none at the "
+                f"offset {offset}. Its next one has the offset 0."
+            )
+        return explaining.of_batch(self._chain, first + (given + int(offset)) * size, f"The batch at offset {offset}")
 
     def __next__(self) -> Any:
         began = time.perf_counter()
@@ -178,7 +200,7 @@ class LoaderIterator(grain.DatasetIterator):
         self._call_off_requests()
         with self._lock.held:
             self._stop(None)
-            self._sample = sample
+            self._sample = self._first_sample = self._loader.restored_at = sample
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 API. In Grain's version every process writes, and can do so before the directory exists."""

@@ -10,11 +10,13 @@ import jax
 from pipeline.base import arguments
 from pipeline.base.errors import RangeError, UsageError
 from pipeline.chain.bundles import useful_steps
+from pipeline.chain.explanation import Explanation
 from pipeline.chain.launchers import check_jax_knows_the_ranks
 from pipeline.chain.plan import Plan, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.slicing import SliceWindows
 from pipeline.chain.steps import Chain
+from pipeline.loading import explaining
 from pipeline.loading.dataset import BatchDataset, element_spec
 from pipeline.loading.devices import Placement, is_narrowed
 from pipeline.loading.iterator import LoaderIterator
@@ -24,6 +26,7 @@ from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
 from pipeline.sampling.goals import Goal
 from pipeline.sampling.window import Window
+from pipeline.sources.exclusion import Ids, excluding
 from pipeline.sources.mixture import Mixture
 from pipeline.sources.source import EpisodeSource
 from pipeline.statistics.results import Statistics
@@ -50,6 +53,8 @@ class Loader(grain.IterDataset):
         shuffle: False keeps the episodes and windows in order.
         num_epochs: Ends the loader after so many. The last batch is then filled up with rows whose `_valid` is false.
         goals: A `Goal` by name.
+        exclude: The ids of episodes that must not be read. Their rows are drawn anew from the other episodes or, with
+            `num_epochs`, become filler. No other row changes, and nor does the state. A parent's id names its clips.
         transforms: What to run on each batch, in turn: built-in transforms, or your own functions of one sample.
         shard_index: This host's number, in place of `jax.process_index()`.
         shard_count: The number of hosts, in place of `jax.process_count()`. The two go together.
@@ -59,6 +64,8 @@ class Loader(grain.IterDataset):
         num_threads: How many threads make batches. The default suits the machine, and 0 reads in the calling thread.
         prefetch: How many batches to make ahead. The default is two to eight for each thread, within 1 GiB.
     """
+
+    restored_at: int | None = None  # the sample at which one of its iterators was last restored, for `explain`
 
     def __init__(
         self,
@@ -72,6 +79,7 @@ class Loader(grain.IterDataset):
         shuffle: bool = True,
         num_epochs: int | None = None,
         goals: Mapping[str, Goal] | None = None,
+        exclude: Ids | None = None,
         transforms: Sequence[Any] = (),
         shard_index: int | None = None,
         shard_count: int | None = None,
@@ -92,6 +100,7 @@ class Loader(grain.IterDataset):
             check_jax_knows_the_ranks(has_sharding=True)
         self.placement = None if sharding is None else Placement(sharding, size)
         rows = self.placement.rows if self.placement else None
+        source = excluding(source, exclude)
         self.chain = Chain(
             source,
             ShardRows(size, shard_index, shard_count, start_sample=start_sample, rows=rows),
@@ -192,6 +201,26 @@ class Loader(grain.IterDataset):
             step: The training step, from 0.
         """
         return self.chain.global_plan(self._first_sample(step))
+
+    def explain(
+        self, step: int | None = None, *, samples: Iterable[int] | None = None, resumed: tuple[int, Any] | None = None
+    ) -> Explanation:
+        """Where every row of a global batch comes from, as records that print as a table. No step is read.
+
+            print(loader.explain(1200))
+            print(loader.explain(5200, resumed=(5000, state)))
+
+        Args:
+            step: The training step, counted as by `batch_at`.
+            samples: In place of a step, any sample numbers.
+            resumed: For a run whose batch size has changed: the training step at which it went on with this loader's,
+                and the iterator state that it went on from. `step` then counts as the run did.
+        """
+        if step is not None and samples is None:
+            return explaining.of_step(self.chain, step, resumed, self.restored_at)
+        if samples is None or step is not None or resumed is not None:
+            raise UsageError("explain takes a training step, perhaps with `resumed`, or else samples=range(...).")
+        return explaining.of_samples(self.chain, samples)
 
     def stats(self, fields: str | Iterable[str], *, samples: int = 100_000, frames: int = 1000) -> Statistics:
         """Statistics of keys as they come out of the transforms, without padding. All hosts get the same.

@@ -9,12 +9,15 @@ import numpy as np
 
 from pipeline.base import hashing
 from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
+from pipeline.chain.explanation import name_episode
 from pipeline.chain.plan import Rows
 from pipeline.chain.steps import Chain
 from pipeline.chain.without_images import large_fields, without_reading
 from pipeline.ops.batch import Batch
 from pipeline.ops.real_values import Values, values_of
 from pipeline.ops.stand_ins import FieldNeeded
+from pipeline.sources.source import EpisodeSource
 from pipeline.statistics.accumulator import Accumulator
 from pipeline.statistics.compute import LARGEST_VECTOR, channel_shape, listed, not_finite, report_values_left_out
 from pipeline.statistics.results import FieldStats, Statistics
@@ -35,11 +38,13 @@ def measure(chain: Chain, names: Sequence[str], samples: int, frames: int) -> St
         # Apart, since images are needed of far fewer samples.
         for keys, count in ((images, min(samples, frames)), ([n for n in names if n not in images], samples)):
             if keys:
-                sums |= _reading_little(chain, keys, count, functools.partial(_summed, keys))
+                sums |= _reading_little(chain, keys, count, functools.partial(_summed, chain, keys))
     finally:
         chain.close_files()
     result = Statistics({name: sums[name].result() for name in names})
-    report_values_left_out(result, {name: listed(own.spoilt, "sample {}".format) for name, own in sums.items()})
+    report_values_left_out(
+        result, {name: listed(list(own.spoilt), lambda found: name_episode(*found)) for name, own in sums.items()}
+    )
     return result
 
 
@@ -79,15 +84,32 @@ def _is_image(found: Values) -> bool:
     return (len(shape) == 3 and shape[2] <= 4 < min(shape[:2])) or math.prod(shape) > LARGEST_VECTOR
 
 
-def _summed(names: Sequence[str], batches: Iterator[Batch]) -> dict[str, "_Sum"]:
+def _summed(chain: Chain, names: Sequence[str], batches: Iterator[Batch]) -> dict[str, "_Sum"]:
     sums: dict[str, _Sum] = {}
     for batch in batches:
         for name in names:
             found = values_of(batch, name)
             if name not in sums:
                 sums[name] = _Sum(found)
-            sums[name].add(found, batch)
+            if len(places := sums[name].add(found, batch)):
+                sums[name].spoilt |= dict.fromkeys(_episodes_at(chain, batch, name, found, places))
     return sums
+
+
+def _episodes_at(
+    chain: Chain, batch: Batch, name: str, found: Values, places: Array
+) -> list[tuple[EpisodeSource, int]]:
+    """Those that a key's values at these flat (row, step) places come from."""
+    plan = chain.slice.planner.plan_samples(batch.samples, chain.batch_size)
+    rows, steps = np.divmod(places, found.real.shape[1])
+    if plan.stream is None:
+        episodes = (plan.goals[link.goal].episode if (link := batch.spec.goals.get(name)) else plan.episode)[rows]
+    elif (by_step := plan.stream.episodes).shape == found.real.shape:
+        episodes = by_step[rows, steps]
+    else:  # a transform has changed the steps, so it may be any of the row's
+        rows, episodes = np.unique(rows).repeat(by_step.shape[1]), by_step[np.unique(rows)].ravel()
+    pairs = dict.fromkeys(zip(plan.source[rows].tolist(), episodes.tolist(), strict=True))
+    return [(chain.read.outliner.component_of(source).source, episode) for source, episode in pairs if episode >= 0]
 
 
 class _Sum:
@@ -98,9 +120,10 @@ class _Sum:
         step_shape = first.values.shape[2:]
         self._shape = channel_shape(step_shape) if self._is_image else step_shape
         self._accumulator = Accumulator(math.prod(self._shape))
-        self.spoilt: list[int] = []  # the samples with values that are not finite
+        self.spoilt: dict[tuple[EpisodeSource, int], None] = {}  # the episodes with values that are not finite
 
-    def add(self, found: Values, batch: Batch) -> None:
+    def add(self, found: Values, batch: Batch) -> Array:
+        """Returns the flat (row, step) places of values that are not finite."""
         values, real, dimensions = found
         if self._is_image:
             picks = hashing.below(_FRAME_KEY, batch.samples, real.sum(axis=1).clip(1))
@@ -111,7 +134,7 @@ class _Sum:
             dimensions = np.broadcast_to(own, chosen.shape).reshape(-1, size)
         if chosen.size:
             self._accumulator.add(chosen.reshape(-1, size), dimensions)
-            self.spoilt += dict.fromkeys(not_finite(batch.samples[real.nonzero()[0]], chosen))
+        return np.array(not_finite(np.flatnonzero(real), chosen), np.int64)
 
     def result(self) -> FieldStats:
         return self._accumulator.result(self._shape, self._dtype.name)

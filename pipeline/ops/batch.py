@@ -1,6 +1,6 @@
 """What flows between transforms."""
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import jax
@@ -29,6 +29,7 @@ class Batch(dict[str, Any]):
     purposes: tuple[tuple[str, ...], ...] = ()
     sources: Array | None = None  # in a mixture, each row's
     runs: Array | None = None  # in a stream, (rows, steps): a number that changes only where `_is_first` is true
+    name_samples: Callable[[Array], str] | None = None  # words where some of its samples come from, for messages
 
     def __init__(
         self, values: Mapping[str, Any], samples: Array, seed: int, per_step: Mapping[str, bool] | BatchSpec
@@ -40,6 +41,10 @@ class Batch(dict[str, Any]):
         else:
             self.spec = BatchSpec({name: KeySpec(has_steps) for name, has_steps in per_step.items()})
 
+    def __getstate__(self) -> dict[str, Any]:
+        # It would take the whole source along to another process.
+        return {**vars(self), "name_samples": None}
+
     @property
     def per_step(self) -> MutableMapping[str, bool]:
         """Whether each key has a time axis, where that is known. A transform that adds a key may enter it here."""
@@ -48,7 +53,7 @@ class Batch(dict[str, Any]):
     def with_values(self, values: Mapping[str, Any], spec: BatchSpec | None = None) -> "Batch":
         result = Batch(values, self.samples, self.seed, self.spec.only(values) if spec is None else spec)
         result.cost, result.purposes = self.cost, self.purposes
-        result.sources, result.runs = self.sources, self.runs
+        result.sources, result.runs, result.name_samples = self.sources, self.runs, self.name_samples
         return result
 
     def of_rows(self, rows: slice | Array) -> "Batch":

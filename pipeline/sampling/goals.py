@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
+from pipeline.sampling.exclusion import UniformSteps
 
 _KINDS = ("future", "last", "current", "anywhere")
 
@@ -72,14 +73,18 @@ class GoalSteps(NamedTuple):
 
 
 class GoalSampler:
-    """One goal's draws in one source. None is from an episode whose weight is 0."""
+    """One goal's draws in one source. None is from an episode whose weight is 0, or that is excluded."""
 
-    def __init__(self, goal: Goal, name: str, lengths: Array, weights: Array | None, seed: int) -> None:
+    def __init__(
+        self, goal: Goal, name: str, lengths: Array, weights: Array | None, excluded: Array | None, seed: int
+    ) -> None:
         self._discount, self._lengths = goal.discount, lengths
         self._kind_key, self._step_key = (hashing.make_key(seed, "goal", use, name) for use in ("kind", "step"))
         shares = np.cumsum([getattr(goal, kind) for kind in _KINDS])
         self._edges = shares[:-1] / shares[-1]
-        self._ends = (lengths if weights is None else lengths * (weights > 0)).cumsum() if goal.anywhere else None
+        self._anywhere = None
+        if goal.anywhere:
+            self._anywhere = UniformSteps(lengths if weights is None else lengths * (weights > 0), excluded)
 
     def draw(self, samples: Array, episodes: Array, starts: Array) -> GoalSteps:
         chance = hashing.uniform(self._kind_key, samples)  # the four kinds divide [0, 1) among them, in order
@@ -87,11 +92,9 @@ class GoalSampler:
         past_future, past_last, past_current = (chance >= edge for edge in self._edges)
         distances = np.where(past_future, remaining, self._future_distances(samples, remaining)) * ~past_last
         goals = GoalSteps(episodes.copy(), starts + distances, distances)
-        if self._ends is not None:
+        if self._anywhere:
             rows = past_current.nonzero()[0]
-            places = hashing.below(self._step_key, samples[rows], self._ends[-1])
-            goals.episode[rows] = others = self._ends.searchsorted(places, side="right")
-            goals.step[rows] = steps = places - self._ends[others] + self._lengths[others]
+            others, steps = goals.episode[rows], goals.step[rows] = self._anywhere.draw(self._step_key, samples[rows])
             goals.distance[rows] = np.where((others == episodes[rows]) & (steps == starts[rows]), 0, -1)
         return goals
 

@@ -1,10 +1,13 @@
 """The endless stream of windows from one source."""
 
+import functools
+
 import numpy as np
 
 from pipeline.base import hashing
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
+from pipeline.sampling.exclusion import redrawn
 from pipeline.sampling.permutation import permute
 from pipeline.sampling.ranges import Ranges
 from pipeline.sampling.shares import EqualShares, WeightedShares
@@ -32,9 +35,12 @@ class Order:
         rates: Array | None = None,
         selected: Ranges | None = None,
         weights: Array | None = None,
+        excluded: Array | None = None,
     ) -> None:
         self._lengths, self._window, self._sampling, self._shuffle = lengths, window, sampling, shuffle
-        self._keys = {use: hashing.make_key(seed, use, name) for use in ("order", "start", "stride", "weights")}
+        self._keys = {
+            use: hashing.make_key(seed, use, name) for use in ("order", "start", "stride", "weights", "exclude")
+        }
         self._strides = np.array(window.strides)
         self._reaches = self._strides * (window.length - 1)
         valid = Starts(lengths, window, sampling == "tile", rates)
@@ -46,7 +52,10 @@ class Order:
             if weights is None
             else WeightedShares(self._keys["weights"], weights[self.episodes], counts)
         )
-        self.epoch_size = self._shares.size
+        self.epoch_size, self._excluded = self._shares.size, excluded
+        if excluded is not None:
+            kept = np.where(excluded, 0.0, 1 if weights is None else weights)[self.episodes]
+            self._shares_of_rest = WeightedShares(self._keys["weights"], kept, counts)
 
     @cached_property
     def starts_digest(self) -> str:
@@ -61,7 +70,19 @@ class Order:
         epochs, places = np.divmod(samples, self.epoch_size)
         if self._shuffle:
             places = permute(self._keys["order"], epochs, places, self.epoch_size)
-        which, numbers = self._shares.items_at(epochs, places)
+        return self._windows_of(samples, *self._shares.items_at(epochs, places))
+
+    def replacements(self, samples: Array) -> Array:
+        """As `windows`, for samples whose own episode is excluded. Each of the others keeps its share."""
+        assert self._excluded is not None
+
+        def draw(shares: EqualShares | WeightedShares, numbers: Array) -> tuple[Array, Array, Array]:
+            return self._windows_of(numbers, *shares.items_at(*np.divmod(numbers, shares.size)))
+
+        from_all, from_the_rest = (functools.partial(draw, own) for own in (self._shares, self._shares_of_rest))
+        return redrawn(self._keys["exclude"], samples, self._excluded, from_all, from_the_rest)
+
+    def _windows_of(self, samples: Array, which: Array, numbers: Array) -> tuple[Array, Array, Array]:
         if self._sampling == "episode":
             if self._window.draws_stride and self._window.starts == "fit":
                 return self._stride_then_start(samples, which)

@@ -87,9 +87,9 @@ def _check_equal_keys_draw_alike(keys: Array, history: SplitHistory) -> None:
     clashes = ((np.diff(keys[order]) == 0) & (np.diff(history.path_of[order]) != 0)).nonzero()[0]
     if len(clashes):
         raise UsageError(
-            f"Episodes {order[clashes[0]]} and {order[clashes[0] + 1]} belong in one split, by their parent or by "
-            "`by`, but they came into this concat through different splits, and so would be drawn apart. Concatenate "
-            "the whole sources, and split that."
+            f"source[{order[clashes[0]]}] and source[{order[clashes[0] + 1]}] belong in one split, by their parent or "
+            "by `by`, but they came into this concat through different splits, and so would be drawn apart. "
+            "Concatenate the whole sources, and split that."
         )
 
 

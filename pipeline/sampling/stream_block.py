@@ -25,10 +25,13 @@ class Chunks(NamedTuple):
 
 
 class StreamBlock:
-    """`shape` is (batches, rows, steps). A table is made when it is first needed, and must not be changed."""
+    """`shape` is (batches, rows, steps). A table is made when it is first needed, and must not be changed.
 
-    def __init__(self, pieces: Pieces, shape: tuple[int, int, int]) -> None:
-        self._pieces, self.shape = pieces, shape
+    Filler is read from outside `filler_episode`, which must therefore not be an excluded one.
+    """
+
+    def __init__(self, pieces: Pieces, shape: tuple[int, int, int], filler_episode: int = 0) -> None:
+        self._pieces, self.shape, self._filler_episode = pieces, shape, filler_episode
         self._chunks: dict[int, list[Chunks]] = {}
 
     @cached_property
@@ -57,7 +60,7 @@ class StreamBlock:
 
     def _cut(self, width: int) -> list[Chunks]:
         batches, rows, length = self.shape
-        pieces, per_batch = _readable(self._pieces, length), rows * length // width
+        pieces, per_batch = _readable(self._pieces, length, self._filler_episode), rows * length // width
         episodes, firsts = _heads_of_chunks(pieces, width)
 
         # A piece that begins inside a chunk gets a further one, which is put after its batch's own.
@@ -79,10 +82,10 @@ class StreamBlock:
         return [Chunks(episodes[some], steps[some], late[moves], spare[moves]) for some, moves in spans]
 
 
-def _readable(pieces: Pieces, length: int) -> Pieces:
-    """With filler as steps well before episode 0, which are read as zeros."""
+def _readable(pieces: Pieces, length: int, episode: int) -> Pieces:
+    """With filler as steps well before this episode, which are read as zeros."""
     start = np.where(pieces.episode < 0, -2 * length, pieces.start)
-    return pieces._replace(episode=pieces.episode.clip(0), start=start)
+    return pieces._replace(episode=np.where(pieces.episode < 0, episode, pieces.episode), start=start)
 
 
 def _heads_of_chunks(pieces: Pieces, width: int) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.base import hashing, limits
 from pipeline.base.errors import RangeError, UsageError
 from pipeline.base.types import Array
+from pipeline.sampling.exclusion import UniformSteps
 
 STREAM = "stream"
 
@@ -43,11 +44,15 @@ class _Tape(NamedTuple):
 class Streams:
     """Threads may share it. It keeps the order of the epochs that it was last asked about."""
 
-    def __init__(self, lengths: Array, length: int, shuffle: bool, seed: int, num_epochs: int | None) -> None:
+    def __init__(
+        self, lengths: Array, length: int, shuffle: bool, seed: int, num_epochs: int | None, excluded: Array | None
+    ) -> None:
         self._lengths, self._length, self._shuffle = lengths, length, shuffle
         self._key = hashing.make_key(seed, "stream")
         self.episodes, self.steps = lengths.nonzero()[0], int(lengths.sum())
         self._end = min(num_epochs * self.steps, 2 * limits.SAMPLES - 1) if num_epochs else None
+        self._excluded, self._replacement_key = excluded, hashing.make_key(seed, "stream", "exclude")
+        self._replacements = None if excluded is None or num_epochs else UniformSteps(lengths, excluded)
         self._tape = _Tape(range(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
     def check(self, rows: int, sample: int) -> None:
@@ -91,6 +96,12 @@ class Streams:
         episodes, starts = self._steps_at(tape, places)
         counts = np.minimum(np.minimum(self._lengths[episodes] - starts, ahead), most)
         runs = self._runs(slots, rows, episodes, starts, walked)
+        if self._excluded is not None and (hit := self._excluded[episodes]).any():
+            # Each piece is a run of its own, so that a state which a restored row carries never meets other steps.
+            episodes[hit], starts[hit], runs[hit] = -1, 0, slots[hit]
+            if self._replacements:
+                episodes[hit], starts[hit] = self._replacements.draw(self._replacement_key, slots[hit])
+                counts[hit] = np.minimum(counts, self._lengths[episodes] - starts)[hit]
         is_first = runs == slots
         if self._end is not None:
             filler = slots >= self._end

@@ -60,6 +60,6 @@ def checked_weights(given: ArrayLike, episodes: int) -> Array:
             f"{weights.dtype} of shape {weights.shape}."
         )
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-        episode = wrong.argmax()
-        raise UsageError(f"Weights must be finite and at least 0, but that of episode {episode} is {weights[episode]}.")
+        place = wrong.argmax()
+        raise UsageError(f"Weights must be finite and at least 0, but that of source[{place}] is {weights[place]}.")
     return weights.astype(np.float64)

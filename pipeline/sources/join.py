@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.base import joints
-from pipeline.base.errors import UsageError, some
+from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.sources.table import EpisodeTable
 
@@ -37,12 +37,12 @@ def matches(left: EpisodeTable, right: EpisodeTable) -> Array:
     first, stop = known.searchsorted(wanted, side="left"), known.searchsorted(wanted, side="right")
     if (missing := first == stop).any():
         raise UsageError(
-            f"{right.path} lacks the id of {_listed(wanted, missing)} of {left.path}. Write it with the same ids, as "
+            f"{right.path} lacks the id of {_listed(left, missing)}. Write it with the same ids, as "
             "converting a dataset does, or join only what it has: source.select(np.isin(source.ids, other.ids))."
         )
     if (repeated := stop - first > 1).any():
         raise UsageError(
-            f"{right.path} repeats the id of {_listed(wanted, repeated)} of {left.path}, so there is no telling which "
+            f"{right.path} repeats the id of {_listed(left, repeated)}, so there is no telling which "
             "is meant. Keep one of each: other.select(np.unique(other.ids, return_index=True)[1])."
         )
     return np.asarray(order[first])
@@ -53,13 +53,13 @@ def _check_lengths(left: EpisodeTable, right: EpisodeTable) -> None:
     if (unequal := ours != theirs).any():
         episode = unequal.argmax()
         raise UsageError(
-            f"{_listed(left.ids(), unequal)} of {left.path} has another length in {right.path}: episode {episode} has "
+            f"{_listed(left, unequal)} has another length in {right.path}: the first has "
             f"{ours[episode]:,} steps here and {theirs[episode]:,} there. Joined fields need a value "
             "for every step; pad the shorter ones when you write them."
         )
 
 
-def _listed(ids: Array, chosen: Array) -> str:
-    episodes = chosen.nonzero()[0]
+def _listed(table: EpisodeTable, chosen: Array) -> str:
+    episodes, ids = chosen.nonzero()[0].tolist(), table.ids()
     more = f" and {len(episodes) - 3:,} more" if len(episodes) > 3 else ""
-    return some(f"episode {episode} (id {ids[episode]})" for episode in episodes[:3]) + more
+    return "; ".join(f"{table.name_of(episode)}, id {ids[episode]}" for episode in episodes[:3]) + more

@@ -49,7 +49,8 @@ class Component:
             raise UsageError(
                 f"Window(fps=...) needs every episode's rate, but {unknown.sum():,} of the {len(rates):,} in "
                 f"{self.source.path} have none. Give them one with `episodes convert DATASET --out NEW --fps RATE` "
-                "or the writer's fps=, keep the others with source.select(np.isfinite(source.fps)), or use a stride."
+                "or the writer's fps=, keep the others with source.select(np.isfinite(source.fps)), or use a stride. "
+                f"The first is {self.source.table.name_of(int(unknown.argmax()))}."
             )
         return np.nan_to_num(rates)
 

@@ -1,6 +1,7 @@
 """`source.reduce`: one value for each episode, from a field that is read a few megabytes at a time."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _OPERATIONS: dict[str, np.ufunc] = {
 _ENDS = ("first", "last")
 
 
-def reduced(source: Episodes, name: str, how: str, lengths: Array) -> Array:
+def reduced(source: Episodes, name: str, how: str, lengths: Array, name_of: Callable[[int], str]) -> Array:
     """Over each episode's first `lengths` steps."""
     arguments.choice("reduction", how, (*_OPERATIONS, *_ENDS))
     field = source.fields[name]
@@ -34,7 +35,7 @@ def reduced(source: Episodes, name: str, how: str, lengths: Array) -> Array:
     if field.is_fixed and how not in ("sum", "any", "all") and not lengths.all():
         if not is_float(values.dtype):
             raise UsageError(
-                f"Episode {lengths.argmin()} of this source has no recorded step, and so no {how} of {name!r}. Select "
+                f"{name_of(int(lengths.argmin()))} has no recorded step, and so no {how} of {name!r}. Select "
                 "the others first, as in source.select(source.lengths > 0)."
             )
         values[lengths == 0] = np.nan

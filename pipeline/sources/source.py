@@ -50,6 +50,7 @@ class EpisodeSource:
 
     constraints = SamplingConstraints()
     split_history = splits.SplitHistory()
+    excluded: Array | None = None  # a mask, only in the copy that a loader with `exclude` makes for itself
 
     def __init__(
         self,
@@ -143,7 +144,8 @@ class EpisodeSource:
         start = arguments.integer("start", start)
         stop = length if stop is None else arguments.integer("stop", stop)
         if not 0 <= start <= stop <= length:
-            raise RangeError(f"Cannot read steps {start} to {stop} of episode {episode}, which has {length:,}.")
+            name = self.table.name_of(episode % len(self))
+            raise RangeError(f"Cannot read steps {start} to {stop} of {name}, which has {length:,}.")
         known, steps = self.table.fields, np.arange(start, stop)[None]
         names = known if fields is None else arguments.names(fields, known)
         wanted = {name: steps if known[name].per_step else None for name in names}
@@ -210,7 +212,7 @@ class EpisodeSource:
             how: "sum", "mean", "min", "max", "any", "all", "first" or "last".
         """
         arguments.choice("field", field, self.table.fields)
-        return reduced(self, field, how, self.lengths - self.table.padded(field))
+        return reduced(self, field, how, self.lengths - self.table.padded(field), self.table.name_of)
 
     def frame_sizes(self, field: str) -> Array:
         """Each episode's height and width, as int64 (episodes, 2), from the index.
@@ -376,7 +378,7 @@ class EpisodeSource:
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would make a pickle large.
-        return {"table": self.table, "constraints": self.constraints, "split_history": self.split_history}
+        return {name: getattr(self, name) for name in ("table", "constraints", "split_history", "excluded")}
 
 
 def concat(sources: Iterable[EpisodeSource]) -> EpisodeSource:

@@ -51,7 +51,7 @@ def _listed(lengths: Array, given: Any) -> Ranges:
         episode, first, stop = (column[wrong.argmax()] for column in listed)
         advice = " For windows that reach before step 0, give the Window negative offsets." if first < 0 else ""
         raise UsageError(
-            f"Episode {episode} has the range ({first}, {stop}), but a range needs 0 <= first <= stop <= "
+            f"source[{episode}] has the range ({first}, {stop}), but a range needs 0 <= first <= stop <= "
             f"{lengths[episode]}, the episode's length.{advice}"
         )
     return ranges.union([listed])

@@ -134,7 +134,7 @@ def test_only_the_wanted_steps_are_read(tmp_path, codec, most, stride):
 def test_a_plan_for_a_shorter_window_or_another_source_is_refused(source):
     view = source.select([5, 6])
     plan = pipeline.SliceWindows(view, 4, sampling="window", shuffle=False).map(pipeline.Rows(290, 8, [0, 1, 2]))
-    with pytest.raises(pipeline.UsageError, match="steps 290 to 305 of episode 0, which has 300"):
+    with pytest.raises(pipeline.UsageError, match="steps 290 to 305 of .*, episode 5, which has 300"):
         pipeline.ReadWindows(view, 16).map(plan)
     assert pipeline.ReadWindows(view, Window(16, pad="edge")).map(plan)["_mask"].sum(axis=1).tolist() == [10, 9, 8]
     assert pipeline.ReadWindows(view, 2).map(plan)["code"].tolist() == [[6290, 6291], [6291, 6292], [6292, 6293]]

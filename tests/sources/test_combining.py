@@ -79,14 +79,14 @@ def test_only_the_side_that_is_asked_for_is_read_and_errors_give_the_callers_num
     both = pipeline.concat([write_some(tmp_path / "c", [4], ["video", "code"]), left.join(right)])
     shutil.rmtree(tmp_path / "a")
     assert both.read(1, fields="code")["code"][0] == 3000
-    with pytest.raises(pipeline.DataError, match=r"/a/shard.*episode 2 of this source \(number 1 in"):
+    with pytest.raises(pipeline.DataError, match=r"/a/shard.*array_record, episode 1: "):
         both.read(2)
 
 
 def test_missing_and_repeated_ids_and_unequal_lengths_are_named(tmp_path, whole):
-    with pytest.raises(pipeline.UsageError, match=r"lacks the id of episode 1 \(id 101\).* and 8 more"):
+    with pytest.raises(pipeline.UsageError, match=r"lacks the id of .*episode 1, id 101;.* and 8 more"):
         whole.join(whole.select([0, 12]))
-    with pytest.raises(pipeline.UsageError, match=r"repeats the id of episode 1 \(id 103\)"):
+    with pytest.raises(pipeline.UsageError, match=r"repeats the id of .*episode 3, id 103"):
         whole.select([0, 3]).join(whole.select([3, 0, 3]))
     assert whole.select([0, 3, 0]).join(whole.select([3, 0, 5, 5])).column("level").tolist() == [0, 3, 0]
     with pipeline.EpisodeWriter(tmp_path) as writer:

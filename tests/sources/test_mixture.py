@@ -176,7 +176,7 @@ def test_like_sources_share_one_read_and_errors_name_their_own_episodes(tmp_path
     shard.write_bytes(shard.read_bytes().replace(coded(3, 4)["video"][0].tobytes(), bytes(144)))
     with pytest.raises(pipeline.DataError, match=f"c/{shard.name}, episode 1: "):
         loader.batch_at(0)
-    with pytest.raises(pipeline.DataError, match="episode 5 of this source \\(number 1 in"):
+    with pytest.raises(pipeline.DataError, match="array_record, episode 1: "):
         pipeline.concat(sources.values())[5]
 
 

@@ -53,7 +53,7 @@ def test_padded_and_empty_episodes(tmp_path):
     found = {how: source.reduce("reward", how) for how in ("sum", "mean", "min", "last", "all")}
     expected = {"sum": [6, 0], "mean": [3, np.nan], "min": [2, np.nan], "last": [4, np.nan], "all": [True, True]}
     np.testing.assert_equal(found, expected)
-    with pytest.raises(pipeline.UsageError, match="Episode 1 .* no max of 'n'"):
+    with pytest.raises(pipeline.UsageError, match="episode 1 .* no max of 'n'"):
         source.reduce("n", "max")
 
 

@@ -31,7 +31,7 @@ def test_views_index_their_parent(source):
     ("call", "message"),
     [
         (lambda s: s[13], "no episode 13"),
-        (lambda s: s.read(2, 1, 5), "steps 1 to 5 of episode 2, which has 4"),
+        (lambda s: s.read(2, 1, 5), "steps 1 to 5 of .*, episode 2, which has 4"),
         (lambda s: s.read(2, -1, 2), "steps -1 to 2"),
         (lambda s: s.read(2, fields=["vidoe"]), "Did you mean 'video'"),
         (lambda s: s.gather(np.array([2]), {"code": np.array([[4]])}), "inside their episodes"),

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.blame import UserCall
 from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user import filler, masks, trials
@@ -120,15 +121,16 @@ class UserTransform(BatchTransform):
             )
 
     @contextlib.contextmanager
-    def _explaining_errors(self, batch: Batch) -> Iterator[None]:
-        try:
-            yield
-        except StopIteration as error:  # it would end the training loop without a word
-            raise RuntimeError(f"{self.transform!r} raised StopIteration.") from error
-        except KeyError as error:
-            if advice := batch.spec.advice_for(error.args[0] if error.args else None):
-                error.add_note(advice)
-            raise
+    def _explaining_errors(self, batch: Batch) -> Iterator[UserCall]:
+        with UserCall(batch) as call:
+            try:
+                yield call
+            except StopIteration as error:  # it would end the training loop without a word
+                raise RuntimeError(f"{self.transform!r} raised StopIteration.") from error
+            except KeyError as error:
+                if advice := batch.spec.advice_for(error.args[0] if error.args else None):
+                    error.add_note(advice)
+                raise
 
 
 def _has_steps(batch: Batch, name: str) -> bool:

@@ -62,9 +62,9 @@ class PerSample(UserTransform):
         seeds = batch.random_keys("RandomMap").tolist() if is_random else [None] * rows
         results = _Column(self.transform, "the sample", rows, batch.spec)
         given = memory_of(batch)
-        with self._explaining_errors(batch):
+        with self._explaining_errors(batch) as call:
             for row, seed in enumerate(seeds):
-                sample = _row(batch, row)
+                sample, call.row = _row(batch, row), row
                 with self._guard.call(self.transform) as watched:
                     result = self._call(dict(sample), seed)
                     results.add_items(row, result, sample)

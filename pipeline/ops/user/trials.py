@@ -20,7 +20,7 @@ def places_of_steps(run: Run, batch: Batch, name: str, result: str) -> dict[int,
     The values themselves cannot show this: a copy of a reversed array looks like any other.
     """
     pair, places = batch.of_rows(np.zeros(2, int)), dict[int, int]()
-    given = pair[name]
+    given, pair.name_samples = pair[name], None  # its samples will be made up
     if not isinstance(given, np.ndarray) or given.dtype == object or given.ndim < 2 or given.shape[1] < 2:
         return places
     pair.update({key: np.ones_like(mask) for key, mask in pair.items() if str(key).startswith(MASK)})
@@ -53,7 +53,7 @@ def jumping_key(run: Run, batch: Batch) -> str | None:
     for trial in range(_TRIALS):
         still = row.of_rows(np.arange(1))
         still.update({name: still[name][:, :1].repeat(steps, axis=1) for name in seen})
-        still.samples, still.runs = np.full(1, trial), np.zeros((1, steps), np.int64)
+        still.samples, still.runs, still.name_samples = np.full(1, trial), np.zeros((1, steps), np.int64), None
         try:
             result = run(still)
         except Exception:  # it need not take made-up values

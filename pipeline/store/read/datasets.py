@@ -94,13 +94,13 @@ class DatasetGroup:
         owner = int(self.owners(request.episodes)[error.row])
         if error.kind is DataError and self.stores[owner].was_replaced():
             return self.stores[owner].replaced()
-        stored = request.episodes[error.row] - self.firsts[owner]
-        number = (request.episodes if request.numbers is None else request.numbers)[error.row]
-        episode = f"episode {number}" + (
-            "" if number == stored else f" of this source (number {stored} in the dataset)"
-        )
+        store, stored = self.stores[owner], int(request.episodes[error.row] - self.firsts[owner])
+        episode, way_past = f"episode {stored}", ""
+        if error.kind is DataError:  # in an outage, asking for the origins would only double the wait
+            episode = store.name_of(stored)
+            way_past = f" A Loader gets past it with exclude=[{store.table['id'][stored]}]."
         shard = error.file or self.shards.storage.files[plan.shards[error.row]].location
-        explained: Exception = error.kind(f"{shard}, {episode}: {error.problem}")
+        explained: Exception = error.kind(f"{shard}, {episode}: {error.problem}{way_past}")
         return explained
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline import kernel
+from pipeline.base.errors import mark_episode_named
 from pipeline.base.types import Array
 from pipeline.files.storage.base import Range
 from pipeline.files.storage.disk import DiskStorage
@@ -193,4 +194,4 @@ def explaining(read: Read) -> Iterator[None]:
         yield
     except RowError as error:
         error.__traceback__ = None  # its frames hold the fetched bytes
-        raise read.datasets.explained(error, read.plan, read.request) from error.__cause__
+        raise mark_episode_named(read.datasets.explained(error, read.plan, read.request)) from error.__cause__
