@@ -135,7 +135,7 @@ class WindowOutliner(Outliner):
         steps, stored = self._steps(plan, episodes), self._stored[None]
         wanted = {own: steps.get(self.origins[name].mask or "") for name, own in stored.items()}
         scalings_here, cached = _by_stored(scalings, stored), _by_stored(self.settings.cached, stored)
-        request = Request(episodes, wanted, self._window.pad == "zero", scalings_here, plan.episode, cached)
+        request = Request(episodes, wanted, self._window.pad == "zero", scalings_here, cached)
         fills = [Fill(self._table.plan(request), stored)]
         values: dict[str, Any] = dict.fromkeys(stored) | self._masks_and_provenance(plan, episodes, steps)
         if plan.stride is not None and self._window.draws_stride:
@@ -169,7 +169,7 @@ class WindowOutliner(Outliner):
         steps = goals.step[:, None]
         wanted = {own: steps if self.origins[name].field.per_step else None for name, own in stored.items()}
         episodes, cached = self._placed(plan, goals.episode), _by_stored(self.settings.cached, stored)
-        request = Request(episodes, wanted, False, _by_stored(scalings, stored), goals.episode, cached)
+        request = Request(episodes, wanted, False, _by_stored(scalings, stored), cached)
         return Fill(self._table.plan(request), stored, (len(steps), 1))
 
     def _masks_and_provenance(self, plan: Plan, episodes: Array, steps: dict[str, Array]) -> dict[str, Array]:

@@ -82,7 +82,7 @@ class EpisodeTable:
             if not segment.fields.issuperset(request.steps):
                 own = own._replace(steps={name: s for name, s in request.steps.items() if name in segment.fields})
             if segment.episodes is not None:
-                own = own.renumbered(segment.episodes[request.episodes])
+                own = own._replace(episodes=segment.episodes[request.episodes])
             if own.steps and (len(self.segments) == 1 or (own.episodes >= 0).any()):
                 reads.append(Read.of(segment.datasets, own))
         return reads

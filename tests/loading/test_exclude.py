@@ -180,6 +180,17 @@ def test_the_error_for_damage_has_the_way_past_it(source, tmp_path):
         assert len(take(mended, 100)) == 100
 
 
+@pytest.mark.parametrize("settings", [{}, {"sampling": "stream", "num_epochs": 9}])
+def test_a_lost_shard_is_never_opened_also_by_a_frame_cache(tmp_path, settings):
+    parts = [write_coded(tmp_path / name, own, codecs={"video": "png"}) for name, own in (("a", [40]), ("b", [9, 8]))]
+    shards_of(tmp_path / "a")[0].unlink()
+    transforms = [pipeline.CacheFrames(tmp_path / "cache", "1MiB"), unchanged]
+    loader = Loader(pipeline.concat(parts), 4, 4, exclude=parts[0].ids, transforms=transforms, **settings)
+    batch = join(take(loader, 12))
+    real = batch.get("_mask", np.ones((48, 4), bool))
+    assert set(batch["video"][real][:, 0, 0, 0].tolist()) == {1, 2}
+
+
 def test_ids_may_come_in_any_exact_form(source):
     large = source.ids[source.ids >= 2**63][:2]
     expected = Loader(source, 4, 64, exclude=large).plan(0).episode

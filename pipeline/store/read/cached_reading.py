@@ -93,7 +93,7 @@ class CachedReading(FrameSink):
             return None
         episodes = np.where(rows, self._request.episodes, -1)
         wanted = {self.name: steps if self._field.per_step else None}
-        return Read.of(self._datasets, Request(episodes, wanted, True, {}, self._request.numbers, {}, whole_groups))
+        return Read.of(self._datasets, Request(episodes, wanted, True, whole_groups=whole_groups))
 
     def readahead(self) -> Callable[[], None] | None:
         """Has the kernel read the hits ahead, if they would come from the disk."""

@@ -19,11 +19,5 @@ class Request(NamedTuple):
     steps: Mapping[str, Array | None]
     zero_pad: bool = False
     scalings: Mapping[str, Array] = {}
-    numbers: Array | None = None  # what errors call the episodes, if the caller numbers them otherwise
     cached: Mapping[str, CachedField] = {}
     whole_groups: Array | None = None  # by row: whether a sink also gets the rest of each video group that is decoded
-
-    def renumbered(self, episodes: Array) -> "Request":
-        """The same request, for what lies beneath a view."""
-        numbers = self.episodes if self.numbers is None else self.numbers
-        return Request(episodes, self.steps, self.zero_pad, self.scalings, numbers, self.cached)
