@@ -39,6 +39,11 @@ def unconverted():
     EpisodeSource("recordings")
 
 
+@cause("The dataset is on the Hugging Face Hub")
+def hub_name():
+    EpisodeSource("lerobot/pusht")
+
+
 @cause("The dataset is unfinished")
 def unfinished():
     writer = EpisodeWriter("data/robot")

@@ -21,6 +21,7 @@ from converters.model.request import Request
 from converters.readers.dataset import is_stored
 from pipeline.base.cores import available_cores
 from pipeline.base.errors import UsageError
+from pipeline.files import hub
 from pipeline.files.location import Location
 from pipeline.files.paths import locate
 from pipeline.sources.source import EpisodeSource
@@ -102,9 +103,9 @@ def convert(request: Request) -> list[Converted]:
         storage_options: The object store's settings, such as an endpoint or keys.
     """
     options, target = request.options(), locate(request.out, request.storage_options)
-    found = search.find(
-        request.inputs, target, request.reader, LinkSettings.of(request.linked_root, request.storage_options)
-    )
+    links = LinkSettings.of(request.linked_root, request.storage_options)
+    with hub.advising(request.inputs, str(target)):
+        found = search.find(request.inputs, target, request.reader, links)
     run_trial = functools.partial(trial.run, found, request.transform, target if request.append else None)
     with advice.tried(options, run_trial):
         return _convert(request, options, found, target)

@@ -12,6 +12,7 @@ from pipeline.base import arguments, hashing
 from pipeline.base.errors import RangeError, UsageError
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
+from pipeline.files import hub
 from pipeline.files.cache import Cache
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, Paths, locate
@@ -62,7 +63,8 @@ class EpisodeSource:
         linked_root: Paths | None = None,
     ) -> None:
         directory, links = locate(path, storage_options), LinkSettings.of(linked_root, storage_options)
-        self.table = EpisodeTable.of(Store(directory, None, Cache.from_arguments(cache, cache_size), links))
+        with hub.advising(path):
+            self.table = EpisodeTable.of(Store(directory, None, Cache.from_arguments(cache, cache_size), links))
 
     def _over(self, table: EpisodeTable, constraints: SamplingConstraints) -> Self:
         source = object.__new__(type(self))
