@@ -1,13 +1,17 @@
 """pyproject.toml declares what the code needs."""
 
 import ast
+import importlib.util
+import shlex
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from pipeline.base import extras
 from tests.helpers import ROOT
 
 OWN = {"pipeline", "converters"}
@@ -30,3 +34,17 @@ def test_every_package_that_a_module_imports_is_declared():
     }
     imported = {package for own in OWN for file in (ROOT / own).rglob("*.py") for package in imported_on_load(file)}
     assert imported - OWN - sys.stdlib_module_names - provided == set()
+
+
+def test_the_advice_for_an_extra_names_what_the_extra_installs():
+    offered = {**PROJECT["optional-dependencies"], "video": [r for r in PROJECT["dependencies"] if r.startswith("av>")]}
+    assert {name: offered[name] for name in offered.keys() - {"dev", "examples"}} == extras.REQUIREMENTS
+
+
+@pytest.mark.parametrize("has_pip", [True, False])
+def test_the_advice_installs_into_this_python_and_never_names_this_package(has_pip, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/my envs/bin/python")
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: has_pip)
+    tool = [sys.executable, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "--python", sys.executable]
+    assert shlex.split(extras.install_command("remote")) == [*tool, *PROJECT["optional-dependencies"]["remote"]]
+    assert not any(PROJECT["name"] in extras.install_command(extra) for extra in extras.REQUIREMENTS)

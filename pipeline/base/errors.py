@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from pipeline.base.extras import install_command
+
 
 class DataError(ValueError):
     """A file or a value is damaged, or is not what it claims to be.
@@ -79,7 +81,5 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise MissingExtraError(
-            f"{purpose} needs the '{extra}' extra ({error}). In a clone of episode-pipeline, run: "
-            f"pip install '.[{extra}]'"
-        ) from error
+        advice = f"Run: {install_command(extra)}"
+        raise MissingExtraError(f"{purpose} needs the '{extra}' extra ({error}). {advice}") from error

@@ -31,8 +31,8 @@ def warn_once_if_missing() -> None:
     if variants() == [REFERENCE] and not os.environ.get(SWITCH):
         warnings.warn(
             "episode-pipeline was installed without its native kernel, so it reads far more slowly. Install a C "
-            "compiler and Python's headers (on Debian: apt install gcc python3-dev), then install it again with "
-            f"`pip install --force-reinstall --no-deps --no-cache-dir`. Set {SWITCH}={REFERENCE} to do without.",
+            "compiler and Python's headers (on Debian: apt install gcc python3-dev), then repeat the command that "
+            f"installed it, with `--force-reinstall --no-deps --no-cache-dir`. Set {SWITCH}={REFERENCE} to do without.",
             RuntimeWarning,
             stacklevel=1,
         )

@@ -20,7 +20,7 @@ _FAILURES = (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowErr
 
 
 def import_h5py() -> ModuleType:
-    return import_extra("h5py", "inputs", "Reading HDF5 (for which pip install '.[hdf5]' is the least)")
+    return import_extra("h5py", "hdf5", "Reading HDF5")
 
 
 @contextlib.contextmanager

@@ -88,7 +88,7 @@ def test_a_part_of_a_dataset_is_refused(root):
 def test_a_missing_library_is_named(root, monkeypatch, kind, module):
     WRITERS[kind](root)
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=rf"{module}.*pip install '.\[inputs\]'"):
+    with pytest.raises(ImportError, match=rf"{module}.*pip install .*'{module.partition('.')[0]}>="):
         convert(root, on_error="skip")
 
 
