@@ -187,7 +187,8 @@ def finish(process, status=0):
     finally:
         process.kill()
     assert process.returncode == status, f"{process.returncode}\n{out}\n{err}"
-    return SimpleNamespace(out=out, err=err)
+    # Grain says this on import beside an old JAX.
+    return SimpleNamespace(out=out, err=re.sub("WARNING:absl:Failed to load jax profiler.*\n", "", err))
 
 
 def run_python(code, *arguments, status=0, **settings):

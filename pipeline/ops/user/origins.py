@@ -8,6 +8,8 @@ import numpy as np
 from pipeline.base.types import Array
 from pipeline.ops.spec import BatchSpec
 
+_byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # NumPy 2 moved it
+
 
 class Origin(NamedTuple):
     key: str
@@ -52,8 +54,8 @@ def _steps_taken(part: Array, whole: Array) -> Array | None:
     # A first axis of length 1 has no telling stride, so only the rank can show that it is still time.
     if (part.ndim != whole.ndim) if len(part) == 1 else (part.strides[0] % step_size or not part.strides[0]):
         return None
-    low, high = np.lib.array_utils.byte_bounds(part[:1])
-    begin, _ = np.lib.array_utils.byte_bounds(whole)
+    low, high = _byte_bounds(part[:1])
+    begin, _ = _byte_bounds(whole)
     first, last = (low - begin) // step_size, (high - 1 - begin) // step_size
     steps = first + np.arange(len(part)) * (part.strides[0] // step_size)
     return steps if first == last and 0 <= steps.min() <= steps.max() < len(whole) else None
