@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pipeline.loading.iterator import IteratorStats as IteratorStats
     from pipeline.loading.iterator import LoaderIterator as LoaderIterator
     from pipeline.loading.loader import Loader as Loader
+    from pipeline.ops.nesting import nest as nest
     from pipeline.sampling.goals import Goal as Goal
     from pipeline.sampling.window import Window as Window
     from pipeline.sources.mixture import Mixture as Mixture
@@ -41,6 +42,7 @@ _EXPORTS = {
     "base.errors": "DataError DataWarning UsageError",
     "loading.iterator": "IteratorStats LoaderIterator",
     "loading.loader": "Loader",
+    "ops.nesting": "nest",
     "sources.mixture": "Mixture",
     "sampling.goals": "Goal",
     "sampling.window": "Window",

@@ -43,7 +43,7 @@ INTERNAL = {
     "Plan": "of_rows",
     "ReadWindows": "masking_padding over",
     "ValueType": "blank dtype_name empty fits is_fixed is_numeric known_shape nbytes type_name",
-    "Window": "before draws_stride span spans steps steps_at strides tile_start tiles_among valid_starts",
+    "Window": "before draws_stride pad_of span spans steps steps_at strides tile_start tiles_among valid_starts",
 }
 # Users get these, catch them or derive from them, so their examples need not construct one.
 NOT_CONSTRUCTED = {

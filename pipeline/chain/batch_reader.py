@@ -16,6 +16,7 @@ from pipeline.ops.batch import Batch
 from pipeline.ops.frames.program import Program
 from pipeline.ops.frames.transform import deliver
 from pipeline.ops.goals import with_goals
+from pipeline.ops.nesting import from_paths
 from pipeline.ops.padding import blank_steps
 from pipeline.ops.spec import VALID
 from pipeline.ops.transform import BatchTransform
@@ -89,6 +90,8 @@ class BatchReader:
                     batch[name][blanks.where] = 0
             else:
                 batch[name] = output
+        if paths := self._outliner.paths:
+            return batch.with_values(from_paths((paths.get(key, (key,)), batch[key]) for key in batch), batch.spec)
         return batch
 
     def transformed(self, batch: Batch) -> Batch:

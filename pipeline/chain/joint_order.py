@@ -9,6 +9,7 @@ from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.batch_reader import BatchReader
 from pipeline.chain.windows import WindowOutliner
+from pipeline.ops.nesting import flattened
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
 
@@ -48,7 +49,7 @@ def _after_transforms(source: WindowOutliner, key: str, names: tuple[str, ...]) 
         own = values[key][..., changed]
         # By unlike amounts, so that differences between steps change too.
         values[key][..., changed] = ~own if own.dtype == bool else own + 1 + np.arange(own.size).reshape(own.shape) % 2
-        return np.atleast_2d(reader.transformed(sample.with_values(values)).get(key, ()))
+        return np.atleast_2d(flattened(reader.transformed(sample.with_values(values))).get(key, ()))
 
     plain, by_column = result([]), {}
     for number, name in enumerate(names):

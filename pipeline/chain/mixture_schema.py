@@ -13,6 +13,7 @@ from pipeline.chain.batch_reader import BatchReader
 from pipeline.chain.combinations import goal_key
 from pipeline.chain.windows import WindowOutliner
 from pipeline.ops.batch import Batch
+from pipeline.ops.nesting import flattened, key_of, paths_in
 from pipeline.ops.spec import MASK, STRIDE, BatchSpec, KeySpec, dimensions_of, mask_of, zero_of
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.wrapping import as_batch_transforms
@@ -24,14 +25,17 @@ Fillers = dict[str, str | Array]
 class MixtureSchema:
     """`template` is a batch of no rows with the keys, shapes and dtypes that all sources share.
 
-    `trials` has each source's own, by name, and `fillers` what stands in for the keys that it lacks, by number.
+    `trials` has each source's own, by name, and `fillers` what stands in for the keys that it lacks, by number. They
+    are all flat, and `paths` says where those keys belong that a source gives in nested dicts.
     """
 
     def __init__(self, outliners: Sequence[WindowOutliner]) -> None:
         self._outliners = outliners
-        self.trials = {outliner.component.name: _try_out(outliner) for outliner in outliners}
+        given = {outliner.component.name: _try_out(outliner) for outliner in outliners}
+        self.paths = {key_of(path): path for own in given.values() for path, _ in paths_in(own) if len(path) > 1}
+        self.trials = {source: own.with_values(flattened(own), own.spec) for source, own in given.items()}
         unread = dict.fromkeys(name for trial in self.trials.values() for name in trial.spec.unread)
-        pads_with_zeros = tuple(outliner.settings.window.pad == "zero" for outliner in outliners)
+        pads_with_zeros = tuple(any(trial.spec.pads_with_zeros) for trial in self.trials.values())
         self.template = Batch({}, np.zeros(0, np.int64), 0, BatchSpec({}, tuple(unread), pads_with_zeros))
         for source, trial in self.trials.items():
             self._merge(source, trial)
@@ -41,8 +45,18 @@ class MixtureSchema:
         for name in filter(lambda name: not name.startswith("_"), self.template):
             absent = tuple(name in fillers for fillers in self.fillers)
             self.template.declare(name, absent=absent if any(absent) else ())
+            if any(trial.spec.of(name).pads_with_zeros for trial in self.trials.values()):
+                self.template.declare(
+                    name, pads_with_zeros=tuple(self._pads_with_zeros(name, own) for own in outliners)
+                )
             if any(trial.spec.of(name).real_size for trial in self.trials.values()):
                 self.template.declare(name, real_size=tuple(self._real_size(name, own) for own in self.trials.values()))
+
+    def _pads_with_zeros(self, name: str, outliner: WindowOutliner) -> bool:
+        trial = self.trials[outliner.component.name]
+        if name not in trial:
+            return outliner.settings.window.pad_of(name) == "zero"
+        return any(trial.spec.of(name).pads_with_zeros or trial.spec.pads_with_zeros)
 
     def _real_size(self, name: str, trial: Batch) -> int:
         return int((trial.spec.of(name).real_size or self.template[name].shape[-1:])[0])
@@ -61,9 +75,7 @@ class MixtureSchema:
         template.spec = template.spec._replace(goals=goals, step_shapes=shapes)
         for name, value in trial.items():
             if not isinstance(value, np.ndarray):
-                raise UsageError(
-                    f"Source {source!r} gives {name!r} as a {describe(value)}. Mixtures need flat batches."
-                )
+                raise UsageError(f"Source {source!r} gives {name!r} as a {describe(value)}. Return a NumPy array.")
             template.setdefault(name, value[:0])
             earlier, own = template.spec.of(name), trial.spec.of(name)
             template.spec = template.spec.plus({name: _completed(earlier, own)})
@@ -77,7 +89,8 @@ class MixtureSchema:
     def _way_to_agree(self, name: str, value: Array) -> str:
         has_own_windows = any(outliner.component.window for outliner in self._outliners)
         steps_differ = self.template.spec.of(name).per_step and value.shape[1:2] != self.template[name].shape[1:2]
-        if has_own_windows and steps_differ:
+        axes_differ = len({isinstance(own.settings.window.offsets.get(name), int) for own in self._outliners}) > 1
+        if has_own_windows and (steps_differ or axes_differ):
             return "Give their windows, in Mixture(windows=...) and the Loader, equal lengths and as many offsets."
         return (
             "Make them agree with Mixture(transforms=...), as with Resize, PadVector or Cast, or leave the field out "

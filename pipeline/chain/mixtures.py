@@ -17,6 +17,7 @@ from pipeline.chain.windows import WindowOutliner
 from pipeline.ops.batch import Batch
 from pipeline.ops.frames.program import Program
 from pipeline.ops.goals import with_goals
+from pipeline.ops.nesting import flattened
 from pipeline.ops.spec import KeySpec, zero_of
 from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.sources.mixture import Component
@@ -49,7 +50,7 @@ class MixtureOutliner(Outliner):
         check_joint_order(sources)
         self.template = template = self._schema.template
         self._spec = template.spec.plus({"_source": KeySpec(per_step=False)})
-        self.goals = template.spec.goals
+        self.goals, self.paths = template.spec.goals, self._schema.paths
         self._own_keys = [name for name in template if name.startswith("_")]  # masks and the like
         data = [name for name in template if not name.startswith("_")]
         self._absent = {name: np.array([name in fillers for fillers in self._schema.fillers]) for name in data}
@@ -90,6 +91,7 @@ class MixtureOutliner(Outliner):
             is_frame = axes == 3 or (axes == 2 and not any(own.is_reshaped for own in nested))
             takes_sink = is_frame and spec.per_step is not None and 0 not in like.shape[1:]
         scales = not nested and all(key.scales for key in direct)
+        takes_sink = takes_sink and name not in self.paths  # no built-in transform finds it there
         field = direct[0].field if direct else None
         is_decoded_early = any(own.from_files for own in nested) or any(key.is_decoded_early for key in direct)
         return Key(like, zero_of(like.dtype, spec.blank), field, scales, takes_sink, is_decoded_early)
@@ -172,7 +174,8 @@ class _NestedFill(Fill):
 
     def run_first(self, batch: Batch, fetcher: Fetcher) -> None:
         reader = self._source.reader
-        self._made.append(own := reader.transformed(reader.finish(self._job, fetcher)))
+        own = reader.transformed(reader.finish(self._job, fetcher))
+        self._made.append(own := own.with_values(flattened(own), own.spec))
         for name in filter(lambda name: name.startswith("_"), self._template):
             batch[name][self._rows] = self._checked(own, name)
 

@@ -10,6 +10,7 @@ from pipeline.base import buffers
 from pipeline.base.types import Array
 from pipeline.chain.plan import Plan
 from pipeline.ops.batch import Batch
+from pipeline.ops.nesting import KeyPath
 from pipeline.ops.spec import GoalLink, KeySpec
 from pipeline.sources.mixture import Component
 from pipeline.store.format.fields import Field
@@ -64,22 +65,27 @@ def spec_through(spec: KeySpec, cached: CachedField | None) -> KeySpec:
 class Fill:
     """Reads that put some rows of some keys in place. `stored` has each key's name in the dataset.
 
-    With `shape`, the reads take the per-step keys as so many (rows, steps).
+    With `shape`, the reads take the per-step keys, or only those in `shaped`, as so many (rows, steps).
     """
 
     is_nested = False
 
     def __init__(
-        self, reads: Sequence[AnyRead], stored: Mapping[str, str], shape: tuple[int, int] | None = None
+        self,
+        reads: Sequence[AnyRead],
+        stored: Mapping[str, str],
+        shape: tuple[int, int] | None = None,
+        shaped: Mapping[str, str] | None = None,
     ) -> None:
         self.reads, self._stored, self._shape = reads, stored, shape
+        self._shaped = stored if shaped is None else shaped
 
     def run_first(self, batch: Batch, fetcher: Fetcher) -> None:
         """If it `is_nested`, makes its own batch and sets its rows' masks, by which image transforms will go."""
 
     def run(self, keys: Mapping[str, Key], outputs: Outputs, fetcher: Fetcher) -> Cost:
         out = {stored: outputs[name] for name, stored in self._stored.items()}
-        for name, stored in self._stored.items() if self._shape else ():
+        for name, stored in self._shaped.items() if self._shape else ():
             field = keys[name].field
             if self._shape and field and field.per_step and isinstance(out[stored], np.ndarray):
                 out[stored] = out[stored].reshape(self._shape + field.empty((0,)).shape[1:])
@@ -99,6 +105,7 @@ class Outliner(abc.ABC):
 
     keys: Mapping[str, Key]
     goals: Mapping[str, GoalLink] = {}
+    paths: Mapping[str, KeyPath] = {}  # of the keys that a finished batch has in nested dicts
     component: Component
 
     def component_of(self, source: int) -> Component:

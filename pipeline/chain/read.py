@@ -18,7 +18,7 @@ from pipeline.chain.windows import WindowOutliner, WindowSettings, chosen_fields
 from pipeline.ops.batch import Batch
 from pipeline.sampling.goals import Goal
 from pipeline.sampling.streams import STREAM
-from pipeline.sampling.window import Window, as_window
+from pipeline.sampling.window import OTHER_FIELDS, Window, as_window
 from pipeline.sources.exclusion import Ids, excluding
 from pipeline.sources.mixture import Mixture, components_of
 from pipeline.sources.source import EpisodeSource
@@ -79,6 +79,8 @@ class ReadWindows(grain.transforms.Map):
                 )
                 for part, own in zip(components, windows, strict=True)
             ]
+            for each in alone:
+                _check_pad(each.settings, known)
         self.outliner: Outliner = MixtureOutliner(alone) if mixed else self.sources[0]
         self._reader, _ = reader_for(self.outliner, self.sources, ())
         if names is None:
@@ -131,6 +133,15 @@ class ReadWindows(grain.transforms.Map):
 
 class _MaskingReadWindows(ReadWindows):
     _masks_padding = True
+
+
+def _check_pad(settings: WindowSettings, known: Mapping[str, Field]) -> None:
+    window = settings.window
+    if isinstance(window.pad, Mapping):
+        for name in window.pad:
+            arguments.choice("field in pad", name, [*known, OTHER_FIELDS])
+        if left := [name for name, field in settings.fields.items() if field.per_step and not window.pad_of(name)]:
+            raise UsageError(f"pad does not say how to fill {some(map(repr, left))}. Add '*': 'edge' or '*': 'zero'.")
 
 
 def _check_offsets(window: Window, known: Mapping[str, Field]) -> None:

@@ -20,6 +20,7 @@ from pipeline.chain.settings import OrderSettings
 from pipeline.chain.slicing import SliceWindows
 from pipeline.ops import blame
 from pipeline.ops.batch import Batch
+from pipeline.ops.nesting import paths_in
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.reused_memory import OverlapError
@@ -155,4 +156,4 @@ class Chain:
 
 
 def _row_bytes(batch: Batch) -> int:
-    return sum(math.prod(value.shape[1:]) * value.itemsize for value in batch.values() if isinstance(value, np.ndarray))
+    return sum(math.prod(own.shape[1:]) * own.itemsize for _, own in paths_in(batch) if isinstance(own, np.ndarray))

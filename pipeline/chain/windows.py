@@ -67,6 +67,7 @@ class WindowOutliner(Outliner):
         self._offsets = {MASK: window.steps()} | {
             mask_of(n): window.steps(n) for n in window.offsets if n in self.fields
         }
+        self._single = [name for name in self.fields if isinstance(window.offsets.get(name), int)]  # no time axis
         self.padded = _padded_steps(members, settings)
         self._masks = [key for key in self._offsets if key != MASK or window.pad]
         self.origins = {name: origin for name, origin in self._origins().items() if only is None or name in only}
@@ -91,6 +92,8 @@ class WindowOutliner(Outliner):
             goal: {name: origin.stored for name, origin in self.origins.items() if origin.goal == goal}
             for goal in (None, *settings.goals)
         }
+        self._single_stored = {name: own for name, own in self._stored[None].items() if name in self._single}
+        self._zero_pad = frozenset(own for name, own in self._stored[None].items() if window.pad_of(name) == "zero")
 
     def _origins(self) -> dict[str, _Origin]:
         schema, stored, origins = self.component.schema, self.component.stored_names, {}
@@ -103,7 +106,7 @@ class WindowOutliner(Outliner):
         return origins
 
     def _key(self, name: str, origin: _Origin) -> Key:
-        leading = self._offsets[origin.mask].shape if origin.mask else ()
+        leading = self._offsets[origin.mask].shape if origin.mask and name not in self._single else ()
         key = Key.of(origin.field, leading, scales=self._table.scales(origin.stored))
         return key.through(self.settings.cached[name]) if name in self.settings.cached else key
 
@@ -116,27 +119,32 @@ class WindowOutliner(Outliner):
     def _declare(self) -> BatchSpec:
         window, declared = self._window, dict.fromkeys(self._masks, KeySpec(per_step=True))
         for name, (stored, field, _, mask) in self.origins.items():
-            spec = KeySpec(mask is not None, blank=blank_of(field), from_files=self._table.has_image_files(stored))
+            per_step = mask is not None and name not in self._single
+            spec = KeySpec(per_step, blank=blank_of(field), from_files=self._table.has_image_files(stored))
+            if mask is not None and isinstance(window.pad, Mapping):
+                spec = spec._replace(pads_with_zeros=(window.pad_of(name) == "zero",))
             spec = spec._replace(kind=kind_to_keep(stored, field, field.kind))
             if mask is not None and mask in self._masks:
                 precedes_first = window.starts == "first" and self._offsets[mask].min() < 0
-                spec = spec._replace(mask=mask, padded=bool(window.pad or precedes_first))
+                is_start = window.offsets.get(name) == 0  # which always lies inside the episode
+                spec = spec._replace(mask=mask, padded=bool(window.pad or precedes_first) and not is_start)
             if name in self.padded:
                 spec = spec._replace(mask=mask_of(name), padded=True)
             declared[name] = spec_through(spec, self.settings.cached.get(name))
         declared |= {mask_of(name): KeySpec(per_step=name in self.fields) for name in self.padded}
-        of_rows = [*PROVENANCE * self.settings.provenance, *[STRIDE] * window.draws_stride]
+        of_rows = [*map(mask_of, self._single), *PROVENANCE * self.settings.provenance, *[STRIDE] * window.draws_stride]
         declared |= dict.fromkeys([*of_rows, *map(_distance_of, self.settings.goals)], KeySpec(per_step=False))
         unread = tuple(name for name in self.component.schema if name not in self.fields)
-        return BatchSpec(declared, unread, (window.pad == "zero",), self.goals)
+        has_zeros = any(window.pad_of(name) == "zero" for name in self.fields)
+        return BatchSpec(declared, unread, (has_zeros,), self.goals)
 
     def outline(self, plan: Plan, scalings: Mapping[str, Array]) -> Outline:
         episodes = self._placed(plan, plan.episode)
         steps, stored = self._steps(plan, episodes), self._stored[None]
         wanted = {own: steps.get(self.origins[name].mask or "") for name, own in stored.items()}
         scalings_here, cached = _by_stored(scalings, stored), _by_stored(self.settings.cached, stored)
-        request = Request(episodes, wanted, self._window.pad == "zero", scalings_here, cached)
-        fills = [Fill(self._table.plan(request), stored)]
+        request = Request(episodes, wanted, self._zero_pad, scalings_here, cached)
+        fills = [Fill(self._table.plan(request), stored, (len(episodes), 1), self._single_stored)]
         values: dict[str, Any] = dict.fromkeys(stored) | self._masks_and_provenance(plan, episodes, steps)
         if plan.stride is not None and self._window.draws_stride:
             values[STRIDE] = plan.stride.copy()
@@ -181,6 +189,8 @@ class WindowOutliner(Outliner):
             if name in self.fields:
                 own = steps.get(mask_of(name), steps[MASK])
                 result[mask_of(name)] = (own >= 0) & (own < (lengths - padded[episodes])[:, None])
+        for mask in map(mask_of, self._single):
+            result[mask] = result[mask][:, 0]
         for goal_name, goal in self.settings.goals.items():
             for key in filter(self.padded.__contains__, (goal_key(goal_name, name) for name in goal.fields)):
                 others = self._placed(plan, plan.goals[goal_name].episode)

@@ -56,6 +56,8 @@ class PickOne(FieldTransform):
         if len(fields) > 1:
             if len({(batch[other].shape, batch[other].dtype) for other in fields}) > 1:
                 raise UsageError(f"The alternatives of {self!r} must agree in shape and dtype.")
+            if len({batch.spec.of(other).pads_with_zeros for other in fields} - {()}) > 1:
+                raise UsageError(f"The alternatives of {self!r} are padded in different ways. Give them one `pad`.")
             value = np.stack([batch[other] for other in fields], axis)
         blank = batch.spec.of(name).blank
         if value.ndim > axis and value.shape[axis]:

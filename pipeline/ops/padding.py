@@ -28,11 +28,12 @@ def blank_steps(batch: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> 
     spec, key, where = batch.spec.of(name), batch.mask_key(name), None
     # A user's transform may have left it unknown whether the second axis is time.
     is_certain = spec.per_step is not None and not spec.is_reshaped
-    if spec.absent or any(batch.spec.pads_with_zeros):
+    pads_with_zeros = spec.pads_with_zeros or batch.spec.pads_with_zeros
+    if spec.absent or any(pads_with_zeros):
         key = key or (MASK if spec.per_step is None and MASK in batch else None)
         where = absent = batch.by_row(spec.absent or [False])
         if key and (mask := batch.rows_first(key)).shape == shape[: mask.ndim]:
-            where = ((mask == 0).T & (absent | batch.by_row(batch.spec.pads_with_zeros))).T
+            where = ((mask == 0).T & (absent | batch.by_row(pads_with_zeros))).T
     if VALID in batch and np.shape(batch[VALID]) == shape[:1]:
         where = batch[VALID] == 0 if where is None else (where.T | (batch[VALID] == 0)).T
     return Blanks(where, is_certain) if where is not None and where.any() else None

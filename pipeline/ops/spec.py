@@ -48,6 +48,7 @@ class KeySpec(NamedTuple):
     time_major: bool = False
     mask: str | None = None  # the key that says where it has real data
     padded: bool = False  # whether that mask can be false in a real row
+    pads_with_zeros: tuple[bool, ...] = ()  # by source, where `pad` goes by field; otherwise the batch's holds
     absent: tuple[bool, ...] = ()  # by a mixture's source, whether it lacks the key
     real_size: tuple[int, ...] = ()  # by source: the last axis before a `PadVector` that left no mask
     lost_marks: tuple[str, ...] = ()  # the mask or `_dims` that it may need, which a user's transform did not make
@@ -78,7 +79,7 @@ class BatchSpec(NamedTuple):
 
     declared: Mapping[str, KeySpec]
     unread: tuple[str, ...] = ()  # the source's fields that are not being read
-    pads_with_zeros: tuple[bool, ...] = ()  # by source, if that is known
+    pads_with_zeros: tuple[bool, ...] = ()  # by source, whether any field does, if that is known
     goals: Mapping[str, GoalLink] = {}  # by key
     step_shapes: frozenset[tuple[int, ...]] = frozenset()  # (steps, ...) of all that users' transforms were given
 

@@ -11,6 +11,7 @@ from pipeline.base import arguments, limits
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 
+OTHER_FIELDS = "*"
 _ON_TIME = 1e-6  # of a step: a tick that rounding has put just before a step still shows it
 
 
@@ -19,13 +20,15 @@ class Window:
     """Which steps of an episode a row takes.
 
         pipeline.Window(16, stride=2)
-        pipeline.Window(1, offsets={"video": [-1, 0], "action": range(8)}, pad="edge", starts="all")
+        pipeline.Window(1, offsets={"video": [-1, 0], "state": 0, "action": range(8)}, pad="edge", starts="all")
 
     Args:
         length: The number of steps.
         stride: How far apart they are. From a list, each sample draws one that fits, and the batch has it as `_stride`.
-        offsets: By field, the steps that it takes instead, counted from the window's start. They may be negative.
-        pad: Fills steps outside the episode with the nearest step ("edge") or with zeros ("zero"), and adds masks.
+        offsets: By field, the steps that it takes instead, counted from the window's start. They may be negative. An
+            int in place of a list gives that one step, without a time axis.
+        pad: Fills steps outside the episode with the nearest step ("edge") or with zeros ("zero"), and adds masks. A
+            dict says it by field, with "*" for all others.
         starts: Where it may start: wherever it and all offsets lie inside the episode ("fit"), at every step ("all"),
             or at step 0 alone ("first").
         fps: In place of a stride, takes the step that is on screen at each tick of this rate, by `source.fps`.
@@ -33,8 +36,8 @@ class Window:
 
     length: int
     stride: int | tuple[int, ...]
-    offsets: Mapping[str, tuple[int, ...]]
-    pad: str | None
+    offsets: Mapping[str, int | tuple[int, ...]]
+    pad: str | Mapping[str, str] | None
     starts: str
     fps: float | None = None
 
@@ -42,13 +45,12 @@ class Window:
         self,
         length: int,
         stride: int | Iterable[int] = 1,
-        offsets: Mapping[str, Iterable[int]] | None = None,
-        pad: Literal["edge", "zero"] | None = None,
+        offsets: Mapping[str, int | Iterable[int]] | None = None,
+        pad: Literal["edge", "zero"] | Mapping[str, str] | None = None,
         starts: Literal["fit", "all", "first"] = "fit",
         *,
         fps: float | None = None,
     ) -> None:
-        arguments.choice("pad", pad, (None, "edge", "zero"))
         arguments.choice("starts", starts, ("fit", "all", "first"))
         if starts == "all" and pad is None:
             raise UsageError("starts='all' lets windows run past the episode's end. Add pad='edge' or pad='zero'.")
@@ -58,7 +60,7 @@ class Window:
             length=arguments.integer("The window's length", length, 1),
             stride=_stride(stride),
             offsets={name: _offsets(name, steps) for name, steps in (offsets or {}).items()},
-            pad=pad,
+            pad=_pad(pad),
             starts=starts,
             fps=None if fps is None else arguments.positive("fps", fps),
         )
@@ -81,27 +83,35 @@ class Window:
         return self.stride if isinstance(self.stride, tuple) else (self.stride,)
 
     @property
+    def _all_offsets(self) -> list[int]:
+        """With the start's own."""
+        return [0, *(step for own in self.offsets.values() for step in ([own] if isinstance(own, int) else own))]
+
+    @property
     def before(self) -> int:
         """How many steps before the start are needed."""
-        return -min([0, *map(min, self.offsets.values())])
+        return -min(self._all_offsets)
 
     @property
     def span(self) -> int:
         """The shortest episode that needs no padding, at the smallest stride."""
-        return self.before + max([(self.length - 1) * self.strides[0], *map(max, self.offsets.values())]) + 1
+        return self.before + max((self.length - 1) * self.strides[0], *self._all_offsets) + 1
 
     def spans(self, rates: Array | None) -> int | Array:
         """As `span`. With `fps` it has an entry for each of the episodes' `rates`."""
         if self.fps is None or rates is None:
             return self.span
         last = self.steps_at(rates, np.array([self.length - 1]))[:, 0]
-        return np.asarray(self.before + last.clip(max([0, *map(max, self.offsets.values())])) + 1)
+        return np.asarray(self.before + last.clip(max(self._all_offsets)) + 1)
 
     def steps(self, field: str | None = None) -> Array:
         """A field's steps, counted from the window's start, at the smallest stride."""
         if field is not None and field in self.offsets:
-            return np.array(self.offsets[field], np.int64)
+            return np.array(self.offsets[field], np.int64, ndmin=1)
         return np.arange(self.length) * self.strides[0]
+
+    def pad_of(self, field: str) -> str | None:
+        return self.pad.get(field, self.pad.get(OTHER_FIELDS)) if isinstance(self.pad, Mapping) else self.pad
 
     def steps_at(self, rates: Array, ticks: Array) -> Array:
         """With `fps`: the (episodes, ticks) steps on screen, counted from the start, in episodes of these rates."""
@@ -147,9 +157,23 @@ def _stride(given: Any) -> int | tuple[int, ...]:
     raise UsageError("stride must be a number or a list of at least one, as in [1, 2, 4], but is empty.")
 
 
-def _offsets(name: str, steps: Iterable[int]) -> tuple[int, ...]:
-    listed = _listed(f"offsets[{name!r}]", steps) if isinstance(steps, Iterable) else []
-    result = tuple(arguments.integer(f"An offset of {name!r}", step) for step in listed)
+def _pad(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        arguments.choice("pad", given, (None, "edge", "zero"))
+        return given
+    if not given:
+        raise UsageError(
+            "pad is an empty dict. Give it fields, as in {'reward': 'zero', '*': 'edge'}, or leave it out."
+        )
+    for name in arguments.names(given):
+        arguments.choice(f"pad of {name!r}", given[name], ("edge", "zero"))
+    return dict(given)
+
+
+def _offsets(name: str, steps: Any) -> int | tuple[int, ...]:
+    if not isinstance(steps, Iterable) or getattr(steps, "ndim", 1) == 0:
+        return arguments.integer(f"The offset of {name!r}", steps)
+    result = tuple(arguments.integer(f"An offset of {name!r}", step) for step in _listed(f"offsets[{name!r}]", steps))
     if not result:
         raise UsageError(f"offsets[{name!r}] must list at least one step, as in range(8), but is {steps!r}.")
     return result

@@ -108,7 +108,7 @@ def note_lost_marks(before: Batch, after: Batch, origins: Mapping[str, Origin]) 
             continue
         old, lost, shape = before.spec.of(parent), [], _shape(value)
         is_as_long = parent in before and shape[-1:] == _shape(before[parent])[-1:]
-        if parent not in before and shape[:2] in dropped:
+        if parent not in before and (shape[:2] in dropped or shape[:1] in dropped):
             lost.append(mask_of(name))
         if not is_as_long and (old.real_size or shape[-1:] in vectors):
             lost.append(dimensions_of(name))

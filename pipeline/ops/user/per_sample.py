@@ -10,6 +10,7 @@ from pipeline.base import buffers
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.nesting import nest
 from pipeline.ops.spec import BatchSpec, KeySpec, dimensions_of, mask_of
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.origins import Origin, passed_on, sliced_from
@@ -32,6 +33,8 @@ class PerSample(UserTransform):
                 f"{transform!r} is no transform. Pass an instance of a built-in transform, of grain.transforms.Map or "
                 "of RandomMap, or a function. To filter episodes, use source.select."
             )
+        if transform is nest:  # masks are looked up by their flat keys
+            raise UsageError("nest takes finished batches. Use loader.map(pipeline.nest), or call it on each batch.")
         super().__init__(transform)
 
     def _on_rows(self, before: Batch, rows: Array) -> Batch:

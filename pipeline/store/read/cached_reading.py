@@ -39,7 +39,7 @@ class CachedReading(FrameSink):
         steps = np.zeros((len(request.episodes), 1), np.int64) if given is None else given
         lengths = steps_in(datasets.plan_rows(request.episodes), self._field.per_step)
         nearest, active = np.minimum(np.maximum(steps, 0), lengths[:, None] - 1), (request.episodes >= 0)[:, None]
-        found = (nearest >= 0) & (nearest == steps) if request.zero_pad else nearest >= 0
+        found = (nearest >= 0) & (nearest == steps) if request.pads_with_zeros(self.name) else nearest >= 0
         self._width, self._steps = steps.shape[1], np.where(active & found, nearest, _DONE).ravel()  # by slot
         self._blank_slots: list[int] = np.flatnonzero(active & ~found).tolist()
         self._block = self._recipe.result.nbytes + CHECK

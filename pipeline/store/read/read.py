@@ -46,21 +46,22 @@ class Read:
         kernel.warn_once_if_missing()
         request, cached = _without_cached(request) if request.cached else (request, ())
         rows, indexed = datasets.plan_rows(request.episodes), {}
-        shared: dict[tuple[int, int], tuple[Array, list[Target]]] = {}
+        shared: dict[tuple[int, int, bool], tuple[Array, list[Target]]] = {}
         for name, given in request.steps.items():
             if name not in datasets.targets or (given is not None and not given.size):
                 continue
             group, target = datasets.targets[name]
             steps = np.zeros((len(request.episodes), 1), np.int64) if given is None else given
+            zero_pad = request.pads_with_zeros(name)
             if target.key != name:
-                indexed[name] = plan_indexed(datasets.layout.group_of[name], rows, steps, request.zero_pad)
+                indexed[name] = plan_indexed(datasets.layout.group_of[name], rows, steps, zero_pad)
             elif name in request.scalings:
                 target = target._replace(scaling=request.scalings[name])
             # Fields that share a group and an array of steps come from one pass over its records.
-            shared.setdefault((group, id(given)), (steps, []))[1].append(target)
+            shared.setdefault((group, id(given), zero_pad), (steps, []))[1].append(target)
         values, offsets = list[StepRead](), list[StepRead]()
-        for (group, _), (steps, own) in shared.items():
-            read = StepRead(group, steps, request.zero_pad, tuple(own))
+        for (group, _, zero_pad), (steps, own) in shared.items():
+            read = StepRead(group, steps, zero_pad, tuple(own))
             (offsets if isinstance(own[0].key, tuple) else values).append(read)
         return cls(datasets, request, rows.with_reads(tuple(values)), tuple(offsets), indexed, cached)
 
