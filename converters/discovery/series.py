@@ -8,12 +8,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 import xxhash
 
 from converters.model.findings import Finding
-from converters.model.inputs import Input
+from converters.model.inputs import SHARD, Input
 from converters.model.refusals import BadInput
 from pipeline.base.errors import some
 from pipeline.files.local import Local
 
-_SHARD = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_])([0-9]{1,9})(?![0-9])([^/]*)")
 _BACKUP = re.compile(r"(?i)([ ._-]+(copy( ?[0-9]+)?|bak|backup|old|orig)| ?\([0-9]+\)|~)(?=[./]|$)|(?<=/)copy of ")
 _GLANCE_BYTES = 4096
 
@@ -22,7 +21,7 @@ def missing_shards(files: Sequence[Input]) -> Iterator[BadInput]:
     """One shard given alone, or some of those present, are a choice."""
     series: dict[tuple[str, str, str, str], dict[int, Input]] = {}
     for file in files:
-        if match := _SHARD.fullmatch(str(file)):
+        if match := SHARD.fullmatch(str(file)):
             series.setdefault((match[1], match[3], match[4], match[5]), {})[int(match[2])] = file
     for (before, joint, total, after), shards in series.items():
         first, present = int(int(total) in shards and 0 not in shards), next(iter(shards.values()))  # some count from 1

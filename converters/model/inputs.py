@@ -18,6 +18,7 @@ from pipeline.files.location import Location, Stat
 from pipeline.store.toolkit import LinkSettings
 
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
+SHARD = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_])([0-9]{1,9})(?![0-9])([^/]*)")  # as in train-00001-of-00003.gz
 START_BYTES = 4096
 _LARGEST_STUB = 200
 _PAPERWORK = re.compile(

@@ -9,7 +9,7 @@ import numpy as np
 
 from converters.model.episode import PIECE_BYTES, Episode, concatenated
 from converters.model.format import Description, Entry, Facts, Item, Unit
-from converters.model.inputs import Input
+from converters.model.inputs import SHARD, Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, bad_input
 from converters.readers.cuts import Cut
@@ -46,19 +46,33 @@ def grouped(units: Iterable[Unit], size: int) -> list[Unit]:
     return joined
 
 
-def _records(inputs: Sequence[Input], unit: Unit) -> Iterator[tuple[Record, Input, bool]]:
+def _records(inputs: Sequence[Input], unit: Unit, lacks_files: bool) -> Iterator[tuple[Record, Input, bool]]:
     """All from the unit's start on, each with whether it is the unit's own: so are further files, within its size."""
-    file = inputs[unit.input]
-    number = unit.first
+
+    def hole(before: Input | None, after: Input | None, is_own: bool) -> Iterator[tuple[Record, Input, bool]]:
+        if lacks_files and (beside := before or after) and _is_shard_between(before, after):
+            yield Record(str(beside), 0, problem="the shard next to it is missing."), beside, is_own
+
+    file, number = inputs[unit.input], unit.first
+    yield from () if unit.input or unit.start else hole(None, file, True)
     for record in files.records(file, unit.start, unit.stop, number):
         yield record, file, True
         number += 1
     if unit.stop is not None:
         yield from ((record, file, False) for record in files.records(file, unit.stop, None, number))
     left = unit.size - file.size  # above 0 only for a group of whole files
-    for file in itertools.islice(inputs, unit.input + 1, None):
+    for before, file in itertools.pairwise(itertools.islice(inputs, unit.input, None)):
+        yield from hole(before, file, left > 0)
         yield from ((record, file, left > 0) for record in files.records(file))
         left -= file.size
+    yield from hole(inputs[-1], None, False)
+
+
+def _is_shard_between(before: Input | None, after: Input | None) -> bool:
+    one, two = (SHARD.fullmatch(str(file)) for file in (before, after))
+    if one and two and one[1] == two[1]:
+        return int(two[2]) > int(one[2]) + 1
+    return bool((one and int(one[2]) + 1 < int(one[4])) or (two and int(two[2])))
 
 
 class _Step(NamedTuple):
@@ -82,7 +96,7 @@ def entries(description: Description, unit: Unit, decode: Callable[[Record], Fea
     def steps() -> Iterator[_Step]:
         episode, last, last_is_own = 0, None, False
         damage: _Step | None = None
-        for record, file, is_own in _records(inputs, unit):
+        for record, file, is_own in _records(inputs, unit, bool(cut and description.problems)):
             if not (is_own or episode or is_first or last_is_own):
                 return  # no episode begins in this unit
             nbytes = len(record.data or b"")

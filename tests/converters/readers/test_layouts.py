@@ -179,6 +179,22 @@ def test_steps_make_episodes_across_files_and_tasks(tmp_path, cut, shard_size):
     assert_same(everything(tmp_path / "out"), expected)
 
 
+@pytest.mark.parametrize("missing", [0, 1, 4, 11])
+@pytest.mark.parametrize("cut", CUTS[1:], ids=str)
+def test_no_episode_runs_across_a_missing_shard(tmp_path, cut, missing):
+    write_steps(tmp_path / "in")
+    (tmp_path / "in" / f"{missing}.tfrecord").unlink()
+    for file in list((tmp_path / "in").iterdir()):
+        file.rename(file.with_name(f"steps-{int(file.stem):05}-of-00012"))
+    found = []
+    for shard_size in (900, 1 << 20):
+        out, chosen = tmp_path / str(shard_size), {"on_error": "skip", "gaps": "join"}
+        converters.convert(tmp_path / "in", out, shard_size=shard_size, workers=1, **chosen, **cut)
+        found.append([episode["code"].tolist() for episode in everything(out)])
+    assert found[0] == found[1] != []
+    assert all(codes == [codes[0] // 1000 * 1000 + t for t in range(LENGTHS[codes[0] // 1000])] for codes in found[0])
+
+
 @pytest.mark.parametrize("damaged", [0, 3, 4, 5, 20, 34, 35, 55])
 @pytest.mark.parametrize("cut", CUTS[1:], ids=str)
 def test_a_bad_step_never_leaves_an_episode_with_a_hole(tmp_path, cut, damaged):
