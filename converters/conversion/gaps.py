@@ -77,8 +77,11 @@ def _breaks(name: str, numbers: Array, first: int, options: Options) -> dict[int
         return {}
     if ordered[0] >= 0 and ordered[-1] <= _EVEN_GAP * usual:
         return {}
+    if (rises < 0).sum() > max(len(rises) / 3, 2) and (rises == usual).mean() < 0.5:  # as the steps' durations do
+        return {}
     is_even = (rises == usual).sum() >= max(0.75 * len(rises), 3)
-    most = usual * (_CLOCK_GAP if role == "clock" else _EVEN_GAP if is_even else _UNEVEN_GAP)
+    is_clock = role == "clock" or not rises.all()  # a counter that stands still at times is a sensor's, not the steps'
+    most = usual * (_CLOCK_GAP if is_clock else _EVEN_GAP if is_even else _UNEVEN_GAP)
     found = {}
     for at in ((rises > most) | ((rises < -usual / 2) & (not may_restart))).nonzero()[0].tolist():
         moves, doubt = ("jumps", "steps are missing") if rises[at] > 0 else ("goes back", "it may be several")

@@ -23,6 +23,7 @@ UNBROKEN = {
     "step": np.arange(18) * 4 + 7,
     "timestamp": np.cumsum(np.random.default_rng(0).choice([0.02, 0.03, 0.08], 18)),
     "time": np.zeros(18),
+    "camera/frame_number": np.cumsum([1, 1, 1, 0, 2, *[1] * 13]),  # read at the same rate, on another clock
     "is_first": np.arange(18) == 0,
 }
 
@@ -54,6 +55,12 @@ def test_a_break_is_a_question_with_two_answers(tmp_path, name, at_once):
 def test_jitter_and_other_rates_are_no_breaks(tmp_path, at_once):
     plain = convert(tmp_path, UNBROKEN, at_once).ids.tolist()
     assert convert(tmp_path, UNBROKEN, at_once, gaps="cut").ids.tolist() == plain
+
+
+def test_durations_and_noise_are_no_clocks(tmp_path):
+    noise = {name: np.random.default_rng(seed).uniform(0.03, 0.04, 18) for seed, name in enumerate(["t", "timestep"])}
+    for sign in (1, -1):
+        assert convert(tmp_path, {name: own[::sign] for name, own in noise.items()}).lengths.tolist() == [18]
 
 
 def test_a_flag_that_is_always_set_is_not_cut_at_first(tmp_path):
