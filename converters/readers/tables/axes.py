@@ -23,9 +23,10 @@ _INTERLEAVED = Fix("if the second axis counts episodes", axes="step,episode")
 
 ONE_NUMBER = re.compile(r"(?i)(.*[/.])?(rew(ard)?s?|dones?|terminals?|timeouts?|discounts?|is_(first|last|terminal))")
 ACTIONS = re.compile(r"(?i)(.*/)?(ac|act|action)s?")
-_LENGTHS = re.compile(r"(?i)(.*[/_])?(len(gth)?s?|n(um)?_?steps)")
+LENGTHS = re.compile(r"(?i)(.*[/_])?(len(gth)?s?|n(um)?_?steps)")
 _STEP_FILE = re.compile(r"(?i)/(step|frame)[_-]?[0-9]+\.\w+$")
 _MOST_CAMERAS = 4
+_MOST_JOINTS = 32
 _FEW_ENVIRONMENTS = 8
 _CHANNELS = (1, 3, 4)
 _BLOCK_BYTES = 4 * PIECE_BYTES
@@ -110,7 +111,7 @@ def _is_ragged(array: Any) -> bool:
 def _check_unpadded(table: Table, wide: Mapping[str, Column], count: int, axis: int, options: Options) -> None:
     room = min((table.arrays[name].shape[1 - axis] for name in wide if table.arrays[name].shape[1:]), default=0)
     for name, array in table.arrays.items():
-        is_candidate = _LENGTHS.fullmatch(name) and array.shape == (count,) and array.dtype.kind in "iu"
+        is_candidate = LENGTHS.fullmatch(name) and array.shape == (count,) and array.dtype.kind in "iu"
         is_open = not (
             options.has_boundary or options.is_per_episode(name) or any(map(_is_ragged, table.arrays.values()))
         )
@@ -132,6 +133,10 @@ def check_first_is_time(table: Table, arrays: Mapping[str, Any], description: Ta
     )
     if (is_picture and not table.is_episode) or (may_be_step and (has_one_reward or _STEP_FILE.search(table.where))):
         raise Question(f"{name!r} has the shape {widest.shape}, as one step might.", fixes=[STEP_FILES, STEPS])
+    actions = [own.shape for name, own in arrays.items() if ACTIONS.fullmatch(name) and len(own.shape) == 2]
+    wide = [shape for shape in actions if shape[1] > max(shape[0], _MOST_JOINTS) and not description.lengths_vary]
+    if wide and all(own.shape[-1] == wide[0][1] for own in arrays.values()):
+        raise Question(f"the actions have the shape {wide[0]}, as if time came last.", fixes=[REVERSED, STEPS])
     if _may_be_clips(arrays, widest, table.is_episode, description.lengths_vary):
         is_narrow = widest.shape[1] <= _FEW_ENVIRONMENTS < widest.shape[0]
         raise Question(

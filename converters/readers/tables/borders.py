@@ -13,6 +13,7 @@ from converters.model.findings import Finding
 from converters.model.options import Options
 from converters.model.refusals import Fix, Question, unknown_layout
 from converters.readers.cuts import Cut
+from converters.readers.tables import axes
 from converters.readers.tables.table import Table, column
 from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
@@ -26,10 +27,12 @@ _SURE_START = re.compile(r"(.*/)?(is_first|episode_starts)")
 _START = _named(r"(is_?)?(first|start|reset)s?|new_episode|(episode|ep|traj)_?(start|begin)s?")
 _END = _named(
     r"(is_?|episode_?|ep_|traj_)?(last|end|done|terminal|terminated|termination|truncated|truncation|timeout)s?"
+    r"(_?(float|flags?))?"
 )
+_GOES_ON = _named(r"(not|non)_?(done|terminal)s?")
 _ID = _named(
     r"(?P<bare>traj|trajectory|demo|rollout|trial)s?|episodes?|ep|"
-    r"(episode|ep|traj|trajectory|demo|rollout|trial|segment|run|clip|seq|sequence)s?"
+    r"(episode|ep|traj|trajectory|demo|rollout|trial|segment|run|clip|video|seq|sequence)s?"
     r"[_ -]?(ids?|idxs?|index|indices|num|number|no|name)"
 )
 _COUNTER = _named(
@@ -54,6 +57,7 @@ def edges(table: Table, timed: Mapping[str, Any], length: int, options: Options)
     if not options.cut and (start := next(filter(_SURE_START.fullmatch, timed), None)):
         options = replace(options, episode_start=start)
     if not options.cut:
+        _check_unpadded(table, timed, length, options)
         return [], _check_uncut(table, timed, options)
     cut = Cut(options)
     if missing := [key for key in cut.keys if key not in timed]:
@@ -115,13 +119,26 @@ def _loose_ends(cut: Cut, marks: Any, starts: list[int]) -> Iterator[str]:
         yield f"{keys} is not set at the last step, so the last episode may be unfinished"
 
 
+def _check_unpadded(table: Table, timed: Mapping[str, Any], length: int, options: Options) -> None:
+    """Asks if a single number that is named like a length says where the actions turn to zeros."""
+    actions = next(filter(axes.ACTIONS.fullmatch, timed), None)
+    for name, array in table.arrays.items() if actions and not options.axes else ():
+        is_length = not array.shape and array.dtype.kind in "iu" and axes.LENGTHS.fullmatch(name)
+        steps = int(array[()]) if is_length and not options.is_per_episode(name) else 0
+        if actions and 0 < steps < length - 1 and not np.any(timed[actions][steps:length]):
+            raise Question(
+                f"{name!r} is {steps}, and the actions of the other {length - steps:,} steps are 0, as padding is.",
+                fixes=[Fix("to end it there", episode_lengths=name), Fix("to keep all steps", per_episode=[name])],
+            )
+
+
 def _check_uncut(table: Table, timed: Mapping[str, Any], options: Options) -> list[Finding]:
     """Asks if a column seems to mark episodes. Where the file says what an episode is, that is only told."""
     columns = {
         name: column(name, array).ravel()
         for name, array in timed.items()
         if array.shape[0] > 1 and array.shape[1:] in ((), (1,))
-        if (array.dtype.kind in "biuf" and (_START.fullmatch(name) or _END.fullmatch(name) or _COUNTER.fullmatch(name)))
+        if (array.dtype.kind in "biuf" and any(own.fullmatch(name) for own in (_START, _END, _GOES_ON, _COUNTER)))
         or (
             not getattr(array, "holds_frames", False) and not getattr(array, "is_ragged", False) and _ID.fullmatch(name)
         )
@@ -157,6 +174,8 @@ def _set_flags(columns: Mapping[str, Array]) -> Iterator[tuple[str, Fix]]:
             yield f"{name!r} returns to 0", Fix("to cut there", episode_start=f"{name}=0")
         if name in flags and _START.fullmatch(name) and (flags[name][1:] & ~flags[name][:-1]).any():
             yield f"{name!r} is set after the first step", Fix("to cut there", episode_start=name)
+        if name in flags and _GOES_ON.fullmatch(name) and (flags[name][1:] & ~flags[name][:-1]).any():
+            yield f"{name!r} is 0 before the last step", Fix("to cut there", episode_end=f"{name}=0")
     ends = {name: own for name, own in flags.items() if _END.fullmatch(name)}
     if early := [name for name, own in ends.items() if (own[:-1] & ~own[1:]).any()]:
         # A flag that stays set, as at AntMaze's goal, marks a state and would make many episodes of one step.

@@ -390,3 +390,31 @@ def test_a_camera_that_gave_nothing_at_a_step_spoils_its_episode(tmp_path, kind,
     assert refusal.value.fixes[0].flags == "--on-error skip"
     converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", workers=1)
     assert_same([e["top"][1:] for e in everything(tmp_path / "out")], [frames[1:]])
+
+
+@pytest.mark.parametrize(
+    ("column", "flags"),
+    [
+        ({"dones_float": np.roll(STEP == 0, -1) * 1.0}, "--episode-end dones_float"),
+        ({"not_done": np.roll(STEP > 0, -1)[:, None] * 1.0}, "--episode-end not_done=0"),
+        ({"video_id": NUMBER}, "--episode-id video_id"),
+    ],
+)
+def test_the_columns_of_replay_buffers_mark_episodes(tmp_path, column, flags):
+    npz(tmp_path / "in" / "a.npz", **FLAT, **column)
+    assert_same(runs_in(following(tmp_path, flags)), RUNS)
+
+
+@pytest.mark.parametrize("lengths", [[40], [40, 45, 41]])
+def test_actions_whose_last_axis_is_time_are_asked_about(tmp_path, lengths):
+    runs = [{"action": np.arange(7.0 * n).reshape(n, 7), "qpos": np.ones((n, 7))} for n in lengths]
+    for number, own in enumerate(runs):
+        npz(tmp_path / "in" / f"{number}.npz", **{name: values.T for name, values in own.items()})
+    assert_same(following(tmp_path, "--axes reversed"), runs)
+
+
+def test_a_file_that_is_padded_beyond_its_length_is_asked_about(tmp_path):
+    for number, own in enumerate(RUNS):
+        padded = {name: np.pad(values, [(0, 12 - len(values)), (0, 0)]) for name, values in own.items()}
+        npz(tmp_path / "in" / f"{number}.npz", **padded, history_len=2, length=LENGTHS[number])
+    assert_same(runs_in(following(tmp_path, "--episode-lengths length")), RUNS)
