@@ -3,12 +3,13 @@
 import os
 import re
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from converters.model.inputs import Folder, Input, is_paperwork
+from converters.model.inputs import SPLITS, Folder, Input, is_paperwork
 from converters.model.refusals import Question, unknown_layout
-from converters.readers import unpickle
+from converters.readers import timeline, unpickle
 from pipeline.base.jsonfile import LFS_POINTER
 
 SIDE, UNKNOWN, POINTER = "a side file", "raw binary or some other format", "a Git LFS pointer"
@@ -111,7 +112,8 @@ def suffix_of(name: str) -> str:
 
 
 def with_data(side_files: Sequence[Input], inputs: Collection[Input], are_self_contained: bool) -> list[Input]:
-    """The side files that may hold recorded data. One that is named like an input is taken to belong to it."""
+    """The side files that may hold recorded data. One that is named like an input, or that many folders have, does."""
+    names = Counter(file.location.name for file in side_files if file.root.name.lower() not in SPLITS)
     stems = {os.path.splitext(str(own))[0] for own in inputs}
 
     def holds_data(file: Input) -> bool:
@@ -120,6 +122,8 @@ def with_data(side_files: Sequence[Input], inputs: Collection[Input], are_self_c
             return False
         if suffix not in (*_TEXTS, *_PICTURES) or os.path.splitext(str(file))[0] in stems:
             return True
-        return not (are_self_contained or suffix in (*_PICTURES, ".log") or _ABOUT_THE_DATA.search(name))
+        is_programs_log = suffix == ".log" and not timeline.is_named_like_steps(name)
+        is_about_it = is_programs_log or suffix in _PICTURES or _ABOUT_THE_DATA.search(name)
+        return not are_self_contained and (not is_about_it or names[name] > 1)
 
     return [file for file in side_files if holds_data(file)]

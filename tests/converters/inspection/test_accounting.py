@@ -29,6 +29,11 @@ def test_a_side_file_with_data_fails_until_it_is_dropped(tmp_path, name):
     assert episodes(*command, *shlex.split(result.out.strip().rpartition("verify with ")[2][:-1])).status == 0
 
 
+def test_a_log_of_actions_is_data(tmp_path):
+    converted(tmp_path, "actions.log")
+    assert not converters.verify(tmp_path / "out", tmp_path / "in").ok
+
+
 def test_the_conversions_own_drop_counts(tmp_path):
     assert not any("jsonl" in note for note in converted(tmp_path, "take.jsonl", drop="*.jsonl").notes)
     assert converters.verify(tmp_path / "out", tmp_path / "in").ok
@@ -38,6 +43,17 @@ def test_the_conversions_own_drop_counts(tmp_path):
 def test_paperwork_is_no_data(tmp_path, name):
     converted(tmp_path, name)
     assert converters.verify(tmp_path / "out", tmp_path / "in").ok
+
+
+@pytest.mark.parametrize("name", ["info.json", "goal.png", "robot.log"])
+@pytest.mark.parametrize(("folders", "is_data"), [(["ep0", "ep1"], True), (["train", "val"], False)])
+def test_a_side_file_of_each_episode_is_data(tmp_path, name, folders, is_data):
+    for number, folder in enumerate(folders):
+        npz(tmp_path / "in" / folder / "steps.npz", **coded(number, 3))
+        put(tmp_path / "in" / folder / name, image(np.zeros((2, 2), np.uint8)) if name.endswith("png") else b"{}")
+    converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
+    assert converters.verify(tmp_path / "out", tmp_path / "in").ok != is_data
+    assert converters.verify(tmp_path / "out", tmp_path / "in", drop=name).ok
 
 
 def test_another_input_shows_in_a_lossy_camera_that_is_no_part_of_the_id(tmp_path):
