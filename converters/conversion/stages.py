@@ -14,7 +14,7 @@ from converters.model.findings import Finding
 from converters.model.format import Description, Entry, Facts, Format, Gap, Item, Unit
 from converters.model.options import Options
 from converters.model.parsing import ALL_IMAGES
-from converters.model.refusals import Fix, Question
+from converters.model.refusals import BadInput, Fix, Question
 from converters.readers.media.stills import ALPHA
 from pipeline.base import kinds
 from pipeline.base.dtypes import exact_cast, is_float
@@ -115,6 +115,10 @@ def _rewritten(items: Iterable[Item], recipe: Recipe) -> Iterator[Item]:
                 yield from _with_images_changed(part, recipe)
         elif isinstance(item, Facts):
             yield item._replace(padded={options.new_name(n): k for n, k in item.padded.items() if options.keeps(n)})
+        elif isinstance(item, Finding) and item.is_uneven and options.fps:
+            raise BadInput(
+                "its video's rate varies, and --fps resamples only video files.", remedy="Or leave --fps out."
+            )
         else:
             yield item
 

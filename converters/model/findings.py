@@ -11,12 +11,14 @@ class Finding(NamedTuple):
         where: By default the file of the episode that it comes with. One about all inputs has none.
         is_harmless: Whether `verify` need not repeat it.
         lost: Names for recorded data that the dataset lacks. Unless --drop matches them all, `verify` fails.
+        is_uneven: Whether it says that the episode's steps are unevenly spaced, so that no --fps is true of them.
     """
 
     text: str
     where: str = ""
     is_harmless: bool = False
     lost: tuple[str, ...] = ()
+    is_uneven: bool = False
 
 
 class Tally:

@@ -47,6 +47,8 @@ def _parts(value: Any, seen: set[int]) -> Iterator[object]:
         yield from _parts((value.func, value.args, tuple(value.keywords.items())), seen)
     elif inspect.ismethod(value):
         yield from _parts(value.__func__, seen)
+    elif callable(value) and inspect.isfunction(call := type(value).__call__):  # an object of the user's own class
+        yield from _parts(call, seen)
     elif inspect.isfunction(value) and id(value) not in seen:
         seen.add(id(value))
         used = [value.__globals__.get(name) for name in _names(value.__code__)]

@@ -25,7 +25,7 @@ from pipeline.files.local import Local
 from pipeline.store.toolkit import EncodedImages, as_steps
 from pipeline.store.toolkit.video import EncodedVideo
 
-_SAMPLED_FILES = 64
+_MOST_BAD_FILES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,16 +51,22 @@ def _probe(reader: Reader, inputs: Sequence[Input], options: Options) -> _Files:
         options=options.bound(names) if names else options,
         layout=f"the reader {fingerprint.name_of(reader)}",
         names=names,
+        outside_id=frozenset(first.metadata),  # it often holds the file's name
         version=fingerprint.of(reader, first),
         reader=reader,
     )
 
 
 def _first_piece(reader: Reader, inputs: Sequence[Input], options: Options) -> Episode:
-    for given in inputs[:_SAMPLED_FILES]:
-        with contextlib.suppress(DataError), _local(given) as path:  # reported when its turn comes
-            for episode in _episodes(reader, path):
-                return next(item for item in _items(episode, options) if isinstance(item, Episode))
+    bad = 0
+    for given in inputs:
+        try:
+            with _local(given) as path:
+                for episode in _episodes(reader, path):
+                    return next(item for item in _items(episode, options) if isinstance(item, Episode))
+        except DataError:  # reported when its turn comes
+            if (bad := bad + 1) == _MOST_BAD_FILES:
+                break
     return Episode({})
 
 
@@ -140,7 +146,10 @@ def _blamed(consequence: str) -> Iterator[None]:
 
 
 def _items(episode: Any, options: Options) -> Iterator[Item]:
+    told: list[Item] = []
     for piece in _pieces(episode):
+        if told:  # --align would add or cut a step in the middle of the episode
+            raise DataError("its fields differ in length in a piece that is not the last.")
         if not piece.steps or not all(isinstance(own, Mapping) for own in (piece.steps, piece.metadata)):
             raise UsageError(
                 "An Episode takes a dict of per-step values, at least one, and a dict of per-episode ones."
@@ -152,9 +161,10 @@ def _items(episode: Any, options: Options) -> Iterator[Item]:
             if isinstance(value, bytes):
                 video = embedded.load(value)
                 steps[name], fps = video.frames, fps or video.fps
-                yield from video.findings
+                yield from (own for own in video.findings if options.keeps(name) and not (own.is_uneven and piece.fps))
             as_steps(name, steps[name])
-        yield from alignment.aligned(Episode(steps, dict(piece.metadata), fps=fps), options)
+        *told, aligned = alignment.aligned(Episode(steps, dict(piece.metadata), fps=fps), options)
+        yield from (*told, aligned)
 
 
 def _from_files(value: Any) -> Any:

@@ -33,7 +33,7 @@ def load(data: bytes) -> Embedded:
     """The frames as their packets where those can be kept, and else decoded."""
     with video_file.opened(data) as opened:
         pace = opened.survey().pace
-    uneven = [Finding(timing.UNEVEN)] if pace.rate and not pace.fps else []
+    uneven = [Finding(timing.UNEVEN, is_uneven=True)] if pace.rate and not pace.fps else []
     with video_file.opened(data) as opened, contextlib.suppress(CannotKeepError):
         keeper = Keeper(hashes_frames=True)
         if opened.codec in video.DECODERS and (pieces := list(keeper.pieces(opened.frames(keeper.add_packet)))):

@@ -168,3 +168,39 @@ def test_the_example_in_a_refusal_runs(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "my_data", raising=False)
     assert "--reader my_data:read" in message
     assert follow("a.mcap", "out", "--reader", "my_data:read") == ("--align trim", "1 episode of 2 steps")
+
+
+def test_an_id_is_the_same_in_pieces_and_under_another_file_name(logs, tmp_path):
+    def in_pieces(path):
+        for whole in read(path):
+            yield [whole[:1], Episode(whole[1:].steps)]
+
+    for reader in (read, in_pieces):
+        converters.convert(logs, tmp_path / reader.__name__, reader=reader)
+        for file in list(logs.glob("*.log")):
+            file.rename(file.with_stem(f"take{file.stem}"))
+    assert_same(*(pipeline.EpisodeSource(tmp_path / name).ids for name in ("read", "in_pieces")))
+
+
+def test_only_the_last_piece_is_aligned(logs, tmp_path):
+    even, uneven = Episode({"a": [1, 2], "b": [1, 2]}), Episode({"a": [3], "b": [3, 4]})
+    converters.convert(logs / "0.log", tmp_path / "out", reader=lambda path: [[even, uneven]], align="pad")
+    assert_same(everything(tmp_path / "out"), [{"a": np.array([1, 2, 3, 0]), "b": np.array([1, 2, 3, 4])}])
+    with pytest.raises(pipeline.DataError, match="in a piece that is not the last"):
+        converters.convert(logs / "0.log", tmp_path / "bad", reader=lambda path: [[uneven, even]], align="pad")
+
+
+def test_the_code_of_a_callable_object_counts_too(logs, tmp_path):
+    class Plain:
+        def __call__(self, path):
+            return Episode({"x": [int(path.stem)]})
+
+    class Doubler:
+        def __call__(self, path):
+            return Episode({"x": [2 * int(path.stem)]})
+
+    share = functools.partial(converters.convert, logs, tmp_path / "out", shard_size=1)
+    share(reader=Plain(), task=(0, 2))
+    with pytest.raises(pipeline.UsageError, match="whose reader differed"):
+        share(reader=Doubler(), task=(1, 2))
+    assert share(reader=Plain(), task=(1, 2))[0].finished

@@ -7,6 +7,7 @@ from PIL import Image
 import converters
 import pipeline
 from converters.readers.media import embedded
+from tests.converters.inputs import hdf5, records
 from tests.helpers import assert_same
 from tests.videos import copy_packets, moving, played, write_video
 
@@ -61,6 +62,22 @@ def test_fps_where_the_times_are_in_the_order_of_decoding(tmp_path):
 def test_only_an_even_rate_is_stored(tmp_path, suffix, times, fps):
     file = write_video(tmp_path / f"v.{suffix}", FRAMES, rate=1000, times=times.tolist())
     np.testing.assert_allclose([*convert(file).fps, embedded.load(file.read_bytes()).fps or np.nan], fps, rtol=0.03)
+
+
+@pytest.mark.parametrize("holder", ["tfrecord", "h5", "reader"])
+def test_fps_labels_no_uneven_video_that_another_file_holds(tmp_path, holder):
+    video = write_video(tmp_path / "v.mp4", FRAMES, rate=1000, times=(np.r_[0:20, 20:80:3] * 40).tolist())
+    file, options = tmp_path / f"in.{holder}", {}
+    if holder == "reader":
+        file, options = video, {"reader": lambda path: converters.Episode({"video": path, "action": np.arange(40)})}
+    elif holder == "h5":
+        hdf5(file, {"video": np.frombuffer(video.read_bytes(), np.uint8), "action": np.arange(40)})
+    else:
+        records(file, [{"video": video.read_bytes(), "action": np.arange(40)}])
+    with pytest.raises(pipeline.DataError, match="rate varies, and --fps resamples only video files"):
+        convert(file, fps=25, **options)
+    assert np.isnan(convert(file, **options).fps).all()
+    assert convert(file, fps=25, drop="video", **options).fps.tolist() == [25]
 
 
 def test_a_clip_that_was_cut_among_b_frames_keeps_its_rate(tmp_path):
