@@ -55,7 +55,9 @@ class BatchReader:
 
     def trial(self, rows: int, finite: bool = False) -> Batch:
         """A batch of no rows, or of one real one, to try `rest` on."""
-        plan = self._outliner.sample_plan(rows, finite)
+        return self.trial_of(self._outliner.sample_plan(rows, finite))
+
+    def trial_of(self, plan: Plan) -> Batch:
         batch = self.read(self.prepare(plan))
         batch.name_samples = functools.partial(name_samples, self._outliner.component_of, plan, is_trial=True)
         return batch

@@ -70,6 +70,7 @@ class MixtureSchema:
         goals = dict(template.spec.goals)
         for key, link in trial.spec.goals.items():
             other = goals.get(key, link)
+            link = link._replace(scalings=tuple(dict.fromkeys(other.scalings + link.scalings)))
             goals[key] = link._replace(followed=link.followed | other.followed, own=link.own | other.own)
         shapes = template.spec.step_shapes | trial.spec.step_shapes
         template.spec = template.spec._replace(goals=goals, step_shapes=shapes)

@@ -40,8 +40,6 @@ class ReadWindows(grain.transforms.Map):
         exclude: Its excluded episodes, so that none of them is read to try a mixture's transforms.
     """
 
-    _masks_padding = False
-
     def __init__(
         self,
         source: EpisodeSource | Mixture,
@@ -71,12 +69,10 @@ class ReadWindows(grain.transforms.Map):
         }
         self.sources: Sequence[WindowOutliner | StreamOutliner]  # each source alone
         if self.is_stream:
-            self.sources = [StreamOutliner(components[0], windows[0].length, names, provenance, self._masks_padding)]
+            self.sources = [StreamOutliner(components[0], windows[0].length, names, provenance)]
         else:
             self.sources = alone = [
-                WindowOutliner(
-                    [part], WindowSettings(own, chosen_fields(part, names), provenance, goals, self._masks_padding)
-                )
+                WindowOutliner([part], WindowSettings(own, chosen_fields(part, names), provenance, goals))
                 for part, own in zip(components, windows, strict=True)
             ]
             for each in alone:
@@ -111,10 +107,6 @@ class ReadWindows(grain.transforms.Map):
         """The same reads, from another source with the same episodes."""
         return type(self)(source, goals=self.goals, **self._arguments)
 
-    def masking_padding(self, source: EpisodeSource | Mixture) -> "ReadWindows":
-        """As `over`, and with a mask for every key that has steps which nobody recorded."""
-        return _MaskingReadWindows(source, goals=self.goals, **self._arguments)
-
     def map(self, element: Plan) -> Batch:
         """Reads the windows of one plan.
 
@@ -129,10 +121,6 @@ class ReadWindows(grain.transforms.Map):
             raise UsageError("Only one of SliceWindows and ReadWindows has sampling='stream'. Give it to both.")
         self.outliner.check_fit(element)
         return self._reader.read(self._reader.prepare(element))
-
-
-class _MaskingReadWindows(ReadWindows):
-    _masks_padding = True
 
 
 def _check_pad(settings: WindowSettings, known: Mapping[str, Field]) -> None:

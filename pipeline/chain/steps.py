@@ -3,12 +3,12 @@
 import contextlib
 import math
 import sys
-import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from pipeline.base.errors import DataWarning, UsageError
+from pipeline.base.errors import UsageError
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.chain.batch_reader import BatchJob
@@ -48,14 +48,6 @@ class Chain:
 
     def then(self, transform: BatchTransform) -> "Chain":
         return Chain(self.source, self.shard, self.slice, self.read, [*self.transforms, transform])
-
-    def masking_padding(self) -> "Chain":
-        """Its batches have a mask for every key with steps that nobody recorded."""
-        if not any(source.table.has_padding(name) for source in self.sources.values() for name in source.fields):
-            return self
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)  # they were given when the loader was built
-            return Chain(self.source, self.shard, self.slice, self.read.masking_padding(self.source), self.transforms)
 
     def _rows(self, sample: int) -> Rows:
         return Rows(sample, self.batch_size, self.shard.rows, self.shard.start_sample)
@@ -124,16 +116,22 @@ class Chain:
         row_bytes = max(_row_bytes(batch) for batch in batches if not batch.spec.has_time_major)
         return batches[-1], row_bytes
 
-    def rehearse(self) -> Batch | None:
-        """A batch of one real row, so that what only data can show is refused before training."""
-        try:
-            return self.reader.transformed(self.reader.trial(1, self.slice.num_samples is not None))
-        except Exception as error:
-            if isinstance(error, UsageError) and not isinstance(error, OverlapError):
-                raise
-            return None  # the row may never be served; if it is, the error comes with its batch
-        finally:
-            self.close_files()
+    def rehearse(self) -> list[Batch]:
+        """Batches of one real row, one of each source, so that what only data can show is refused before training."""
+        plans, batches = [], []
+        for number, source in enumerate(self.read.sources):
+            with contextlib.suppress(UsageError):  # a source whose weight is 0 need not have a row
+                plan = source.sample_plan(1, self.slice.num_samples is not None)
+                plans.append(replace(plan, source=plan.source + number))
+        for plan in plans:
+            try:
+                batches.append(self.reader.transformed(self.reader.trial_of(plan)))
+            except Exception as error:  # the row may never be served; if it is, the error comes with its batch
+                if isinstance(error, UsageError) and not isinstance(error, OverlapError):
+                    raise
+            finally:
+                self.close_files()
+        return batches
 
     @cached_property
     def order_settings(self) -> OrderSettings:

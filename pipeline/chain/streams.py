@@ -39,11 +39,10 @@ class StreamOutliner(Outliner):
         length: int,
         fields: Sequence[str] | None,
         provenance: bool,
-        masks_padding: bool,
         cached: Mapping[str, CachedField] = {},
     ) -> None:
         self.component, self._length, self._provenance = component, length, provenance
-        self._masks_padding, self._cached = masks_padding, cached
+        self._cached = cached
         self.fields, self._table = chosen_fields(component, fields), component.source.table
         self._stepwise = {name: name for name in self.fields if self._table.has_record_per_step(name)}
         self._chunked = {name: name for name in self.fields if name not in self._stepwise}
@@ -51,7 +50,7 @@ class StreamOutliner(Outliner):
         self.keys |= {name: self.keys[name].through(own) for name, own in cached.items()}
         self.steps_read = length * len(self.fields)
         self._width = _chunk_width(length, component.source.lengths)
-        masked = filter(self._table.has_padding, self.fields) if masks_padding else ()
+        masked = filter(self._table.has_padding, self.fields)
         self._recorded = {name: component.source.lengths - self._table.padded(name) for name in masked}
         self._specs = {finite: self._declare(finite) for finite in (False, True)}
 
@@ -65,7 +64,7 @@ class StreamOutliner(Outliner):
         return key
 
     def through_cache(self, component: Component, cached: Mapping[str, CachedField]) -> "StreamOutliner":
-        return StreamOutliner(component, self._length, list(self.fields), self._provenance, self._masks_padding, cached)
+        return StreamOutliner(component, self._length, list(self.fields), self._provenance, cached)
 
     def _declare(self, finite: bool) -> BatchSpec:
         own = [IS_FIRST, *([MASK] if finite else []), *(_PROVENANCE if self._provenance else ())]

@@ -28,16 +28,12 @@ PROVENANCE = ("_episode", "_start", "_length")
 
 
 class WindowSettings(NamedTuple):
-    """What is read of a source. `fields` has the window's, by their names in batches.
-
-    With `masks_padding`, a field gets a mask of its own for the steps that nobody recorded, also without `window.pad`.
-    """
+    """What is read of a source. `fields` has the window's, by their names in batches."""
 
     window: Window
     fields: Mapping[str, Field]
     provenance: bool
     goals: Mapping[str, Goal]
-    masks_padding: bool = False
     cached: Mapping[str, CachedField] = {}  # by key
 
 
@@ -233,10 +229,9 @@ class WindowOutliner(Outliner):
 
 
 def _padded_steps(members: Sequence[Component], settings: WindowSettings) -> dict[str, Array]:
-    """By key, how many of each episode's last steps nobody recorded. It has only the keys whose mask is to say so."""
-    window, everywhere = settings.window, settings.masks_padding
-    keys = {name: name for name in settings.fields if everywhere or window.pad or name in window.offsets}
-    for goal_name, goal in settings.goals.items() if everywhere else ():
+    """By key, how many of each episode's last steps nobody recorded. It has only the keys with such steps."""
+    keys = {name: name for name in settings.fields}
+    for goal_name, goal in settings.goals.items():
         keys |= {goal_key(goal_name, name): name for name in goal.fields}
     stored = members[0].stored_names
     return {

@@ -19,9 +19,11 @@ from pipeline.chain.steps import Chain
 from pipeline.loading import explaining
 from pipeline.loading.dataset import BatchDataset, element_spec
 from pipeline.loading.devices import Placement, is_narrowed
+from pipeline.loading.hosts import check_hosts_agree
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.measuring import measure
 from pipeline.loading.scheduler import defaults
+from pipeline.ops.goals import check_scaled_once
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
 from pipeline.sampling.goals import Goal
@@ -110,6 +112,8 @@ class Loader(grain.IterDataset):
             ReadWindows(source, window, fields, provenance=provenance, sampling=sampling, goals=goals),
             as_batch_transforms(transforms),
         )
+        if shard_count is None:
+            check_hosts_agree(self.chain.sources, size, seed, sampling, shuffle, num_epochs)
         self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples
         self._asked_threads = None if num_threads is None else arguments.integer("num_threads", num_threads, 0)
         self._asked_prefetch = None if prefetch is None else arguments.integer("prefetch", prefetch, 0)
@@ -120,11 +124,15 @@ class Loader(grain.IterDataset):
         last, row_bytes = self.chain.try_out()
         has_padding = self.num_samples is not None or any(key.padded for key in last.spec.declared.values())
         if self.chain.runs_users_code:
-            tried = self.chain.rehearse() if self.placement or has_padding or self.chain.read.is_stream else None
+            is_checked = self.placement or has_padding or self.chain.read.is_stream or self.chain.read.goals
+            tried = self.chain.rehearse() if is_checked else []
+            for batch in tried:
+                check_scaled_once(batch)
         else:
-            tried = (self.placement and is_narrowed(last) and self.chain.rehearse()) or last
-        if self.placement and tried:
-            self.placement.check(tried)
+            tried = (self.placement and is_narrowed(last) and self.chain.rehearse()) or [last]
+        if self.placement:
+            for batch in tried:
+                self.placement.check(batch)
         self.bundle_steps = useful_steps(self.chain, row_bytes)
         self.num_threads, self.prefetch = defaults(
             self._asked_threads, self._asked_prefetch, len(self.rows), row_bytes, self.bundle_steps
@@ -237,7 +245,7 @@ class Loader(grain.IterDataset):
         if not (names := arguments.names(fields)):
             raise UsageError("loader.stats needs the name of at least one key, as in loader.stats(['action']).")
         samples, frames = arguments.integer("samples", samples, 1), arguments.integer("frames", frames, 1)
-        return measure(self.chain.masking_padding(), names, samples, frames)
+        return measure(self.chain, names, samples, frames)
 
     @property
     def _steps(self) -> int:

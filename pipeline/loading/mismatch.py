@@ -58,7 +58,14 @@ def advice(
     if schedule and differing <= reweighting.SETTINGS:
         return schedule
     rebuild = _growth_advice(saved["fingerprint"], sources)
-    if not rebuild and "fingerprint" in differing and _may_be_of_sorted_splits(saved["fingerprint"], sources):
+    changed = _changed(saved["fingerprint"], sources) if not rebuild and "fingerprint" in differing else []
+    if any(source.split_history.is_of_unlike_parts for source in changed):
+        return (
+            "If an earlier release saved it: that one split a concat as a whole, and not each part as it splits alone. "
+            "Save the split's `ids` with that release, and build the loader on "
+            "concatenated.select(np.isin(concatenated.ids, saved)). Otherwise, build the loader as it was."
+        )
+    if any(source.split_history.differs_from_sorted for source in changed):
         return (
             "If an earlier release saved it, pass order='sorted' to every `split`: that was the default, and continues "
             "the run. Today's default holds out episodes that the run has trained on. Otherwise, build the loader as "
@@ -71,9 +78,8 @@ def advice(
     return f"{rebuild}, {skip}" + (f" {schedule}" if schedule else "")
 
 
-def _may_be_of_sorted_splits(saved: Any, sources: Mapping[str, EpisodeSource]) -> bool:
-    changed = [own for name, own in sources.items() if _by_source(saved).get(name, own.fingerprint) != own.fingerprint]
-    return any(source.split_history.differs_from_sorted for source in changed)
+def _changed(saved: Any, sources: Mapping[str, EpisodeSource]) -> list[EpisodeSource]:
+    return [own for name, own in sources.items() if _by_source(saved).get(name, own.fingerprint) != own.fingerprint]
 
 
 def _growth_advice(saved: Any, sources: Mapping[str, EpisodeSource]) -> str | None:

@@ -4,8 +4,12 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from pipeline.base.errors import UsageError
+from pipeline.base.types import Array
 from pipeline.ops.batch import Batch
+from pipeline.ops.scaling import Scaling
 from pipeline.ops.spec import DISTANCE, GoalLink
 from pipeline.ops.transform import BatchTransform
 
@@ -26,6 +30,9 @@ class FieldTransform(BatchTransform):
     def purpose(self) -> tuple[str, ...]:
         # Without the followers, so that adding a goal changes no draw of the window.
         return type(self).__name__, *sorted(self.named)
+
+    def scalings_of(self, name: str) -> tuple[Scaling, ...]:
+        return ()
 
     def followed_by(self, followers: Links) -> Self:
         result = copy.copy(self)
@@ -72,7 +79,8 @@ def with_goals(transforms: Sequence[BatchTransform], links: Links) -> tuple[list
             family, followers = _family(transform), {}
             for place, (key, field) in enumerate(keys):
                 if field in transform.fields and key not in transform.fields and family not in states[place].own:
-                    link = states[place] = states[place]._replace(followed=states[place].followed | {family})
+                    link = states[place]._replace(followed=states[place].followed | {family})
+                    link = states[place] = link._replace(scalings=link.scalings + transform.scalings_of(field))
                     followers[key] = link._replace(field=field)
             transform = transform.followed_by(followers)
         result.append(transform)
@@ -80,6 +88,26 @@ def with_goals(transforms: Sequence[BatchTransform], links: Links) -> tuple[list
     for transform in transforms:
         links = renamed(links, transform.new_names)
     return result, links
+
+
+def check_scaled_once(batch: Batch) -> None:
+    """Takes a row whose goals are its window's start: each is a step of its field, unless a user has changed it."""
+    for key, link in batch.spec.goals.items():
+        if link.scalings and all(isinstance(batch.get(name), np.ndarray) for name in (key, link.field)):
+            goal, steps = batch[key], batch.rows_first(link.field)
+            if goal.shape[1:] not in (steps.shape[1:], steps.shape[2:]) or object in (goal.dtype, steps.dtype):
+                continue
+            goal, steps = goal.astype(np.float64), steps.reshape(-1, *goal.shape[1:]).astype(np.float64)
+            fitting = [own for own in link.scalings if own.centre.shape == steps.shape[steps.ndim - own.centre.ndim :]]
+            if not _is_among(goal, steps) and any(_is_among(goal, own.forward(steps)) for own in fitting):
+                raise UsageError(
+                    f"{key!r} is scaled twice: by a function of yours, and by the Normalize of {link.field!r}, which "
+                    "takes the field's goals along. Remove your own scaling of it."
+                )
+
+
+def _is_among(row: Array, rows: Array) -> bool:
+    return bool(np.isclose(row, rows, rtol=0.01, atol=1e-6).reshape(len(rows), -1).all(axis=1).any())
 
 
 def renamed(links: Links, names: Mapping[str, str]) -> Links:

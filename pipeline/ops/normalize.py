@@ -80,6 +80,9 @@ class Normalize(FieldTransform):
         if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
             self._scalings = {name: scaling.within(_LARGEST_FLOAT16) for name, scaling in self._scalings.items()}
 
+    def scalings_of(self, name: str) -> tuple[Scaling, ...]:
+        return (self._scalings[name],)
+
     def followed_by(self, followers: Links) -> Self:
         result = super().followed_by(followers)
         result._scalings = self._scalings | {key: self._scalings[link.field] for key, link in followers.items()}

@@ -72,6 +72,7 @@ class GoalLink(NamedTuple):
     field: str
     followed: frozenset[str] = frozenset()  # those that it went through with its field
     own: frozenset[str] = frozenset()  # those that named it without its field
+    scalings: tuple[Any, ...] = ()  # each `Scaling` that it went through with its field
 
 
 class BatchSpec(NamedTuple):

@@ -24,6 +24,7 @@ class SplitHistory(NamedTuple):
     path_of: Array | None = None  # each episode's, if there are several
     differs_from_sorted: bool = False  # whether the default order chose other episodes than it did in earlier releases
     has_default_order: bool = False
+    is_of_unlike_parts: bool = False  # whether a concat was split part by part, which earlier releases did not do
 
     def of_episodes(self, chosen: Array) -> "SplitHistory":
         return self if self.path_of is None else self._replace(path_of=self.path_of[chosen])
@@ -40,8 +41,7 @@ def concatenated(parts: Sequence[tuple[SplitHistory, int]]) -> SplitHistory:
         path_of = np.concatenate(
             [np.array([*map(paths.index, own.paths)], np.int32)[own.numbers(size)] for own, size in parts]
         )
-    differs = any(own.differs_from_sorted for own, _ in parts)
-    return SplitHistory(paths, path_of, differs, any(own.has_default_order for own, _ in parts))
+    return SplitHistory(paths, path_of, *map(any, zip(*(own[2:] for own, _ in parts), strict=True)))
 
 
 def assign(
@@ -59,7 +59,11 @@ def assign(
         has_moved = history.has_default_order or (not order and not np.allclose(ranges[name], by_name[name], rtol=0))
         paths = tuple((*path, step) for path in history.paths)
         own = SplitHistory(
-            paths, history.path_of, history.differs_from_sorted or has_moved, history.has_default_order or not order
+            paths,
+            history.path_of,
+            history.differs_from_sorted or has_moved,
+            history.has_default_order or not order,
+            history.is_of_unlike_parts or len(paths) > 1,
         )
         found[name] = mask, own.of_episodes(mask)
     return found

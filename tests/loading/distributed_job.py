@@ -2,6 +2,8 @@
 
 import contextlib
 import faulthandler
+import functools
+import itertools
 import json
 import os
 import runpy
@@ -12,7 +14,7 @@ import traceback
 
 import jax
 
-from tests.helpers import ROOT, digest
+from tests.helpers import ROOT, digest, write
 
 
 def main(address, count, index, devices, task, *arguments):
@@ -32,6 +34,8 @@ def main(address, count, index, devices, task, *arguments):
     )
     if task == "train":
         runpy.run_path(str(ROOT / "examples" / "next_frame.py"))["main"](*arguments)
+    elif task == "append":
+        print("RESULT", json.dumps(around_an_append(*arguments)))
     else:
         print("RESULT", json.dumps(stream(task, *arguments)))
 
@@ -109,6 +113,35 @@ def stream(task, path, checkpoints):
     result["weights"] = jax.device_get(restored.model["w"]).tolist()
     result["resumed"] = {name: [whole(next(it), mesh) for _ in range(2)] for name, it in iterators.items()}
     return result
+
+
+def around_an_append(path):
+    """Each process in turn builds its loader first, and in turn has the older episodes."""
+    from jax._src.distributed import global_state
+
+    import pipeline
+
+    index, barriers, results = jax.process_index(), itertools.count(), []
+
+    def in_turn(first, action):
+        for turn in (first, 1 - first):
+            if turn == index:
+                action()
+            global_state.client.wait_at_barrier(f"turn {next(barriers)}", 100_000)
+
+    def build(source):
+        try:
+            results.append(len(pipeline.Loader(source, 1, 2).rows))
+        except pipeline.UsageError as error:
+            results.append(str(error))
+
+    old = pipeline.EpisodeSource(path)
+    in_turn(0, lambda: None)
+    in_turn(0, lambda: index or write(path, [{"x": [9]}], append=True))
+    new = pipeline.EpisodeSource(path)
+    for first, sources in ((0, (old, new)), (1, (old, new)), (0, (old, new.select(range(3)))), (0, (new, new))):
+        in_turn(first, functools.partial(build, sources[index]))
+    return results
 
 
 def saved_without_process_0(loader, checkpoints):

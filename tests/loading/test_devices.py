@@ -224,3 +224,12 @@ def test_a_trainer_with_its_own_handler_registry_saves_and_restores(tmp_path, lo
         with manager() as restoring, iter(loader) as iterator:
             restoring.restore(step, args=ocp.args.Composite(data=pipeline.IteratorRestore(iterator)))
             assert_same(next(iterator), loader.batch_at(step))
+
+
+def test_every_source_of_a_mixture_is_tried_when_the_loader_is_built(tmp_path):
+    sources = {
+        name: write(tmp_path / name, [{"time": first + np.arange(9) / 30}]) for name, first in [("a", 0), ("b", 1.7e9)]
+    }
+    sharding = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    with pytest.raises(pipeline.DataError, match="cannot tell apart"):
+        pipeline.Loader(pipeline.Mixture(sources), 4, 2, sharding=sharding)

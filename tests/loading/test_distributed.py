@@ -95,3 +95,13 @@ def test_the_example_trainer_survives_sigkill_with_identical_losses(python, tmp_
     windows = (source.split({"train": 0.8, "val": 0.2})["val"].lengths // 4).sum()
     assert f"over {windows} windows" in after[-1]
     assert after[-1].partition(";")[0] == unbroken[-1].partition(";")[0]
+
+
+def test_hosts_on_either_side_of_an_append_are_refused(python, tmp_path):
+    write(tmp_path, [{"x": [number]} for number in range(3)])
+    with job(python, 2, 2, "append", tmp_path) as processes:
+        zero, one = (json.loads(out.partition("RESULT")[2].splitlines()[0]) for out in outputs(processes))
+    assert "has 4 episodes and another 3" in one[0]
+    assert "has 3 episodes and another 4" in zero[1]
+    assert "source.select(range(3))" in zero[1]
+    assert [zero[0], one[1], *zero[2:], *one[2:]] == [1] * 6

@@ -108,3 +108,32 @@ def test_the_distance_is_zero_exactly_where_the_goal_is_the_current_step(robot):
     is_current = (batch["goal/state"] == batch["state"][:, 0]).all(axis=1)
     assert is_current.any()
     assert_same(batch["_distance/goal"], np.where(is_current, 0, -1))
+
+
+def on_goal(field, function):
+    return lambda sample: {**sample, f"goal/{field}": function(sample[f"goal/{field}"])}
+
+
+BY_HAND = on_goal("state", lambda x: (x - STATS["mean"]) / STATS["std"])
+
+
+@pytest.mark.parametrize(
+    ("own", "common"),
+    [
+        ([], [SCALE, BY_HAND]),
+        ([], [BY_HAND, SCALE, pipeline.TimeMajor()]),
+        ([SCALE], [on_goal("state", SCALE)]),
+        ([], [RandomCrop("video", 5), Normalize("video", range=(-1, 1)), on_goal("video", lambda x: x / 127.5 - 1)]),
+    ],
+)
+def test_a_goal_that_a_function_scales_too_is_refused(robot, own, common):
+    cast = pipeline.Cast("state", "float32")
+    mixture = Mixture({"a": robot, "b": robot}, transforms={"a": [cast], "b": [*own, cast]})
+    with pytest.raises(pipeline.UsageError, match="is scaled twice"):
+        loader(mixture if own else robot, *common)
+
+
+@pytest.mark.parametrize("function", [np.zeros_like, np.negative, np.copy, lambda x: x[:2]])
+def test_a_function_may_change_a_scaled_goal_in_other_ways(robot, function):
+    batch = loader(robot, SCALE, Normalize("video"), on_goal("state", function)).batch_at(0)
+    assert_same(batch["goal/state"], np.stack([function(state) for state in batch["state"][:, 0]]))

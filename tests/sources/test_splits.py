@@ -181,3 +181,11 @@ def test_what_an_earlier_transform_made_splits_only_if_told_how(ours, tmp_path, 
         assert_same(splits["val"].ids, expected)
     assert_same(earlier.split(SHARES, by="film")["val"].ids, ours.split(SHARES, by="film")["val"].ids)
     assert sum(map(len, made.select([300]).split(SHARES).values())) == 1
+
+
+@pytest.mark.parametrize("order", [None, "sorted"])
+def test_a_state_from_a_concat_that_was_split_whole_says_how_to_go_on(ours, theirs, order):
+    both = concat([theirs, ours.split(SHARES, order=order)["train"]])
+    state = iter(Loader(both.select(range(50)), 1, 4)).get_state()
+    with pytest.raises(UsageError, match="Save the split's `ids` with that release"):
+        iter(Loader(both.split(SHARES, order=order)["train"], 1, 4)).set_state(state)

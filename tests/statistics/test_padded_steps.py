@@ -64,8 +64,9 @@ def test_a_loader_leaves_them_out_of_goals_and_mixtures(padded, tmp_path):
     mixture = Mixture(sources, transforms={"d": [pipeline.Cast("action", "float32")]})
     loader = Loader(mixture, 1, 400, fields="action", goals={"goal": pipeline.Goal("action", last=1, anywhere=1)})
     batch, stats = loader.batch_at(0), loader.stats(["action", "goal/action"], samples=400)
-    assert set(batch) == {"action", "goal/action", "_distance/goal", "_source"}
+    assert set(batch) == {"action", "goal/action", "_distance/goal", "_source", "_mask/action", "_mask/goal/action"}
     for key in stats:
+        np.testing.assert_array_equal(batch[f"_mask/{key}"], batch[key] != 0)
         assert_describes(stats[key], batch[key][batch[key] != 0].astype(np.float64))
         assert stats[key].count < 400
 
@@ -79,6 +80,14 @@ def test_a_fields_mask_is_true_exactly_where_it_was_recorded(padded, tmp_path, w
         batch = Loader(source, window, 60, sampling="window", fields=["action", "state"]).batch_at(0)
         np.testing.assert_array_equal(batch["_mask/action"], batch["action"] != 0)
         np.testing.assert_array_equal(batch["_mask"], batch["state"] != 0)
+
+
+@pytest.mark.parametrize("sampling", ["episode", "window", "tile", "stream"])
+def test_they_are_marked_in_a_window_without_pad_too(padded, sampling):
+    batch = Loader(padded.select([0, 2, 3]), 5, 6, sampling=sampling, fields=["action", "state"]).batch_at(0)
+    assert not batch["_mask/action"].all()
+    np.testing.assert_array_equal(batch["_mask/action"], batch["action"] != 0)
+    assert "_mask/state" not in batch
 
 
 def of_format_2(path, names, **conversion):
