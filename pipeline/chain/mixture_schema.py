@@ -171,6 +171,7 @@ def _completed(spec: KeySpec, other: KeySpec) -> KeySpec:
         per_step=other.per_step if spec.per_step is None else spec.per_step,
         mask=spec.mask or other.mask,
         padded=spec.padded or other.padded,
+        has_added_steps=spec.has_added_steps or other.has_added_steps,
         lost_marks=tuple({*spec.lost_marks, *other.lost_marks}),
         blank=other.blank if spec.blank is None else spec.blank,
         channels_first=other.channels_first if spec.channels_first is None else spec.channels_first,

@@ -103,7 +103,10 @@ class WindowOutliner(Outliner):
 
     def _key(self, name: str, origin: _Origin) -> Key:
         leading = self._offsets[origin.mask].shape if origin.mask and name not in self._single else ()
-        key = Key.of(origin.field, leading, scales=self._table.scales(origin.stored))
+        scales = (
+            self._table.scales(origin.stored) and name not in self.padded
+        )  # Normalize must see which steps are zeros
+        key = Key.of(origin.field, leading, scales=scales)
         return key.through(self.settings.cached[name]) if name in self.settings.cached else key
 
     def stored_name(self, key: str) -> str:
@@ -125,7 +128,7 @@ class WindowOutliner(Outliner):
                 is_start = window.offsets.get(name) == 0  # which always lies inside the episode
                 spec = spec._replace(mask=mask, padded=bool(window.pad or precedes_first) and not is_start)
             if name in self.padded:
-                spec = spec._replace(mask=mask_of(name), padded=True)
+                spec = spec._replace(mask=mask_of(name), padded=True, has_added_steps=True)
             declared[name] = spec_through(spec, self.settings.cached.get(name))
         declared |= {mask_of(name): KeySpec(per_step=name in self.fields) for name in self.padded}
         of_rows = [*map(mask_of, self._single), *PROVENANCE * self.settings.provenance, *[STRIDE] * window.draws_stride]

@@ -29,6 +29,8 @@ def blank_steps(batch: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> 
     # A user's transform may have left it unknown whether the second axis is time.
     is_certain = spec.per_step is not None and not spec.is_reshaped
     pads_with_zeros = spec.pads_with_zeros or batch.spec.pads_with_zeros
+    if spec.has_added_steps and key and not all(pads_with_zeros):  # the mask also marks repeats of real steps
+        pads_with_zeros, is_certain = (True,), False
     if spec.absent or any(pads_with_zeros):
         key = key or (MASK if spec.per_step is None and MASK in batch else None)
         where = absent = batch.by_row(spec.absent or [False])

@@ -48,6 +48,7 @@ class KeySpec(NamedTuple):
     time_major: bool = False
     mask: str | None = None  # the key that says where it has real data
     padded: bool = False  # whether that mask can be false in a real row
+    has_added_steps: bool = False  # whether it can be so for stored steps, which nobody recorded
     pads_with_zeros: tuple[bool, ...] = ()  # by source, where `pad` goes by field; otherwise the batch's holds
     absent: tuple[bool, ...] = ()  # by a mixture's source, whether it lacks the key
     real_size: tuple[int, ...] = ()  # by source: the last axis before a `PadVector` that left no mask

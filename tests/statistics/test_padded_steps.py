@@ -90,6 +90,25 @@ def test_they_are_marked_in_a_window_without_pad_too(padded, sampling):
     assert "_mask/state" not in batch
 
 
+@pytest.mark.parametrize(
+    "window", [5, Window(1, offsets={"action": [-2, 0, 3], "image": [-2, 0, 3]}, pad="edge", starts="all")]
+)
+@pytest.mark.parametrize("before", [[], [lambda sample: sample]])
+def test_normalize_leaves_their_zeros_at_zero(padded, window, before):
+    source, names = padded.select([0, 2, 3]), ["action", "image"]
+    scale = pipeline.Normalize(names, {"mean": 1000, "std": 2})
+    for own in (source, Mixture({"a": source, "b": source})):
+        raw, batch = (
+            Loader(
+                own, window, 18, sampling="window", goals={"goal": pipeline.Goal(names, last=1)}, transforms=steps
+            ).batch_at(0)
+            for steps in ([], [*before, scale])
+        )
+        for key in (*names, "goal/action", "goal/image"):
+            assert not raw[key].all()
+            np.testing.assert_array_equal(batch[key], np.where(raw[key], (raw[key] - 1000.0) / 2, 0))
+
+
 def of_format_2(path, names, **conversion):
     write(
         path,
