@@ -46,9 +46,10 @@ def run(page):
 def assert_shows(shown, found):
     """In `shown`, "..." stands for any part of a line, and a line of only "..." for any lines.
 
-    Paths are shown from the current folder.
+    Paths are shown from the current folder, so a table's columns may be wider than shown.
     """
-    found, pattern = found.replace(f"{Path.cwd()}/", ""), ""
+    shown, found = (re.sub(r"(?<=\S)  +", "  ", text.replace(f"{Path.cwd()}/", "")) for text in (shown, found))
+    pattern = ""
     for line in shown.splitlines():
         pattern += r"(?:.*\n)*" if line.strip() == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n"
     assert re.fullmatch(pattern, found), f"The page shows:\n{shown}\nbut the output is:\n{found}"
@@ -58,7 +59,7 @@ def _output_of(command):
     if command.startswith("episodes "):
         alone = ["--workers", "1"] if command.startswith("episodes convert") else []  # to start no process
         result = episodes(*shlex.split(command)[1:], *alone)
-        assert result.status == 0, result.err
+        assert result.status == command.startswith("episodes audit"), result.err
         return result.out
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}

@@ -22,6 +22,7 @@ def write_all(folder):
     write_lerobot(folder / "kitchen", lengths=(30, 24, 41, 35))
     write_video(folder / "clips" / "walk.mp4", moving(120), options={"g": "60", "sc_threshold": "0"})
     _write_own_layouts(folder)
+    _write_pushes(folder / "pushes")
     _write_rlds(folder / "bridge_dataset" / "1.0.0")
     for split, count in (("train", 12), ("val", 4)):
         _write_jasmine(folder / "coinrun" / split, count)
@@ -55,6 +56,21 @@ def _write_own_layouts(folder):
     for run in runs:
         write_video(folder / "lab" / run.film, moving(len(run.commands)))
     put(folder / "lab" / "monday.pkl", pickle.dumps(runs))
+
+
+def _write_pushes(folder):
+    """Of twelve recordings, one is in degrees, one has a frozen camera, one is a copy, and one has failed."""
+    rng, time, episodes = np.random.default_rng(0), np.arange(40)[:, None], []
+    for number in range(12):
+        state = 1 + np.sin(time / 8 + rng.uniform(0, 6, 3)).astype(np.float32) / 2
+        camera, reward = rng.integers(0, 256, (40, 16, 16, 3), np.uint8), np.float32(time[:, 0] > 35) * (number != 5)
+        episodes.append({"camera": camera, "state": state, "reward": reward})
+    episodes[7]["state"] = np.degrees(episodes[7]["state"])
+    episodes[3]["camera"][21:] = episodes[3]["camera"][20]
+    episodes[10] = episodes[2]
+    folder.mkdir()
+    for number, steps in enumerate(episodes):
+        np.savez(folder / f"take{number:02}.npz", **steps)
 
 
 def _write_rlds(folder):
