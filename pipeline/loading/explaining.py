@@ -1,6 +1,7 @@
 """Which samples a call of `explain` means."""
 
 import itertools
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -61,7 +62,8 @@ def of_step(chain: Chain, step: int, resumed: Any, restored_at: int | None) -> E
                 f"{size} starts, so the run has had another batch size, and its steps are not the loader's. To say "
                 f"which batch you mean, {_WAYS}."
             )
-        caution = f"\nThis takes the restored state to be of training step {steps_before}. If it is not, {_WAYS}."
+        if steps_before and not chain.read.is_stream:  # whose state does hold its batch size
+            caution = f"\nThis takes the restored state to be of training step {steps_before}. If it is not, {_WAYS}."
     return of_batch(chain, chain.shard.map(step).first, f"Training step {step}", caution)
 
 
@@ -72,7 +74,10 @@ def _first_sample_after(chain: Chain, step: int, resumed: Any) -> int:
             f"in resumed=(5000, state), but is {resumed!r:.80}."
         )
     first_step = arguments.integer("The training step in `resumed`", resumed[0], 0)
-    sample = states.sample_of(resumed[1], chain.order_settings, chain.sources)
+    if isinstance(resumed[1], numbers.Integral):  # as for a run that went on with `start_sample`
+        sample = arguments.integer("The sample in `resumed`", resumed[1], 0)
+    else:
+        sample = states.sample_of(resumed[1], chain.order_settings, chain.sources)
     if step < first_step:
         raise UsageError(
             f"Training step {step} came before the run was resumed at {first_step}, perhaps with another batch size. "

@@ -222,7 +222,7 @@ class Loader(grain.IterDataset):
             step: The training step, counted as by `batch_at`.
             samples: In place of a step, any sample numbers.
             resumed: For a run whose batch size has changed: the training step at which it went on with this loader's,
-                and the iterator state that it went on from. `step` then counts as the run did.
+                and the iterator state or the sample that it went on from. `step` then counts as the run did.
         """
         if step is not None and samples is None:
             return explaining.of_step(self.chain, step, resumed, self.restored_at)

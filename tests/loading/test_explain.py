@@ -124,6 +124,7 @@ def test_it_is_right_after_a_resume_with_another_batch_size(view, size):
         assert [code_of(row) for row in batches.explain()] == last["code"][:, 0].tolist()
         assert [code_of(row) for row in batches.explain(-2)] == before["code"][:, 0].tolist()
         assert Loader(view, 4, size).explain(27, resumed=(25, state)) == batches.explain()
+        assert Loader(view, 4, size, start_sample=100).explain(27, resumed=(25, 100)) == batches.explain()
         assert [code_of(row) for row in batches.explain(0)] == next(batches)["code"][:, 0].tolist()
     if size == 7:
         with pytest.raises(UsageError, match=r"another batch size.*resumed="):
