@@ -252,7 +252,7 @@ def test_both_move_together_also_behind_symbolic_links(tmp_path):
 
 def test_linked_root_says_where_the_inputs_have_gone(tmp_path, frames):
     out, moved = tmp_path / "out", shutil.move(tmp_path / "in", tmp_path / "moved")
-    with pytest.raises(DataError, match=r"in/1\.mp4, episode 1: this linked video is missing.*linked_root"):
+    with pytest.raises(DataError, match=r"in/1\.mp4, episode 1 \(from .*\): this linked video is missing.*linked_root"):
         EpisodeSource(out).read(1)
     assert_same(videos(pickle.loads(pickle.dumps(EpisodeSource(out, linked_root=moved)))), frames)
     for command in (
@@ -341,9 +341,9 @@ def test_damage_that_was_linked_unseen_is_an_error_in_every_frame_that_refers_to
     _, linked = convert(file, tmp_path / "out")
     _, copy = convert(tmp_path / "out", tmp_path / "copy", link=False)
     for step in range(13, 24):
-        with pytest.raises(DataError, match=r"v\.mp4, episode 0: field 'video'"):
+        with pytest.raises(DataError, match=r"v\.mp4, episode 0 \(from .*\): field 'video'"):
             linked.read(0, step, step + 1)
-        with pytest.raises(DataError, match="episode 0: field 'video'"):
+        with pytest.raises(DataError, match=r"episode 0 \(from .*\): field 'video'"):
             copy.read(0, step, step + 1)
     assert_same(linked.read(0, 24)["video"], played(whole)[24:])
     assert not converters.verify(tmp_path / "out").ok
