@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks import (
     augmenting,
+    buckets,
     combining,
     conversion,
     epochs,
@@ -28,6 +29,7 @@ CASES = {
     "encoded": packets.encoded,
     "hour": packets.long_video,
     "combined": combining.combined,
+    "buckets": buckets.nine,
     "sampling": sampling.ways,
     "cold": video.cold,
     "disk": video.disk,

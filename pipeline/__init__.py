@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from pipeline.chain.explanation import Explanation as Explanation
     from pipeline.checkpoint import IteratorRestore as IteratorRestore
     from pipeline.checkpoint import IteratorSave as IteratorSave
+    from pipeline.loading.alternate import Alternate as Alternate
+    from pipeline.loading.alternate import AlternateIterator as AlternateIterator
+    from pipeline.loading.buckets import SizeBucket as SizeBucket
+    from pipeline.loading.buckets import size_buckets as size_buckets
     from pipeline.loading.dropin import get_dataloader as get_dataloader
     from pipeline.loading.iterator import IteratorStats as IteratorStats
     from pipeline.loading.iterator import LoaderIterator as LoaderIterator
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "chain.explanation": "Excerpt ExplainedRow Explanation",
     "checkpoint": "IteratorRestore IteratorSave",
+    "loading.alternate": "Alternate AlternateIterator",
+    "loading.buckets": "SizeBucket size_buckets",
     "loading.dropin": "get_dataloader",
     "base.errors": "DataError DataWarning UsageError",
     "loading.iterator": "IteratorStats LoaderIterator",

@@ -47,7 +47,7 @@ INTERNAL = {
 }
 # Users get these, catch them or derive from them, so their examples need not construct one.
 NOT_CONSTRUCTED = {
-    *("Excerpt", "ExplainedRow", "Explanation"),
+    *("AlternateIterator", "Anomaly", "Excerpt", "ExplainedRow", "Explanation"),
     *("Converted", "FieldStats", "IteratorStats", "LoaderIterator", "Plan", "Verdict"),
     *("BatchTransform", "DataError", "DataWarning", "UsageError"),
 }

@@ -25,9 +25,10 @@ _Lease = tuple[mmap.mmap, "weakref.ref[Array]"]
 
 
 class Recycler:
-    """The memory of some threads. What is spare goes when they have ended."""
+    """The memory of some threads. What is spare goes when they have ended, or exceeds `most_spare` bytes."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, most_spare: int | None = None) -> None:
+        self._most_spare = most_spare
         self._spare, self._watched = _SPARE * threads, _WATCHED * threads
         self._by_size: dict[int, list[_Lease]] = {}
         self._turns = threading.Lock()
@@ -43,10 +44,20 @@ class Recycler:
                 (free if lease[1]() is None else in_use).append(lease)
             if len(self._by_size) >= _SIZES:
                 del self._by_size[next(iter(self._by_size))]
+            if not free and self._most_spare is not None:
+                self._trim(self._most_spare)
             memory = free.pop()[0] if free else _allocate(size)
             array: Array = np.ndarray(shape, dtype, memory)
             self._by_size[size] = [*free[: self._spare], *in_use[-self._watched :], (memory, weakref.ref(array))]
         return array
+
+    def _trim(self, room: int) -> None:
+        """Keeps the free memory that was asked for last, as far as it fits."""
+        for size, leases in reversed(self._by_size.items()):
+            free = [lease for lease in leases if lease[1]() is None]
+            for lease in free[room // size :]:
+                leases.remove(lease)
+            room -= size * min(len(free), room // size)
 
 
 class _Local(threading.local):

@@ -87,18 +87,6 @@ class ValueType:
         return tuple(side or 0 for side in self.shape)
 
     @property
-    def frame_axes(self) -> tuple[int, int] | None:
-        """Those of the height and the width: the first two, or the last two if only these vary, as in 16x?x?."""
-        if not self.is_numeric or len(self.shape) < 2:
-            return None
-        last = len(self.shape) - 1
-        return (last - 1, last) if self.shape[-1] is None and None not in self.shape[:-2] else (0, 1)
-
-    @property
-    def has_varying_frames(self) -> bool:
-        return any(self.shape[axis] is None for axis in self.frame_axes or ())
-
-    @property
     def nbytes(self) -> int:
         """The size of one value, or 0 if that varies."""
         return math.prod(self.known_shape) * self.dtype.itemsize
@@ -129,3 +117,10 @@ class ValueType:
         result = np.empty(leading, object)
         result.fill(np.zeros(self.known_shape, self.dtype if self.is_numeric else object))
         return result
+
+
+def frame_axes(value: ValueType) -> tuple[int, int] | None:
+    """Those of the height and the width: the first two, or the last two if only these vary, as in 16x?x?."""
+    if not value.is_numeric or len(shape := value.shape) < 2:
+        return None
+    return (len(shape) - 2, len(shape) - 1) if shape[-1] is None and None not in shape[:-2] else (0, 1)

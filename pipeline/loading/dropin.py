@@ -4,6 +4,7 @@ from pipeline.base import arguments
 from pipeline.files.paths import Paths
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.loader import Loader
+from pipeline.loading.sequence import LoaderSequence
 from pipeline.loading.video_paths import open_videos
 from pipeline.ops.normalize import Normalize
 
@@ -45,4 +46,4 @@ def get_dataloader(
         transforms=[Normalize("video")],
         num_threads=None if threads == -1 else threads,
     )
-    return LoaderIterator(loader, 0, "video")
+    return LoaderIterator(LoaderSequence(loader, 0), "video")

@@ -4,9 +4,9 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import grain
 
@@ -14,10 +14,9 @@ from pipeline.base import arguments
 from pipeline.base.errors import RangeError, UsageError
 from pipeline.base.locks import PortableLock
 from pipeline.chain.explanation import Explanation
-from pipeline.chain.steps import Chain
-from pipeline.loading import devices, explaining, state_files, states
-from pipeline.loading.devices import Placement
-from pipeline.loading.scheduler import Scheduler, steps_per_read
+from pipeline.loading import devices, explaining, state_files
+from pipeline.loading.scheduler import Scheduler
+from pipeline.loading.sequence import BatchSequence, State
 from pipeline.ops.batch import Batch
 from pipeline.store.read.cost import Cost, total
 
@@ -48,17 +47,6 @@ class IteratorStats:
     frames_cached: int = 0
 
 
-class Iterated(Protocol):
-    """What an iterator needs of its loader."""
-
-    chain: Chain
-    placement: Placement | None
-    num_threads: int
-    prefetch: int
-    bundle_steps: int
-    restored_at: int | None
-
-
 class LoaderIterator(grain.DatasetIterator):
     """A loader's batches in turn, with a position that can be saved. A loader makes it.
 
@@ -69,17 +57,16 @@ class LoaderIterator(grain.DatasetIterator):
     that share it take turns, so each batch goes to one of them.
 
     Args:
-        loader: The loader whose batches it gives.
-        sample: The first sample of its first batch.
+        batches: Those that it is to give.
         field: Gives this key's array in place of the whole dict.
     """
 
-    def __init__(self, loader: Iterated, sample: int, field: str | None = None) -> None:
+    def __init__(self, batches: BatchSequence, field: str | None = None) -> None:
         super().__init__()
-        self._loader, self._chain, self._sample, self._field = loader, loader.chain, sample, field
-        self._first_sample = sample  # before it, batches may have had another size
+        self._sequence, self._next, self._field = batches, 0, field
         self._scheduler: Scheduler | None = None
-        self._uses_jax, self._prefetching_x64 = bool(loader.placement) or loader.chain.runs_users_code, False
+        self._uses_jax = any(loader.placement or loader.chain.runs_users_code for loader in batches.loaders)
+        self._prefetching_x64 = False
         self._lock = PortableLock()
         self._batches, self._waited, self._cost = 0, 0.0, Cost()
         self._batches_when_stopped = 0
@@ -87,7 +74,7 @@ class LoaderIterator(grain.DatasetIterator):
     @property
     def sample(self) -> int:
         """The number of the next batch's first sample."""
-        return self._sample
+        return self._sequence.at(self._next)[1]
 
     def stats(self) -> IteratorStats:
         """Totals over the batches that it has handed over.
@@ -97,7 +84,8 @@ class LoaderIterator(grain.DatasetIterator):
         They show whether input is the bottleneck.
         """
         bytes_read, decoded, cached, _ = self._cost
-        return IteratorStats(self._batches, self._waited, bytes_read, self._chain.executor, decoded, cached)
+        executor = ", ".join(sorted({loader.chain.executor for loader in self._sequence.loaders}))
+        return IteratorStats(self._batches, self._waited, bytes_read, executor, decoded, cached)
 
     def explain(self, offset: int = -1) -> Explanation:
         """As `loader.explain`, of a batch of this iterator's. It is right after any resume.
@@ -108,27 +96,25 @@ class LoaderIterator(grain.DatasetIterator):
             offset: -1 is the batch that it handed over last, and -2 the one before. 0 is the next, which after an error
                 is the one that failed.
         """
-        first, size = self._first_sample, self._chain.batch_size
-        given = -((first - self._sample) // size)
-        if given + arguments.integer("offset", offset) < 0:
+        if (number := self._next + arguments.integer("offset", offset)) < 0:
             raise RangeError(
-                f"The iterator has handed over {given:,} batches since it was made or restored, so it has none at the "
-                f"offset {offset}. Its next one has the offset 0."
+                f"The iterator has handed over {self._next:,} batches since it was made or restored, so it has none at "
+                f"the offset {offset}. Its next one has the offset 0."
             )
-        return explaining.of_batch(self._chain, first + (given + int(offset)) * size, f"The batch at offset {offset}")
+        loader, first = self._sequence.at(number)
+        return explaining.of_batch(loader.chain, first, f"The batch at offset {offset}")
 
     def __next__(self) -> Any:
         began = time.perf_counter()
         with self._lock.held:
             if self._closed:
                 raise UsageError("The iterator is closed. Make a new one with iter(loader).")
-            if self._sample >= self._chain.end:
+            if self._next >= self._sequence.count:
                 self._stop(None)
                 raise StopIteration
             try:
                 batch = self._take()
                 result = dict(batch) if self._field is None else batch[self._field]
-                following = min(self._sample + self._chain.batch_size, self._chain.end)
                 cost, waited = total([self._cost, batch.cost]), time.perf_counter() - began
             except BaseException as error:
                 # What was made ahead may have met the same fault, or be a batch out of step after Ctrl-C. So the next
@@ -138,7 +124,7 @@ class LoaderIterator(grain.DatasetIterator):
                     raise RuntimeError("A transform raised StopIteration.") from error
                 raise
             # No call follows, so no interrupt can come between these.
-            self._sample = following
+            self._next += 1
             self._batches += 1
             self._cost = cost
             self._waited += waited
@@ -148,8 +134,9 @@ class LoaderIterator(grain.DatasetIterator):
         if scheduler := self._running_scheduler():
             batch: Batch = scheduler.take()
             return batch
-        batch, placement = self._chain.batch(self._sample), self._loader.placement
-        return placement.put(batch) if placement else batch
+        loader, first = self._sequence.at(self._next)
+        batch = loader.chain.batch(first)
+        return loader.placement.put(batch) if loader.placement else batch
 
     def start_prefetch(self) -> None:
         """Starts reading before the first `next`.
@@ -166,15 +153,12 @@ class LoaderIterator(grain.DatasetIterator):
                 raise
 
     def _running_scheduler(self) -> Scheduler | None:
-        loader, chain, x64 = self._loader, self._chain, self._uses_jax and devices.x64_is_on()
+        x64 = self._uses_jax and devices.x64_is_on()
         if self._scheduler and (self._scheduler.pid != os.getpid() or self._prefetching_x64 != x64):
             self._stop(None)
-        if self._scheduler or self._closed or not loader.num_threads:
+        if self._scheduler or self._closed or not self._sequence.prefetching.threads:
             return self._scheduler
-        count, depth = loader.num_threads, max(loader.prefetch, 1)
-        steps = steps_per_read(loader.bundle_steps, count, min(depth, chain.steps_from(self._sample)))
-        transfer, setting = loader.placement.put if loader.placement else None, functools.partial(devices.x64, x64)
-        self._scheduler = Scheduler(chain, self._sample, steps, count, depth, transfer, setting)
+        self._scheduler = Scheduler(self._sequence, self._next, functools.partial(devices.x64, x64))
         self._prefetching_x64 = x64
         self._scheduler.fill()
         return self._scheduler
@@ -186,9 +170,9 @@ class LoaderIterator(grain.DatasetIterator):
 
         It counts only the batches that were handed over, not those that were made ahead.
         """
-        return states.make(self._sample, self._chain.order_settings)
+        return self._sequence.state(self._next)
 
-    def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
+    def set_state(self, state: State) -> None:
         """Goes on from a saved position, on any number of hosts. A state of another order of samples is refused.
 
             batches.set_state(json.loads(text))
@@ -196,11 +180,11 @@ class LoaderIterator(grain.DatasetIterator):
         Args:
             state: What `get_state` gave, or its JSON text.
         """
-        sample = states.sample_of(state, self._chain.order_settings, self._chain.sources)
+        restored = self._sequence.restored(state)
         self._call_off_requests()
         with self._lock.held:
             self._stop(None)
-            self._sample = self._first_sample = self._loader.restored_at = sample
+            self._sequence, self._next = restored, 0
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 API. In Grain's version every process writes, and can do so before the directory exists."""
@@ -243,7 +227,8 @@ class LoaderIterator(grain.DatasetIterator):
         # Only once, since other iterators may be reading the same files by the time that this one is collected.
         if scheduler or self._batches > self._batches_when_stopped:
             self._batches_when_stopped = self._batches
-            self._chain.close_files()
+            for loader in self._sequence.loaders:
+                loader.chain.close_files()
 
     def __enter__(self) -> "LoaderIterator":
         return self

@@ -23,6 +23,7 @@ from pipeline.loading.hosts import check_hosts_agree
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.measuring import measure
 from pipeline.loading.scheduler import defaults
+from pipeline.loading.sequence import LoaderSequence
 from pipeline.ops.goals import check_scaled_once
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
@@ -115,8 +116,8 @@ class Loader(grain.IterDataset):
         if shard_count is None:
             check_hosts_agree(self.chain.sources, size, seed, sampling, shuffle, num_epochs)
         self.epoch_size, self.num_samples = self.chain.slice.epoch_size, self.chain.slice.num_samples
-        self._asked_threads = None if num_threads is None else arguments.integer("num_threads", num_threads, 0)
-        self._asked_prefetch = None if prefetch is None else arguments.integer("prefetch", prefetch, 0)
+        self.asked_threads = None if num_threads is None else arguments.integer("num_threads", num_threads, 0)
+        self.asked_prefetch = None if prefetch is None else arguments.integer("prefetch", prefetch, 0)
         self._try_out()
 
     def _try_out(self) -> None:
@@ -133,9 +134,9 @@ class Loader(grain.IterDataset):
         if self.placement:
             for batch in tried:
                 self.placement.check(batch)
-        self.bundle_steps = useful_steps(self.chain, row_bytes)
+        self.row_bytes, self.bundle_steps = row_bytes, useful_steps(self.chain, row_bytes)
         self.num_threads, self.prefetch = defaults(
-            self._asked_threads, self._asked_prefetch, len(self.rows), row_bytes, self.bundle_steps
+            self.asked_threads, self.asked_prefetch, len(self.rows), row_bytes, self.bundle_steps
         )
 
     @property
@@ -267,7 +268,7 @@ class Loader(grain.IterDataset):
         Args:
             step: The training step of its first batch.
         """
-        return LoaderIterator(self, min(self.chain.shard.map(step).first, self.chain.end))
+        return LoaderIterator(LoaderSequence(self, min(self.chain.shard.map(step).first, self.chain.end)))
 
     def __len__(self) -> int:
         if self.num_samples is None:

@@ -15,6 +15,7 @@ from pipeline.chain.batch_reader import BatchJob
 from pipeline.chain.bundles import Bundle
 from pipeline.chain.steps import Chain
 from pipeline.files import background
+from pipeline.loading.sequence import BatchSequence
 from pipeline.ops.batch import Batch
 from pipeline.store.read.fetcher import Fetcher
 
@@ -54,23 +55,16 @@ def _useful_threads(rows: int, row_bytes: int) -> int:
 
 
 class Scheduler:
-    """Gives `transfer` of each batch from sample `first` on, in order. `count` threads make up to `depth` ahead.
+    """Gives a sequence's batches from the number `first` on, in order, while threads make the next ones.
 
-    They are read in bundles of so many `steps`. `transfer` runs only a little ahead, in one thread. Grain's prefetching
-    would drop an element that fails, and leave the state behind.
+    They go to their devices only a little ahead, in one thread. Grain's prefetching would drop an element that fails,
+    and leave the state behind.
     """
 
-    def __init__(
-        self,
-        chain: Chain,
-        first: int,
-        steps: int,
-        count: int,
-        depth: int,
-        transfer: Callable[[Any], Any] | None,
-        setting: Setting,
-    ) -> None:
-        recycler = buffers.Recycler(count)
+    def __init__(self, batches: BatchSequence, first: int, setting: Setting) -> None:
+        count, depth, useful_steps, spare_bytes = batches.prefetching
+        steps = steps_per_read(useful_steps, count, min(depth, batches.count - first))
+        recycler = buffers.Recycler(count, spare_bytes)
 
         @contextlib.contextmanager
         def recycling() -> Iterator[None]:
@@ -78,27 +72,30 @@ class Scheduler:
             with setting():
                 yield
 
-        self.pid, self._chain, self._steps, self._depth, self._transfer = os.getpid(), chain, steps, depth, transfer
+        self.pid, self._batches, self._next, self._steps, self._depth = os.getpid(), batches, first, steps, depth
+        self._has_devices = any(loader.placement for loader in batches.loaders)
         self._readers, self._helpers = Pool(count, "episodes-read", recycling), Pool(_HELPERS, "episodes-ahead")
         self._transfers = Pool(1, "episodes-transfer", setting)
         self._fetcher = Fetcher(count, self._helpers)
-        self._jobs = _Jobs(chain, first, steps, self._fetcher)
+        self._jobs = _Jobs(batches, first, steps, self._fetcher)
         self._ahead: deque[Task] = deque()
         self._bundles = self._transferring = 0
 
     def fill(self) -> None:
-        while len(self._ahead) + self._steps <= self._depth and (samples := self._jobs.samples(self._bundles)):
-            bundle = Bundle(self._chain, samples, functools.partial(self._jobs.read, self._bundles))
+        while len(self._ahead) + self._steps <= self._depth and self._bundles < self._jobs.count:
+            chain, samples = self._jobs.samples(self._bundles)
+            bundle = Bundle(chain, samples, functools.partial(self._jobs.read, self._bundles))
             self._ahead += self._readers.submit_together([functools.partial(bundle.batch, first) for first in samples])
             self._bundles += 1
-        while self._transfer and self._transferring < min(_TRANSFERS_AHEAD, len(self._ahead)):
-            made = self._ahead[self._transferring]
-            self._ahead[self._transferring] = self._transfers.submit(_then, made, self._transfer)
+        while self._has_devices and self._transferring < min(_TRANSFERS_AHEAD, len(self._ahead)):
+            if placement := self._batches.at(self._next + self._transferring)[0].placement:
+                made = self._ahead[self._transferring]
+                self._ahead[self._transferring] = self._transfers.submit(_then, made, placement.put)
             self._transferring += 1
 
     def take(self) -> Any:
         result = self._ahead.popleft().result()
-        self._transferring = max(0, self._transferring - 1)
+        self._next, self._transferring = self._next + 1, max(0, self._transferring - 1)
         self.fill()
         return result
 
@@ -133,11 +130,12 @@ class _Jobs:
     prepared many in a row.
     """
 
-    def __init__(self, chain: Chain, first: int, steps: int, fetcher: Fetcher) -> None:
-        self._chain, self._first, self._steps, self._fetcher = chain, first, steps, fetcher
-        self._rows, self._all_steps = steps * len(chain.shard.rows), chain.steps_from(first)
-        self._count = -(-self._all_steps // steps)
-        affordable = _MOST_STEPS // max(source.steps_read for source in chain.read.sources)
+    def __init__(self, batches: BatchSequence, first: int, steps: int, fetcher: Fetcher) -> None:
+        self._batches, self._first, self._steps, self._fetcher = batches, first, steps, fetcher
+        chains = [loader.chain for loader in batches.loaders]
+        self._rows = steps * max(len(chain.shard.rows) for chain in chains)
+        self.count = -((first - batches.count) // steps)
+        affordable = _MOST_STEPS // max(source.steps_read for chain in chains for source in chain.read.sources)
         self._rows_at_once, self._most_rows = min(_ROWS_AT_ONCE, affordable), min(_MOST_ROWS, affordable)
         self._jobs: dict[int, BatchJob | Exception] = {}
         self._prepared = self._begun = 0
@@ -145,10 +143,12 @@ class _Jobs:
         self._estimate: int | None = None
         self._lock = threading.Lock()
 
-    def samples(self, number: int) -> range:
-        """Those at which a bundle's batches start."""
-        size, step = self._chain.batch_size, number * self._steps
-        return range(self._first + step * size, self._first + min(step + self._steps, self._all_steps) * size, size)
+    def samples(self, number: int) -> tuple[Chain, range]:
+        """A bundle's chain, and the samples at which its batches start."""
+        batch = self._first + number * self._steps
+        loader, first = self._batches.at(batch)
+        size, steps = loader.chain.batch_size, min(self._steps, self._batches.count - batch)
+        return loader.chain, range(first, first + steps * size, size)
 
     def read(self, number: int) -> Batch:
         # A thread whose own job has begun need not wait for another that is looking ahead.
@@ -161,7 +161,7 @@ class _Jobs:
         if isinstance(job := self._jobs.pop(number), Exception):
             raise job
         try:
-            batch = self._chain.reader.finish(job, self._fetcher)
+            batch = self.samples(number)[0].reader.finish(job, self._fetcher)
         finally:
             self._fetcher.drop(job.reads)
         self._sizes.append(batch.cost.bytes_read + batch.cost.bytes_cached)
@@ -176,7 +176,7 @@ class _Jobs:
         return min(fitting, max(2, rows // self._rows))
 
     def _begin_up_to(self, last: int) -> None:
-        while self._begun <= min(last, self._count - 1):
+        while self._begun <= min(last, self.count - 1):
             if self._begun == self._prepared:
                 self._prepare_more()
             if isinstance(job := self._jobs[self._begun], BatchJob):
@@ -185,10 +185,10 @@ class _Jobs:
 
     def _prepare_more(self) -> None:
         more = max(1, min(self._prepared, self._rows_at_once // self._rows))  # few at first, for a quick start
-        for number in range(self._prepared, min(self._prepared + more, self._count)):
-            samples = self.samples(number)
+        for number in range(self._prepared, min(self._prepared + more, self.count)):
+            chain, samples = self.samples(number)
             try:
-                self._jobs[number] = self._chain.prepare(samples[0], len(samples))
+                self._jobs[number] = chain.prepare(samples[0], len(samples))
             except Exception as error:  # it is raised in its turn, after the batches before it
                 self._jobs[number] = error
             self._prepared += 1

@@ -44,8 +44,8 @@ def sample_of(
     return sample
 
 
-def _parsed(state: Mapping[str, Any] | str | bytes) -> dict[str, Any]:
-    """As plain JSON, with every setting."""
+def as_mapping(state: Mapping[str, Any] | str | bytes) -> Mapping[str, Any]:
+    """Of a loader or of an `Alternate`."""
     if isinstance(state, str | bytes):
         state = jsonfile.parse_object(state, "The iterator state")
     if not isinstance(state, Mapping):
@@ -60,6 +60,13 @@ def _parsed(state: Mapping[str, Any] | str | bytes) -> dict[str, Any]:
             f"The state has version {state['version']}, but this release reads up to {VERSION}. "
             "Upgrade episode-pipeline."
         )
+    return state
+
+
+def _parsed(given: Mapping[str, Any] | str | bytes) -> dict[str, Any]:
+    """As plain JSON, with every setting."""
+    if "loaders" in (state := as_mapping(given)):
+        raise UsageError("This is the state of an Alternate. Restore it there, or pass state['loaders'][name].")
     if missing := _REQUIRED - state.keys():
         raise UsageError(f"The iterator state lacks {some(sorted(missing))}. Pass what get_state() returned, whole.")
     if extra := state.keys() - _REQUIRED - _DEFAULTS.keys():

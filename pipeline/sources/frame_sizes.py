@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pipeline.base.dtypes import frame_axes
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.sources.table import EpisodeTable
@@ -14,10 +15,10 @@ _READ_AT_ONCE = 16  # frames, which may be large
 
 def frame_sizes(table: EpisodeTable, name: str) -> Array:
     field = table.fields[name]
-    if (axes := field.frame_axes) is None:
+    if (axes := frame_axes(field)) is None:
         raise UsageError(f"{name!r} is {field.type_name}, which has no height and width. Name a field of frames.")
-    if not field.has_varying_frames:
-        return np.tile(np.array([field.shape[axis] for axis in axes], np.int64), (len(table), 1))
+    if None not in (size := [field.shape[axis] for axis in axes]):
+        return np.tile(np.array(size, np.int64), (len(table), 1))
     sizes = table.of_field(SIZES, name).astype(np.int64)
     # The index of an earlier release has none, and nor has an added column.
     unknown = (~sizes.any(axis=1) & ((table.lengths() > 0) | (not field.per_step))).nonzero()[0]

@@ -95,7 +95,7 @@ class Mixture:
         for setting, by_source in settings.items():
             for name in () if by_source is None else arguments.mapping(setting, by_source):
                 arguments.choice(f"source in {setting}", name, self.names)
-        initial = _shares("weights", dict.fromkeys(sources, 1) if weights is None else weights, self.names)
+        initial = shares_of("weights", dict.fromkeys(sources, 1) if weights is None else weights, self.names)
         self.phases = phases_of({0: initial, **_changes({} if schedule is None else schedule, self.names)})
         self.components = tuple(
             Component(
@@ -137,11 +137,11 @@ def _changes(schedule: Any, names: Sequence[str]) -> Phases:
         sample = arguments.integer("A sample in schedule", given, 0)
         if sample > limits.SAMPLES:
             raise UsageError(f"The schedule's sample {sample:,} is past the last that can be numbered.")
-        changes[sample] = _shares(f"schedule[{sample}]", weights, names)
+        changes[sample] = shares_of(f"schedule[{sample}]", weights, names)
     return changes
 
 
-def _shares(setting: str, weights: Mapping[str, float], names: Sequence[str]) -> Shares:
+def shares_of(setting: str, weights: Mapping[str, float], names: Sequence[str]) -> Shares:
     for name in arguments.mapping(setting, weights):
         arguments.choice(f"source in {setting}", name, names)
     if missing := [name for name in names if name not in weights]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.base import arguments, limits
-from pipeline.base.dtypes import TEXT
+from pipeline.base.dtypes import TEXT, frame_axes
 from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.store.codecs.registry import CODECS
@@ -90,7 +90,8 @@ class Layout:
     @cached_property
     def varying_frames(self) -> dict[str, tuple[int, int]]:
         """The axes of the height and the width, of each field in which one of them varies."""
-        return {name: own.frame_axes for name, own in self.fields.items() if own.frame_axes and own.has_varying_frames}
+        axes = {name: own for name, field in self.fields.items() if (own := frame_axes(field))}
+        return {name: own for name, own in axes.items() if None in (self.fields[name].shape[axis] for axis in own)}
 
     def with_kinds(self, kinds: Mapping[str, str | None]) -> "Layout":
         """A kind changes no stored byte."""
