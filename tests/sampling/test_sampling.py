@@ -13,7 +13,7 @@ from pipeline.base import hashing
 from pipeline.sampling.interleave import interleave
 from pipeline.sampling.order import Order
 from pipeline.sampling.permutation import permute
-from pipeline.sampling.splits import assign, group_keys
+from pipeline.sampling.splits import SplitHistory, assign, group_keys
 
 
 def order(size, seed=0, epoch=0):
@@ -45,7 +45,8 @@ def test_golden_orders():
         [0, 0, 1, 1, 2, 0, 3, 2, 3, 4, 1, 5],
     )
     keys = group_keys(np.array([*"abcdefgh"], object))
-    assert assign(keys, {"a": 0.5, "b": 0.5}, 0)["a"].nonzero()[0].tolist() == [0, 1]
+    mask, _ = assign(keys, {"a": 0.5, "b": 0.5}, 0, SplitHistory(), None)["a"]
+    assert mask.nonzero()[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("size", [200, 5000])
