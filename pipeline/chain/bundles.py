@@ -8,7 +8,6 @@ from pipeline.chain.steps import Chain
 from pipeline.chain.streams import StreamOutliner
 from pipeline.chain.windows import WindowOutliner
 from pipeline.ops.batch import Batch
-from pipeline.store.read.cost import Cost
 
 _MOST_STEPS, _MOST_BYTES = 4, 48 << 20
 
@@ -62,6 +61,6 @@ def _split(whole: Batch, count: int) -> list[Batch]:
     rows, parts = len(whole.samples) // count, []
     for number in range(count):
         part = whole.of_rows(slice(number * rows, (number + 1) * rows))
-        part.cost = Cost(*((amount + number) // count for amount in whole.cost))
+        part.cost = whole.cost.share(number, count)
         parts.append(part)
     return parts

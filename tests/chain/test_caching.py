@@ -62,7 +62,7 @@ def check(make, folder, decodes_again=False):
         found, own_state, stats = run(make([CacheFrames(folder)]))
         assert_same(found, expected)
         assert own_state == state
-        assert abs(stats.frames_decoded + stats.frames_cached - plain.frames_decoded) <= 4  # bundles share theirs out
+        assert stats.frames_decoded + stats.frames_cached == plain.frames_decoded
         if is_warm:
             assert stats.frames_cached > 0 and (stats.frames_decoded > 0) == decodes_again
     full = CacheFrames(folder.with_name("full"), 9000)
@@ -81,6 +81,8 @@ SAMPLING = {
     "tiles and filler": {"window": Window(4, pad="zero"), "sampling": "tile", "num_epochs": 1},
     "edge padding": {"window": Window(10, pad="edge"), "provenance": True},
     "offsets": {"window": Window(2, offsets={"top": [-9, -1, 0, 5], "action": range(6)}, pad="zero")},
+    "single steps": {"window": Window(2, offsets={"top": -3, "wrist": 0}, pad="zero")},
+    "padding by field": {"window": Window(10, pad={"top": "zero", "*": "edge"})},
     "goals": {"window": 2, "goals": {"goal": Goal(BOTH, future=1, anywhere=1)}},
     "streams": {"window": 6, "sampling": "stream"},
     "streams that end": {"window": 5, "sampling": "stream", "num_epochs": 1},

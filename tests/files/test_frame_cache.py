@@ -16,6 +16,7 @@ from pipeline.files import handles
 from pipeline.store.codecs.video import decoding
 from pipeline.store.read import frame_cache
 from pipeline.store.read.undecoded import Undecoded
+from tests.files import servers
 from tests.helpers import assert_same, finish, shards_of, write
 from tests.videos import moving, write_cameras
 
@@ -251,6 +252,15 @@ def test_a_full_or_failing_disk_costs_one_warning(local, folder, monkeypatch, fa
     assert stats.frames_cached == (2 * 27 if failing == "pwrite" else 0)
     epoch(local, folder)
     assert epoch(local, folder).frames_decoded == 0
+
+
+def test_an_iterator_has_the_kernel_read_its_hits_ahead(local, folder, monkeypatch):
+    epoch(local, folder)
+    advised, frames = [], {path.stat().st_ino for path in entries(folder)}
+    monkeypatch.setattr(os, "posix_fadvise", lambda file, *_: advised.append(os.fstat(file).st_ino))
+    with iter(loader_of(local, CacheFrames(folder), num_epochs=None, num_threads=1)) as batches:
+        next(batches)
+        servers.until(lambda: frames <= set(advised))
 
 
 def test_it_needs_no_descriptors_to_spare(local, folder, monkeypatch):

@@ -1,6 +1,6 @@
 """What reads have taken."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -10,6 +10,12 @@ class Cost(NamedTuple):
     frames_cached: int = 0
     bytes_cached: int = 0  # of those frames
 
+    def share(self, number: int, count: int) -> "Cost":
+        """One of `count` even shares that add up to it. The frames of both kinds together are shared evenly too."""
+        read, decoded, _, cached_bytes = ((amount + number) // count for amount in self)
+        frames = (self.frames_decoded + self.frames_cached + number) // count
+        return Cost(read, decoded, frames - decoded, cached_bytes)
 
-def total(costs: Iterable[Cost]) -> Cost:
-    return Cost(*map(sum, zip(*costs, strict=True)))
+
+def total(costs: Sequence[Cost]) -> Cost:
+    return costs[0] if len(costs) == 1 else Cost(*map(sum, zip(*costs, strict=True)))

@@ -86,7 +86,7 @@ class Fetcher:
             while pending:
                 costs.append(pending[0].run(out))
                 del pending[0]  # and with it its bytes
-        return costs[0] if len(costs) == 1 else total(costs)
+        return total(costs)
 
     def drop(self, reads: Iterable[AnyRead]) -> None:
         """Calls off what is still being fetched for them."""
