@@ -318,17 +318,16 @@ class EpisodeSource:
             fractions: Each split's share of the episodes. The sizes come out near these, not exactly.
             seed: Another seed gives other splits.
             by: A per-episode field that decides in place of the id, so that episodes with one value stay together.
-                "_id" is for a dataset that an earlier release's transform made, and says that it has no clips.
             order: In which the splits take their shares. The default, "largest", goes by size, and by name only among
                 equal ones. "given" is the dict's order, and "sorted" that of the names.
         """
-        if by is None and self.table.lacks_parents():
+        if by is None and order != splits.SORTED and self.table.lacks_parents():
             raise UsageError(
                 f"{self.path} comes from a transform in an earlier release, which did not store which episodes are "
                 "clips of one recording, so those would fall into different splits. Convert the recordings again, or "
-                "split `by` a field that their clips share. If it cut no clips, by='_id' gives the splits as before."
+                "split `by` a field that their clips share. If it cut no clips, order='sorted' splits it as before."
             )
-        keys = self.parents if by in (None, "_id") else splits.group_keys(self.column(str(by)))
+        keys = self.parents if by is None else splits.group_keys(self.column(by))
         views = {}
         for name, (mask, history) in splits.assign(keys, fractions, seed, self.split_history, order).items():
             views[name] = self.select(mask)

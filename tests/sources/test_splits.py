@@ -174,11 +174,11 @@ def test_what_an_earlier_transform_made_splits_only_if_told_how(ours, tmp_path, 
     made = write(tmp_path, [({"x": np.full(4, 300)}, {"film": 0})], append=True)
     converters.convert(tmp_path, derived := tmp_path_factory.mktemp("derived"), workers=1)
     for view in (made, made.select([300, 7]), concat([ours, made]), made.join(made), EpisodeSource(derived)):
-        with pytest.raises(UsageError, match=r"did not store which episodes are clips.*by='_id'"):
+        with pytest.raises(UsageError, match=r"did not store which episodes are clips.*order='sorted'"):
             view.split(SHARES)
     earlier, expected = made.select(range(300)), ours.split(SHARES)["val"].ids
-    for splits in (earlier.split(SHARES, by="_id"), earlier.join(ours).split(SHARES)):
-        assert_same(splits["val"].ids, expected)
+    assert_same(earlier.join(ours).split(SHARES)["val"].ids, expected)
+    assert_same(*(own.split(SHARES, order="sorted")["val"].ids for own in (earlier, ours)))
     assert_same(earlier.split(SHARES, by="film")["val"].ids, ours.split(SHARES, by="film")["val"].ids)
     assert sum(map(len, made.select([300]).split(SHARES).values())) == 1
 
