@@ -114,6 +114,7 @@ def suffix_of(name: str) -> str:
 def with_data(side_files: Sequence[Input], inputs: Collection[Input], are_self_contained: bool) -> list[Input]:
     """The side files that may hold recorded data. One that is named like an input, or that many folders have, does."""
     names = Counter(file.location.name for file in side_files if file.root.name.lower() not in SPLITS)
+    datasets = tuple(f"{own}/" for own in inputs if own.is_folder and are_self_contained)
     stems = {os.path.splitext(str(own))[0] for own in inputs}
 
     def holds_data(file: Input) -> bool:
@@ -124,6 +125,8 @@ def with_data(side_files: Sequence[Input], inputs: Collection[Input], are_self_c
             return True
         is_programs_log = suffix == ".log" and not timeline.is_named_like_steps(name)
         is_about_it = is_programs_log or suffix in _PICTURES or _ABOUT_THE_DATA.search(name)
-        return not are_self_contained and (not is_about_it or names[name] > 1)
+        if are_self_contained:  # but a dataset's own further folders, such as annotations/, are not its description
+            return not is_about_it and str(file.root).startswith(datasets)
+        return not is_about_it or names[name] > 1
 
     return [file for file in side_files if holds_data(file)]

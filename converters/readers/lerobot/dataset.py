@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from converters.readers.lerobot.rows import Rows, Run, rows_in, scan
 from pipeline.base.errors import DataError, some
 
 _SAMPLED_EPISODES = 5
+_RECORDED = re.compile(r"(?i)\.(jsonl|parquet|csv)$|annotat|caption|instruct|language|task")  # of files in meta/
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,7 @@ def _is_data(path: str) -> bool:
     """LeRobot leaves images/ behind when it has encoded them."""
     if path.startswith("meta/"):
         is_known = path in texts.FILES or path.startswith(("meta/episodes.", "meta/episodes/")) or "stats" in path
-        return not is_known and "/." not in path and path.endswith((".jsonl", ".parquet", ".csv"))
+        return not is_known and "/." not in path and bool(_RECORDED.search(path))
     return not path.startswith("images/") and "/." not in path and not path.endswith((".md", "Thumbs.db"))
 
 

@@ -570,6 +570,7 @@ def add_to_first_file(root):
         ("unlisted_files", lambda root: edit_lines(root / LINES, lambda rows: rows[:3])),
         ("unlisted_files", lambda root: write_video(root / "videos/chunk-000/side/episode_000000.mp4", moving(7))),
         ("unlisted_files", lambda root: put_json(root / "meta/rewards.jsonl", {"reward": 1})),
+        ("unlisted_files", lambda root: put_json(root / "meta/subtask_annotations.json", {"0": "reach"})),
         ("spare_frames", lambda root: write_lerobot(root, "v2.1", spare_frames=1)),
     ],
 )
@@ -579,6 +580,15 @@ def test_what_is_not_converted_fails_verify_unless_it_is_dropped(root, name, cha
     notes, source = convert(root)
     assert f"{name!r} is not converted" in notes and not converters.verify(source.path, root).ok
     assert converters.verify(convert(root, drop=name)[1].path, root).ok
+
+
+def test_a_folder_of_annotations_fails_verify_unless_it_is_dropped(root):
+    write_lerobot(root, "v2.1")
+    put_json(root / "upload.json", {})
+    assert converters.verify(path := convert(root)[1].path, root).ok
+    put_json(root / "annotations/task-0000/episode_000000.json", {"skill": "reach"})
+    assert "episode_000000.json" in converters.verify(path, root).problems[0]
+    assert converters.verify(path, root, drop="*.json").ok
 
 
 def test_missing_rows_are_a_gap_whatever_is_kept(root):
