@@ -14,7 +14,10 @@ from pipeline.base.errors import some
 _TRIALS = 24
 _SHOWN = 3
 _ACTIONS = re.compile(r"(?i)(?<![a-z])(acs|acts?|actions?)(?![a-z])")
-_OBSERVATIONS = re.compile(r"(?i)(?<![a-z])(obs(ervations?)?|states?|images?|img|rgb|cam(era)?|video|frames?)(?![a-z])")
+_OBSERVATIONS = re.compile(
+    r"(?i)(?<![a-z])(obs(ervations?)?|states?|images?|img|rgb|depth|cam(era)?|left|right|front|top|wrist|video|frames?)"
+    r"(?![a-z])"
+)
 _HALF = 0.5
 
 Run = Callable[[Options, Refusal], Outcome]  # a trial with these options, for this refusal
@@ -28,7 +31,7 @@ class _Tried(NamedTuple):
     @property
     def loss(self) -> float:
         """Roughly what share of the data's worth it gives up."""
-        if any(map(_ACTIONS.search, self.dropped)):
+        if any(map(_ACTIONS.search, self.dropped)) or max(self.outcome.lengths) < 2:  # single steps are no episodes
             return 1
         skipped = self.outcome.skipped / (self.outcome.skipped + len(self.outcome.lengths))
         may_invent = self.fix.options.get("absent_chunks") == "fill"  # wrong values are no better than none

@@ -26,6 +26,8 @@ def table(value: Any, where: str, size: int, options: Options) -> Table:
     if not all(isinstance(item, dict | np.ndarray) or item == [] or _are_dicts(item) for item in items):
         kind = f"list of {type(items[0]).__name__}s" if items is value else type(value).__name__
         raise unknown_layout(f"it holds a pickled {kind}, but only dicts and arrays, or lists of those, are known.")
+    if len({item.shape[1:] for item in items if isinstance(item, np.ndarray)}) > 1:
+        raise unknown_layout("it holds a pickled list of unlike arrays, with no names to tell what each is.")
     arrays: dict[str, Any] = {}
     blank = []
     for path, item in _leaves(value if items else {}, "", options):
@@ -48,12 +50,17 @@ def _leaves(value: Any, prefix: str, options: Options | None) -> Iterator[tuple[
     elif _are_dicts(value):
         keys = dict.fromkeys(key for step in value for key in step)
         limits.check("The number of fields", len(keys), limits.FIELDS)
-        value, options = {key: [step.get(key) for step in value] for key in keys}, None
+        value, options = {key: _recorded([step.get(key) for step in value]) for key in keys}, None
     if not isinstance(value, dict):
         yield prefix.removesuffix("/"), value
         return
     for key, item in value.items():
         yield from _leaves(item, f"{prefix}{key}/", options)
+
+
+def _recorded(values: list[Any]) -> list[Any]:
+    """The last step often has an observation and no action. That is for --align to settle."""
+    return values[:-1] if len(values) > 1 and values[-1] is None and values[-2] is not None else values
 
 
 def _are_dicts(value: Any) -> bool:

@@ -4,11 +4,13 @@ import contextlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pipeline.store.format import index
+from pipeline.store.format.fields import Field
 from pipeline.store.write import commit, draft, parts
 from pipeline.store.write.change import Change
 from pipeline.store.write.linking import Linker
@@ -44,6 +46,10 @@ class PartWriter(EpisodeWriter):
 
     def _begin(self, mode: str, part: PartNumber | None) -> contextlib.AbstractContextManager[draft.Draft]:
         return draft.within(self._change, part)
+
+    def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:
+        """The `fields` are all of them, so that no part's first episode adds one of its own."""
+        return {name: replace(own, codec=self._codecs.get(name, own.codec)) for name, own in self._declared.items()}
 
     def _finish(self, written: Part) -> None:
         self._draft.finish_part(written)

@@ -10,7 +10,7 @@ import pipeline
 from converters.model.refusals import BadInput, Question
 from converters.readers.media import keeping
 from converters.readers.videos import footage
-from tests.converters.inputs import image
+from tests.converters.inputs import follow, image, movie
 from tests.helpers import assert_same, everything, put
 from tests.videos import moving, played, write_video
 
@@ -184,3 +184,9 @@ def test_cameras_of_two_rates_are_brought_to_one(tmp_path):
     assert_same(
         converted(tmp_path, group_cameras=True, fps=10, drop="file_name"), [{"left": left[::2], "right": right}]
     )
+
+
+def test_one_missing_video_costs_its_episode_before_the_camera(tmp_path):
+    for number, camera in [(n, camera) for n in range(4) for camera in ("left", "right")][:-1]:
+        put(tmp_path / "in" / f"ep{number}" / f"{camera}.mp4", movie(3 + number)[0])
+    assert follow(tmp_path / "in", tmp_path / "out")[0] == "--on-error skip"

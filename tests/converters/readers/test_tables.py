@@ -418,3 +418,31 @@ def test_a_file_that_is_padded_beyond_its_length_is_asked_about(tmp_path):
         padded = {name: np.pad(values, [(0, 12 - len(values)), (0, 0)]) for name, values in own.items()}
         npz(tmp_path / "in" / f"{number}.npz", **padded, history_len=2, length=LENGTHS[number])
     assert_same(runs_in(following(tmp_path, "--episode-lengths length")), RUNS)
+
+
+def test_a_last_step_without_an_action_is_aligned(tmp_path):
+    steps = [{"obs": obs, "action": {"arm": action}} for obs, action in zip(*RUNS[1].values(), strict=True)]
+    pickled(tmp_path / "in" / "a.pkl", [*steps, {"obs": np.zeros(3), "action": None}])
+    assert_same(following(tmp_path, "--align trim"), [{"obs": RUNS[1]["obs"], "action/arm": RUNS[1]["action"]}])
+
+
+def test_a_tuple_of_fields_is_not_read_as_steps(tmp_path):
+    pickled(tmp_path / "in" / "a.pkl", tuple(RUNS[0].values()))
+    with pytest.raises(pipeline.UsageError, match="(?s)unlike arrays.*--reader"):
+        run(tmp_path)
+
+
+def test_advice_that_gives_single_steps_gives_way(tmp_path):
+    steps = [{"state": np.full((1, 5), t), "action": np.full(2, t), "done": t % 4 == 3} for t in range(8)]
+    pickled(tmp_path / "in" / "a.pkl", steps)
+    assert [len(own["action"]) for own in following(tmp_path, "--axes step --episode-end done")] == [4, 4]
+
+
+@pytest.mark.parametrize("shard_size", [1, 1 << 20])
+@pytest.mark.parametrize("odd", [0, 9])
+@pytest.mark.parametrize("extra", [np.zeros(6), 1.0])
+def test_an_episode_with_a_field_of_its_own_costs_only_itself(tmp_path, extra, odd, shard_size):
+    for number in range(11):
+        npz(tmp_path / "in" / f"{number}.npz", **coded(number, 6), **{"debug": extra} if number == odd else {})
+    converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", shard_size=shard_size, workers=1)
+    assert_same(everything(tmp_path / "out"), [coded(number, 6) for number in range(11) if number != odd])
