@@ -35,6 +35,7 @@ CASES = {
     "disk": video.disk,
     "rlds": robots.rlds,
     "augmented": augmenting.augmented,
+    "live": augmenting.live,
     "small": robots.small,
     "long": scale.long_episodes,
     "steady": scale.steady,

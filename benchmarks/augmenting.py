@@ -1,9 +1,12 @@
 """A robot policy's whole image path: JPEG decoding, a crop, a resize and four colour changes."""
 
+import time
 from functools import partial
 
+import numpy as np
+
 from benchmarks import data, robots, scale
-from benchmarks.harness import BATCH, apart, race
+from benchmarks.harness import BATCH, Result, apart, race
 
 RESULT, SCALE, RATIO = 224, (0.8, 1.0), (0.9, 1.1)
 BRIGHTNESS, CONTRAST, SATURATION, HUE = 0.1, 0.1, 0.1, 0.05
@@ -54,3 +57,39 @@ def augmented(settings):
         result.compare("ours", "limit: bare JPEG decoding", 0.5 if size == (256, 256) else None)
         result.check("Share of one thread's time that holds the GIL", share, at_most=0.05)
         yield result
+
+
+def live_milliseconds(seconds):
+    """The wall and CPU time of each call of `Preprocessing`, on frames that differ from call to call."""
+    import pipeline
+
+    rng, cameras = np.random.default_rng(0), ["top", "left", "right"]
+    preprocessing = pipeline.Preprocessing(
+        [
+            pipeline.Resize(cameras, RESULT, fit="pad"),
+            pipeline.ColorJitter(cameras, BRIGHTNESS, CONTRAST),
+            pipeline.Normalize(cameras, range=(-1, 1)),
+            pipeline.Normalize(["state", "action"], {"mean": np.zeros(14), "std": np.ones(14)}),
+            pipeline.PadVector(["state", "action"], 32),
+        ]
+    )
+    observations = [
+        {name: rng.integers(0, 256, (480, 640, 3), np.uint8) for name in cameras} | {"state": rng.random(14, "float32")}
+        for _ in range(30)
+    ]
+    preprocessing(observations[-1])
+    times, end = [], time.perf_counter() + seconds
+    while (wall := time.perf_counter()) < end:
+        cpu = time.thread_time()
+        preprocessing(observations[len(times) % len(observations)])
+        times.append((time.perf_counter() - wall, time.thread_time() - cpu))
+    return 1000 * np.array(times).T
+
+
+def live(settings):
+    wall, cpu = apart(live_milliseconds, settings.seconds * settings.rounds)
+    result = Result("Preprocessing of one observation: three 480x640 cameras to 224x224 floats, and a state")
+    result.check("Median ms", float(np.median(wall)), at_most=5)
+    result.check("99th percentile, ms", float(np.percentile(wall, 99)))
+    result.check("Median CPU ms", float(np.median(cpu)))
+    yield result

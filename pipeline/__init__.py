@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pipeline.loading.iterator import LoaderIterator as LoaderIterator
     from pipeline.loading.loader import Loader as Loader
     from pipeline.ops.nesting import nest as nest
+    from pipeline.ops.preprocessing import Preprocessing as Preprocessing
     from pipeline.sampling.goals import Goal as Goal
     from pipeline.sampling.window import Window as Window
     from pipeline.sources.mixture import Mixture as Mixture
@@ -49,6 +50,7 @@ _EXPORTS = {
     "loading.iterator": "IteratorStats LoaderIterator",
     "loading.loader": "Loader",
     "ops.nesting": "nest",
+    "ops.preprocessing": "Preprocessing",
     "sources.mixture": "Mixture",
     "sampling.goals": "Goal",
     "sampling.window": "Window",

@@ -20,6 +20,7 @@ def write_all(folder):
     converters.convert(folder / "recordings", folder / "data" / "videos", workers=1)
     _write_datasets(folder / "data")
     write_lerobot(folder / "kitchen", lengths=(30, 24, 41, 35))
+    _write_arms(folder / "data")
     write_video(folder / "clips" / "walk.mp4", moving(120), options={"g": "60", "sc_threshold": "0"})
     _write_own_layouts(folder)
     _write_pushes(folder / "pushes")
@@ -74,6 +75,19 @@ def _write_pushes(folder):
     folder.mkdir()
     for number, steps in enumerate(episodes):
         np.savez(folder / f"take{number:02}.npz", **steps)
+
+
+def _write_arms(folder):
+    """Two robots, with the fields that LeRobot gives them."""
+    rng = np.random.default_rng(0)
+    for name, joints, cameras in (("aloha", 14, ["top", "left", "right"]), ("franka", 7, ["exterior", "wrist"])):
+        episodes = [
+            {f"observation.images.{camera}": rng.integers(0, 256, (n, 24, 32, 3), np.uint8) for camera in cameras}
+            | {key: rng.normal(size=(n, joints)).astype(np.float32) for key in ("observation.state", "action")}
+            | {"task": ["fold the towel"] * n}
+            for n in (20, 30, 25)
+        ]
+        write(folder / name, episodes)
 
 
 def _write_rlds(folder):

@@ -39,7 +39,7 @@ INTERNAL = {
     "FrameTransform": "stage_for stage_in",
     "Loader": "mp_prefetch set_slice",
     "LoaderIterator": "load save",
-    "Normalize": "as_scaling_table is_per_channel keeps_padding only scaled scalings_of",
+    "Normalize": "as_scaling_table is_per_channel keeps_padding only scaled scalings_of shape_of",
     "Plan": "of_rows",
     "ReadWindows": "over",
     "ValueType": "blank dtype_name empty fits is_fixed is_numeric known_shape nbytes type_name",

@@ -18,9 +18,13 @@ from pipeline.chain.plan import Plan, Rows, ShardRows
 from pipeline.chain.read import ReadWindows
 from pipeline.chain.settings import OrderSettings
 from pipeline.chain.slicing import SliceWindows
+from pipeline.chain.streams import StreamOutliner
+from pipeline.chain.windows import WindowOutliner
 from pipeline.ops import blame
 from pipeline.ops.batch import Batch
+from pipeline.ops.inputs import InputKey, Inputs, note_inputs
 from pipeline.ops.nesting import paths_in
+from pipeline.ops.spec import kind_to_keep
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.base import UserTransform
 from pipeline.ops.user.reused_memory import OverlapError
@@ -41,6 +45,8 @@ class Chain:
         self.source, self.shard, self.slice, self.read = source, shard, slice, read
         self.transforms = list(transforms)
         self.reader, self._frame_caches = reader_for(read.outliner, read.sources, transforms)
+        for own in read.sources:
+            note_inputs([*as_batch_transforms(own.component.transforms), *transforms], _inputs(own))
         self.sources = {part.name: part.source for part in components_of(source)}
         self.batch_size = shard.batch_size
         slice.planner.check(shard.batch_size, shard.start_sample)
@@ -151,6 +157,15 @@ class Chain:
             source.close()
         for cache in self._frame_caches:
             cache.release()
+
+
+def _inputs(source: WindowOutliner | StreamOutliner) -> Inputs:
+    fields = {name: key.field for name, key in source.keys.items() if key.field and 0 not in key.field.shape}
+    goals = {key: link.field for key, link in source.goals.items()}
+    return {
+        name: InputKey(field.shape, kind_to_keep(source.stored_name(name), field, field.kind), goals.get(name))
+        for name, field in fields.items()
+    }
 
 
 def _row_bytes(batch: Batch) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.base import hashing
+from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.ops.batch import Batch, leading_axes
@@ -27,7 +27,7 @@ class PickOne(FieldTransform):
 
     def __init__(self, fields: str | Iterable[str], *, first: bool = False) -> None:
         super().__init__(fields)
-        self.first = first
+        self.first = arguments.boolean("first", first)
 
     def apply(self, batch: dict[str, Any]) -> None:
         batch = self.planned(batch)

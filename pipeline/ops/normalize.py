@@ -16,7 +16,7 @@ from pipeline.base.types import Array
 from pipeline.ops import padding, scaling_in_jax
 from pipeline.ops.batch import leading_axes
 from pipeline.ops.goals import FieldTransform, Links
-from pipeline.ops.scaling import METHODS, Scaling, scaling_for
+from pipeline.ops.scaling import METHODS, Scaling, scaling_for, used_stats
 from pipeline.statistics.results import FieldStats
 from pipeline.store.read.plan import SCALING_PERIOD, scaling_table
 
@@ -63,6 +63,7 @@ class Normalize(FieldTransform):
         arguments.choice("output dtype", self.dtype.name, ("float32", "float16", "bfloat16"))
         if method is not None:
             arguments.choice("method", method, METHODS)
+        given: dict[str, Any] = {"method": method, "range": range, "mean": mean, "std": std, "clip": clip}
         if stats is None:
             pixels, method = _pixel_stats(method, mean, std)
             stats = dict.fromkeys(self.fields, pixels)
@@ -77,6 +78,8 @@ class Normalize(FieldTransform):
         limits = ends if clip is True else (-bound, bound)
         skipped = _dimensions(skip)
         self._scalings = {name: scaling_for(name, stats, method, ends, limits, skipped) for name in self.fields}
+        used = None if self._pixels else {name: used_stats(name, stats, method) for name in self.fields}
+        self.settings = copy.deepcopy({**given, "stats": used, "skip": skipped})  # to save it, as it is now
         if self.dtype == np.float16 and not self._pixels:  # an outlier must not become infinite
             self._scalings = {name: scaling.within(_LARGEST_FLOAT16) for name, scaling in self._scalings.items()}
 
@@ -130,6 +133,10 @@ class Normalize(FieldTransform):
         part = copy.copy(self)
         part.fields = arguments.names(names, self.fields)
         return part
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """That of a field's statistics."""
+        return self._scalings[name].centre.shape
 
     def is_per_channel(self, name: str) -> bool:
         """Whether a value's scaling depends on nothing but its place on the last axis."""

@@ -124,13 +124,25 @@ class RandomResizedCrop(_Resizing):
 
         return self._resampling(given, place)
 
+    def _draws(self, keys: Array) -> Array:
+        return hashing.uniform(keys[:, None], [0, 1, 2, 3])
+
     def _parts(self, keys: Array) -> Array:
         """Each row's top, left, height and width, as shares of the frame."""
-        draws = hashing.uniform(keys[:, None], [0, 1, 2, 3])
+        draws = self._draws(keys)
         area = self.scale[0] + draws[:, :1] * (self.scale[1] - self.scale[0])
         ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** draws[:, 1:2]
         sides = np.minimum(_on_grid(np.sqrt(area * ratio ** [-1, 1])), 1)
         return np.concatenate([_on_grid(draws[:, 2:] * (1 - sides)), sides], axis=1)
+
+
+class CenterResizedCrop(RandomResizedCrop):
+    """Its evaluation form, as in Octo and OpenVLA: the middle of the frame, at the mean scale and ratio."""
+
+    is_random = False
+
+    def _draws(self, keys: Array) -> Array:
+        return np.full((1, 4), 0.5)  # for the one row of a live observation
 
 
 _GRID = 1 << 16

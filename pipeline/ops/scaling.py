@@ -98,6 +98,13 @@ def scaling_for(
     )
 
 
+def used_stats(name: str, stats: Any, method: str) -> dict[str, Any]:
+    """All of a field's statistics that `scaling_for` looks at."""
+    stats = _stats_of(name, stats, method)
+    used = {key: np.asarray(stats[key], np.float64) for key in (*METHODS[method], "min", "max") if key in stats}
+    return {**used, "dtype": as_dtype(stats["dtype"]) if "dtype" in stats else None}
+
+
 def _stats_of(name: str, stats: Any, method: str) -> Mapping[str, Any]:
     if isinstance(stats, Mapping) and any(isinstance(value, Mapping | FieldStats) for value in stats.values()):
         arguments.choice("field in stats", name, stats)

@@ -89,7 +89,8 @@ class RandomFlip(FrameTransform):
 
     def __init__(self, fields: str | Iterable[str], probability: float = 0.5, *, vertical: bool = False) -> None:
         super().__init__(fields)
-        self.probability, self.vertical = arguments.real("probability", probability, 0, 1), vertical
+        self.probability = arguments.real("probability", probability, 0, 1)
+        self.vertical = arguments.boolean("vertical", vertical)
 
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         flips = (hashing.uniform(keys, 0) < self.probability).tolist()

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -54,7 +55,8 @@ class Program(FrameSink):
         self._put_clips(rows, values.reshape(len(rows), self._per_clip, *self.given.shape))
 
     def _put_clips(self, rows: Sequence[int], clips: Iterable[Array]) -> None:
-        at_once = max(1, self._per_clip if self._begins_late else PIECE_BYTES // max(1, self.blank.nbytes))
+        frame_bytes = math.prod(self.given.shape) * self.given.dtype.itemsize
+        at_once = max(1, self._per_clip if self._begins_late else PIECE_BYTES // max(1, frame_bytes))
         for row, clip in zip(rows, clips, strict=True):
             for first in range(0, len(clip), at_once):
                 self._put_in_row(row, first, clip[first : first + at_once])
