@@ -8,6 +8,7 @@ import math
 import mmap
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,15 @@ class Recycler:
 
     def serve_this_thread(self) -> None:
         _local.recycler = self
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Serves this thread for a while."""
+        earlier, _local.recycler = _local.recycler, self
+        try:
+            yield
+        finally:
+            _local.recycler = earlier
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
         with self._turns:

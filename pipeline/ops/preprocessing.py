@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pipeline.base import arguments, jsonfile
+from pipeline.base import arguments, buffers, jsonfile
 from pipeline.base.dtypes import ValueType
 from pipeline.base.errors import DataError, NotFoundError, UsageError, some
 from pipeline.base.types import Array
@@ -28,6 +28,7 @@ from pipeline.ops.transform import BatchTransform
 
 VERSION = 1
 _ALIKE = 0.85  # as "action" and "actions" are
+_MEMORY = buffers.Recycler(4)  # faulting in fresh memory would take a third of a call
 
 
 class Preprocessing:
@@ -63,6 +64,7 @@ class Preprocessing:
         self._inputs = {name: InputKey.from_json(key) for name, key in document["inputs"].items()}
         self._real_sizes = _real_sizes(self._transforms, self._inputs)
 
+    @_MEMORY.serving()
     def __call__(self, observation: Mapping[str, Any]) -> dict[str, Any]:
         """Takes one sample, without an axis of rows. It may lack fields, as it does the actions."""
         given = flattened(arguments.mapping("The observation", observation))

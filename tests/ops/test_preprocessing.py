@@ -139,6 +139,12 @@ def test_an_observation_may_lack_fields_be_nested_and_hold_other_things():
     assert_same(Preprocessing(transforms)(observation), expected)
 
 
+def test_a_result_that_is_kept_never_changes():
+    preprocessing = pickle.loads(pickle.dumps(Preprocessing([p.Normalize("image", range=(0, 255))])))
+    kept = [preprocessing({"image": np.full((224, 224, 3), level, np.uint8)})["image"][0] for level in range(80)]
+    assert [set(np.unique(line)) for line in kept] == [{level} for level in range(80)]
+
+
 def test_frames_of_varying_size_go_through(tmp_path):
     episodes = [{"image": np.full((3, side, 9, 3), side, np.uint8)} for side in (6, 12)]
     source = write(tmp_path / "data", episodes, fields={"image": p.Field("uint8", (None, None, 3))})
