@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline import jasmine as jasmine
+    from pipeline import torch as torch
     from pipeline import transforms as transforms
     from pipeline.base.errors import DataError as DataError
     from pipeline.base.errors import DataWarning as DataWarning
@@ -72,7 +73,7 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> Any:
-        if name in ("checkpoint", "jasmine", "transforms"):
+        if name in ("checkpoint", "jasmine", "torch", "transforms"):
             return importlib.import_module(f"pipeline.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'pipeline' has no attribute {name!r}")

@@ -33,7 +33,7 @@ def test_every_package_that_a_module_imports_is_declared():
         package for package, names in packages_distributions().items() if declared & set(map(canonicalize_name, names))
     }
     imported = {package for own in OWN for file in (ROOT / own).rglob("*.py") for package in imported_on_load(file)}
-    assert imported - OWN - sys.stdlib_module_names - provided == set()
+    assert imported - OWN - sys.stdlib_module_names - provided == {"torch"}  # import-linter keeps it in pipeline.torch
 
 
 def test_the_advice_for_an_extra_names_what_the_extra_installs():

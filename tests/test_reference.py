@@ -37,7 +37,7 @@ INTERNAL = {
     "FieldStats": "from_json to_json",
     "FieldTransform": "followed_by named scalings_of",
     "FrameTransform": "stage_for stage_in",
-    "Loader": "mp_prefetch set_slice",
+    "Loader": "hand_over mp_prefetch set_slice transfer",
     "LoaderIterator": "load save",
     "Normalize": "as_scaling_table is_per_channel keeps_padding only scaled scalings_of shape_of",
     "Plan": "of_rows",

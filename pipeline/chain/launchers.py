@@ -1,8 +1,8 @@
-"""Notices that this process is one of several ranks of which JAX knows nothing."""
+"""Notices that this process is one of several ranks of which JAX or PyTorch knows nothing."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -31,15 +31,19 @@ class _Launch(NamedTuple):
 
 
 def check_jax_knows_the_ranks(has_sharding: bool) -> None:
+    instead = " in place of `sharding`" * has_sharding
+    check_ranks_are_known("JAX", lambda: jax.process_count() > 1, "jax.distributed.initialize()", instead)
+
+
+def check_ranks_are_known(library: str, knows: Callable[[], bool], call: str, instead: str = "") -> None:
     """Or else each would take the whole batch for its own."""
     launch = next(_launches(), None)
-    if not launch or launch.ranks < 2 or jax.process_count() > 1 or os.environ.get(SWITCH) == "1":
+    if not launch or launch.ranks < 2 or knows() or os.environ.get(SWITCH) == "1":
         return
-    instead = " in place of `sharding`" * has_sharding
     raise UsageError(
-        f"This process is one of {launch.ranks} ranks ({launch.sign}), but JAX takes it to be alone, so every rank "
-        f"would get the same rows. Call jax.distributed.initialize() first, or give a Loader {launch.shard_arguments}"
-        f"{instead}. If the ranks are separate runs, set {SWITCH}=1."
+        f"This process is one of {launch.ranks} ranks ({launch.sign}), but {library} takes it to be alone, so every "
+        f"rank would get the same rows. Call {call} first, or give a Loader {launch.shard_arguments}{instead}. "
+        f"If the ranks are separate runs, set {SWITCH}=1."
     )
 
 

@@ -131,12 +131,11 @@ class LoaderIterator(grain.DatasetIterator):
             return result
 
     def _take(self) -> Batch:
-        if scheduler := self._running_scheduler():
-            batch: Batch = scheduler.take()
-            return batch
         loader, first = self._sequence.at(self._next)
+        if scheduler := self._running_scheduler():
+            return loader.hand_over(scheduler.take())
         batch = loader.chain.batch(first)
-        return loader.placement.put(batch) if loader.placement else batch
+        return loader.hand_over(loader.transfer(batch) if loader.transfer else batch)
 
     def start_prefetch(self) -> None:
         """Starts reading before the first `next`.

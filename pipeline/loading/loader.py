@@ -1,7 +1,7 @@
 """`Loader`."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import grain
@@ -24,6 +24,7 @@ from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.measuring import measure
 from pipeline.loading.scheduler import defaults
 from pipeline.loading.sequence import LoaderSequence
+from pipeline.ops.batch import Batch
 from pipeline.ops.goals import check_scaled_once
 from pipeline.ops.transform import BatchTransform
 from pipeline.ops.user.wrapping import as_batch_transform, as_batch_transforms
@@ -153,7 +154,7 @@ class Loader(grain.IterDataset):
     def dataset(self) -> grain.MapDataset:
         """The batches by training step, for Grain operations that need random access."""
         batches = grain.MapDataset.range(self._steps).map(self.chain.batch_at)
-        return BatchDataset(batches, self.placement.put if self.placement else None)
+        return BatchDataset(batches, self._placed)
 
     def map(self, transform: Any) -> grain.IterDataset:
         """A dataset of transformed batches, as for any Grain dataset.
@@ -198,8 +199,17 @@ class Loader(grain.IterDataset):
         return self._batch_from(self._first_sample(step))
 
     def _batch_from(self, sample: int) -> dict[str, Any]:
-        batch = self.chain.batch(sample)
-        return dict(self.placement.put(batch) if self.placement else batch)
+        return dict(self._placed(self.chain.batch(sample)))
+
+    def _placed(self, batch: Batch) -> Batch:
+        return self.hand_over(self.transfer(batch) if self.transfer else batch)
+
+    @property
+    def transfer(self) -> Callable[[Batch], Batch] | None:
+        return self.placement.put if self.placement else None
+
+    def hand_over(self, batch: Batch) -> Batch:
+        return batch
 
     def plan(self, step: int) -> Plan:
         """The source, episode and start of every row of a global batch. Nothing is read.

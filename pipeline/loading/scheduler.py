@@ -73,7 +73,7 @@ class Scheduler:
                 yield
 
         self.pid, self._batches, self._next, self._steps, self._depth = os.getpid(), batches, first, steps, depth
-        self._has_devices = any(loader.placement for loader in batches.loaders)
+        self._has_devices = any(loader.transfer for loader in batches.loaders)
         self._readers, self._helpers = Pool(count, "episodes-read", recycling), Pool(_HELPERS, "episodes-ahead")
         self._transfers = Pool(1, "episodes-transfer", setting)
         self._fetcher = Fetcher(count, self._helpers)
@@ -88,9 +88,9 @@ class Scheduler:
             self._ahead += self._readers.submit_together([functools.partial(bundle.batch, first) for first in samples])
             self._bundles += 1
         while self._has_devices and self._transferring < min(_TRANSFERS_AHEAD, len(self._ahead)):
-            if placement := self._batches.at(self._next + self._transferring)[0].placement:
+            if transfer := self._batches.at(self._next + self._transferring)[0].transfer:
                 made = self._ahead[self._transferring]
-                self._ahead[self._transferring] = self._transfers.submit(_then, made, placement.put)
+                self._ahead[self._transferring] = self._transfers.submit(_then, made, transfer)
             self._transferring += 1
 
     def take(self) -> Any:

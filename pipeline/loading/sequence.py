@@ -1,6 +1,6 @@
 """The batches that an iterator has before it, from where it was made or restored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from pipeline.base.lazy import cached_property
 from pipeline.chain.steps import Chain
 from pipeline.loading import states
 from pipeline.loading.devices import Placement
+from pipeline.ops.batch import Batch
 
 State = Mapping[str, Any] | str | bytes
 
@@ -28,6 +29,13 @@ class Iterated(Protocol):
     prefetch: int
     bundle_steps: int
     restored_at: int | None
+
+    @property
+    def transfer(self) -> Callable[[Batch], Batch] | None:
+        """What moves a batch to its devices. A thread calls it a little ahead."""
+
+    def hand_over(self, batch: Batch) -> Batch:
+        """A batch's last step, in the thread that asked for it."""
 
 
 class BatchSequence(Protocol):
