@@ -257,16 +257,18 @@ class EpisodeSource:
         view.split_history = self.split_history.of_episodes(chosen)
         return view
 
-    def select_starts(self, starts: str | Iterable[Iterable[tuple[int, int]]]) -> Self:
+    def select_starts(self, starts: str | ArrayLike | Iterable[ArrayLike | Iterable[tuple[int, int]]]) -> Self:
         """A view whose windows start only at some steps. They still reach beyond those, into the whole episode.
 
             moving = source.select_starts("is_moving")
+            transitions = source.select_starts("~is_last")
             early = source.select_starts([[(0, length // 2)] for length in source.lengths])
 
         A start must also be valid for the window. A second call keeps the starts that both select.
 
         Args:
-            starts: The name of a per-step bool field, which is read once, or each episode's list of `(first, stop)`.
+            starts: The name of a per-step bool field, which is read once; with "~" before it, the steps where it is
+                false. Or each episode's list of `(first, stop)`, each episode's mask, or one mask of all steps.
         """
         given = SamplingConstraints(starts=starts_of(self, starts))
         return self._over(self.table, self.constraints.combined(given))
