@@ -4,6 +4,7 @@ docs/contributing.md says which blocks run.
 """
 
 import contextlib
+import importlib.util
 import io
 import os
 import re
@@ -30,6 +31,8 @@ def run(page):
     """Runs the blocks in order, in the current folder. Returns the names that they define."""
     names = {"__name__": "page"}
     for language, file, code, output in examples(page):
+        if "import torch" in code and not importlib.util.find_spec("torch"):
+            continue
         if file:
             Path(file).write_text(code)
         elif language == "console":

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import importlib.util
 import inspect
 import re
 import textwrap
@@ -65,6 +66,10 @@ def public_members():
 
 
 MEMBERS = public_members()
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+if HAS_TORCH:
+    MEMBERS["torch.Loader"] = cls = pipeline.torch.Loader
+    MEMBERS |= {f"torch.Loader.{name}": getattr(cls, name) for name in members(cls).keys() - members(pipeline.Loader)}
 CALLABLES = {name: value for name, value in (EXPORTS | MEMBERS).items() if callable(value)}
 REFERENCE = (ROOT / "docs" / "api.md").read_text()
 
@@ -117,7 +122,8 @@ def test_the_reference_gives_every_signature_as_it_is():
     text = "".join(re.findall(r"^```text\n(.*?)^```", REFERENCE, re.DOTALL | re.MULTILINE))
     listed = {}
     for name, arguments in re.findall(r"^([\w.]+)\((.*(?:\n +.*)*?)\)(?:  +#.*)?$", text, re.MULTILINE):
-        listed[name] = ast.unparse(ast.parse(f"def _({arguments}): pass").body[0].args)
+        if HAS_TORCH or not name.startswith("torch."):
+            listed[name] = ast.unparse(ast.parse(f"def _({arguments}): pass").body[0].args)
     assert listed == {
         name: plain_signature(function)
         for name, function in CALLABLES.items()

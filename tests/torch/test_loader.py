@@ -55,28 +55,20 @@ def test_it_has_the_rest_of_a_loader(long_enough):
     assert_same(ours.stats("action")["action"].mean, plain.stats("action")["action"].mean)
 
 
-class Odd(pipeline.BatchTransform):
-    """Gives arrays of every kind, and keeps them."""
-
-    def apply(self, batch):
-        code = batch["code"]
-        self.made = {
-            **{name: (code % 100).astype(name) for name in ("bool", "uint16", "uint64", "float16", "complex64")},
-            "bfloat16": (code % 100).astype(ml_dtypes.bfloat16),
-            "transposed": batch["video"].transpose(0, 1, 4, 2, 3),
-            "reversed": code[:, ::-1],
-            "read-only": np.broadcast_to(code[:, :1], code.shape),
-            "big-endian": code.astype(">i4"),
-        }
-        batch.update(self.made, nested={"code": code}, text=code.astype(str))
-
-
-def test_tensors_share_the_arrays_memory_wherever_pytorch_can(long_enough):
-    batch = Loader(long_enough, 3, 4, transforms=[odd := Odd("code")]).batch_at(0)
-    for name, array in odd.made.items():
+def test_tensors_share_the_arrays_memory_wherever_pytorch_can(long_enough, monkeypatch):
+    loader = Loader(long_enough, 3, 4, fields=["code", "video"], num_threads=0)
+    made = loader.chain.batch(0)
+    code = made["code"] % 100
+    made.update({name: code.astype(name) for name in ("bool", "uint16", "uint64", "float16", "complex64")})
+    made.update(bfloat16=code.astype(ml_dtypes.bfloat16), transposed=made["video"].transpose(0, 1, 4, 2, 3))
+    copied = {"reversed": code[:, ::-1], "read-only": np.broadcast_to(1, code.shape), "swapped": code.astype(">i4")}
+    others = {"nested": {"code": code}, "text": code.astype(str)}
+    monkeypatch.setattr(loader.chain, "batch", lambda sample: made.with_values(made | copied | others))
+    batch = next(iter(loader))
+    for name, array in (made | copied).items():
         assert batch[name].tolist() == array.tolist() and str(batch[name].dtype) == f"torch.{array.dtype.name}"
-        assert (batch[name].data_ptr() == array.ctypes.data) == (name not in ("reversed", "read-only", "big-endian"))
-    assert batch["nested"]["code"].dtype == torch.int64 and batch["text"].dtype.kind == "U"
+        assert (batch[name].data_ptr() == array.ctypes.data) == (name not in copied)
+    assert batch["nested"]["code"].dtype == torch.int64 and batch["text"] is others["text"]
 
 
 def test_a_kept_tensor_is_not_overwritten_and_a_changed_one_changes_no_other(tmp_path):
