@@ -7,7 +7,9 @@ On several hosts, call jax.distributed.initialize() before main().
 """
 
 import os
+import signal
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -63,6 +65,9 @@ def main(dataset, checkpoints, steps=200):
         return {"params": params, "moments": optimizer.init(params)}
 
     state = jax.jit(initial_state, out_shardings=NamedSharding(mesh, PartitionSpec()))()
+    preempted = threading.Event()
+    if jax.process_count() == 1:  # otherwise JAX catches the signal, and has all hosts stop at the same step
+        signal.signal(signal.SIGTERM, lambda *_: preempted.set())
     options = ocp.CheckpointManagerOptions(save_interval_steps=10, max_to_keep=2, cleanup_tmp_directories=True)
     with ocp.CheckpointManager(os.path.abspath(checkpoints), options=options) as manager:
         done = manager.latest_step() or 0
@@ -72,9 +77,11 @@ def main(dataset, checkpoints, steps=200):
         for step in range(done + 1, int(steps) + 1):
             state, loss = train_step(state, next(batches))
             print(f"step {step} loss {float(loss)!r}", flush=True)
-            manager.save(
-                step, args=ocp.args.Composite(model=ocp.args.StandardSave(state), data=pipeline.IteratorSave(batches))
-            )
+            stopping = preempted.is_set() or manager.reached_preemption(step)
+            args = ocp.args.Composite(model=ocp.args.StandardSave(state), data=pipeline.IteratorSave(batches))
+            manager.save(step, args=args, force=stopping)
+            if stopping:
+                return
 
     error, windows = sum(jax.device_get(evaluate(state["params"], batch)) for batch in validation)
     print(f"validation loss {error / windows:.6f} over {windows:.0f} windows; {batches.stats()}")

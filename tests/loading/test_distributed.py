@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
@@ -69,7 +70,7 @@ def test_the_state_is_saved_by_whichever_processes_save(results):
     assert [report["elsewhere"] for report in results[2]] == [[24], [24, 24]]
 
 
-def test_the_example_trainer_survives_sigkill_with_identical_losses(python, tmp_path):
+def test_the_example_trainer_survives_sigkill_and_sigterm_with_identical_losses(python, tmp_path):
     noise = np.random.default_rng(0)  # so that the loss shows which batch it is of
     videos = [noise.integers(0, 256, (length, 8, 6, 3), np.uint8) for length in [9, 14, 6, 21] * 6]
     source = write(tmp_path / "data", [{"video": video} for video in videos])
@@ -95,6 +96,18 @@ def test_the_example_trainer_survives_sigkill_with_identical_losses(python, tmp_
     windows = (source.split({"train": 0.8, "val": 0.2})["val"].lengths // 4).sum()
     assert f"over {windows} windows" in after[-1]
     assert after[-1].partition(";")[0] == unbroken[-1].partition(";")[0]
+
+    # The signal reaches one host of two, and then a host that is alone. No step is lost or repeated.
+    steps = {}
+    for count in (2, 1):
+        with job(python, count, 2, "train", source.path, tmp_path / "preempted", 10**6) as processes:
+            first = next(line for line in processes[0].stdout if line.startswith("step "))
+            processes[-1].send_signal(signal.SIGTERM)
+            assert int(first.split()[1]) == len(steps) + 1
+            steps |= losses([first, *outputs(processes)[0].splitlines()])
+        assert (tmp_path / "preempted" / str(len(steps))).is_dir()
+    for step in steps.keys() & losses(unbroken).keys():
+        assert float(steps[step]) == pytest.approx(float(losses(unbroken)[step]), rel=1e-3)
 
 
 def test_hosts_on_either_side_of_an_append_are_refused(python, tmp_path):
