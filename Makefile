@@ -31,7 +31,7 @@ wheel:
 	PYTHON=$(PYTHON) bash .ci/check-wheel
 
 bounds:
-	PYTHON=$(PYTHON) bash .ci/check-bounds
+	PYTHON=$(PYTHON) bash .ci/check-bounds $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
