@@ -17,6 +17,7 @@ from benchmarks import (
     sampling,
     scale,
     soak,
+    tensors,
     video,
 )
 from benchmarks.harness import ENVIRONMENT, Settings
@@ -37,6 +38,7 @@ CASES = {
     "augmented": augmenting.augmented,
     "live": augmenting.live,
     "small": robots.small,
+    "torch": tensors.beside_numpy,
     "long": scale.long_episodes,
     "steady": scale.steady,
     "open": scale.many_episodes,
