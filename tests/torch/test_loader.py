@@ -55,6 +55,15 @@ def test_it_has_the_rest_of_a_loader(long_enough):
     assert_same(ours.stats("action")["action"].mean, plain.stats("action")["action"].mean)
 
 
+@pytest.mark.parametrize("threads", [0, 2])
+def test_an_alternate_of_them_gives_tensors(long_enough, threads):
+    ours, plain = (
+        pipeline.Alternate({str(length): kind(long_enough, length, 4, num_threads=threads) for length in (2, 3)})
+        for kind in (Loader, pipeline.Loader)
+    )
+    assert_same(list(map(arrays, take(ours, 6))), take(plain, 6))
+
+
 def test_tensors_share_the_arrays_memory_wherever_pytorch_can(long_enough, monkeypatch):
     loader = Loader(long_enough, 3, 4, fields=["code", "video"], num_threads=0)
     made = loader.chain.batch(0)
