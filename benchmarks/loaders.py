@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import mmap
 import os
 import pickle
 from collections import deque
@@ -185,3 +186,17 @@ def bare_zstd(path):
         imagecodecs.zstd_decode(data[edges[first] : edges[first + WINDOW]], out=out.reshape(-1))
 
     return _windows_in_threads(len(videos), videos.shape[2:], fill)
+
+
+def byte_ranges(path, batches):
+    """The (file's name, start, stop) of each window that the loader would read."""
+    from pipeline.store.read.ranges import ranges_of
+    from pipeline.store.read.request import Request
+
+    loader, ranges = ours(path), []
+    for plan in map(loader.plan, range(batches)):
+        (read,) = loader.source.table.plan(Request(plan.episode, {"video": plan.start[:, None] + np.arange(WINDOW)}))
+        storage = read.datasets.shards.storage
+        found = ranges_of(read.plan, storage.sizes, mmap.PAGESIZE)
+        ranges += [(storage.files[file].name, start, stop) for file, start, stop, _ in found]
+    return ranges

@@ -90,22 +90,6 @@ def ours(port, url="s3://even/raw", cache=None, **settings):
     return pipeline.Loader(source, WINDOW, BATCH, **settings)
 
 
-def byte_ranges(path, batches):
-    """The (file's name, start, stop) of each window that the loader would read."""
-    import numpy as np
-
-    from pipeline.store.read.ranges import ranges_of
-    from pipeline.store.read.request import Request
-
-    loader, ranges = loaders.ours(path), []
-    for plan in map(loader.plan, range(batches)):
-        (read,) = loader.source.table.plan(Request(plan.episode, {"video": plan.start[:, None] + np.arange(WINDOW)}))
-        storage = read.datasets.shards.storage
-        found = ranges_of(read.plan, storage.sizes, mmap.PAGESIZE)
-        ranges += [(storage.files[file].name, start, stop) for file, start, stop, _ in found]
-    return ranges
-
-
 def bare_obstore(port, ranges):
     """The same requests in any order, with nothing checked or kept. It yields once per batch's worth."""
     import obstore
@@ -144,7 +128,7 @@ def latency(settings):
             contenders = {
                 "ours": partial(ours, port),
                 "ours, 1% of answers after 2 s": partial(ours, port, "s3://uneven/raw"),
-                "limit: bare obstore": partial(bare_obstore, port, apart(byte_ranges, folder / "raw", 100)),
+                "limit: bare obstore": partial(bare_obstore, port, apart(loaders.byte_ranges, folder / "raw", 100)),
             }
             title = f"S3 on loopback with 30 ms of latency, {size_name(shape)}"
             result = race(title, "frames", BATCH * WINDOW, contenders, settings)

@@ -166,15 +166,13 @@ def cold(settings):
 
 def disk(settings):
     """As `cold`, against the disk's own speed. The epoch takes half of each episode."""
-    from benchmarks.remote import byte_ranges
-
     batches = max(1, count_for(1330e6, SHAPES[0], settings) * LENGTH // WINDOW // BATCH)
     with data.scratch(settings.disk) as folder:
         data.write_ours(folder / "raw", data.episodes(settings.videos, *SHAPES[0][:2], batches * BATCH, 2 * WINDOW))
         contenders = {
             "ours, raw": partial(loaders.ours, folder / "raw", num_epochs=1),
             "ours, raw, not mapped": partial(_not_mapped, folder / "raw"),
-            "limit: pread": partial(_BarePread, folder / "raw", apart(byte_ranges, folder / "raw", batches)),
+            "limit: pread": partial(_BarePread, folder / "raw", apart(loaders.byte_ranges, folder / "raw", batches)),
         }
         result, overhead = _race_cold("Video, 90x160x3, from the disk", contenders, folder, batches, settings)
     result.compare("ours, raw", "limit: pread", 0.85)

@@ -14,6 +14,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+import pipeline
 from converters.conversion import convert as conversion
 from converters.conversion.terminal import counted, from_here, say
 from converters.inspection import drawing
@@ -40,6 +41,19 @@ app = typer.Typer(
 
 Dataset = Annotated[str, typer.Argument(metavar="DIR", help="A converted dataset: a path or a URL.")]
 Many = list[str] | None
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"episode-pipeline {pipeline.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def _tell(lines: Iterable[str], file: TextIO | None = None) -> None:

@@ -11,8 +11,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import pipeline
 from pipeline.base import extras
-from tests.helpers import ROOT
+from tests.helpers import ROOT, episodes
 
 OWN = {"pipeline", "converters"}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -37,7 +38,7 @@ def test_every_package_that_a_module_imports_is_declared():
 
 
 def test_the_advice_for_an_extra_names_what_the_extra_installs():
-    offered = {**PROJECT["optional-dependencies"], "video": [r for r in PROJECT["dependencies"] if r.startswith("av>")]}
+    offered = PROJECT["optional-dependencies"]
     assert {name: offered[name] for name in offered.keys() - {"dev", "examples"}} == extras.REQUIREMENTS
 
 
@@ -48,3 +49,8 @@ def test_the_advice_installs_into_this_python_and_never_names_this_package(has_p
     tool = [sys.executable, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "--python", sys.executable]
     assert shlex.split(extras.install_command("remote")) == [*tool, *PROJECT["optional-dependencies"]["remote"]]
     assert not any(PROJECT["name"] in extras.install_command(extra) for extra in extras.REQUIREMENTS)
+
+
+def test_the_command_and_the_changelog_have_the_version():
+    assert episodes("--version").out == f"episode-pipeline {pipeline.__version__}\n"
+    assert f"\n## {pipeline.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()

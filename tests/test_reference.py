@@ -32,7 +32,7 @@ def members(cls):
 # What the package's own modules, Grain or Orbax call. Any other member without an underscore is public.
 INTERNAL = {
     "Batch": "by_row declare mask_key next_key of_rows random_keys rows_first with_values",
-    "BatchTransform": "frames planned purpose",
+    "BatchTransform": "planned purpose",
     "Episode": "input_steps",
     "Field": "coder from_json",
     "FieldStats": "from_json to_json",

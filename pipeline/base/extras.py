@@ -8,9 +8,8 @@ import importlib.util
 import shlex
 import sys
 
-# As in pyproject.toml, which an installed copy lacks. Every install has what "video" needs.
+# As in pyproject.toml, which an installed copy lacks.
 REQUIREMENTS = {
-    "video": ["av>=17.1"],
     "hdf5": ["h5py>=3.11"],
     "inputs": ["h5py>=3.11", "hdf5plugin>=5.0", "numcodecs>=0.14", "pyarrow>=17", "zarr>=3.1.3"],
     "remote": ["fsspec[http]>=2025.3"],

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import grain
-import numpy as np
 
 from pipeline.base import arguments
 from pipeline.base.errors import UsageError, unknown
 from pipeline.base.types import Array
-from pipeline.ops.batch import Batch, leading_axes, spec_of
+from pipeline.ops.batch import Batch
 
 
 class BatchTransform(grain.transforms.Map, abc.ABC):
@@ -97,19 +96,6 @@ class BatchTransform(grain.transforms.Map, abc.ABC):
     def purpose(self) -> tuple[str, ...]:
         """What keys its draws."""
         return type(self).__name__, *sorted(self.fields)
-
-    def frames(self, batch: dict[str, Any], name: str) -> Array:
-        """A field that must hold images of one size."""
-        value: Array = np.asarray(batch[name])
-        leading = leading_axes(batch, name)
-        # A user's (steps, height, width) must not pass for one image.
-        unclear = leading == 1 and spec_of(batch, name).per_step is None and value.ndim == 4 and value.shape[3] > 4
-        if value.dtype == object or value.ndim < leading + 3 or unclear:
-            raise UsageError(
-                f"{type(self).__name__} needs images of one size (height, width, channels), but {name!r} holds "
-                f"{value.dtype} of shape {value.shape[leading:]}. Resize makes images of varying size agree."
-            )
-        return value
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.fields))})"

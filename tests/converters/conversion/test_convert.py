@@ -188,11 +188,10 @@ def test_a_dataset_is_replaced_only_on_request_and_only_by_input_that_reads(tmp_
     ]
 
 
-@pytest.mark.parametrize(("module", "name", "extra"), [("av", "a.mp4", "video"), ("h5py", "a.h5", "hdf5")])
-def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, module, name, extra):
-    monkeypatch.setitem(sys.modules, module, None)
-    said = episodes("convert", put(tmp_path / name, b"x"), "--out", tmp_path / "out").err
-    assert f"the '{extra}' extra" in said and f"'{module}>=" in said and said.count("pip install") == 1
+def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    said = episodes("convert", put(tmp_path / "a.h5", b"x"), "--out", tmp_path / "out").err
+    assert "the 'hdf5' extra" in said and "'h5py>=" in said and said.count("pip install") == 1
 
 
 def test_steps_share_a_compressed_record_only_where_that_pays(tmp_path):

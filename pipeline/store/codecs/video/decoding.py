@@ -1,5 +1,6 @@
 """Decodes runs of packets. Each thread keeps a few decoders, since opening one costs as much as several frames."""
 
+import importlib
 import threading
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ import imagecodecs
 import numpy as np
 
 from pipeline.base import limits
-from pipeline.base.errors import DataError, import_extra
+from pipeline.base.errors import DataError
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs.video.stream import DECODERS, LOSSLESS, Stream
 
@@ -17,7 +18,7 @@ KEPT_PER_THREAD = 8
 
 
 def import_av() -> Any:
-    return import_extra("av", "video", "Video")
+    return importlib.import_module("av")
 
 
 class _Decoder:
