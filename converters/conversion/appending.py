@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import xxhash
+
 from converters.model.inputs import Input
 from converters.model.refusals import Fix, Question
 from pipeline.base.errors import UsageError, some
@@ -19,7 +21,7 @@ def repeated(inputs: str, directory: Location) -> RepeatError:
     """The error for `inputs` whose episodes the dataset in `directory` has already."""
     return RepeatError(
         f"{directory} already holds the episodes of {inputs}. Append only the new files, or convert them all again "
-        "with --overwrite."
+        "with --overwrite. Other sidecars make no other episode."
     )
 
 
@@ -52,7 +54,12 @@ def fitted(
 
 def listing(files: Sequence[Input]) -> dict[str, list[Any]]:
     """What the manifest says of an append's inputs."""
-    return {str(file): [file.size, file.stamp] for file in files}
+    return {str(file): [file.size, _stamp(file)] for file in files}
+
+
+def _stamp(file: Input) -> str:
+    beside = ascii(sorted((name, *stat) for name, stat in file.beside.items()))
+    return f"{file.stamp}+{xxhash.xxh3_64_hexdigest(beside.encode())}" if file.beside else file.stamp
 
 
 def check_new(files: Sequence[Input], inputs_digest: str, directory: Location, additions: Sequence[Addition]) -> None:
@@ -62,6 +69,13 @@ def check_new(files: Sequence[Input], inputs_digest: str, directory: Location, a
         known = [path for path, about in listing(files).items() if recorded.get(path) == about]
         if known or addition.conversion.get("signature", {}).get("inputs") == inputs_digest:
             raise repeated(some(known or files), directory)
+        for file in files:
+            size, stamp = recorded.get(str(file), (None, ""))
+            if file.sidecars and (size, stamp.partition("+")[0]) == (file.size, file.stamp):
+                raise RepeatError(
+                    f"The sidecars of {file} have changed since it was added to {directory}, and an append replaces "
+                    "nothing. Convert all again with --overwrite, or add new captions with source.with_columns."
+                )
 
 
 class Repeats:

@@ -49,6 +49,7 @@ def convert(request: Request) -> list[Converted]:
         drop: Leaves these fields out. Takes wildcards.
         rename: New field names by old name.
         fields: Types that the input does not state, as in `{"image": "uint8:64x64x3"}`, or a `Field` by name.
+        sidecars: Adds the captions, JSON and logs that lie beside videos and photos under their names.
         per_episode: Fields to keep whole, as one value per episode.
         resize: `(height, width)` for all images, or such sizes by field.
         labels: Fields whose images hold ids. They are resized by nearest neighbour, and never coded lossily.

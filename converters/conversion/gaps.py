@@ -23,14 +23,14 @@ _REMEMBERED = 256
 _FIXES = (Fix("to begin another episode there", gaps="cut"), Fix("to take the steps for neighbours", gaps="join"))
 
 
-def handled(items: Iterable[Item], options: Options) -> Iterator[Item]:
-    """With --gaps cut there is a `Gap` at each such place, and otherwise none."""
+def handled(items: Iterable[Item], options: Options, watches: bool = True) -> Iterator[Item]:
+    """With --gaps cut there is a `Gap` at each such place, and otherwise none. It `watches` counters and clocks."""
     earlier: dict[str, Array] = {}  # of each watched field, the last values before this piece
     for item in items:
         if isinstance(item, Gap):
             earlier = {}
             yield _answer(item.problem, options, _FIXES)
-        elif isinstance(item, Episode):
+        elif isinstance(item, Episode) and watches:
             found: dict[int, str] = {}
             for name, values in item.steps.items():
                 if _is_watched(name, values, options):
@@ -40,6 +40,11 @@ def handled(items: Iterable[Item], options: Options) -> Iterator[Item]:
             yield from _cut(item, found, options)
         else:
             yield item
+
+
+def breaks_in(name: str, values: Any, options: Options) -> dict[int, str]:
+    """Why rows of a whole column do not follow those before them."""
+    return _breaks(name, values.ravel(), 0, options) if _is_watched(name, values, options) else {}
 
 
 def _cut(piece: Episode, breaks: dict[int, str], options: Options) -> Iterator[Item]:

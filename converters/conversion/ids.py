@@ -34,12 +34,13 @@ def identified(
             yield from [Facts(size=item.size)] if item.size else []  # planning looks no further than the first piece
         elif item is None or isinstance(item, Gap):
             own = facts.id if description.has_ids else content.id()
+            blank = dict.fromkeys(facts.unrecorded, stop - start)
             if item is None and not cuts:
-                yield facts._replace(id=own)
+                yield facts._replace(id=own, padded={**facts.padded, **blank})
                 return
             facts = facts._replace(parent=own if facts.parent is None else facts.parent)
             id, origin = int(make_key("cut", own, cuts)), f"{facts.origin}, steps {start} to {stop}"
-            yield Facts(id, facts.parent, {} if item else facts.padded, origin=origin)
+            yield Facts(id, facts.parent, blank if item else {**facts.padded, **blank}, origin=origin)
             yield from [item] if item else []
             content, cuts, start = _Content(description, types), cuts + 1, stop
         else:
@@ -51,7 +52,8 @@ def identified(
 
 def merged(facts: Facts, more: Facts) -> Facts:
     id, parent = (old if new is None else new for old, new in zip(facts[:2], more[:2], strict=True))
-    return Facts(id, parent, {**facts.padded, **more.padded}, facts.size + more.size, more.origin or facts.origin)
+    padded, unrecorded = {**facts.padded, **more.padded}, facts.unrecorded | more.unrecorded
+    return Facts(id, parent, padded, facts.size + more.size, more.origin or facts.origin, unrecorded)
 
 
 def of_clip(facts: Facts, number: int, clip: Episode) -> Facts:

@@ -57,7 +57,7 @@ def all_tasks(jobs: Sequence[Job]) -> list[tuple[int, int]]:
 
 
 def plan(split: str, members: Members, change: Change, options: Options, transform: Transform | None, root: str) -> Job:
-    recipe = sampling.recipe_for(members, options, transform)
+    recipe = sampling.recipe_for(members, options, transform, change.base.layout.fields if change.base else None)
     description = recipe.description
     total = sum(own.size for own in members.inputs) * description.expansion
     smallest = _SMALLEST_LINKING_TASK if options.link else _SMALLEST_TASK

@@ -97,7 +97,10 @@ def describe(jobs: Sequence[Job], signature: Signature, inputs: Sorted, finished
 def _planned(job: Job, inputs: Sorted, finished: bool) -> Converted:
     recipe, description = job.recipe, job.recipe.description
     notes = Tally().add(*description.findings, *([] if finished else job.sampled)).lines()
-    if unconverted := [file for file in inputs.unconverted if not matches(file.location.name, recipe.options.drop)]:
+    unconverted = [file for file in inputs.unconverted if not matches(file.location.name, recipe.options.drop)]
+    if sidecars := [file for file in unconverted if file in inputs.unused_sidecars]:
+        notes.append(f"Not converted, though they may hold recorded data: {some(sidecars)}. --sidecars adds them.")
+    if unconverted := [file for file in unconverted if file not in inputs.unused_sidecars]:
         notes.append(
             f"Not converted, though they may hold recorded data: {some(unconverted)}. A --reader can add them."
         )

@@ -56,8 +56,11 @@ class _Seen(NamedTuple):
     input_bytes: int  # beyond the entry's
 
 
-def recipe_for(members: Members, options: Options, transform: Transform | None) -> Recipe:
-    recipe = Recipe(members.format, members.describe(options), transform)
+def recipe_for(
+    members: Members, options: Options, transform: Transform | None, stored: Mapping[str, Field] | None = None
+) -> Recipe:
+    """`stored` are the fields of the dataset that the episodes are to join, or are compared with."""
+    recipe = Recipe(members.format, members.describe(options, None if transform else stored), transform)
     has_loss = ALL_IMAGES in options.resize or CODECS[options.codecs.get(ALL_IMAGES, "raw")].is_lossy
     if recipe.description.has_ids and not has_loss:
         return recipe

@@ -26,7 +26,7 @@ def signature_of(
     inputs = []
     for split, members in datasets.items():
         files = [(str(f),) if f.location in rewritten else (str(f), f.size, f.stamp) for f in members.inputs]
-        beside = [sorted(f.companions.items()) for f in members.inputs if f.companions and not f.is_folder]
+        beside = [sorted(own.items()) for f in members.inputs if (own := f.beside)]
         inputs.append((split, beside or None, files))
     settings = {**options.to_json(), "on_error": None}  # a part without errors is the same either way
     version = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from converters.conversion import frame_sizes, gaps, ids, transforming
+from converters.conversion import frame_sizes, gaps, ids, sidecars, transforming
 from converters.conversion.frame_sizes import Frames
 from converters.model.episode import PIECE_BYTES, Episode, Transform, joined
 from converters.model.findings import Finding
@@ -92,9 +92,12 @@ def outputs(recipe: Recipe, entry: Entry, tell: Tell, peeks: bool = False) -> It
     def tell_here(finding: Finding) -> None:
         tell(finding._replace(where=finding.where or entry.file))
 
-    items = entry.peek() if peeks and entry.peek and not recipe.transform else entry.load()
+    peek = entry.peek if peeks and not recipe.transform else None
+    items = (peek or entry.load)()
+    if has_sidecars := bool(recipe.description.sidecars and entry.media):  # their gaps are found before resampling
+        items = sidecars.added(items, entry.media, recipe.description, bool(peek))
     if recipe.description.encoding is None:  # a dataset's gaps were settled when it was made
-        items = gaps.handled(items, recipe.options)
+        items = gaps.handled(items, recipe.options, watches=not has_sidecars)
     items = _rewritten(ids.identified(items, recipe.description, recipe.id_types, entry.where), recipe)
     runs = (own for is_gap, own in itertools.groupby(items, lambda item: isinstance(item, Gap)) if not is_gap)
     for own in runs if recipe.options.gaps == "cut" else [items]:  # going on to the next run reads all of this one

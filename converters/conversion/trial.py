@@ -43,9 +43,11 @@ def run(
     splits, outcome = datasets.sort(found, options).splits, Outcome()
     for split, members in itertools.islice(splits.items(), _SPLITS):
         out = appended_to / split if appended_to and split else appended_to
-        recipe = sampling.recipe_for(members, options, transform)
+        change = Change.of(out, APPEND) if out else None
+        stored = change.base.layout.fields if change and change.base else None
+        recipe = sampling.recipe_for(members, options, transform, stored)
         units = recipe.all_units()
-        sample = sampling.sample(recipe, units, Change.of(out, APPEND) if out else None)
+        sample = sampling.sample(recipe, units, change)
         outcome.skipped += len(recipe.description.problems)
         outcome.dropped.update(recipe.description.dropped)
         with reading.entries(sample.recipe, units) as entries:

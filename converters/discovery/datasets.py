@@ -5,20 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from converters.discovery import series, splits, unclaimed
+from converters.discovery import series, sidecars, splits, unclaimed
 from converters.discovery.search import Claim, Found
 from converters.discovery.unclaimed import Other
 from converters.model.declaration import declared_in
 from converters.model.findings import Finding
 from converters.model.format import Description, Format
 from converters.model.inputs import Input, natural_key
-from converters.model.options import Options
-from converters.model.refusals import BadInput, unknown_layout
+from converters.model.options import Options, matches
+from converters.model.refusals import BadInput, Fix, Pattern, unknown_layout
+from converters.model.sidecars import Sidecars
 from converters.readers import registry
 from converters.readers.records import tfrecord
 from converters.readers.records.format import RECORDS
+from converters.readers.sidecars import survey
 from pipeline.base.errors import UsageError, some
 from pipeline.base.jsonfile import LFS_ADVICE
+from pipeline.store.toolkit import Field
 
 _FOR_SOME_FORMATS = [name for name in declared_in(Options) if any(name in own.accepts for own in registry.FORMATS)]
 
@@ -31,13 +34,23 @@ class Members:
     inputs: Sequence[Input]
     findings: Sequence[Finding] = ()
     problems: Sequence[BadInput] = ()
+    lost_members: Sequence[BadInput] = ()  # of tars
 
-    def describe(self, options: Options) -> Description:
+    def describe(self, options: Options, stored: Mapping[str, Field] | None = None) -> Description:
+        is_tar = "sidecars" in self.format.accepts and all(own.is_in_tar for own in self.inputs)
+        has_sidecars = options.sidecars or any(own.sidecars for own in self.inputs) or (is_tar and stored)
         # A Field may say of any input that it is per episode. Whether it is shows with the schema.
         asked = replace(options, per_episode=[name for name in options.per_episode if name not in options.fields])
+        asked = replace(asked, per_episode=()) if has_sidecars else asked
         asked.refuse(self.format.name, *(name for name in _FOR_SOME_FORMATS if name not in self.format.accepts))
-        found: Description = self.format.probe(self.inputs, options)
-        problems = found.problems or self.problems  # a format that lists its shards knows better
+        if has_sidecars:
+            found = survey.describe(self.format, self.inputs, options, stored or {})
+        else:
+            found = self.format.probe(self.inputs, options)
+        problems = [
+            *self.lost_members,
+            *(found.problems or self.problems),
+        ]  # a format that lists its shards knows better
         return replace(found, findings=[*self.findings, *found.findings], problems=problems)
 
 
@@ -45,27 +58,68 @@ class Sorted(NamedTuple):
     splits: dict[str, Members]  # "" for the only one
     side_files: list[Input]
     unconverted: list[Input]  # those of them that may hold recorded data
+    unused_sidecars: frozenset[Input] = frozenset()  # those of them that --sidecars would add
 
 
 def sort(found: Found, options: Options) -> Sorted:
     if not found.given:  # a view, whose order stays
         return Sorted({"": Members(found.claims[0].format, [claim.input for claim in found.claims])}, [], [])
-    format, claims = _chosen(found, options)
+    if found.problems and not found.claims:
+        raise found.problems[0]
+    format, claims = _chosen(_without_excluded(found, options), options)
     others = _checked(found.others, format)
     damaged = _damaged(others, [claim.input for claim in claims])
     inputs = sorted([claim.input for claim in claims] + damaged, key=lambda own: natural_key(str(own)))
     taken = set(inputs)
     seen = [*(claim.input for claim in found.claims), *(other.input for other in others)]
-    side = [file for own in seen if own not in taken for file in _files_of(own)]
+    inputs, unused = _with_chosen_sidecars(inputs, format, options)
+    used = {f"{own.root}/{sidecar.name}" for own in inputs for sidecar in own.sidecars}
+    side = [file for own in seen if own not in taken for file in _files_of(own)] + unused
+    side = list({str(file): file for file in side if str(file) not in used}.values())
     side.sort(key=lambda file: natural_key(str(file)))
     groups = _by_split(format, inputs, found.root, options)
     findings = [*series.copies(inputs), *([] if options.merge_splits else splits.merged_folders(groups, found.root))]
     findings += [Finding(f"not converted, since it is {own.kind}", str(own.input)) for own in others if own.is_foreign]
     pointers = [BadInput(f"it {LFS_ADVICE}", own.input) for own in others if own.kind == unclaimed.POINTER]
+    lost = [*found.problems, *series.missing_shards(found.tars)]
     members = {
-        split: Members(format, own, findings, [*pointers, *series.missing_shards(own)]) for split, own in groups.items()
+        split: Members(format, own, findings, [*pointers, *series.missing_shards(own)], lost)
+        for split, own in groups.items()
     }
-    return Sorted(members, side, unclaimed.with_data(side, inputs, format.is_self_contained))
+    wanted = frozenset(file for file in unused if file.size)
+    unconverted = wanted.union(unclaimed.with_data(side, inputs, format.is_self_contained))
+    return Sorted(members, side, [file for file in side if file in unconverted], wanted)
+
+
+def _without_excluded(found: Found, options: Options) -> Found:
+    """Without arrays that are sidecars, and the members of tars that --drop names, which no glob can leave out."""
+    used = {f"{c.input.root}/{own.name}" for c in found.claims if options.sidecars for own in c.input.sidecars}
+
+    def is_excluded(file: Input) -> bool:
+        return str(file) in used or (file.is_in_tar and matches(file.location.name, options.drop))
+
+    if not used and not (found.tars and options.drop):
+        return found
+    claims = [claim for claim in found.claims if not all(map(is_excluded, claim.input.files or [claim.input]))]
+    return found._replace(claims=claims or found.claims)
+
+
+def _with_chosen_sidecars(
+    inputs: list[Input], format: Format[Any], options: Options
+) -> tuple[list[Input], list[Input]]:
+    """The inputs with only the sidecars that are converted, and the other sidecars."""
+    if options.sidecars and "sidecars" in format.accepts:
+        inputs = sidecars.with_neighbours(inputs)
+    chosen, unused = [], []
+    for given in inputs:
+        is_asked = (options.sidecars or given.is_in_tar) and not given.is_folder
+        kept = Sidecars(own for own in given.sidecars if is_asked and not matches(own.name, options.drop))
+        if len(kept) < len(given.sidecars):
+            names = {own.name for own in kept}
+            unused += [file for file in sidecars.files_of(given) if file.location.name not in names]
+            given = replace(given, sidecars=kept)
+        chosen.append(given)
+    return chosen, unused
 
 
 def _chosen(found: Found, options: Options) -> tuple[Format[Any], list[Claim]]:
@@ -76,6 +130,14 @@ def _chosen(found: Found, options: Options) -> tuple[Format[Any], list[Claim]]:
     first_of = {claim.format: claim.input for claim in reversed(strong)}
     if len(first_of) > 1:
         listed = some(f"{format.name}, such as {own}" for format, own in reversed(first_of.items()))
+        if found.tars:
+            suffixes = [
+                {unclaimed.suffix_of(f.location.name) for f in own.files} for own in reversed(first_of.values())
+            ]
+            fixes = [
+                Fix("to leave those out", drop=[Pattern(f"*{s}") for s in sorted(own)]) for own in suffixes if all(own)
+            ]
+            raise unknown_layout(f"The tars hold inputs of several kinds ({listed}).", fixes=fixes)
         raise unknown_layout(f"The inputs are of several kinds ({listed}). If one is all you need, name it by a glob.")
     if not found.claims:
         return _fallback(found, options), []
@@ -127,10 +189,9 @@ def _damaged(others: list[Other], inputs: list[Input]) -> list[Input]:
 
 
 def _files_of(given: Input) -> list[Input]:
-    files = [Input(given.root / path, stat.size, stat.stamp, False) for path, stat in given.companions.items()]
-    if given.is_folder and not files:  # a converted dataset, which is likely an earlier output
+    if given.is_folder and not given.companions:  # a converted dataset, which is likely an earlier output
         return [replace(given, size=0)]
-    return files if given.is_folder else [given, *files]
+    return [*given.files, *sidecars.files_of(given)]
 
 
 def _by_split(format: Format[Any], inputs: list[Input], root: str, options: Options) -> Mapping[str, Sequence[Input]]:

@@ -9,12 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from converters.discovery import unclaimed
+from converters.discovery import sidecars, tars, unclaimed
 from converters.discovery.unclaimed import Other
 from converters.model.episode import Reader
 from converters.model.format import Format
 from converters.model.inputs import Folder, Input, identity, natural_key
+from converters.model.refusals import BadInput
+from converters.model.sidecars import ARRAYS
 from converters.readers import dataset, registry
+from converters.readers.numpy.format import NUMPY
 from pipeline.base.errors import NotFoundError, UsageError
 from pipeline.files.location import Location, Stat
 from pipeline.files.paths import Paths, locate_all
@@ -37,6 +40,8 @@ class Found(NamedTuple):
     others: list[Other]
     root: str  # the deepest directory that holds all inputs
     given: list[Location]  # none for a view
+    tars: Sequence[Input] = ()  # those that were searched as folders
+    problems: Sequence[BadInput] = ()  # with their members
 
 
 def find(inputs: Paths | EpisodeSource, out: Location, reader: Reader | None, links: LinkSettings) -> Found:
@@ -63,10 +68,63 @@ def find(inputs: Paths | EpisodeSource, out: Location, reader: Reader | None, li
             # A linked folder gives the same files twice. Links to one file under two names are two inputs.
             own = each.input
             unique.setdefault(identity(own.root) + ("" if own.is_folder else f"/{own.location.name}"), each)
-    ordered = sorted(unique.values(), key=lambda each: natural_key(str(each.input)))
+    every, shards, problems = _with_members(list(unique.values()), formats)
+    ordered = sorted(_with_sidecars(every), key=lambda each: natural_key(str(each.input)))
     root = _common_root([place.path if stat.is_dir else place.parent.path for place, stat in matches])
     claims = [Claim(replace(e.input, links=links), e.format) for e in ordered if isinstance(e, Claim)]
-    return Found(claims, [e for e in ordered if isinstance(e, Other)], root, given)
+    return Found(claims, [e for e in ordered if isinstance(e, Other)], root, given, shards, problems)
+
+
+def _with_members(
+    found: list[Claim | Other], formats: Formats
+) -> tuple[list[Claim | Other], list[Input], list[BadInput]]:
+    """Searches tars as folders. An unnamed one beside other inputs is likely what those were unpacked from."""
+    has_others = any(isinstance(each, Claim) and not each.input.is_weak for each in found)
+    archives = [each for each in found if isinstance(each, Other) and (each.input.named or not has_others)]
+    shards = sorted((own.input for own in archives if own.kind == unclaimed.TAR), key=lambda own: natural_key(str(own)))
+    if not shards:
+        return found, [], []
+    plain = {str(own).rpartition(".tar")[0].removesuffix(".plain") for own in shards}
+    packed = [own for own in archives if own.kind == unclaimed.PACKED_TAR]
+    if packed := [own for own in packed if unclaimed.without_tar_suffix(str(own.input)) not in plain]:
+        raise packed[0].refusal()
+    opened, problems = set(shards), []
+    found = [each for each in found if each.input not in opened]
+    found = [Other(e.input, unclaimed.SIDE) if _stem(e.input) in plain and isinstance(e, Other) else e for e in found]
+    for tar, own in tars.listed(shards):
+        found += _walk(tar.root, formats, "", ())
+        problems += own
+    if stored := [e.input for e in found if isinstance(e, Claim) and dataset.is_stored(e.format) and e.input.is_in_tar]:
+        raise UsageError(f"{stored[0]} is a converted dataset inside a tar. Unpack it with tar -xf.")
+    return found, shards, problems
+
+
+def _stem(file: Input) -> str:
+    """Beside 00000.tar, 00000.parquet is its index and 00000.tar.gz what it came from."""
+    return unclaimed.without_tar_suffix(str(file)).removesuffix(".parquet")
+
+
+def _with_sidecars(found: list[Claim | Other]) -> list[Claim | Other]:
+    """Gives videos and photos their sidecars, which are then nothing by themselves."""
+    media = [each for each in found if isinstance(each, Claim) and "sidecars" in each.format.accepts]
+    if not media:
+        return found
+    rest = [each for each in found if isinstance(each, Other) or "sidecars" not in each.format.accepts]
+    files: dict[Location, dict[str, Stat]] = {}
+    for own in (each.input for each in rest if not each.input.is_folder):
+        files.setdefault(own.root, {}).update(own.companions, **{own.location.name: Stat(False, own.size, own.stamp)})
+    inputs = sidecars.attached([each.input for each in media], files)
+    taken = {f"{own.root}/{name}" for own in inputs for name in own.beside}
+    # Images and animations may be the previews of arrays, which then stay inputs until the options say otherwise.
+    videos = (own for own in inputs if own.is_in_tar or not (own.is_folder or own.is_weak))
+    with_arrays = {own.root for own in videos if any(name.lower().endswith(ARRAYS) for name in own.beside)}
+    kept: list[Claim | Other] = [Claim(own, each.format) for own, each in zip(inputs, media, strict=True)]
+    for each in rest:
+        if isinstance(each, Claim) and each.format is NUMPY and each.input.root in with_arrays:
+            kept += [Other(file, unclaimed.SIDE) for file in each.input.files if str(file) not in taken]
+        elif isinstance(each, Claim) or str(each.input) not in taken:
+            kept.append(each)
+    return kept
 
 
 def _folder(place: Location, children: Mapping[str, Stat | None], **how: Any) -> Folder:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -14,6 +15,15 @@ from pipeline.base.jsonfile import LFS_POINTER
 
 SIDE, UNKNOWN, POINTER = "a side file", "raw binary or some other format", "a Git LFS pointer"
 PICKLE = "a pickle"
+TAR, PACKED_TAR = "a tar archive", "a compressed tar archive"
+_UNPACKERS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ": "xz",
+    b"BZh": "bzip2",
+    b"\x04\x22\x4d\x18": "lz4",
+}
+_TAR_NAME = re.compile(r"(?i)\.(tar(\.(gz|zstd?|xz|bz2|lz4))?|tgz|tzst|txz|tbz2?)$")
 _ARROW_STREAM = "an Arrow stream"
 _TEXTS = ".json .txt .yaml .yml .toml .ini .cfg .log .pbtxt .xml .idx .index".split()  # noqa: SIM905
 _TABLES = ".jsonl .ndjson .csv .tsv .srt .vtt .db".split()  # noqa: SIM905
@@ -59,6 +69,17 @@ class Other(NamedTuple):
         return self.kind in (_ARROW_STREAM, *_STEP_DATA.values()) and not is_index
 
     def refusal(self, more: str = "") -> Question:
+        if self.kind == PACKED_TAR:
+            start, path = self.input.location.read(0, 8), str(self.input)
+            tool = next(tool for magic, tool in _UNPACKERS.items() if start.startswith(magic))
+            plain = without_tar_suffix(path) + (".plain.tar" if path.lower().endswith(".tar") else ".tar")
+            command = f"{tool} -dc {shlex.quote(path)} > {shlex.quote(plain)}"
+            if "://" in path or self.input.is_in_tar:
+                command = f"{tool} -dc"
+            return Question(
+                f"{path} is {self.kind}, whose members cannot be read where they lie. Decompress it with `{command}`, "
+                "and convert the plain tars. They need not be unpacked."
+            )
         unpack = " Unpack it, if it holds files of a known kind." * bool(re.search("archive|gzip", self.kind))
         return unknown_layout(f"{self.input} is {self.kind}, which has no built-in reader.{unpack}{more}")
 
@@ -78,6 +99,11 @@ def inside(folder: Folder) -> Iterator[Other]:
 
 
 def _kind(name: str, start: bytes) -> str:
+    if _TAR_NAME.search(name) and not start.startswith(LFS_POINTER):  # an empty or a damaged one too
+        if start.startswith(tuple(_UNPACKERS)) and start[257:262] != b"ustar":
+            return PACKED_TAR
+        if name.lower().endswith(".tar") and _name_of(start) is None:
+            return TAR
     if not start or is_paperwork(name) or suffix_of(name) in (*_TEXTS, *_TABLES, *_PICTURES):
         return SIDE
     return POINTER if start.startswith(LFS_POINTER) else _name_of(start) or UNKNOWN
@@ -85,7 +111,7 @@ def _kind(name: str, start: bytes) -> str:
 
 def _name_of(start: bytes) -> str | None:
     if start[257:262] == b"ustar":
-        return "a tar archive, such as a WebDataset shard"
+        return TAR
     if start[:4] == b"\xff" * 4 and start[6:12] == b"\0\0\x10\0\0\0":
         return _ARROW_STREAM
     if start[4:10] == b'\0\0\0\0{"' and b"data_offsets" in start:
@@ -103,7 +129,11 @@ def _gzipped(start: bytes) -> str | None:
     except zlib.error:
         return None
     name = None if inner.startswith(b"\x1f\x8b") else _name_of(inner)
-    return name and f"{name}, inside gzip"
+    return PACKED_TAR if name == TAR else name and f"{name}, inside gzip"
+
+
+def without_tar_suffix(path: str) -> str:
+    return _TAR_NAME.sub("", path)
 
 
 def suffix_of(name: str) -> str:

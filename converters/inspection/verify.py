@@ -140,7 +140,7 @@ class _Inputs:
             raise UsageError(f"{directory} was not made by a conversion, so there are no inputs to compare it with.")
         compared, left_out = False, []
         for addition in contents.additions:
-            if recipe := self._recipe(directory, addition.conversion):
+            if recipe := self._recipe(directory, addition.conversion, source):
                 self._compare(source, replace(recipe, fields=source.fields), addition, verdict)
                 compared = True
             elif addition.episodes:
@@ -166,7 +166,7 @@ class _Inputs:
         losses = comparison.chosen_losses(source, recipe, addition.conversion)
         verdict.cautions += [f"{source.path}: {loss}" for loss in (*losses, *others.lines())]
 
-    def _recipe(self, directory: Location, conversion: dict[str, Any]) -> Recipe | None:
+    def _recipe(self, directory: Location, conversion: dict[str, Any], source: EpisodeSource) -> Recipe | None:
         """Makes a conversion's episodes again, if its inputs are among the given ones."""
         if not conversion:
             return None
@@ -184,7 +184,7 @@ class _Inputs:
                 f"{directory} was made with a transform. Pass the same one: converters.verify(transform=...)."
             )
         is_for_others = not conversion["transform"] and self._has_transforms
-        return sampling.recipe_for(members, options, None if is_for_others else self._transform)
+        return sampling.recipe_for(members, options, None if is_for_others else self._transform, source.fields)
 
     def _only(self, inputs: Iterable[Input]) -> search.Found:
         wanted = set(inputs)
@@ -224,8 +224,8 @@ class _Inputs:
             verdict.problems.append(f"{self._root} does not hold the inputs' split {split!r} ({some(left.inputs, 2)}).")
         if not self._sorted and not self._appended:
             return
-        _, side_files, unconverted = self._sorted or datasets.sort(
-            self._only(self._appended), Options(merge_splits=True)
+        _, side_files, unconverted, unused = self._sorted or datasets.sort(
+            self._only(self._appended), replace(self._options[-1], merge_splits=True)
         )
         dropped = [*self._drop, *(pattern for options in self._options for pattern in options.drop)]
         if lost := [file for file in unconverted if not matches(file.location.name, dropped)]:
@@ -233,8 +233,10 @@ class _Inputs:
             names = sorted({Pattern(f"*{glob.escape(suffix)}") if suffix else stem for stem, suffix in parts})
             verdict.problems.append(
                 f"These may hold recorded data, and were not converted: {some(lost, 10)}. {_way_out(names)}."
+                + " Converting with --sidecars adds those that are named like a video or a photo." * bool(unused)
             )
-        if rest := [file for file in side_files if file not in lost and not file.location.name.startswith(".")]:
+        told = set(lost)
+        if rest := [file for file in side_files if file not in told and not file.location.name.startswith(".")]:
             verdict.cautions.append(f"Side files were not converted: {some(rest, 10)}")
 
 

@@ -9,6 +9,7 @@ from converters.model.findings import Finding
 from converters.model.inputs import Folder, Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput
+from converters.model.sidecars import SidecarPlan
 from pipeline.files.location import Location
 from pipeline.store.toolkit import Field
 
@@ -37,6 +38,7 @@ class Description:
         expansion: Roughly how much larger the output is than the input.
         encoding: If the input is a dataset, whose `fields` have codecs to keep: its lossy codecs' settings.
         version: What else decides the episodes, beside the inputs and the options.
+        sidecars: What those give, if they are converted. Their fields are among `names`, and no concern of `read`.
     """
 
     inputs: Sequence[Input]
@@ -57,6 +59,7 @@ class Description:
     expansion: int = 1
     encoding: Mapping[str, int] | None = None
     version: str = ""
+    sidecars: SidecarPlan | None = None
 
     @property
     def dropped(self) -> list[str]:
@@ -82,6 +85,7 @@ class Facts(NamedTuple):
         padded: By field, how many of the last steps nobody recorded.
         origin: Where it came from, if that is not `Entry.where`.
         size: Bytes of input that were read for it, and that `Entry.size` could not know of.
+        unrecorded: Fields whose steps are all padding, also in each episode that is cut from this one.
     """
 
     id: int | None = None
@@ -89,6 +93,7 @@ class Facts(NamedTuple):
     padded: Mapping[str, int] = {}
     size: int = 0
     origin: str = ""
+    unrecorded: frozenset[str] = frozenset()
 
 
 class Gap(NamedTuple):
@@ -97,7 +102,16 @@ class Gap(NamedTuple):
     problem: str
 
 
-Item = Episode | Finding | Facts | Gap
+@dataclass
+class Resampled:
+    """Which of a camera's frames the steps show under --fps. It comes first, and is filled in ahead of each piece."""
+
+    camera: str = ""
+    frames: list[int] = field(default_factory=list)
+    count: int = 0  # of the file's frames so far
+
+
+Item = Episode | Finding | Facts | Gap | Resampled
 
 
 class Entry(NamedTuple):
@@ -110,6 +124,7 @@ class Entry(NamedTuple):
         steps: Roughly, if it comes in several pieces.
         file: The file or folder where it begins, if that is not its unit's input.
         peek: Stands in for `load` in planning, where a few first steps cost far less than a first piece.
+        media: Its videos or its photo, by camera or under "", beside which its sidecars lie.
     """
 
     where: str
@@ -118,6 +133,7 @@ class Entry(NamedTuple):
     steps: int | None = None
     file: str = ""
     peek: Callable[[], Iterable[Item]] | None = None
+    media: Mapping[str, Location] = {}
 
 
 def failed(where: object, error: Exception, size: int = 0) -> Entry:

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 import xxhash
 
+from converters.model.sidecars import Sidecars
+from converters.model.tar import Member, is_on_a_disk
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.jsonfile import LFS_ADVICE, LFS_POINTER
@@ -39,6 +41,7 @@ class Input:
         is_weak: Whether it counts only if there are no inputs of another format, as a pickle or a preview does.
         part: The split that it stands for, if it holds several.
         links: For a linked dataset, where its files are.
+        sidecars: Those of a video, or of a folder's photos. They lie in `root`.
     """
 
     location: Location
@@ -50,6 +53,7 @@ class Input:
     is_weak: bool = False
     part: str = ""
     links: LinkSettings | None = field(default=None, compare=False, repr=False)
+    sidecars: Sidecars = field(default=Sidecars(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.location.path
@@ -57,6 +61,21 @@ class Input:
     @property
     def root(self) -> Location:
         return self.location if self.is_folder else self.location.parent
+
+    @property
+    def is_in_tar(self) -> bool:
+        return isinstance(self.location, Member)
+
+    @property
+    def beside(self) -> dict[str, Stat]:
+        """The other files that go into its episodes, and that its own stamp does not cover."""
+        return {**({} if self.is_folder else self.companions), **{own.name: own.stat for own in self.sidecars}}
+
+    @property
+    def files(self) -> list["Input"]:
+        """Itself, unless it is a folder, and its companions."""
+        others = [Input(self.root / path, stat.size, stat.stamp, False) for path, stat in self.companions.items()]
+        return others if self.is_folder else [self, *others]
 
     def companion(self, path: str) -> "Input":
         """One of its files, by a path that metadata may have given. Raises for what an unfinished download leaves."""
@@ -73,10 +92,14 @@ class Input:
 
     def has_changed(self) -> bool:
         """A file on a disk may still be being written. An object in a bucket appears whole, and is not asked again."""
-        if not isinstance(self.location, Local):
+        if not is_on_a_disk(self.location):
             return False
+        if isinstance(self.location, Member):
+            return self.location.tar.file.stat() != self.location.tar.stat
         own = {} if self.is_folder else {self.location.name: Stat(False, self.size, self.stamp)}
-        return any((self.root / path).stat() != stat for path, stat in {**self.companions, **own}.items())
+        return any(
+            (self.root / path).stat() != stat for path, stat in {**self.companions, **self.beside, **own}.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +142,7 @@ class Folder:
             return (self.location / name).read(0, min(START_BYTES, self.files[name].size))
 
         with ThreadPoolExecutor(32) as pool:
-            starts = map(start_of, unread) if isinstance(self.location, Local) else pool.map(start_of, unread)
+            starts = map(start_of, unread) if is_on_a_disk(self.location) else pool.map(start_of, unread)
             known.update(zip(unread, starts, strict=True))
         return {name: known[name] for name in self.files if name in known}
 

@@ -116,6 +116,7 @@ class Options:
         (), Flag("NAME", "Join this field's columns as they are, whatever the inputs call them.", list), parsing.names
     )
     merge_splits: Switch = Option(False, switch("Make one dataset of all splits."), bool)
+    sidecars: Switch = Option(False, switch("Add NAME.txt, .json, .jsonl, .csv, .npy and .npz to NAME.mp4."), bool)
     link: Switch = Option(False, switch("Leave MP4 video in the input files, which the dataset then needs."), bool)
     jpeg_quality: Option[int | None, int | None] = Option(
         None,

@@ -2,6 +2,8 @@
 
 import abc
 import contextlib
+import io
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -91,3 +93,29 @@ class Location(abc.ABC):
         Gives False where there are no locks, as in object stores.
         """
         return contextlib.nullcontext(False)
+
+
+class RangeStream(io.RawIOBase):
+    """A file of `size` bytes, whose every read is a call of `read(start, size)`."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._at = read, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(self._at, max(0, min(len(buffer), self._size - self._at)))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self._size - self._at)) or b""

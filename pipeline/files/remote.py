@@ -17,7 +17,7 @@ from pipeline.files import background, redaction, retry
 from pipeline.files.clients import failures
 from pipeline.files.clients.base import Client, Sent, UnsupportedError
 from pipeline.files.endpoint import Action, Endpoint, endpoint_for
-from pipeline.files.location import Location, Stat
+from pipeline.files.location import Location, RangeStream, Stat
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ class Remote(Location):
             if (stat := self.stat()) is None:
                 raise FileNotFoundError(f"{self.path} does not exist.")
             size = stat.size
-        return io.BufferedReader(_RangeFile(self, size), _READ_AHEAD)
+        return io.BufferedReader(RangeStream(self.read, size), _READ_AHEAD)
 
     def write(self, data: bytes) -> None:
         self._run(lambda client: client.write(self._url, data))
@@ -252,26 +252,3 @@ def _abandon(unanswered: dict[int, Sent]) -> None:
         cancel()
     elif unanswered:
         asyncio.create_task(asyncio.sleep(_GRACE)).add_done_callback(cancel)  # a task, so that exiting cuts it short
-
-
-class _RangeFile(io.RawIOBase):
-    """A file whose every read is a retried range request."""
-
-    def __init__(self, location: Remote, size: int) -> None:
-        self._location, self._size, self._at = location, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._location.read(self._at, max(0, min(len(buffer), self._size - self._at)))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)

@@ -19,7 +19,7 @@ from converters.readers import alignment
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.lazy import cached_property
 
-OPTIONS = ("episode_per_file", "group_cameras", "align")
+OPTIONS = ("episode_per_file", "group_cameras", "align", "sidecars")
 LAYOUT = ", a field for each camera (--episode-per-file makes each an episode)"
 _FEW_CAMERAS, _MOST_CAMERAS, _SAMPLED = 4, 32, 16
 _CAMERA = re.compile(  # or a kind of image
@@ -30,6 +30,7 @@ _CAMERA = re.compile(  # or a kind of image
 _COUNTED_CAMERA = re.compile(r"(?i)(cam(era)?|view)[-_]?[0-9]{1,2}$")
 _TASK = re.compile(r"(?i)(?<![a-z])(turn|move|push|pull|go|swipe|slide|wave|open|close|pick|walk)")
 _EPISODE = re.compile(r"(?i)(ep(isode)?|traj(ectory)?|demo|rollout|run|trial|take|seq(uence)?|clip|scene)?[_-]?[0-9]+")
+_SHARD = re.compile(r"(?i)(?!.*(cam(era)?|view)[-_]?[0-9]{1,2}\.tar).*[0-9].*\.tar")
 APART = Fix("if each is an episode by itself", episode_per_file=True)
 
 T = TypeVar("T")
@@ -101,7 +102,13 @@ def _groupings(paths: list[str]) -> list[tuple[Grouping, list[str]]]:
         names = sorted({name for own in shared for name in own})
         holds_all = sum(map(len, episodes.values())) == len(paths)  # not so with a.mp4 beside a.mkv
         are_all_named = all(name in names and _is_camera(name) for own in episodes.values() for name in own)
-        if holds_all and (2 * len(shared) > len(episodes) or are_all_named) and len(names) <= _MOST_CAMERAS:
+        are_shards = any(_SHARD.fullmatch(name) for name in names)  # each may number its members from 0
+        if (
+            holds_all
+            and not are_shards
+            and (2 * len(shared) > len(episodes) or are_all_named)
+            and len(names) <= _MOST_CAMERAS
+        ):
             found.append((episodes, names))
     return sorted(found, key=lambda each: _rank(*each))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converters.model.inputs import Input
+from converters.model.tar import Member
 from converters.readers.media.video_file import VideoFile
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -19,13 +20,14 @@ class Linkable(NamedTuple):
     file: video.LinkedFile
     clip: video.Clip | None
     ticks: Array
+    start: int  # of the video in `file`, which may be a tar
 
     def linked(self, kept: video.EncodedVideo) -> video.EncodedVideo:
         """Steps whose packets came from `VideoFile.frames`, and know their offsets."""
         return video.EncodedVideo(replace(clip, packets=self._placed(clip.packets)) for clip in kept.clips)
 
     def _placed(self, packets: Any) -> video.LinkedPackets:
-        places = [(packet.offset, len(packet), video.packet_checksum(packet)) for packet in packets]
+        places = [(self.start + packet.offset, len(packet), video.packet_checksum(packet)) for packet in packets]
         return video.LinkedPackets(self.file, np.array(places, video.PLACE))
 
 
@@ -60,6 +62,11 @@ class PacketFinder:
             return None
         places, given = np.array(self._places, video.PLACE), self._file
         file = video.LinkedFile(given.root, given.location.name, given.size, video.packet_checksum(places.tobytes()))
+        start = 0
+        if isinstance(given.location, Member):  # all its videos are in one file, which readers open and cache once
+            tar, start = given.location.tar, given.location.span[0]
+            file = video.LinkedFile(tar.file.parent, tar.file.name, tar.stat.size, tar.identity)
+            places["offset"] += start
         packets, (times, keys, hidden) = video.LinkedPackets(file, places), np.array(self._marks).reshape(-1, 3).T
         try:
             packets[-1]  # a demuxer may give other bytes than the file has
@@ -68,5 +75,5 @@ class PacketFinder:
         with contextlib.suppress(ValueError):
             if self._scanner and not (is_whole and self._opened.lacks_packets(len(places))):
                 clip = self._scanner.clip(packets, times, keys > 0, hidden > 0)
-                return Linkable(file, clip, times[clip.shown])
-        return Linkable(file, None, times)
+                return Linkable(file, clip, times[clip.shown], start)
+        return Linkable(file, None, times, start)

@@ -10,7 +10,7 @@ import numpy as np
 
 from converters.model.episode import PIECE_BYTES
 from converters.model.findings import Finding
-from converters.model.format import Gap
+from converters.model.format import Gap, Resampled
 from converters.model.inputs import Input
 from converters.model.options import Options
 from converters.readers.media import stills, timing, video_file
@@ -32,6 +32,7 @@ class Footage(NamedTuple):
     id: int
     fps: float | None
     parts: Iterator[Part]  # nothing is decoded for them before they are asked for
+    resampled: Resampled | None
 
 
 def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -> Footage:
@@ -43,15 +44,16 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
         finder = PacketFinder(opened, file, options.link and may_keep)
         survey, codec = opened.survey(most and _SURVEYED, finder.add), opened.codec
         linkable, findings = finder.result(is_whole=not most), opened.findings()
+    resampled = Resampled()
 
     def steps(opened: video_file.VideoFile, keeper: Keeper | None = None) -> Iterator[video_file.Frame | Gap]:
         frames = survey.retimed(opened.frames(keeper.add_packet if keeper else None))
-        return itertools.islice(timing.steps(frames, survey.pace, options), most)
+        return itertools.islice(_steps(frames, survey.pace, options, resampled), most)
 
     def parts() -> Iterator[Part]:
         yield from _about(survey.pace, options)
         if linkable and linkable.clip:
-            yield from (*_scanned(linkable, survey.pace, options, most), *findings)
+            yield from (*_scanned(linkable, survey.pace, options, most, resampled), *findings)
             return
         done, reason = 0, f"{codec} packets cannot be kept"
         if may_keep and codec in video.DECODERS:
@@ -72,15 +74,36 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
             yield from _in_pieces(itertools.islice(steps(opened), done, None), _decoded)
             yield from opened.findings()
 
-    return Footage(survey.id, timing.stored_rate(survey.pace, options), parts())
+    return Footage(survey.id, timing.stored_rate(survey.pace, options), parts(), resampled)
 
 
 class _Step(NamedTuple):
     number: int
-    time: Fraction
+    time: Fraction | None
+    frame: Any = None
 
 
-def _scanned(linkable: Linkable, pace: timing.Pace, options: Options, most: int | None) -> Iterator[Piece | Gap]:
+def _steps(
+    frames: Iterable[timing.T], pace: timing.Pace, options: Options, noted: Resampled
+) -> Iterator[timing.T | Gap]:
+    """`timing.steps`, which notes the frames that --fps takes. A second pass over the file notes the same."""
+
+    def numbered() -> Iterator[_Step]:
+        for noted.count, frame in enumerate(frames, 1):
+            yield _Step(noted.count - 1, frame.time, frame)
+
+    if not options.fps:
+        yield from timing.steps(frames, pace, options)
+        return
+    noted.frames.clear()
+    for step in timing.steps(numbered(), pace, options):
+        noted.frames.extend(() if isinstance(step, Gap) else [step.number])
+        yield step if isinstance(step, Gap) else step.frame
+
+
+def _scanned(
+    linkable: Linkable, pace: timing.Pace, options: Options, most: int | None, resampled: Resampled
+) -> Iterator[Piece | Gap]:
     assert linkable.clip
     whole = video.EncodedVideo([linkable.clip])
 
@@ -90,7 +113,7 @@ def _scanned(linkable: Linkable, pace: timing.Pace, options: Options, most: int 
     if not options.fps and not pace.has_holes:  # the usual case, for which times cost more than all else
         return pieces(range(len(whole))[:most])
     frames = (_Step(number, tick * pace.tick) for number, tick in enumerate(linkable.ticks.tolist()))
-    steps = itertools.islice(timing.steps(frames, pace, options), most)
+    steps = itertools.islice(_steps(frames, pace, options, resampled), most)
     return _in_pieces(steps, lambda own: pieces([step.number for step in own]))
 
 
@@ -99,14 +122,15 @@ def _is_animation(file: Input) -> bool:
 
 
 def _of_animation(file: Input, options: Options, most: int | None) -> Footage:
-    id = 0 if most else animations.digest(file)
+    id, resampled = 0 if most else animations.digest(file), Resampled()
     if stills.is_tiff(file.location.read(0, 4)):
         told = Finding("the pages of the TIFF are taken for steps", is_harmless=True)
-        return Footage(id, None, itertools.chain([told], _stacked(itertools.islice(animations.tiff_pages(file), most))))
+        pages = _stacked(itertools.islice(animations.tiff_pages(file), most))
+        return Footage(id, None, itertools.chain([told], pages), None)
     pace, has_alpha = animations.survey(file, most)
-    steps = itertools.islice(timing.steps(animations.frames(file), pace, options), most)
+    steps = itertools.islice(_steps(animations.frames(file), pace, options, resampled), most)
     parts = itertools.chain([stills.ALPHA] * has_alpha, _about(pace, options), _in_pieces(steps, _decoded))
-    return Footage(id, timing.stored_rate(pace, options), parts)
+    return Footage(id, timing.stored_rate(pace, options), parts, resampled)
 
 
 def can_keep(file: Input) -> bool:

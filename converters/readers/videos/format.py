@@ -71,7 +71,8 @@ def _read(description: Grouped, unit: Unit) -> Iterator[Entry]:
     file_name = first.location.name if "" in own else description.file_name(path)
     load = functools.partial(_load, description, files, {"file_name": file_name})
     steps = footage.rough_length(first, description.options)
-    yield Entry(path, load, unit.size, steps, peek=functools.partial(load, _PEEKED_STEPS))
+    media = {name: description.inputs[number].location for name, number in own.items()}
+    yield Entry(path, load, unit.size, steps, peek=functools.partial(load, _PEEKED_STEPS), media=media)
 
 
 def _load(
@@ -87,6 +88,10 @@ def _load(
     if not (kept := {name: own for name, own in found.items() if options.keeps(name)}):
         raise BadInput("it has none of the cameras that are kept.")
     yield Facts(id=cameras.episode_id(own.id for own in found.values()))
+    for name, own in kept.items() if options.fps and description.sidecars else ():
+        if own.resampled:
+            own.resampled.camera = name
+            yield own.resampled
     rates = [own.fps for own in kept.values()]
     is_shared = all(rate and rates[0] and abs(rate / rates[0] - 1) < 0.01 for rate in rates)
     resample = [] if is_shared or not any(rates) else [Fix("to give all one rate", fps=min(filter(None, rates)))]

@@ -1,9 +1,7 @@
 """Foreign files are named, a doubt that would change values is a question, and all else is said by verify too."""
 
 import gzip
-import io
 import shutil
-import tarfile
 
 import h5py
 import numpy as np
@@ -16,20 +14,10 @@ from tests.converters import inputs
 from tests.converters.inputs import hdf5, npz, records
 from tests.helpers import coded, framed, put, video_example
 
-
-def tar():
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w") as archive:
-        archive.addfile(tarfile.TarInfo("a.jpg"))
-    return file.getvalue()
-
-
 NOISE = np.random.default_rng(0).bytes(3000)
 FOREIGN = {
     "a.parquet": (b"PAR1" + NOISE, "Parquet"),
     "a.arrow": (b"ARROW1" + NOISE, "Arrow"),
-    "tfrecords.tar": (tar(), "tar archive"),
-    "a.tgz": (gzip.compress(tar()), "tar archive.*gzip"),
     "a.mcap": (b"\x89MCAP0\r\n" + NOISE, "MCAP"),
     "a.zip": (b"PK\3\4" + NOISE, "zip archive"),
     "video.bin": (NOISE, "raw binary"),

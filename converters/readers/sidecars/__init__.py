@@ -1,0 +1,1 @@
+"""Captions, descriptions and logs beside videos and photos."""
