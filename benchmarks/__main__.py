@@ -17,6 +17,7 @@ from benchmarks import (
     sampling,
     scale,
     soak,
+    tars,
     tensors,
     video,
 )
@@ -44,6 +45,7 @@ CASES = {
     "open": scale.many_episodes,
     "gil": scale.gil,
     "convert": conversion.raw,
+    "tars": tars.converting,
     "lerobot": lerobot.converting,
     "remote": remote.latency,
     "soak": soak.soak,

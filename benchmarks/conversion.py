@@ -41,7 +41,7 @@ def _run(words):
     return time.time() - (float(printed) if __name__ in words else began)
 
 
-def _timed(commands):
+def timed(commands):
     with ThreadPoolExecutor(len(commands)) as pool:
         seconds = max(pool.map(_run, commands))
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -65,7 +65,7 @@ def raw(settings):
             for _ in range(settings.rounds):
                 for name, commands in contenders.items():
                     out.mkdir()
-                    timings[name].append(apart(_timed, commands))
+                    timings[name].append(apart(timed, commands))
                     shutil.rmtree(out)
         result = Result(f"Converting {megabytes:,.0f} MB of {'x'.join(map(str, shape))}, in memory", "MB/s")
         for name, runs in timings.items():

@@ -26,7 +26,7 @@ def _frames(path):
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
 
 
-def _encode(path, frames, options=None):
+def encode(path, frames, options=None):
     """With x264's defaults, unless there are options."""
     path.parent.mkdir(exist_ok=True)
     with av.open(str(path), "w") as container:
@@ -40,7 +40,7 @@ def _encode(path, frames, options=None):
 
 def _inputs(folder, settings):
     made_up = enumerate(data.episodes([], 192, 320, 0 if settings.videos else 2))
-    return [Path(path) for path in settings.videos] or [_encode(folder / f"in/{n}.mp4", v) for n, v in made_up]
+    return [Path(path) for path in settings.videos] or [encode(folder / f"in/{n}.mp4", v) for n, v in made_up]
 
 
 def _windows(files, open_file, fill):
@@ -162,13 +162,13 @@ def _as_we_encode(path, frames):
     from pipeline.store.codecs.registry import H264
     from pipeline.store.codecs.video import encoding
 
-    return _encode(path, frames, encoding.x264(encoding.Settings(quality=H264.default_quality))[1])
+    return encode(path, frames, encoding.x264(encoding.Settings(quality=H264.default_quality))[1])
 
 
 def encoded(settings):
     with data.scratch(settings.warm) as folder:
         files = _inputs(folder, settings)
-        usual = [_encode(folder / f"usual/{n}.mp4", _frames(file)) for n, file in enumerate(files)]
+        usual = [encode(folder / f"usual/{n}.mp4", _frames(file)) for n, file in enumerate(files)]
         made = {codec: apart(partial(_convert, codecs=codec), files, folder / codec) for codec in ("h264", "av1")}
         contenders = {f"ours, {codec}": partial(loaders.ours, folder / codec, batch=BATCH) for codec in made}
         short = [_as_we_encode(folder / f"short/{n}.mp4", _frames(file)) for n, file in enumerate(files)]

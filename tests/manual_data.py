@@ -1,6 +1,7 @@
 """The inputs and datasets that the manual's examples speak of."""
 
 import pickle
+import tarfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,6 +24,7 @@ def write_all(folder):
     _write_arms(folder / "data")
     write_video(folder / "clips" / "walk.mp4", moving(120), options={"g": "60", "sc_threshold": "0"})
     _write_own_layouts(folder)
+    _write_corpus(folder)
     _write_pushes(folder / "pushes")
     _write_rlds(folder / "bridge_dataset" / "1.0.0")
     for split, count in (("train", 12), ("val", 4)):
@@ -60,6 +62,18 @@ def _write_own_layouts(folder):
     for run in runs:
         write_video(folder / "lab" / run.film, moving(len(run.commands)))
     put(folder / "lab" / "monday.pkl", pickle.dumps(runs))
+
+
+def _write_corpus(folder):
+    """Clips with sidecars in `plays`, and the same in `shards`."""
+    for number, steps in enumerate([20, 24]):
+        write_video(folder / "plays" / f"{number}.mp4", moving(steps))
+        put(folder / "plays" / f"{number}.txt", f"lap {number}".encode())
+        put(folder / "plays" / f"{number}.csv", b"steer\n" + b"0.5\n" * steps)
+        put_json(folder / "plays" / f"{number}.json", {"score": steps})
+        with tarfile.open(put(folder / "shards" / f"{number}.tar", b""), "w") as shard:
+            for file in sorted((folder / "plays").glob(f"{number}.*")):
+                shard.add(file, file.name)
 
 
 def _write_pushes(folder):

@@ -231,9 +231,9 @@ class _Inputs:
         if lost := [file for file in unconverted if not matches(file.location.name, dropped)]:
             parts = (os.path.splitext(file.location.name) for file in lost)
             names = sorted({Pattern(f"*{glob.escape(suffix)}") if suffix else stem for stem, suffix in parts})
+            hint = " Converting with --sidecars adds those that are named like a video." * bool(unused & set(lost))
             verdict.problems.append(
-                f"These may hold recorded data, and were not converted: {some(lost, 10)}. {_way_out(names)}."
-                + " Converting with --sidecars adds those that are named like a video or a photo." * bool(unused)
+                f"These may hold recorded data, and were not converted: {some(lost, 10)}.{hint} {_way_out(names)}."
             )
         told = set(lost)
         if rest := [file for file in side_files if file not in told and not file.location.name.startswith(".")]:

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import converters
-import pipeline
 from converters.readers.sidecars import survey
 from pipeline import DataError, EpisodeSource, UsageError
 from tests.converters.inputs import movie, npz
@@ -190,7 +189,7 @@ def test_a_missing_log_asks_and_is_then_padding(tmp_path):
         convert(folder)
     source = convert(folder, "padded", align="pad")
     assert each(source, "a") == [[4, 6], [0, 0, 0]]
-    assert pipeline.compute_statistics(source, ["a"])["a"].mean == 5
+    assert source.stats(["a"])["a"].mean == 5
 
 
 def test_a_column_that_the_sample_lacks_has_a_way_in(tmp_path, monkeypatch):
