@@ -10,6 +10,7 @@ from benchmarks import (
     conversion,
     epochs,
     lerobot,
+    linking,
     packets,
     remote,
     report,
@@ -25,6 +26,7 @@ from benchmarks.harness import ENVIRONMENT, Settings
 
 CASES = {
     "epochs": epochs.fine_tuning,
+    "linked": linking.linked,
     "video": video.cached,
     "zstd": video.zstd,
     "kept": packets.kept,
@@ -62,9 +64,14 @@ def main():
     )
     parser.add_argument("--dataset", help="a converted dataset, for the case 'dataset'")
     parser.add_argument("--warm", type=Path, default=Path(memory), help="a tmpfs with 6 GB free")
-    parser.add_argument("--disk", type=Path, default=Path("."), help="a folder on a disk, for 'cold' and 'epochs'")
     parser.add_argument(
-        "--samples", type=Path, default=os.environ.get("EPISODE_SAMPLES"), help="the public samples, for 'epochs'"
+        "--disk", type=Path, default=Path("."), help="a folder on a disk, for 'cold', 'epochs' and 'linked'"
+    )
+    parser.add_argument(
+        "--samples",
+        type=Path,
+        default=os.environ.get("EPISODE_SAMPLES"),
+        help="the public samples, for 'epochs' and 'linked'",
     )
     parser.add_argument("--peers", metavar="PYTHON", help="a Python that has LeRobot and Lance, for 'epochs'")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))

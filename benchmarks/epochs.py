@@ -33,10 +33,10 @@ def ours(path, side, cache=None, augmented=False, **settings):
     return loaders.ours(path, window, sampling="window", fields=fields, transforms=transforms, **settings)
 
 
-def ours_from_files(root, path, side):
+def ours_from_files(root, path, side, link=False):
     import converters
 
-    converters.convert(root, path, progress=False)
+    converters.convert(root, path, link=link, progress=False)
     yield from ours(path, side)
 
 
@@ -82,7 +82,8 @@ def measure(folder, clip, episodes, settings, side=SIDE, footage="made up"):
         name: partial(peer, settings.peers, name, root, folder / "lance", side) for name in PEERS if settings.peers
     }
 
-    starts = {"ours, copying": partial(ours_from_files, root, path, side), **peers}
+    starts = {"ours, linking": partial(ours_from_files, root, folder / "linked", side, link=True)}
+    starts |= {"ours, copying": partial(ours_from_files, root, path, side), **peers}
     rows = {name: summary([apart(_seconds_to_first_batch, make)]) for name, make in starts.items()}
     yield Result(f"{job}: from the files to the first batch, with imports", "s", rows)
 

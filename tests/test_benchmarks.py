@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from benchmarks import epochs, report
+from benchmarks import epochs, linking, report
 from benchmarks.harness import Result, Settings, summary
 from tests.helpers import ROOT, write_coded
 from tests.videos import moving, write_video
@@ -23,10 +23,17 @@ def test_a_run_writes_a_table_json_and_a_chart(tmp_path):
 def test_fine_tuning_runs_from_a_lerobot_set_to_a_warm_cache(tmp_path):
     clip = write_video(tmp_path / "clip.mp4", moving(20), options={"g": "2", "bf": "0"}, rate=30)
     results = list(epochs.measure(tmp_path, clip, 2, Settings(tmp_path, tmp_path, [], None, 1, 0.05, 1), side=32))
-    assert [len(result.rows) for result in results] == [1, 2, 4]
+    assert [len(result.rows) for result in results] == [2, 2, 4]
     assert all(row["median"] > 0 for result in results for row in result.rows.values())
     assert "| ours, warm cache / ours, no cache |" in report.markdown(results[-1])
     assert results[1].checks[-1]["value"] == 2 * 20 * 3 * (32 * 32 * 3 + 9) / 1e6
+
+
+def test_linking_is_timed_beside_decoding(tmp_path):
+    clip = write_video(tmp_path / "clip.mp4", moving(20), options={"g": "2", "bf": "0"}, rate=30)
+    result = next(linking.measure(tmp_path, clip, 2, Settings(tmp_path, tmp_path, [], None, 1, 0.05, 1)))
+    assert "| ours, linking / PyAV, decoding every frame |" in report.markdown(result)
+    assert all(row["median"] > 0 for row in result.rows.values())
 
 
 def test_ratios_are_taken_within_rounds_and_can_miss():
