@@ -62,7 +62,6 @@ class Preprocessing:
         forms = (evaluation.evaluation_form(evaluation.from_json(each)) for each in document["transforms"])
         self._document, self._transforms = document, [form for form in forms if form]
         self._inputs = {name: InputKey.from_json(key) for name, key in document["inputs"].items()}
-        self._real_sizes = _real_sizes(self._transforms, self._inputs)
 
     @_MEMORY.serving()
     def __call__(self, observation: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,7 +115,8 @@ class Preprocessing:
         """
         given = flattened(arguments.mapping("The outputs, as in {'action': predictions},", outputs))
         values, origins, missing, unused = dict(given), {key: key for key in given}, list[str](), set(given)
-        for transform, sizes in zip(self._transforms[::-1], self._real_sizes[::-1], strict=True):
+        transforms, _ = with_goals(self._transforms, _goal_links({**dict.fromkeys(given), **self._inputs}))
+        for transform, sizes in zip(transforms[::-1], _real_sizes(transforms, self._inputs)[::-1], strict=True):
             names = [transform.new_names.get(name, name) for name in transform.fields]
             missing += [name for name in names if name not in values]
             unused -= {origins[name] for name in names if name in values}
@@ -160,12 +160,13 @@ class Preprocessing:
         if not file.exists():
             raise NotFoundError(f"{file} does not exist. Write it with Preprocessing(transforms).save(path).")
         document = file.read_json()
-        if isinstance(version := document.get("version"), int) and version > VERSION:
+        if isinstance(version := document.get("version"), int | float) and version > VERSION:
             raise DataError(
                 f"{file} has version {version}, but this release reads {VERSION}. Upgrade episode-pipeline."
             )
         try:
-            arguments.choice("version", document["version"], [VERSION])
+            document = json.loads(json.dumps(document), parse_float=_number)
+            arguments.integer("version", document["version"], VERSION)
             result._restore(document)
         except jsonfile.MALFORMED as error:
             problem = jsonfile.explain(error)
@@ -174,6 +175,11 @@ class Preprocessing:
 
     def __repr__(self) -> str:
         return f"Preprocessing({self._transforms})"
+
+
+def _number(text: str) -> float:
+    """Some tools write every number with a point, sizes included."""
+    return int(text[:-2]) if text.endswith(".0") and text != "-0.0" else float(text)
 
 
 def _as_row(key: str, value: Any) -> Array:

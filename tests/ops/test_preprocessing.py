@@ -124,7 +124,9 @@ def test_a_goal_follows_its_field_and_a_field_with_such_a_name_does_not(tmp_path
     transforms, goals = [p.Resize("image", 5), p.Normalize("image")], {"target": p.Goal("image", last=1)}
     raw, expected = (sample(Loader(source, 2, 1, goals=goals, transforms=t).batch_at(0), 0) for t in ([], transforms))
     del raw["_distance/target"], expected["_distance/target"]
-    assert_same(saved(transforms, tmp_path)(raw), expected)
+    preprocessing = saved(transforms, tmp_path)
+    assert_same(preprocessing(raw), expected)
+    assert preprocessing.inverse(expected)["target/image"].dtype == np.uint8
 
 
 def test_an_observation_may_lack_fields_be_nested_and_hold_other_things():
@@ -228,7 +230,8 @@ FILE = {"version": 1, "transforms": [CROP, SCALE], "inputs": {}}
 def test_version_1_is_this_file(tmp_path, encoding):
     Preprocessing([p.RandomCrop("image", 2), p.Normalize("action", {"mean": [1], "std": [2]})]).save(tmp_path / "ours")
     assert json.loads((tmp_path / "ours").read_text()) == FILE
-    (tmp_path / "edited").write_text(json.dumps(FILE, indent=4, sort_keys=True), encoding, newline="\r\n")
+    floats = json.loads(json.dumps(FILE), parse_int=float)
+    (tmp_path / "edited").write_text(json.dumps(floats, indent=4, sort_keys=True), encoding, newline="\r\n")
     assert Preprocessing.load(tmp_path / "edited").inverse({"action": [3]})["action"] == [7]
 
 
@@ -236,7 +239,7 @@ def test_version_1_is_this_file(tmp_path, encoding):
     ("changes", "message"),
     [
         ({"version": 2}, "Upgrade episode-pipeline"),
-        ({"version": None}, "Unknown version"),
+        ({"version": None}, "version must be an integer"),
         ({"transforms": {}}, "must be a list"),
         ({"transforms": [{"transform": "os.getcwd"}]}, "Unknown transform 'os.getcwd'"),
         ({"transforms": [{"transform": "PerSample"}]}, "Unknown transform"),
