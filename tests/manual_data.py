@@ -44,7 +44,7 @@ def _write_datasets(folder):
     write(folder / "robot", [(steps, {"level": i, "film": f"f{i // 2}"}) for i, steps in enumerate(robot)])
     shapes = [(12, 36, 64), (9, 64, 36), (10, 72, 128), (1, 48, 48), (16, 40, 64), (8, 64, 36)]
     any_size = {"video": pipeline.Field("uint8", (None, None, 3))}
-    write(folder / "clips", [{"video": moving(n, size)} for n, *size in shapes], fields=any_size)
+    write(folder / "mixed", [{"video": moving(n, size)} for n, *size in shapes], fields=any_size)
     write(folder / "games", [{"video": frames(9, 16), "buttons": np.ones((9, 3), bool)}])
     with pipeline.EpisodeWriter(folder / "walks") as writer:
         for i, n in enumerate(range(20, 40)):
