@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 from pipeline.base.errors import UsageError
 from pipeline.chain.launchers import check_ranks_are_known
-from pipeline.loading import loader, states
+from pipeline.loading import hosts, loader, states
 from pipeline.loading.iterator import LoaderIterator
 from pipeline.loading.sequence import LoaderSequence, State
 from pipeline.ops.batch import Batch
@@ -59,6 +60,10 @@ class Loader(loader.Loader):
             # Always given, since JAX would take the GPUs' memory if it were asked for its own.
             options["shard_index"], options["shard_count"] = self._place = _place_in_group() or (0, 1)
         super().__init__(source, window, global_batch_size, **options)
+        if self._place and self._place[1] > 1:
+            order = (options.get(name) for name in ("seed", "sampling", "shuffle", "num_epochs"))
+            restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # torchrun's store can outlive the ranks
+            hosts.check_against_first(_first_in_group, self.chain.sources, restarts, global_batch_size, *order)
         self._loop_start = self._position = self.chain.shard.start_sample
         self._loaded: dict[str, Any] | None = None
 
@@ -137,3 +142,8 @@ def _place_in_group() -> tuple[int, int] | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
+
+
+def _first_in_group(key: str, value: str) -> bytes:
+    """Through the group's store, since a collective would hang if only one rank built the loader."""
+    return torch.distributed.distributed_c10d._get_default_store().compare_set(key, "", value)

@@ -128,7 +128,7 @@ def test_a_finite_loader_starts_over_once_a_resumed_loop_has_ended(long_enough):
     assert codes(second) == expected and codes(first) == []
 
 
-@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.filterwarnings("ignore:torch.distributed is .*unavailable")
 @pytest.mark.parametrize(("saved", "loaded"), [({"seed": 1}, {}), ({}, {"seed": 1})])
 def test_a_distributed_checkpoint_of_another_order_is_refused(long_enough, tmp_path, saved, loaded):
     import torch.distributed.checkpoint as dcp

@@ -19,7 +19,7 @@ SETUP = """
 import json, os, socket, sys
 import torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 import pipeline
-from tests.helpers import digest, take
+from tests.helpers import digest, take, write
 
 rank, count, meeting, dataset, checkpoints = int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:6]
 os.environ["GLOO_SOCKET_IFNAME"] = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
@@ -64,6 +64,17 @@ def test_ranks_share_the_batch_and_resume_on_another_number_without_waking_jax(r
                 sys.exit("A loader from before the group gave every rank the whole batch.")
             except pipeline.UsageError as error:
                 assert f"is rank {rank} of {count}, but the loader was built as rank 0 of 1" in str(error)
+
+        if count == 2:  # rank 0 opens a dataset before an append, and rank 1 after it
+            for turn in range(2):
+                if rank == turn:
+                    grown = write(f"{checkpoints}/grown", [{"x": [turn]}], append=bool(turn))
+                    try:
+                        pipeline.torch.Loader(grown, 1, 2)
+                        assert rank == 0
+                    except pipeline.UsageError as error:
+                        assert rank == 1 and "has 2 episodes and another 1" in str(error)
+                dist.barrier()
     """
     transforms = [pipeline.RandomFlip("video"), pipeline.Normalize("video")]
     whole = take(pipeline.Loader(source, 1, 6, seed=5, transforms=transforms), 6)
