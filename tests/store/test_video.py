@@ -9,9 +9,13 @@ import pytest
 import converters
 import pipeline
 from pipeline import EpisodeSource, EpisodeWriter, Field, Loader, Mixture, Window
+from pipeline.files.storage.objects import ObjectStorage
 from pipeline.store.codecs.video import decoding
+from pipeline.store.read.ranges import ranges_of
+from pipeline.store.read.read import Reading
+from pipeline.store.read.request import Request
 from pipeline.store.write import video as tracks
-from tests.helpers import assert_same, episodes, files_of, run_python, take, write
+from tests.helpers import assert_same, episodes, files_of, run_python, shards_of, take, write
 from tests.videos import moving
 
 
@@ -165,3 +169,13 @@ def test_a_writer_without_episodes_does_not_reset_the_quality(tmp_path, empty):
         pipeline.join_parts(tmp_path)
     source = write(tmp_path, [{"v": moving(9)}], append=True)
     assert_same(source[1], source[0])
+
+
+def test_a_late_frame_fetches_nothing_between_it_and_its_header(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (120, 128, 128, 3), np.uint8)
+    source = write(tmp_path, [{"video": frames}], codecs={"video": "h264"}, keyframes=2, video_quality=5)
+    (read,) = source.table.plan(Request(np.array([0]), {"video": np.array([[118]])}))
+    reading = Reading(read, read.datasets.shards.storage.in_place(read, is_ahead=False))
+    *_, packets = reading.rounds()
+    ranges = ranges_of(packets, read.datasets.shards.storage.sizes, ObjectStorage.largest_hole)
+    assert len(ranges) == 2 and sum(own.stop - own.start for own in ranges) < shards_of(tmp_path)[0].stat().st_size / 30

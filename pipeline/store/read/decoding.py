@@ -16,7 +16,7 @@ from pipeline.store.read import packets
 from pipeline.store.read.indexed import IndexedSteps, Listing
 from pipeline.store.read.linked_records import LinkedRecords
 from pipeline.store.read.packets import ClipRead
-from pipeline.store.read.plan import ReadPlan, RecordRead, RowError
+from pipeline.store.read.plan import PacketRead, ReadPlan, RecordRead, RowError
 from pipeline.store.read.shards import ShardBytes
 
 
@@ -72,7 +72,8 @@ def clip_reads(
 def packets_of(name: str, clips: list[ClipRead], plan: ReadPlan, shard_sizes: Array) -> Records:
     runs = [(clip.row, *run) for clip in clips for run in clip.runs()]
     places = np.array([(row, *place) for row, own, _ in runs for place in own]).T
-    return Records.at(name, places, plan, shard_sizes, [(np.ones(len(own), int), wanted) for _, own, wanted in runs])
+    found = Records.at(name, places, plan, shard_sizes, [(np.ones(len(own), int), wanted) for _, own, wanted in runs])
+    return found._replace(read=PacketRead(*found.read))
 
 
 def decode(

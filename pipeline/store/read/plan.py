@@ -56,6 +56,10 @@ class RecordRead(NamedTuple):
     records: Array
 
 
+class PacketRead(RecordRead):
+    """A video's headers and packets."""
+
+
 class ReadPlan(NamedTuple):
     """A row is a window of one episode. It has that episode's index entry, and its shard, or -1 to be left alone."""
 

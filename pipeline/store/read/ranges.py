@@ -9,9 +9,10 @@ from pipeline.base.types import Array
 from pipeline.files.storage.base import Range
 from pipeline.store.format import container
 from pipeline.store.format.container import CHECK
-from pipeline.store.read.plan import ReadPlan, StepRead, records_of, steps_in
+from pipeline.store.read.plan import PacketRead, ReadPlan, StepRead, records_of, steps_in
 
 _BETWEEN_RECORDS = 128  # more than the headers of a chunk and a block take
+_BETWEEN_PACKETS = 512 << 10  # or a frame late in a clip would fetch all that lies between it and the clip's header
 
 
 def ranges_of(plan: ReadPlan, sizes: Array, largest_hole: int, borders: "Borders | None" = None) -> list[Range]:
@@ -22,6 +23,8 @@ def ranges_of(plan: ReadPlan, sizes: Array, largest_hole: int, borders: "Borders
         groups.append(read.group if isinstance(read, StepRead) else len(plan.groups) + number)
     if not any(len(rows) for rows, _, _ in found):
         return []
+    if isinstance(plan.reads[0], PacketRead):
+        largest_hole = min(largest_hole, _BETWEEN_PACKETS)
     rows, starts, lengths = map(np.concatenate, zip(*found, strict=True))
     windows = np.repeat(groups, [len(own) for own, _, _ in found]) * len(plan.shards) + rows
     order = np.lexsort((starts, windows))
