@@ -93,7 +93,13 @@ def _load(kind: SidecarKind, video: Location, description: Description) -> tuple
 def _values(kind: SidecarKind, data: bytes, description: Description) -> Iterator[tuple[str, Any]]:
     assert description.sidecars
     options, fields = description.options, dict(kind.fields)
-    content = files.parse(data, kind.suffix, [key for key, (_, field) in fields.items() if field.dtype == TEXT])
+    texts = [key for key, (name, field) in fields.items() if field.dtype == TEXT or not options.keeps(name)]
+    try:
+        content = files.parse(data, kind.suffix, texts + survey.declared_texts(kind, options))
+    except BadInput as error:  # its fixes name a column, and not that column's field
+        named = [survey.name_of(kind, (column,)) for fix in error.fixes for column in fix.options["fields"]]
+        fixes = [Fix("to keep that column as text", fields={name: "text"}) for name in named]
+        raise BadInput(error.problem, "", fixes, error.remedy) from None
     for key in _new_keys(content, fields) if kind.is_sampled else ():
         if (name := survey.name_of(kind, key)) in description.sidecars.unseen:
             fields[key] = name, description.fields[name]
@@ -194,10 +200,13 @@ def _with_logs(
 
 def _rows(rows: Any, frames: Array, length: int, field: Field) -> Any:
     """These frames' rows, filled up to `length`."""
-    if not len(frames):
-        blank = "" if field.dtype == TEXT and not field.shape else np.zeros(field.known_shape, field.dtype)
-        return np.zeros((length, *field.known_shape), field.dtype) if field.is_fixed else [blank] * length
-    return alignment.fitted(rows[frames] if isinstance(rows, np.ndarray) else [rows[at] for at in frames], length)
+    missing = length - len(frames)
+    if field.is_fixed and not isinstance(rows, list):
+        return alignment.fitted(
+            np.empty((0, *field.known_shape), field.dtype) if rows is None else rows[frames], length
+        )
+    blank = np.full(field.known_shape, "" if field.dtype == TEXT else 0, field.dtype)
+    return [*(rows[at] for at in frames), *[blank] * missing]
 
 
 def _check_lengths(extra: Mapping[str, int], logs: Mapping[str, _Log], options: Options) -> None:

@@ -20,6 +20,7 @@ from pipeline.files.location import RangeStream, Stat
 _BLOCK = tarfile.BLOCKSIZE
 _LONGEST_HEADER = 1 << 20
 _THREADS = 16
+_COPY = "Copying the tar again may help."
 _FAILURES = (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
 
 
@@ -60,9 +61,11 @@ def _listing(file: Input) -> Listing:
             target = target if target.link is None else by_name.get(target.link, target)
         if target.link is not None:
             problem = "it is a link to no file in this tar, and is not followed."
-            problems.append(BadInput(problem, f"{file}/{header.name}", remedy="Or pack it with tar --dereference."))
+            problems.append(
+                BadInput(problem, f"{file}/{header.name}", remedy="tar --dereference packs the file in its place.")
+            )
         elif not _add(tree, header.name, (target.offset, target.size)):
-            remedy = "Or pack it again with a name for each. Skipping keeps the last."
+            remedy = "Skipping keeps the last. Give each its own name to keep all."
             problems.append(BadInput("the tar has several members of this name.", f"{file}/{header.name}", (), remedy))
     return Listing(Tar.of(file.location, Stat(False, file.size, file.stamp), tree), problems)
 
@@ -86,15 +89,15 @@ def _scan(stream: IO[bytes], file: Input) -> tuple[list[_Header], list[BadInput]
     for info, following in _infos(stream):
         if not _is_blank(stream, end, info.offset):
             problem = f"the header at byte {end:,} is damaged, so the member there is lost."
-            problems.append(BadInput(problem, file, remedy="Or copy it again."))
+            problems.append(BadInput(problem, file, remedy=_COPY))
             breaks.append(len(headers))
         name, size, end = _normal(info.name), info.size if info.isreg() else 0, following
         if info.issparse() or name.count("/") > limits.NESTING:
             problem = "it is stored as a sparse file." if info.issparse() else "its folders are nested too deeply."
-            problems.append(BadInput(problem, f"{file}/{name}", remedy="Or pack it again as a plain file."))
+            problems.append(BadInput(problem, f"{file}/{name}", remedy="Pack it as a plain file to keep it."))
         elif info.offset_data + size > file.size:
             problem = f"the tar is truncated inside this member, after {file.size:,} bytes."
-            problems.append(BadInput(problem, f"{file}/{name}", remedy="Or copy it again."))
+            problems.append(BadInput(problem, f"{file}/{name}", remedy=_COPY))
             return _whole_samples([h for h in headers if key_of(h.name) != key_of(name)], breaks), problems
         elif info.islnk() and _normal(info.linkname) != name:  # as for a file that was named twice
             headers.append(_Header(name, 0, 0, _normal(info.linkname)))
@@ -104,7 +107,7 @@ def _scan(stream: IO[bytes], file: Input) -> tuple[list[_Header], list[BadInput]
             headers.append(_Header(name, info.offset_data, size))
     if end + _BLOCK > file.size or not _is_blank(stream, end, file.size):
         problem = f"it is truncated or damaged at byte {min(end, file.size):,}, or its writer was never closed."
-        problems.append(BadInput(problem, file, remedy="Or copy it again."))
+        problems.append(BadInput(problem, file, remedy=_COPY))
         breaks.append(len(headers))
     return _whole_samples(headers, breaks), problems
 

@@ -15,7 +15,7 @@ from pipeline.base.jsonfile import LFS_POINTER
 
 SIDE, UNKNOWN, POINTER = "a side file", "raw binary or some other format", "a Git LFS pointer"
 PICKLE = "a pickle"
-TAR, PACKED_TAR = "a tar archive", "a compressed tar archive"
+TAR, PACKED_TAR = "a tar archive that was not named as an input", "a compressed tar archive"
 _UNPACKERS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -69,6 +69,8 @@ class Other(NamedTuple):
         return self.kind in (_ARROW_STREAM, *_STEP_DATA.values()) and not is_index
 
     def refusal(self, more: str = "") -> Question:
+        if self.kind == TAR:
+            return Question(f"{self.input} is a tar inside a tar. Unpack the outer one with tar -xf.")
         if self.kind == PACKED_TAR:
             start, path = self.input.location.read(0, 8), str(self.input)
             tool = next(tool for magic, tool in _UNPACKERS.items() if start.startswith(magic))

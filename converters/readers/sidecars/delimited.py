@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from converters.model.refusals import BadInput
+from converters.model.refusals import BadInput, Fix
 from converters.model.sidecars import Key
 from pipeline.base.errors import DataError
 
@@ -25,7 +25,7 @@ def records(text: str, texts: Collection[Key]) -> list[dict[str, Any]]:
     separator, rows = _rows(text)
     if not rows:
         return []
-    first = rows[0][1]
+    first, lines = rows[0][1], [line for line, _ in rows]
     for line, row in rows:
         if len(row) != len(first):
             problem = f"line {line:,} has {len(row)} values, but line {rows[0][0]:,} has {len(first)}."
@@ -34,9 +34,9 @@ def records(text: str, texts: Collection[Key]) -> list[dict[str, Any]]:
             )
     are_numbers = all(map(_NUMBER.fullmatch, first))
     if are_numbers and (len(first) == 1 or first != [str(number) for number in range(len(first))]):  # pandas' names
-        columns = [_column("", own, separator) for own in zip(*(row for _, row in rows), strict=True)]
+        columns = [_column("", own, lines, separator) for own in zip(*(row for _, row in rows), strict=True)]
         return [{"": list(row) if len(row) > 1 else row[0]} for row in zip(*columns, strict=True)]
-    names, columns = [first[0].removeprefix("#").strip(), *first[1:]], []
+    names = [first[0].removeprefix("#").strip(), *first[1:]]
     found = {}
     for place, (name, *cells) in enumerate(zip(names, *(row for _, row in rows[1:]), strict=True)):
         if not name and not any(cells):
@@ -45,7 +45,7 @@ def records(text: str, texts: Collection[Key]) -> list[dict[str, Any]]:
             what = f"two columns named {name!r}" if name else f"no name for column {place + 1}"
             raise DataError(f"its header, line {rows[0][0]:,}, has {what}. The first row must name each column once.")
         name = name or "index"  # as pandas writes it
-        found[name] = cells if (name,) in texts else _column(name, cells, separator)
+        found[name] = cells if (name,) in texts else _column(name, cells, lines[1:], separator)
     return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 
@@ -57,7 +57,9 @@ def _rows(text: str) -> tuple[str, list[tuple[int, list[str]]]]:
     separator = stated[1] if stated else next((own for own in _SEPARATORS if own in header), "")
     if not separator and (header.startswith("# ") or all(map(_NUMBER.fullmatch, header.split()))):
         text, separator = re.sub(r"(?m)^#? *| +$", "", text), " "
-    reader = csv.reader(io.StringIO(text), delimiter=separator or ";", skipinitialspace=True, strict=True)
+    if not separator:  # one column, in which a comma is a decimal one or shows that the first line is a title
+        separator = "\t" if all(map(_NUMBER.fullmatch, text.strip().partition("\n")[2].split())) else ","
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
@@ -65,7 +67,12 @@ def _rows(text: str) -> tuple[str, list[tuple[int, list[str]]]]:
     return separator, [(line, row) for line, row in rows if any(row)]
 
 
-def _column(name: str, cells: Sequence[str], separator: str) -> list[Any]:
+def _column(name: str, cells: Sequence[str], lines: Sequence[int], separator: str) -> list[Any]:
+    def unclear(cell: str, why: str) -> BadInput:
+        problem = f"line {lines[cells.index(cell)]:,} has {cell!r} in the column {name!r}, {why}."
+        fixes = [Fix("to keep that column as text", fields={name: "text"})] if name else []
+        return BadInput(problem, fixes=fixes, remedy="Or write numbers as in 1234.5, and leave missing ones empty.")
+
     given = {cell for cell in cells if cell.lower() not in _MISSING}
     values: dict[str, Any]
     if all(_INTEGER.fullmatch(cell) or _LONG_INTEGER.fullmatch(cell) for cell in given):
@@ -74,19 +81,14 @@ def _column(name: str, cells: Sequence[str], separator: str) -> list[Any]:
         values = {cell: cell.lower() == "true" for cell in given}
     elif all(map(_NUMBER.fullmatch, given)):
         commas = [cell for cell in cells if "," in cell]
-        if commas and (
-            any("." in cell for cell in given) or (separator != ";" and all(map(_THOUSANDS.fullmatch, commas)))
-        ):
-            raise _unclear(name, commas[0], "whose comma may mark decimals or thousands")
+        may_be_thousands = separator != ";" and all(map(_THOUSANDS.fullmatch, commas))
+        if commas and (may_be_thousands or any("." in cell for cell in given)):
+            raise unclear(commas[0], "whose comma may mark decimals or thousands")
         values = {cell: float(cell.replace(",", ".")) for cell in given}
     else:
-        odd = sorted(cell for cell in given if not _NUMBER.fullmatch(cell))
-        if all(map(_FORMATTED.fullmatch, odd)) and not all(map(_PLAIN_TEXT.fullmatch, odd)):
-            raise _unclear(name, odd[0], "which is no plain number")
+        odd = [cell for cell in cells if cell in given and not _NUMBER.fullmatch(cell)]
+        is_stray = 2 * len(odd) < sum(cell in given for cell in cells)  # as #DIV/0! or a row of units is
+        if (is_stray or all(map(_FORMATTED.fullmatch, odd))) and not all(map(_PLAIN_TEXT.fullmatch, odd)):
+            raise unclear(odd[0], "which is no plain number")
         return list(cells)
     return [values.get(cell) for cell in cells]
-
-
-def _unclear(name: str, cell: str, why: str) -> BadInput:
-    remedy = "Or write numbers as in 1234.5, or keep them as they are with --field NAME=text."
-    return BadInput(f"the column {name!r} holds {cell!r}, {why}.", remedy=remedy)

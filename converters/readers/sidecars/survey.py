@@ -18,6 +18,7 @@ from converters.readers.media.cameras import Grouped
 from converters.readers.sidecars import files, values
 from converters.readers.sidecars.files import Content
 from converters.readers.sidecars.values import Seen
+from pipeline.base.dtypes import TEXT
 from pipeline.base.errors import DataError, some
 from pipeline.files.location import Location
 from pipeline.store.toolkit import Field
@@ -68,7 +69,7 @@ def describe(
     known, fields, kinds, holed = _Known(options, stored), dict[str, Field](), [], []
     for kind, own in by_kind.items():
         sample, named = _sample(own) if kind.suffix in LOGS else own, {}
-        for key, field, has_holes in _survey(kind, sample, media, options):
+        for key, field, has_holes in _survey(kind, sample, len(own) < media, options):
             if (kind.suffix, key) == (".json", ("caption",)) and _repeats_captions(kind, by_kind):
                 continue
             name = name_of(kind, key, {*found.names, *fields})
@@ -154,16 +155,14 @@ def _contents(own: Files, suffix: str, texts: Sequence[Key] = ()) -> Iterator[Co
             yield from itertools.chain.from_iterable((map if is_on_a_disk(own[0][0]) else pool.map)(run, parts))
 
 
-def _survey(kind: SidecarKind, own: Files, media: int, options: Options) -> Iterator[_Surveyed]:
+def _survey(kind: SidecarKind, own: Files, lacks_files: bool, options: Options) -> Iterator[_Surveyed]:
     if kind.suffix == ".txt":
-        yield _Surveyed(("",), Field(str, (), False), len(own) < media)
+        yield _Surveyed(("",), Field(str, (), False), lacks_files)
         return
     is_log, records, arrays = kind.suffix in LOGS, Seen(), dict[str, list[Any]]()
-    prefix = name_of(kind, ("-",)).removesuffix("-")
-    texts = [(n.removeprefix(prefix),) for n in options.fields if str(options.fields[n]).startswith(("text", "str"))]
-    broken = 0
-    for content in _contents(own, kind.suffix, texts):
-        broken += content is None
+    read = 0
+    for content in _contents(own, kind.suffix, declared_texts(kind, options)):
+        read += content is not None
         for record in content.records if content else ():
             records.add(record)
         for name, array in content.arrays.items() if content else ():
@@ -171,16 +170,21 @@ def _survey(kind: SidecarKind, own: Files, media: int, options: Options) -> Iter
     for key, seen in records.leaves():
         # A column that a whole table lacks is a question, not a hole.
         is_sparse = not is_log or kind.suffix in files.JSON_LINES
-        expected = (records.count if is_log else media - broken) if is_sparse else seen.count + seen.nulls
-        field = seen.field(seen.count < expected, is_log)
+        has_holes = bool(seen.nulls) or (is_sparse and seen.count < records.count) or (lacks_files and not is_log)
+        field = seen.field(has_holes, is_log)
         if is_log and options.is_per_episode(name_of(kind, key)):
             field = Field(field.dtype, (None, *field.shape), False)
-        yield _Surveyed(key, field, seen.count < expected)
+        yield _Surveyed(key, field, has_holes)
     for name, types in arrays.items():
         per_step = all(own.shape for own in types) and not options.is_per_episode(name_of(kind, (name,)))
-        seen, has_holes = Seen(), not per_step and len(types) < len(own) - broken
+        seen, has_holes = Seen(), not per_step and (lacks_files or len(types) < read)
         seen.types = {own._replace(shape=own.shape[per_step:]) for own in types}
         yield _Surveyed((name,), seen.field(has_holes, per_step), has_holes)
+
+
+def declared_texts(kind: SidecarKind, options: Options) -> list[Key]:
+    prefix = name_of(kind, ("-",)).removesuffix("-")
+    return [(n.removeprefix(prefix),) for n, own in options.fields.items() if parsing.field_type(own).dtype == TEXT]
 
 
 def _repeats_captions(kind: SidecarKind, by_kind: Mapping[SidecarKind, Files]) -> bool:

@@ -192,6 +192,12 @@ def test_a_missing_log_asks_and_is_then_padding(tmp_path):
     assert source.stats(["a"])["a"].mean == 5
 
 
+def test_texts_and_lists_are_padded_with_empty_ones(tmp_path):
+    source = convert(clips(tmp_path / "in", 2, 1, jsonl=['{"keys": ["w"], "mode": "run"}', None]), align="pad")
+    assert each(source, "mode") == [["run", ""], [""]]
+    assert [list(step) for number in (0, 1) for step in source[number]["keys"]] == [["w"], [], []]
+
+
 def test_a_column_that_the_sample_lacks_has_a_way_in(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "_SAMPLED_LOGS", 2)
     folder = clips(tmp_path / "in", 1, 2, 3, 1, csv=["a\n1", "a,b\n1,0.5\n2,1.5", log([1, 2, 3]), "a\n1"])
@@ -249,10 +255,11 @@ REFUSED = {
     "0.json: it holds a JSON list": {"json": ["[1]"]},
     "0.jsonl: line 2 is not valid JSON": {"jsonl": ['{"a": 1}\n{"a":']},
     "line 3 has 3 values, but line 1 has 2": {"csv": ["a,b\n1,2\n1,2,3"]},
+    "line 2 has 2 values, but line 1 has 1": {"csv": ["My log\na,b\n1,2"]},
     "has no name for column 2": {"csv": ["My log,\na,b\n1,2"]},
     "two columns named 'a'": {"csv": ["a,a\n1,2\n1,2"]},
-    "'1,234', whose comma may mark": {"csv": ['a,b\n"1,234",2\n5,2']},
-    "'1,234.5', which is no plain number": {"csv": ['a,b\n"1,234.5",2\n5,2']},
+    "line 2 has '1,234' in the column 'a', whose comma may mark": {"csv": ['a,b\n"1,234",2\n5,2']},
+    "line 2 has '1,234.5' in the column 'a', which is no plain number": {"csv": ['a,b\n"1,234.5",2\n5,2']},
     "0.npy: it is damaged": {"npy": [b"\x93NUMPY\x01"]},
     "differ, and would give the same fields": {"txt": ["a"], "mp4_txt": ["b"]},
 }
@@ -262,6 +269,14 @@ REFUSED = {
 def test_a_bad_sidecar_is_named_with_its_cause(tmp_path, text):
     with pytest.raises(DataError, match=f"{text}.*--drop '"):
         convert(clips(tmp_path / "in", 2, **REFUSED[text]))
+
+
+def test_a_stray_word_does_not_turn_numbers_into_text_unasked(tmp_path):
+    folder = clips(tmp_path / "in", 3, imu_csv=["a,b\n0.5,1\n#DIV/0!,2\n1.5,3"], csv=["c\n0,5\n1\n1,5"])
+    with pytest.raises(DataError, match="line 3 has '#DIV/0!'.*Pass --field imu/a=text"):
+        convert(folder)
+    source = convert(folder, "texts", fields={"imu/a": "text"})
+    assert each(source, "imu/a") == [["0.5", "#DIV/0!", "1.5"]] and each(source, "c") == [[0.5, 1, 1.5]]
 
 
 def test_cameras_share_sidecars_or_have_their_own(tmp_path):

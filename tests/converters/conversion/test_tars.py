@@ -21,6 +21,7 @@ from tests.converters.conversion.test_sidecars import each, log
 from tests.converters.inputs import hdf5, image, movie, npz
 from tests.files import servers
 from tests.helpers import assert_same, coded, files_of, framed, put, video_example
+from tests.robots import write_lerobot
 
 
 def samples(*numbers):
@@ -137,6 +138,7 @@ def test_a_tar_is_never_held_in_memory(tmp_path):
 
 
 OTHER_KINDS = {
+    "lerobot": write_lerobot,
     "arrays": lambda folder: [npz(folder / f"{n}.npz", action=np.full((3, 2), n)) for n in range(2)],
     "hdf5": lambda folder: hdf5(folder / "a.h5", {"demo_0/action": np.ones((3, 2)), "demo_1/action": np.ones((4, 2))}),
     "records": lambda folder: put(folder / "a.tfrecord", framed(video_example(coded(0, 3)["video"]))),
