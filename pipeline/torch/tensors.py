@@ -11,6 +11,8 @@ import torch
 from pipeline.base.errors import UsageError
 from pipeline.ops.batch import Batch
 
+_ARRAYS = (np.ndarray, jax.Array)
+
 
 def checked_device(given: Any) -> torch.device | None:
     """None for the CPU. A GPU gets its number now, since each thread has a current device of its own."""
@@ -59,10 +61,11 @@ def _pinned(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _each(batch: Batch, function: Callable[[Any], Any]) -> Batch:
-    def mapped(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: mapped(value) if isinstance(value, dict) else function(value) for name, value in values.items()}
+    return batch.with_values(_mapped(batch, function), batch.spec)
 
-    return batch.with_values(mapped(batch), batch.spec)
+
+def _mapped(values: dict[str, Any], function: Callable[[Any], Any]) -> dict[str, Any]:
+    return {name: _mapped(own, function) if isinstance(own, dict) else function(own) for name, own in values.items()}
 
 
 def _each_tensor(batch: Batch, function: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
@@ -71,7 +74,7 @@ def _each_tensor(batch: Batch, function: Callable[[torch.Tensor], torch.Tensor])
 
 def _shared(value: Any) -> Any:
     """A tensor over the array's memory. What PyTorch has no dtype for, such as text, stays as it is."""
-    if not isinstance(value, np.ndarray | jax.Array) or (dtype := _torch_dtype(value.dtype)) is None:
+    if not isinstance(value, _ARRAYS) or (dtype := _torch_dtype(value.dtype)) is None:
         return value
     array = np.asarray(value)
     # Only a user's transform makes an array that PyTorch cannot share, such as a reversed view.
