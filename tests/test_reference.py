@@ -69,7 +69,8 @@ MEMBERS = public_members()
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if HAS_TORCH:
     MEMBERS["torch.Loader"] = cls = pipeline.torch.Loader
-    MEMBERS |= {f"torch.Loader.{name}": getattr(cls, name) for name in members(cls).keys() - members(pipeline.Loader)}
+    own = sorted(members(cls).keys() - members(pipeline.Loader))
+    MEMBERS |= {f"torch.Loader.{name}": getattr(cls, name) for name in own}
 CALLABLES = {name: value for name, value in (EXPORTS | MEMBERS).items() if callable(value)}
 REFERENCE = (ROOT / "docs" / "api.md").read_text()
 
