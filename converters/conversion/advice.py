@@ -31,11 +31,12 @@ class _Tried(NamedTuple):
     @property
     def loss(self) -> float:
         """Roughly what share of the data's worth it gives up."""
-        if any(map(_ACTIONS.search, self.dropped)) or max(self.outcome.lengths) < 2:  # single steps are no episodes
+        if any(map(_ACTIONS.search, self.dropped)):
             return 1
         skipped = self.outcome.skipped / (self.outcome.skipped + len(self.outcome.lengths))
         may_invent = self.fix.options.get("absent_chunks") == "fill"  # wrong values are no better than none
-        return max(skipped, _HALF * (may_invent or any(map(_OBSERVATIONS.search, self.dropped))))
+        has_single_steps = max(self.outcome.lengths) < 2
+        return max(skipped, _HALF * (may_invent or has_single_steps or any(map(_OBSERVATIONS.search, self.dropped))))
 
     def __str__(self) -> str:
         without = f" without {some(map(repr, self.dropped))}" if self.dropped and self.loss >= _HALF else ""
