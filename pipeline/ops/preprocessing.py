@@ -13,6 +13,7 @@ from pipeline.base import arguments, buffers, jsonfile
 from pipeline.base.dtypes import ValueType
 from pipeline.base.errors import DataError, NotFoundError, UsageError, some
 from pipeline.base.types import Array
+from pipeline.files import documents
 from pipeline.files.paths import PathLike, locate
 from pipeline.ops import evaluation
 from pipeline.ops.alternatives import PickOne
@@ -145,7 +146,7 @@ class Preprocessing:
         Args:
             path: The file's path or URL.
         """
-        locate(path).write(json.dumps(self._document, indent=1, allow_nan=False).encode() + b"\n")
+        documents.save(self._document, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Preprocessing":

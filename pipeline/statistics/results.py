@@ -1,7 +1,6 @@
 """Statistics as values and as JSON files."""
 
 import dataclasses
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from pipeline.base import arguments, jsonfile
 from pipeline.base.errors import DataError, NotFoundError
 from pipeline.base.types import Array
+from pipeline.files import documents
 from pipeline.files.paths import PathLike, locate
 
 VERSION = 1
@@ -109,7 +109,7 @@ class Statistics(Mapping[str, FieldStats]):
             path: The file's path or URL.
         """
         document = {"version": VERSION, "fields": {name: stats.to_json() for name, stats in self.items()}}
-        locate(path).write(json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
+        documents.save(document, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Statistics":
