@@ -171,11 +171,12 @@ def audit(
     directory: Dataset,
     as_json: Annotated[bool, _flag("--json", "Print all findings as JSON.")] = False,
     out: Annotated[str | None, _option("FILE", "A .png for a contact sheet of the worst.")] = None,
+    linked_root: LinkedRoot = None,
 ) -> None:
     """Find NaNs, blank or frozen cameras, jumps, odd scales and lengths, and copies."""
     if out:
         drawing.file_format(locate(out))
-    found = anomalies.find(directory, None, None)
+    found = anomalies.find(directory, None, linked_root, None)
     if as_json:
         print(json.dumps([dataclasses.asdict(own.anomaly()) for own in found]))
     else:

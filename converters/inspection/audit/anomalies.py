@@ -13,17 +13,18 @@ from converters.conversion.terminal import progress_bar
 from converters.inspection.audit import survey, vectors
 from converters.inspection.audit.survey import Survey
 from pipeline.base import joints
-from pipeline.base.errors import some
-from pipeline.files.paths import PathLike, locate
+from pipeline.base.errors import UsageError, some
+from pipeline.files.paths import PathLike, Paths, locate
+from pipeline.sources.mixture import Mixture
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import datasets_in
 
 KINDS = ("damaged", "not_finite", "scale", "frozen", "blank", "jump", "copy", "length")  # the worst first
 _COMMAND = re.compile("(?i)(?<![a-z])(acs|acts?|actions?|commands?|cmd)(?![a-z])")
-_GRIPPER = re.compile("(?i)grip|finger|claw")
+_ABRUPT = re.compile("(?i)grip|finger|claw|force|wrench|contact|tactile|touch")
 _SHORTEST_FREEZE, _FREEZE = 5, 4  # steps, and times the camera's usual run, since it may be slower than the robot
 _MOVING = 0.3  # of the usual pace
-_SMOOTH = 0.27  # pace over span, which is about 0.35 for noise
+_OUT_OF_SIGHT = 3  # times the stretch for which the camera misses the robot in most episodes
 _LENGTH, _LENGTH_SPREADS = 4, 3
 
 
@@ -71,7 +72,11 @@ class Found(NamedTuple):
 
 
 def audit(
-    source: EpisodeSource | PathLike, *, progress: bool | None = None, storage_options: Mapping[str, Any] | None = None
+    source: EpisodeSource | PathLike,
+    *,
+    progress: bool | None = None,
+    linked_root: Paths | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> list[Anomaly]:
     """Reads all episodes once, and returns what looks wrong with them, the worst first. Nothing is changed.
 
@@ -81,19 +86,27 @@ def audit(
     Args:
         source: A source, a dataset, or a directory with one for each split.
         progress: Whether to show a progress bar. The default is to show one on a terminal.
+        linked_root: If it is a linked dataset whose inputs have moved: where they are now.
         storage_options: The object store's settings, such as an endpoint or keys.
     """
-    return [own.anomaly() for own in find(source, progress, storage_options)]
+    return [own.anomaly() for own in find(source, progress, linked_root, storage_options)]
 
 
-def find(given: EpisodeSource | PathLike, progress: bool | None, options: Mapping[str, Any] | None) -> list[Found]:
-    is_source = isinstance(given, EpisodeSource)
-    sources = (
-        [given] if isinstance(given, EpisodeSource) else list(map(EpisodeSource, datasets_in(locate(given, options))))
-    )
+def find(
+    given: EpisodeSource | PathLike, progress: bool | None, linked_root: Paths | None, options: Mapping[str, Any] | None
+) -> list[Found]:
+    if isinstance(given, Mixture):
+        raise UsageError("audit compares the episodes of one source, and a Mixture has several. Audit each of them.")
+    if not isinstance(given, EpisodeSource):
+        folders = datasets_in(locate(given, options))
+        sources = [EpisodeSource(own, linked_root=linked_root, storage_options=options) for own in folders]
+    elif linked_root is None:
+        sources = [given]
+    else:
+        raise UsageError("The source is open already. Pass linked_root to EpisodeSource instead.")
     with progress_bar("Auditing", sum(int(own.lengths.sum()) for own in sources), progress, "steps") as advance:
         surveys = [(source, survey.of(source, advance)) for source in sources]
-    for source in () if is_source else sources:
+    for source in () if isinstance(given, EpisodeSource) else sources:
         source.close()
     found = [own for source, seen in surveys for own in _of_episodes(source, seen)]
     found += [*_of_vectors(surveys), *_frozen(surveys), *_copies(surveys), *_lengths(sources)]
@@ -144,7 +157,7 @@ def _of_vectors(surveys: Surveys) -> Iterator[Found]:
             scaled.add(row)
         jumps = defaultdict(list)
         for leap, factor in vectors.jumps(summary, leaps, is_command=bool(_COMMAND.search(name))):
-            if leap.row not in scaled and not _GRIPPER.search(f"{name.rpartition('/')[2]} {names[leap.dimension]}"):
+            if leap.row not in scaled and not _ABRUPT.search(f"{name.rpartition('/')[2]} {names[leap.dimension]}"):
                 jumps[leap.row].append((factor, leap))
         for row, own in jumps.items():
             factor, worst = max(own)
@@ -156,8 +169,11 @@ def _frozen(surveys: Surveys) -> Iterator[Found]:
     summaries = {name: summary for name, _, summary, _ in _pooled(surveys)}
     paces = {name: float(np.median(own.pace.sum(axis=1))) for name, own in summaries.items()}
     # A command may change while the robot stands, and so may noise. So a measured state that is smooth is asked first.
-    smooth = [name for name, own in summaries.items() if 0 < paces[name] < _SMOOTH * vectors.usual_span(own).sum()]
+    smooth = [name for name, own in summaries.items() if vectors.is_smooth(paces[name], vectors.usual_span(own).sum())]
     witnesses = [name for name in smooth if not _COMMAND.search(name)] or smooth or list(paces)
+    witnesses = [
+        name for name in witnesses if summaries[name].pace.shape[1] > 1
+    ] or witnesses  # one number may be a clock
     run_lengths = defaultdict(list)
     for name, length in (pair for _, seen in surveys for pair in seen.run_lengths):
         run_lengths[name].append(length)
@@ -165,15 +181,20 @@ def _frozen(surveys: Surveys) -> Iterator[Found]:
         name: max(_SHORTEST_FREEZE, _FREEZE * np.quantile(own, 0.5, method="lower"))
         for name, own in run_lengths.items()
     }
+    stalls: dict[str, dict[tuple[EpisodeSource, int], list[range]]] = defaultdict(lambda: defaultdict(list))
     for source, seen in surveys:
-        frozen: dict[tuple[int, str], list[int]] = defaultdict(list)
         for episode, name, (steps, motion) in seen.still:
             is_moving = any(motion.get(own, 0) > _MOVING * paces[own] > 0 for own in witnesses)
             if is_moving and len(steps) >= shortest[name]:
-                frozen[episode, name] += steps[1:]
-        for (episode, name), own in frozen.items():
-            share = len(own) / int(source.lengths[episode])
-            yield Found(source, episode, "frozen", name, own, "the same frame while the robot moves", share)
+                stalls[name][source, episode].append(steps)
+    for name, episodes in stalls.items():
+        longest = sorted((max(map(len, runs)) for runs in episodes.values()), reverse=True)
+        half = len(run_lengths[name]) // 2
+        usual = longest[half] if len(longest) > half and len(run_lengths[name]) > 2 else 0
+        for (source, episode), runs in episodes.items():
+            if own := [step for run in runs if len(run) >= _OUT_OF_SIGHT * usual for step in run[1:]]:
+                share = len(own) / int(source.lengths[episode])
+                yield Found(source, episode, "frozen", name, own, "the same frame while the robot moves", share)
 
 
 def _copies(surveys: Surveys) -> Iterator[Found]:

@@ -31,8 +31,10 @@ def lines(found: Sequence[Found]) -> Iterator[str]:
     rows = [["episode", "kind", "field", "steps", "found", "origin"]]
     for own in shown:
         episode = f"{own.dataset.rpartition('/')[2]} " * has_splits + str(own.episode)
-        rows.append([episode, own.kind, own.field or "", _spans(own.steps), own.text, own.origin])
+        text = "see below" if own.kind == "damaged" else own.text  # an error's message is too long for a column
+        rows.append([episode, own.kind, own.field or "", _spans(own.steps), text, own.origin])
     yield from table(rows)
+    yield from (own.text for own in shown if own.kind == "damaged")
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(own.kind for own in found).items())
     more = " --json lists all." * (len(shown) < len(found))
     yield f"{counted(len(found), 'finding')} in {counted(len({own[:2] for own in found}), 'episode')}: {kinds}.{more}"

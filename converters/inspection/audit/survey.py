@@ -24,7 +24,10 @@ from pipeline.store.toolkit import Field
 
 _WIDEST = 256  # dimensions; more are an embedding
 _AT_ONCE = 256  # episodes of one length
-_NUMBERING = re.compile(r"(?i)(?<![a-z])(index|idx|id|time|timestamps?|t|steps?|frame_number)$")
+_NUMBERING = re.compile(
+    r"(?i)(?<![a-z])(index|idx|id|time|(time)?stamps?|t|steps?|frame_number|count|counter|clock|seq)(_[mun]?s)?$"
+)
+_POSITION = re.compile(r"(?i)(?<![a-z])(state|joints?|q?pos|positions?)(?![a-z])")
 _NOT_MOTION = re.compile(
     r"(?i)(?<![a-z])(rewards?|returns?|discounts?|dones?|success|progress|is_\w+|embedding)s?(?![a-z])"
 )
@@ -54,12 +57,15 @@ class Survey:
 
 def is_camera(own: Field) -> bool:
     is_pixels = own.dtype.name in ("uint8", "uint16") and drawing.could_be_picture(own.shape)
-    return own.per_step and (own.is_image or is_pixels)
+    is_colour = is_float(own.dtype) and len(own.shape) == 3 and 3 in own.shape and drawing.could_be_picture(own.shape)
+    return own.per_step and (own.is_image or is_pixels or is_colour)
 
 
 def _is_motion(name: str, own: Field) -> bool:
-    """Counters and flags are whole numbers, or are named so."""
-    is_vector = own.per_step and own.is_fixed and is_float(own.dtype) and 0 < math.prod(own.known_shape) <= _WIDEST
+    """Counters and flags are whole numbers, or are named so. So are the joints of a robot that reports ticks."""
+    size = math.prod(own.known_shape) if own.per_step and own.is_fixed else 0
+    is_ticks = own.dtype.kind in "iu" and own.dtype.itemsize > 1 and size > 2 and bool(_POSITION.search(name))
+    is_vector = (is_float(own.dtype) or is_ticks) and 0 < size <= _WIDEST
     return is_vector and not (_NUMBERING.search(name) or _NOT_MOTION.search(name))
 
 
@@ -134,7 +140,8 @@ def _surveyed(source: EpisodeSource, episodes: Array, padded: dict[str, Array]) 
             for _ in pieces(name):
                 pass
     survey.not_finite = [(episode, name, steps) for (episode, name), steps in spoilt.items()]
-    survey.digests = {episode: hasher.intdigest() for episode, hasher in zip(numbers, hashers, strict=True) if length}
+    if length and any(own.per_step and not _NUMBERING.search(name) for name, own in fields.items()):
+        survey.digests = {episode: hasher.intdigest() for episode, hasher in zip(numbers, hashers, strict=True)}
     return survey
 
 

@@ -15,6 +15,7 @@ from benchmarks import planted as planted_faults
 from converters.inspection.audit.anomalies import KINDS
 from tests.converters.inputs import npz
 from tests.helpers import episodes, write
+from tests.videos import moving, write_video
 
 COUNT = 12
 
@@ -91,6 +92,84 @@ def test_a_fault_is_named_with_its_episode_field_and_steps(tmp_path, name):
     source = write(tmp_path, planted({7: name}))
     (found,) = converters.audit(source.select(slice(1, None)))
     assert (found.episode, found.id, found.kind, found.field, found.steps) == (7, source.ids[7], *FAULTS[name][1:])
+
+
+def noise(step, number, size=1e-4):
+    return np.random.default_rng(number).normal(0, size, len(step))
+
+
+# Of an episode's number and its steps. In a field of its own, and as one more dimension of the state.
+ORDINARY = {
+    "a gripper that is seldom used": lambda n, step: 0.08 * (step > 8) * (n % 6 == 0) + 1e-4 + noise(step, n),
+    "fingers that stay open once": lambda n, step: (0.08 if n == 0 else 0.002) + noise(step, n),
+    "a counter that wraps": lambda n, step: (step + 236.0 * (n == 0)) % 256,
+    "a mode": lambda n, step: np.full(len(step), 1.0 if n else 10.0),
+    "a speed that is mostly zero": lambda n, step: np.sin(step / 9) * (n < 2) + noise(step, n, 0.01),
+}
+
+
+@pytest.mark.parametrize("count", [2, COUNT])
+@pytest.mark.parametrize("name", ORDINARY)
+def test_grippers_counters_flags_and_rest_are_no_faults_under_any_name(tmp_path, name, count):
+    found = []
+    for number in range(count):
+        joints = healthy(number)["state"][:, :4]
+        values = ORDINARY[name](number, np.arange(len(joints)))
+        found.append({"x": values, "state": joints if "counter" in name else np.column_stack([joints, values])})
+    assert converters.audit(write(tmp_path, found)) == []
+
+
+def test_a_clock_or_a_robot_out_of_sight_freezes_no_camera(tmp_path):
+    found = planted({})
+    for number, episode in enumerate(found):
+        episode["elapsed"] = episode["timestamp"] % 1000
+        episode["side"] = np.concatenate([episode["video"][:1].repeat(8, axis=0), episode["video"][8:]])
+        episode["side"][:] = episode["side"][0] if number == 7 else episode["side"]
+    assert [(own.episode, own.field) for own in converters.audit(write(tmp_path / "a", found))] == [(7, "side")]
+    resting = [{name: own[name] for name in ("video", "state", "elapsed")} for own in found[:2]]
+    assert converters.audit(write(tmp_path / "b", resting)) == []
+
+
+def test_joints_in_ticks_and_frames_in_floats_are_audited(tmp_path):
+    found = [
+        {"state": (own["state"] * 1000).astype(np.int16), "video": own["video"] / np.float32(255)}
+        for own in planted({3: "frozen", 7: "spike"})
+    ]
+    assert [(own.episode, own.kind) for own in converters.audit(write(tmp_path, found))] == [(3, "frozen"), (7, "jump")]
+
+
+def test_a_third_of_the_episodes_in_degrees_is_found(tmp_path):
+    found = converters.audit(write(tmp_path, planted(dict.fromkeys(range(4), "degrees"))))
+    assert sorted((own.episode, own.kind) for own in found) == [(number, "scale") for number in range(4)]
+
+
+def test_episodes_with_only_numbering_are_no_copies(tmp_path):
+    assert converters.audit(write(tmp_path, [{"timestamp": np.arange(5.0) + n} for n in range(3)])) == []
+
+
+@pytest.fixture
+def linked(tmp_path):
+    write_video(tmp_path / "in" / "a.mp4", moving(6))
+    converters.convert(tmp_path / "in", tmp_path / "data", link=True, workers=1)
+    return tmp_path / "data"
+
+
+def test_linked_root_says_where_the_video_has_gone(tmp_path, linked):
+    moved = (tmp_path / "in").rename(tmp_path / "moved")
+    _, row, message, _ = episodes("audit", linked).out.splitlines()
+    assert row.split()[:2] == ["0", "damaged"]
+    assert "--linked-root" in message
+    assert episodes("audit", linked, "--linked-root", moved).status == 0
+    assert converters.audit(linked, linked_root=moved) == []
+
+
+def test_statistics_replace_no_linked_video_and_no_file_of_a_dataset(tmp_path, linked):
+    for file in [tmp_path / "in" / "a.mp4", *linked.iterdir()]:
+        before = file.read_bytes()
+        assert episodes("stats", linked, "--field", "video", "--out", file).status == 2
+        assert file.read_bytes() == before
+    for _ in range(2):
+        assert episodes("stats", linked, "--field", "video", "--out", tmp_path / "stats").status == 0
 
 
 def test_the_command_lists_the_worst_first_draws_them_and_changes_nothing(tmp_path):
