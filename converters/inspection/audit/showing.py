@@ -47,7 +47,8 @@ def _spans(steps: Sequence[int]) -> str:
 
 def draw(found: Sequence[Found], out: Location) -> None:
     """A line for each of the worst: the field's curves if it has numbers, and a camera around the steps."""
-    readable = [own for own in found if own.kind != "damaged" and own.source.lengths[own.episode]]
+    damaged = {own[:2] for own in found if own.kind == "damaged"}
+    readable = [own for own in found if own[:2] not in damaged and own.source.lengths[own.episode]]
     drawing.save_lines([_line(own) for own in _shown(readable, 4)[:_SHEET_ROWS]], out)
 
 

@@ -250,3 +250,13 @@ def test_the_bridge_sample_has_a_black_camera_and_equal_splits_and_shows_what_is
     assert found == {("blank", "observation/image_3"): 50, ("copy", None): 25}
     trials = itertools.islice(planted_faults.trials(pipeline.EpisodeSource(tmp_path / "train")), 7)
     assert {kind: outcome for kind, *outcome in trials} == {kind: [True, 0] for kind in KINDS[1:]}
+
+
+def test_the_sheet_leaves_out_a_damaged_episode_that_is_also_too_short(tmp_path):
+    for number, length in enumerate([2, 20, 21, 22, 23]):
+        write_video(tmp_path / "in" / f"{number}.mp4", moving(length))
+    converters.convert(tmp_path / "in", tmp_path / "data", link=True, workers=1)
+    (tmp_path / "in" / "0.mp4").unlink()
+    result = episodes("audit", tmp_path / "data", "--out", tmp_path / "sheet.png")
+    assert "1 damaged, 1 length" in result.out
+    assert (tmp_path / "sheet.png").exists()
