@@ -48,13 +48,13 @@ def augmented(settings):
                 "ours": partial(ours, converted),
                 "ours, reduce_jpeg": partial(ours, converted, reduce_jpeg=True),
                 "TFDS with tf.data": partial(robots.tfds_rlds, original, partial(tf_clip, size)),
-                "limit: bare JPEG decoding": partial(robots.bare_jpeg, original, size),
+                "bare JPEG decoding": partial(robots.bare_jpeg, original, size),
             }
             result = race(title, "windows", BATCH, contenders, settings)
             share = scale.gil_share(ours, converted, folder, settings)
         result.compare("ours", "TFDS with tf.data", 2 if size == (256, 256) else None)
         result.compare("ours, reduce_jpeg", "TFDS with tf.data", 2)
-        result.compare("ours", "limit: bare JPEG decoding", 0.5 if size == (256, 256) else None)
+        result.compare("ours", "bare JPEG decoding", 0.5 if size == (256, 256) else None)
         result.check("Share of one thread's time that holds the GIL", share, at_most=0.05)
         yield result
 

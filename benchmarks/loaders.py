@@ -150,7 +150,7 @@ def _windows_in_threads(episodes, shape, fill):
 
 
 def numpy_gather(path, mmap_mode=None):
-    """From memory this is the limit: no file, no checksum, no allocation."""
+    """From memory: no file, no checksum, no allocation."""
     videos = np.asarray(np.load(path, mmap_mode))
 
     def fill(out, episode, start):
@@ -174,7 +174,7 @@ def granular_threads(path, shape):
 
 
 def bare_zstd(path):
-    """The limit of zstd: a window's frames, compressed as ours are, lie end to end in memory and take one call."""
+    """A window's frames, compressed as ours are, lie end to end in memory and take one call."""
     import imagecodecs
 
     videos = np.load(path, "r")

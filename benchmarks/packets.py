@@ -85,7 +85,7 @@ def seeking(files):
 
 
 def bare_decoding(files):
-    """The limit: packets in memory, from the keyframe on, without those that are neither wanted nor referred to."""
+    """Packets in memory, from the keyframe on, without those that are neither wanted nor referred to."""
     from pipeline.store.codecs.video import bitstream
 
     def open_file(path):
@@ -143,7 +143,7 @@ def kept(settings):
         size, _ = apart(_convert, files, folder / "kept")
         contenders = {
             "ours": partial(loaders.ours, folder / "kept", batch=BATCH),
-            "limit: bare decoding": partial(bare_decoding, files),
+            "bare decoding": partial(bare_decoding, files),
             "PyAV, seeking": partial(seeking, files),
         }
         if importlib.util.find_spec("decord"):
@@ -152,7 +152,7 @@ def kept(settings):
             "Video files with their packets kept, batch 8 x 16", "frames", BATCH * WINDOW, contenders, settings
         )
         result.check("size / that of the files", size / _size(files), at_most=1.1)
-    result.compare("ours", "limit: bare decoding", 0.9)
+    result.compare("ours", "bare decoding", 0.9)
     for peer in list(contenders)[2:]:
         result.compare("ours", peer, 1)
     yield result
@@ -172,14 +172,14 @@ def encoded(settings):
         made = {codec: apart(partial(_convert, codecs=codec), files, folder / codec) for codec in ("h264", "av1")}
         contenders = {f"ours, {codec}": partial(loaders.ours, folder / codec, batch=BATCH) for codec in made}
         short = [_as_we_encode(folder / f"short/{n}.mp4", _frames(file)) for n, file in enumerate(files)]
-        contenders["limit: bare h264 decoding"] = partial(bare_decoding, short)
+        contenders["bare h264 decoding"] = partial(bare_decoding, short)
         contenders["PyAV, seeking in x264's defaults"] = partial(seeking, usual)
         result = race("Video encoded in groups of 8, batch 8 x 16", "frames", BATCH * WINDOW, contenders, settings)
         for codec, (size, psnr) in made.items():
             result.check(f"{codec}: size / that of x264's defaults", size / _size(usual), at_most=2.5)
             result.check(f"{codec}: PSNR, dB", psnr, at_least=35)
     result.compare("ours, h264", "PyAV, seeking in x264's defaults", 4)
-    result.compare("ours, h264", "limit: bare h264 decoding", 0.9)
+    result.compare("ours, h264", "bare h264 decoding", 0.9)
     yield result
 
 

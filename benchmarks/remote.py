@@ -128,7 +128,7 @@ def latency(settings):
             contenders = {
                 "ours": partial(ours, port),
                 "ours, 1% of answers after 2 s": partial(ours, port, "s3://uneven/raw"),
-                "limit: bare obstore": partial(bare_obstore, port, apart(loaders.byte_ranges, folder / "raw", 100)),
+                "bare obstore": partial(bare_obstore, port, apart(loaders.byte_ranges, folder / "raw", 100)),
             }
             title = f"S3 on loopback with 30 ms of latency, {size_name(shape)}"
             result = race(title, "frames", BATCH * WINDOW, contenders, settings)
@@ -136,7 +136,7 @@ def latency(settings):
         result.check(
             "speed / that of one request at a time", result.median("ours") / (WINDOW / LATENCY), has_targets and 60
         )
-        result.compare("ours", "limit: bare obstore", has_targets and 0.6)
+        result.compare("ours", "bare obstore", has_targets and 0.6)
         result.check("CPU per request, ms", result.rows["ours"]["cpu_ms"] / BATCH, at_most=has_targets and 0.5)
         result.compare("ours, 1% of answers after 2 s", "ours", has_targets and 0.75)
         yield result

@@ -58,7 +58,9 @@ def _chart(results, path):
     figure = Figure((5.5 * len(results), 3.8), layout="constrained")
     for axes, result in zip(figure.subplots(1, len(results), squeeze=False)[0], results, strict=True):
         names = sorted(result.rows, key=result.median)
-        colours = ["#1f6feb" if n.startswith("ours") else "#d8dee4" if "limit" in n else "#8c959f" for n in names]
+        colours = [
+            "#1f6feb" if n.startswith("ours") else "#d8dee4" if n.startswith("bare") else "#8c959f" for n in names
+        ]
         bars = axes.barh(names, [result.median(name) for name in names], color=colours)
         axes.bar_label(bars, [_number(result.median(name)) for name in names], padding=3, fontsize=9)
         axes.set(title=result.title, xlabel=f"{result.unit} on {CORES} cores", xticks=[])

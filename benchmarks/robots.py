@@ -104,11 +104,11 @@ def rlds(settings):
         contenders = {
             "ours": partial(ours_rlds, folder / "ours" / "train"),
             "TFDS with tf.data": partial(tfds_rlds, folder / "robot" / "1.0.0"),
-            "limit: bare JPEG decoding": partial(bare_jpeg, folder / "robot" / "1.0.0"),
+            "bare JPEG decoding": partial(bare_jpeg, folder / "robot" / "1.0.0"),
         }
         result = race("RLDS, 256x256 JPEG, 2 frames and 8 actions, cached", "windows", BATCH, contenders, settings)
     result.compare("ours", "TFDS with tf.data", 1.5)
-    result.compare("ours", "limit: bare JPEG decoding", 0.8)
+    result.compare("ours", "bare JPEG decoding", 0.8)
     yield result
 
 

@@ -52,7 +52,7 @@ def cached(settings):
             peers = _peers(folder, shape)
             contenders = {
                 "ours, raw": partial(loaders.ours, folder / "raw"),
-                "limit: NumPy gather": partial(loaders.numpy_gather, folder / "videos.npy"),
+                "bare NumPy gather": partial(loaders.numpy_gather, folder / "videos.npy"),
                 "ours, float32": partial(loaders.ours_float, folder / "raw", shape),
                 "np.memmap, no checksums": partial(loaders.numpy_gather, folder / "videos.npy", "r"),
                 "ours, raw, not mapped": partial(loaders.ours_with, folder / "raw", EPISODE_PIPELINE_MMAP="0"),
@@ -63,8 +63,8 @@ def cached(settings):
                 "tf.data, float32": partial(loaders.tf_data, folder / "tfrecords", shape, True),
             }
             result = race(f"Video, {size_name(shape)}, cached", "frames", BATCH * WINDOW, contenders, settings)
-        result.compare("ours, raw", "limit: NumPy gather", 0.9 if shape == SHAPES[0] else 0.75)
-        result.compare("ours, float32", "limit: NumPy gather", 0.35 if shape == SHAPES[0] else 0.25)
+        result.compare("ours, raw", "bare NumPy gather", 0.9 if shape == SHAPES[0] else 0.75)
+        result.compare("ours, float32", "bare NumPy gather", 0.35 if shape == SHAPES[0] else 0.25)
         result.compare("ours, raw", "np.memmap, no checksums", None)
         result.compare("ours, raw", result.best(*peers), None)
         result.compare("ours, raw", "tf.data, uint8", 25)
@@ -85,12 +85,12 @@ def zstd(settings):
             apart(_prepare_zstd, folder, shape, settings)
             contenders = {
                 "ours": partial(loaders.ours, folder / "zstd"),
-                "limit: bare decompression": partial(loaders.bare_zstd, folder / "videos.npy"),
+                "bare decompression": partial(loaders.bare_zstd, folder / "videos.npy"),
                 "Jasmine's way, processes": partial(loaders.jasmine, folder / "jasmine.array_record", shape, CORES),
                 "Jasmine's way, threads": partial(loaders.jasmine, folder / "jasmine.array_record", shape, 0),
             }
             result = race(f"zstd, {size_name(shape)}, cached", "frames", BATCH * WINDOW, contenders, settings)
-        result.compare("ours", "limit: bare decompression", 0.85)
+        result.compare("ours", "bare decompression", 0.85)
         result.compare("ours", result.best("Jasmine"), None)
         yield result
 
@@ -172,11 +172,11 @@ def disk(settings):
         contenders = {
             "ours, raw": partial(loaders.ours, folder / "raw", num_epochs=1),
             "ours, raw, not mapped": partial(_not_mapped, folder / "raw"),
-            "limit: pread": partial(_BarePread, folder / "raw", apart(loaders.byte_ranges, folder / "raw", batches)),
+            "bare pread": partial(_BarePread, folder / "raw", apart(loaders.byte_ranges, folder / "raw", batches)),
         }
         result, overhead = _race_cold("Video, 90x160x3, from the disk", contenders, folder, batches, settings)
-    result.compare("ours, raw", "limit: pread", 0.85)
-    result.compare("ours, raw, not mapped", "limit: pread", 0.85)
+    result.compare("ours, raw", "bare pread", 0.85)
+    result.compare("ours, raw, not mapped", "bare pread", 0.85)
     result.check("bytes from the disk / bytes delivered", overhead, at_most=1.05)
     yield result
 
