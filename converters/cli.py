@@ -14,7 +14,6 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-import pipeline
 from converters.conversion import convert as conversion
 from converters.conversion.terminal import counted, from_here, say
 from converters.inspection import drawing
@@ -26,6 +25,7 @@ from converters.model.declaration import Flag, Option, declared_in
 from converters.model.parsing import LINKED_ROOT
 from converters.model.request import Request
 from pipeline.base.errors import DataError, UsageError, some
+from pipeline.base.version import __version__
 from pipeline.files.paths import locate
 from pipeline.sampling.window import Window
 from pipeline.sources.source import EpisodeSource
@@ -45,7 +45,7 @@ Many = list[str] | None
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"episode-pipeline {pipeline.__version__}")
+        print(f"episode-pipeline {__version__}")
         raise typer.Exit
 
 

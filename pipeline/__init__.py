@@ -6,6 +6,8 @@ Names load on first use: importing Grain takes seconds, and writing or convertin
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pipeline.base.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from pipeline import jasmine as jasmine
     from pipeline import torch as torch
@@ -65,8 +67,6 @@ if TYPE_CHECKING:
     from pipeline.store.format.fields import Field as Field
     from pipeline.store.write.parts import join_parts as join_parts
     from pipeline.store.write.writer import EpisodeWriter as EpisodeWriter
-
-__version__ = "0.2.0"
 
 _EXPORTS = {
     "base.errors": "DataError DataWarning UsageError",
