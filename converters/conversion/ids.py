@@ -118,7 +118,7 @@ class _Content:
 def _fitted(name: str, value: Any, per_step: bool, field: Field) -> Any:
     """Undoes what --field and --per-episode have done to the shape, and to text."""
     if isinstance(value, EncodedImages) and value.channels == 4 and field.shape[2:] == (3,):
-        value = EncodedImages(value.files, value.dtype, 3)
+        value = EncodedImages(value.files, value.dtype, 3, value.orientations)
     if isinstance(value, np.ndarray) and field.is_fixed and field.nbytes and value.dtype.kind in "biuf":
         shape = (len(value) if per_step else -1, *field.known_shape) if field.per_step else field.known_shape
         with contextlib.suppress(ValueError):

@@ -170,7 +170,7 @@ def _with_images_changed(piece: Episode, recipe: Recipe) -> Iterator[Item]:
         for name, value in values.items():
             if isinstance(value, EncodedImages) and (channels := _without_alpha(recipe, name, value)):
                 yield ALPHA
-                values[name] = EncodedImages(value.files, value.dtype, channels)  # they keep their bytes
+                values[name] = EncodedImages(value.files, value.dtype, channels, value.orientations)
     if recipe.options.resize:
         yield from _resize(piece, recipe)
     yield piece

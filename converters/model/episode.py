@@ -95,7 +95,8 @@ def concatenated(parts: Sequence[Any]) -> Any:
     parts = [np.asarray(part) if isinstance(part, video.EncodedVideo) else part for part in parts]
     if all(isinstance(part, EncodedImages) for part in parts):
         files = [file for part in parts for file in part.files]
-        return EncodedImages(files, np.result_type(*{p.dtype for p in parts}), max(p.channels for p in parts))
+        turns = [turn for part in parts for turn in part.orientations]
+        return EncodedImages(files, np.result_type(*{p.dtype for p in parts}), max(p.channels for p in parts), turns)
     if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return np.concatenate(parts)
     return [value for part in parts for value in part]

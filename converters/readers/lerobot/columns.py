@@ -17,7 +17,7 @@ from converters.readers.media import stills
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.store.toolkit import EncodedImages
+from pipeline.store.toolkit import AS_STORED, EncodedImages
 
 
 def values_of(name: str, column: Any, feature: Feature, given: Input) -> Any:
@@ -71,7 +71,7 @@ def _images(name: str, files: list[bytes]) -> Any:
     try:
         if files and stills.is_tiff(files[0]):
             return concatenated([stills.tiff(file)[0][None] for file in files])
-        return EncodedImages(files)
+        return EncodedImages(files, orientations=AS_STORED)
     except DataError as error:
         raise BadInput(f"{name!r}: {error}", fixes=[Fix("to convert the rest", drop=[name])]) from error
 

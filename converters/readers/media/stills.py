@@ -1,4 +1,4 @@
-"""One file of a folder of frames. TIFFs and rotated photos become PNGs, which lose nothing and read as they are."""
+"""A photo, or one file of a folder of frames. TIFF and AVIF become PNG, which loses nothing. Others keep their bytes."""
 
 import io
 import itertools
@@ -10,7 +10,7 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence
 
 from converters.model.findings import Finding
 from converters.model.inputs import Folder
@@ -18,22 +18,23 @@ from converters.readers import damage
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.store.toolkit import EncodedImages, encode_png
+from pipeline.store.toolkit import AS_STORED, TURNS, EncodedImages, encode_png
 
 ALPHA = Finding("the transparency ('alpha') is not converted", lost=("alpha",))
-_TURNED = Finding("frames are turned as their EXIF orientation says, and are then stored as PNG", is_harmless=True)
 _FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError, LookupError, struct.error)
 FAILURES = (*_FAILURES, Image.DecompressionBombError)
 _SUBFILE, _ORIENTATION, _SAMPLES, _PLANES = 254, 274, 277, 284  # tags
 _REDUCED = 1
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".tif", ".tiff")
-# By EXIF orientation: whether to transpose, then to flip the rows, and the columns.
-_TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".heif")
 
 
 def without_images(folder: Folder) -> Folder:
     """By their suffixes, since there can be millions, too many to open twice."""
-    return replace(folder, files={n: stat for n, stat in folder.files.items() if not n.lower().endswith(_SUFFIXES)})
+    return replace(folder, files={n: stat for n, stat in folder.files.items() if not is_named_so(n)})
+
+
+def is_named_so(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def is_numbered(name: str) -> bool:
@@ -53,34 +54,28 @@ def load(data: bytes) -> tuple[EncodedImages | Array, list[Finding]]:
     """One step, the way up that a viewer shows it."""
     if is_tiff(data):
         pixels, orientation = tiff(data)
+        pixels = TURNS.get(orientation, TURNS[AS_STORED]).view(pixels)
+    elif data[4:8] == b"ftyp":
+        pixels = _avif(data)
     else:
-        files = EncodedImages([data])
-        if (orientation := _orientation(data)) not in _TURNS:
-            return files, [ALPHA] if data.startswith(b"GIF") and _is_transparent_gif(data) else []
-        pixels = files[0]
-    if orientation in _TURNS:
-        transposes, flips_rows, flips_columns = _TURNS[orientation]
-        pixels = pixels.swapaxes(0, 1) if transposes else pixels
-        pixels = pixels[:: -1 if flips_rows else 1, :: -1 if flips_columns else 1]
+        return EncodedImages([data]), [ALPHA] if data.startswith(b"GIF") and _is_transparent_gif(data) else []
     fits_png = pixels.dtype.name in ("uint8", "uint16") and pixels.shape[2] <= 4
-    step = EncodedImages([encode_png(np.ascontiguousarray(pixels))]) if fits_png else pixels[None]
-    return step, [_TURNED] if orientation in _TURNS else []
+    return EncodedImages([encode_png(np.ascontiguousarray(pixels))]) if fits_png else pixels[None], []
+
+
+def _avif(data: bytes) -> Array:
+    problem = "it is a HEIC photo or a damaged AVIF, and cannot be read. Save it as JPEG or PNG."
+    with damage.as_damage(FAILURES, problem), Image.open(io.BytesIO(data)) as image:
+        limits.check("The number of pixels in an image", image.width * image.height, limits.IMAGE_PIXELS)
+        if getattr(image, "is_animated", False):
+            raise DataError("it is an animation, not one frame. Save it as a video.")
+        return np.atleast_3d(np.array(ImageOps.exif_transpose(image)))
 
 
 def _is_transparent_gif(data: bytes) -> bool:
     """A GIF is read as RGB. Other files keep their alpha as a channel."""
     with damage.as_damage(FAILURES, "it is a damaged GIF ({reason})."), Image.open(io.BytesIO(data)) as image:
         return "transparency" in image.info and is_transparent(np.asarray(image.convert("RGBA")))
-
-
-def _orientation(data: bytes) -> int:
-    if not any(mark in data for mark in (b"Exif\0", b"eXIf", b"EXIF")):
-        return 1
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
-            return int(image.getexif().get(_ORIENTATION, 1))
-    except FAILURES:  # viewers ignore tags that they cannot read, too
-        return 1
 
 
 def pages(image: Any, most: int | None = None) -> list[int]:

@@ -24,7 +24,7 @@ from converters.readers.units import even_units
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.files.location import Location
-from pipeline.store.toolkit import EncodedImages, sniff_image
+from pipeline.store.toolkit import AS_STORED, EncodedImages, sniff_image
 
 _ATTRIBUTES = ("dataset_id", "env_spec", "algorithm_name", "ref_min_score", "ref_max_score")
 _LAST_STEP = f"The step that {IS_LAST} marks holds the final observation; its action, reward and flags are padding"
@@ -152,7 +152,7 @@ def _values(column: StoredColumn, start: int, stop: int) -> Any:
     first = min(start, column.length - 1)  # a piece of the last step alone needs a value to tell the type
     values = column.read(first, stop)
     if isinstance(values[0], bytes) and sniff_image(values[0]):
-        values = EncodedImages(values)
+        values = EncodedImages(values, orientations=AS_STORED)
     return fitted(values, stop - first)[start - first :] if stop > column.length else values
 
 

@@ -15,7 +15,7 @@ from converters.readers.records.protos import Example, Flat
 from pipeline.base.dtypes import TEXT, exact_cast, is_float
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
-from pipeline.store.toolkit import EncodedImages, Field
+from pipeline.store.toolkit import AS_STORED, EncodedImages, Field
 
 
 def plain_features(example: Example, options: Options) -> dict[str, Flat]:
@@ -144,7 +144,7 @@ def image_files(name: str, files: list[bytes], dtype: Any = None, channels: int 
         problem = f"{name!r} holds image files, but its value {files.index(b'')} is empty."
         raise BadInput(problem, fixes=[_as_bytes(name, Field(bytes))])
     try:
-        return EncodedImages(files, dtype, channels)
+        return EncodedImages(files, dtype, channels, AS_STORED)  # TensorFlow turns none
     except DataError as error:
         raise DataError(f"{name!r}: {error}") from error
 

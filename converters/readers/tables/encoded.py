@@ -12,7 +12,7 @@ from converters.readers.media import embedded
 from converters.readers.tables.table import Table, View, column
 from pipeline.base import limits
 from pipeline.base.errors import DataError
-from pipeline.store.toolkit import EncodedImages, probe_image, sniff_image
+from pipeline.store.toolkit import AS_STORED, EncodedImages, probe_image, sniff_image
 
 _ROW_SIZES = "compress_len"  # ALOHA's list of each camera's JPEG sizes
 _SMALLEST_FILE = 32
@@ -24,7 +24,7 @@ def _image_rows(name: str, rows: Any) -> View:
         files = list(map(_unpadded, rows[steps]))
         if b"" in files:
             raise no_image(name, steps.start + files.index(b""))
-        return EncodedImages(files)
+        return EncodedImages(files, orientations=AS_STORED)
 
     return View(rows.shape[:1], np.dtype(object), read, rows.shape[1], holds_frames=True)
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base import resizing
+from pipeline.base.errors import DataError
 from pipeline.base.resizing import Box
 from pipeline.base.types import Array, Bytes
 from pipeline.ops.frames.bilinear import Bilinear
 from pipeline.ops.frames.field import Frames
 from pipeline.ops.frames.stage import Stage
-from pipeline.store.codecs import jpeg
+from pipeline.store.codecs import jpeg, orientation
 
 _REDUCTIONS = (8, 4, 2)  # those that libjpeg does quickly
 _LEAST_DETAIL = 0.9  # decoded pixels for each of the result's, along a side
@@ -74,11 +75,27 @@ class _FastResample(_Resample):
     def write_file(self, row: int, file: Bytes, out: Array) -> None:
         """Decodes a JPEG right where the resizer reads."""
         if file[0] != self._jpeg_byte:
+            turn, inner = orientation.split(file)
+            if self._reduces_jpeg and inner[0] == self._jpeg_byte:
+                return self._write_turned(row, inner, orientation.TURNS[turn], out)
             return super().write_file(row, file, out)
         (decode, _, result, size), resize, part = self._plans[row] if self._plans else self._first_plan(row, file)
         decode(file)
         resize(part)
         return self._loops.copy(result, _letterboxed(out, size) if size else out)
+
+    def _write_turned(self, row: int, file: Bytes, turn: orientation.Turn, out: Array) -> None:
+        height, width = turn.size(*jpeg.size(file))
+        box, size = self._place(row, height, width)
+        reduction = _reduction(box, size)
+        try:
+            pixels = turn.view(jpeg.reduced(file, self._channels, reduction))
+        except ValueError as error:
+            raise DataError(f"An image cannot be decoded: {error}.") from error
+        # The last row and column stand for fewer pixels than the rest, and a flip makes them the first.
+        top, left = box.top + -height % reduction * turn.flips_rows, box.left + -width % reduction * turn.flips_columns
+        box = Box(top / reduction, left / reduction, box.height / reduction, box.width / reduction)
+        self._resize(np.ascontiguousarray(pixels)[None], box, out if size == self._size else _letterboxed(out, size))
 
     def _first_plan(self, row: int, file: Bytes) -> _Plan:
         if self.given.varies:

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import warnings
 from typing import Any, NamedTuple
 
 import imagecodecs
@@ -12,9 +13,12 @@ from PIL import Image
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array, Bytes
-from pipeline.store.codecs import jpeg
+from pipeline.store.codecs import jpeg, orientation
+from pipeline.store.codecs.orientation import AS_STORED, TURNS
 
 _DECODER_ERRORS = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, struct.error, Image.DecompressionBombError)
+_EXIF_MARKS = {"jpeg": b"Exif\0", "png": b"eXIf", "webp": b"EXIF"}
+_ORIENTATION_TAG = 274
 
 
 class Header(NamedTuple):
@@ -23,6 +27,7 @@ class Header(NamedTuple):
     width: int
     channels: int
     dtype: str
+    orientation: int = AS_STORED  # the height and width are those after it
 
 
 def sniff(data: Bytes) -> str | None:
@@ -39,8 +44,11 @@ def sniff(data: Bytes) -> str | None:
     return "webp" if start.startswith(b"RIFF") and start[8:12] == b"WEBP" else None
 
 
-def probe(data: bytes) -> Header:
-    """Reads an image's header, and checks that the file is whole and within the pixel limit."""
+def probe(data: bytes, turn: int | None = AS_STORED) -> Header:
+    """Reads an image's header, and checks that the file is whole and within the pixel limit.
+
+    `turn` is the EXIF orientation to give it, or None for its own.
+    """
     kind = sniff(data)
     if kind is None:
         raise DataError(f"Expected an image file, but found {len(data):,} bytes that start with {data[:8]!r}.")
@@ -51,10 +59,24 @@ def probe(data: bytes) -> Header:
     pixels = header.height * header.width
     limits.check(f"The number of pixels in a {header.height}x{header.width} image", pixels, limits.IMAGE_PIXELS)
     ending = {"png": b"IEND", "jpeg": b"\xff\xd9"}.get(kind, b"")
-    # An embedded thumbnail has an end marker too, so a JPEG's must follow its last scan.
-    if not pixels or data.rfind(ending) < (data.rfind(b"\xff\xda") if _has_no_plain_end(kind, data) else 0):
+    # An embedded thumbnail has an end marker too, and a phone may put a video after the picture.
+    if not pixels or data.rfind(ending) < (jpeg.first_scan(data) if _has_no_plain_end(kind, data) else 0):
         raise DataError(f"A {kind.upper()} image of {len(data):,} bytes is cut short.")
-    return header
+    if (turn := turn or _stated_orientation(kind, data)) == AS_STORED:
+        return header
+    height, width = TURNS[turn].size(header.height, header.width)
+    return header._replace(height=height, width=width, orientation=turn)
+
+
+def _stated_orientation(kind: str, data: bytes) -> int:
+    if kind not in _EXIF_MARKS or _EXIF_MARKS[kind] not in data:
+        return AS_STORED
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+            stated = image.getexif().get(_ORIENTATION_TAG)
+    except (*_DECODER_ERRORS, TypeError, LookupError):  # viewers ignore tags that they cannot read, too
+        return AS_STORED
+    return int(stated) if stated in TURNS else AS_STORED
 
 
 def _has_no_plain_end(kind: str, data: bytes) -> bool:
@@ -85,13 +107,14 @@ def _refuse_if(is_animated: bool) -> None:
         raise ValueError("it is an animation, not one frame; convert it apart from the frames, as a video")
 
 
-def decode(data: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None = None) -> Array:
+def decode(record: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None = None) -> Array:
     """Decodes to (height, width, channels), converting the channels as TensorFlow does."""
+    turn, data = orientation.split(record)
     kind = sniff(data)
     try:
         if kind == "jpeg" and dtype == np.uint8 and channels in (1, 3):
-            pixels = jpeg.decode(data, channels, out)
-            if out is not None and pixels.shape == out.shape:
+            pixels = jpeg.decode(data, channels, out if turn == AS_STORED else None)
+            if out is not None and turn == AS_STORED and pixels.shape == out.shape:
                 return out
         elif dtype == np.float32:
             # TFDS keeps the four bytes of a float in the four channels of a PNG.
@@ -100,12 +123,22 @@ def decode(data: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None =
             pixels = _convert(_decode_any(kind, data), dtype, channels)
     except _DECODER_ERRORS as error:
         raise DataError(f"An image cannot be decoded: {error}.") from error
+    if turn != AS_STORED:
+        pixels = np.ascontiguousarray(TURNS[turn].view(pixels))
     if out is None:
         return pixels
     if pixels.shape != out.shape:
         raise DataError(f"An image has the shape {pixels.shape}, but its field has {out.shape}.")
     out[...] = pixels
     return out
+
+
+def check(data: bytes) -> None:
+    """Raises for damage that only decoding shows."""
+    try:
+        jpeg.reduced(data, 1, 8) if (kind := sniff(data)) == "jpeg" else _decode_any(kind, data)
+    except _DECODER_ERRORS as error:
+        raise DataError(f"An image cannot be decoded: {error}.") from error
 
 
 def _decode_any(kind: str | None, data: Bytes) -> Array:

@@ -41,6 +41,19 @@ def decode(file: Bytes, channels: int, out: Array | None = None) -> Array:
     return pixels
 
 
+def reduced(file: Bytes, channels: int, reduction: int) -> Array:
+    """At 1, 1/2, 1/4 or 1/8 of its size. Raises ValueError."""
+    height, width, _ = header(file)
+    least = -(-height // reduction), -(-width // reduction), reduction
+    pixels: Array = _tolerantly(simplejpeg.decode_jpeg, file, ("RGB" if channels == 3 else "GRAY", *_EXACT, *least))
+    return pixels
+
+
+def first_scan(file: bytes) -> int:
+    """Where the pixels begin."""
+    return next((stop for marker, _, stop in _segments(file) if marker == _START_OF_SCAN), len(file))
+
+
 def decoder_into(out: Array, reduction: int) -> Callable[[Bytes], None]:
     """A function that fills `out`, which has one channel or four, with a file at 1, 1/2, 1/4 or 1/8 of its size."""
     height, width, channels = shape = out.shape

@@ -1,9 +1,11 @@
 """All of the store that `converters` may use. File names, manifests and record layouts stay behind it."""
 
 from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.imagefiles import check as check_image
 from pipeline.store.codecs.imagefiles import encode_png
 from pipeline.store.codecs.imagefiles import probe as probe_image
 from pipeline.store.codecs.imagefiles import sniff as sniff_image
+from pipeline.store.codecs.orientation import AS_STORED, TURNS
 from pipeline.store.codecs.registry import CODECS, PNG, RAW, VIDEO, ZSTD, for_image_files
 from pipeline.store.format.fields import Field, check_names
 from pipeline.store.format.history import folders_in, read_commit, splits_in
@@ -27,6 +29,7 @@ __all__ = [  # noqa: RUF022
     "Field", "MismatchError", "as_steps", "check_names", "conform", "conform_all", "decoded", "infer",
     # Image files and codecs
     "EncodedImages", "encode_png", "probe_image", "sniff_image", "CODECS", "PNG", "RAW", "ZSTD", "for_image_files",
+    "AS_STORED", "TURNS", "check_image",
     # Video, and the settings of lossy codecs
     "LinkSettings", "Lossy", "VIDEO", "video",
     # Writing a dataset in parts

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.base.types import Array
 from pipeline.files.location import Location
-from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.encoded import from_records
 from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format import earlier
 from pipeline.store.format.links import LinkSettings
@@ -91,7 +91,7 @@ class StoredEpisodes:
             return EncodedVideo(Undecoded(self._datasets, episode, name, steps).clips(), codec=field.codec)
         if field.coder.holds_images:
             files = Undecoded(self._datasets, episode, name, wanted).files()
-            return EncodedImages(files, field.dtype, field.shape[2])
+            return from_records(files, field.dtype, field.shape[2])
         return None
 
     def _decoded(self, episode: int, names: list[str], steps: Array) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.store.format import index
 from pipeline.store.format.fields import Field
+from pipeline.store.format.fields import Field
 from pipeline.store.write import commit, draft, parts
 from pipeline.store.write.change import Change
 from pipeline.store.write.linking import Linker
@@ -50,6 +51,9 @@ class PartWriter(EpisodeWriter):
     def _resolve(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Field]:
         """The `fields` are all of them, so that no part's first episode adds one of its own."""
         return {name: replace(own, codec=self._codecs.get(name, own.codec)) for name, own in self._declared.items()}
+
+    def _as_declared(self, name: str, value: Any, field: Field) -> Field:
+        return field  # the conversion has chosen its codec
 
     def _finish(self, written: Part) -> None:
         self._draft.finish_part(written)

@@ -16,7 +16,7 @@ from pipeline.base.errors import UsageError
 from pipeline.base.kinds import LABELS
 from pipeline.base.types import Array, Bytes
 from pipeline.store.codecs import imagefiles
-from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.encoded import EncodedImages, records_of
 from pipeline.store.codecs.registry import record_codec
 from pipeline.store.codecs.video.linked import Numbering
 from pipeline.store.codecs.video.value import EncodedVideo
@@ -165,7 +165,7 @@ class Encoder:
         if not isinstance(values, EncodedImages):
             yield from (self._image_file(name, spec, frame) for frame in decoded(values, spec))
             return
-        for file, header in zip(values.files, values.headers, strict=True):
+        for file, header in zip(records_of(values), values.headers, strict=True):
             if name in self._lossy.fields and not spec.coder.writes(header.format):
                 yield self._image_file(name, spec, imagefiles.decode(file, spec.dtype, spec.known_shape[2]))
             else:

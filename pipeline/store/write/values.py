@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from pipeline.base.dtypes import BYTES, TEXT, as_dtype, exact_cast, is_float
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.types import Array
 from pipeline.store.codecs import imagefiles
-from pipeline.store.codecs.encoded import EncodedImages
+from pipeline.store.codecs.encoded import EncodedImages, records_of
+from pipeline.store.codecs.registry import PNG, for_image_files
 from pipeline.store.codecs.video.value import EncodedVideo
 from pipeline.store.format.fields import Field
 
@@ -86,6 +88,17 @@ def _infer_from_items(name: str, values: Any, per_step: bool) -> Field:
     if not per_step and shape and dtype == TEXT:
         shape[0] = None  # a list of captions
     return Field(dtype, shape, per_step)
+
+
+def keeping_files(name: str, values: Any, field: Field) -> Field:
+    """The default codec of a declared `field` asks for nothing, so image files keep their bytes."""
+    values = as_steps(name, values, field.per_step)
+    if field.coder.compresses or not PNG.suits(field) or not len(values):
+        return field
+    if isinstance(values, EncodedImages):
+        return replace(field, codec=values.codec)
+    is_files = isinstance(values, list | tuple | np.ndarray) and _are_image_files(values)
+    return replace(field, codec=for_image_files(imagefiles.sniff(values[0])).name) if is_files else field
 
 
 def _shared_dtype(name: str, arrays: list[Array]) -> np.dtype[Any]:
@@ -173,7 +186,7 @@ def _check_names(given: Collection[str], expected: Collection[str], kind: str) -
 def decoded(values: Values, field: Field) -> Iterator[Array]:
     """Each step's array, from the conformed `values` of a `field`: `np.stack(list(decoded(values, field)))`."""
     if isinstance(values, EncodedImages):
-        return (imagefiles.decode(file, field.dtype, field.shape[2] or values.channels) for file in values.files)
+        return (imagefiles.decode(own, field.dtype, field.shape[2] or values.channels) for own in records_of(values))
     return iter(values)
 
 

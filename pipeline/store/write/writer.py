@@ -55,7 +55,7 @@ class EpisodeWriter:
         path: The dataset's directory or URL.
         fields: A `Field` by name. Fields that are not declared take their dtype and shape from the first episode.
         codecs: A codec by field: "raw", "lz4", "zstd", "png", "jpeg", "h264" or "av1"; the last three are lossy. The
-            default is raw, and JPEG or PNG files keep their bytes.
+            default is raw, and JPEG or PNG files keep their bytes and are read upright.
         compress_together: By field, the least number of steps in one lz4 or zstd record. More steps shrink rendered
             frames, and slow short windows.
         part: `(i, n)` writes part `i` of `n`, from 0. `join_parts` then makes a dataset of all the parts.
@@ -236,14 +236,18 @@ class EpisodeWriter:
             declared = self._declared.get(name)
             if declared and not declared.per_step and name in steps:
                 raise DataError(f"{name!r} is declared per episode, but came among the steps. Pass it as metadata.")
-            fields[name] = (
-                replace(declared, per_step=name in steps) if declared else values.infer(name, value, name in steps)
-            )
+            if declared:
+                fields[name] = self._as_declared(name, value, replace(declared, per_step=name in steps))
+            else:
+                fields[name] = values.infer(name, value, name in steps)
         fields = {**self._declared, **fields}
         arguments.names(self._together, fields)
         for name in arguments.names(self._codecs, fields):
             fields[name] = replace(fields[name], codec=self._codecs[name])
         return fields
+
+    def _as_declared(self, name: str, value: Any, field: Field) -> Field:
+        return values.keeping_files(name, value, field)
 
     def _turn(self) -> contextlib.AbstractContextManager[object]:
         """Refuses a forked child before it waits for the lock, which a thread of its parent may have held."""
