@@ -35,7 +35,7 @@ class _Tried(NamedTuple):
             return 1
         skipped = self.outcome.skipped / (self.outcome.skipped + len(self.outcome.lengths))
         may_invent = self.fix.options.get("absent_chunks") == "fill"  # wrong values are no better than none
-        has_single_steps = max(self.outcome.lengths) < 2
+        has_single_steps = max(self.outcome.lengths) < 2 and "episode_per_image" not in self.fix.options
         return max(skipped, _HALF * (may_invent or has_single_steps or any(map(_OBSERVATIONS.search, self.dropped))))
 
     def __str__(self) -> str:

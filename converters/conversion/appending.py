@@ -1,6 +1,6 @@
 """What an append checks: that the new episodes fit the dataset, and that it does not hold them already."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from converters.model.inputs import Input
 from converters.model.refusals import Fix, Question
 from pipeline.base.errors import UsageError, some
 from pipeline.files.location import Location
-from pipeline.store.toolkit import Addition, Field
+from pipeline.store.toolkit import Addition, Field, with_any_size
 
 
 class RepeatError(UsageError):
@@ -26,7 +26,11 @@ def repeated(inputs: str, directory: Location) -> RepeatError:
 
 
 def fitted(
-    found: Mapping[str, Field], asked: Mapping[str, str], stored: Mapping[str, Field], directory: Location
+    found: Mapping[str, Field],
+    asked: Mapping[str, str],
+    stored: Mapping[str, Field],
+    directory: Location,
+    may_vary: Collection[str],
 ) -> dict[str, Field]:
     """The dataset's `stored` fields, if the input's fit them. `asked` has the codecs that the user chose."""
     if not stored:
@@ -42,12 +46,13 @@ def fitted(
         )
     for name, field in found.items():
         old = stored[name]
-        same_type = (field.dtype, field.per_step) == (old.dtype, old.per_step) and old.fits(field.shape)
+        room = with_any_size(old) if name in may_vary else old
+        same_type = (field.dtype, field.per_step) == (old.dtype, old.per_step) and room.fits(field.shape)
         if not same_type or asked.get(name, old.codec) != old.codec:
             raise UsageError(
                 f"{directory} holds {name!r} as {old}, but the inputs would give "
                 f"{field if name in asked else replace(field, codec='raw')}. Make them agree with --field, --resize "
-                "or --codec, or convert into another directory."
+                "or --codec, or convert into another directory. pipeline.concat reads images of unlike sizes together."
             )
     return dict(stored)
 
@@ -79,21 +84,24 @@ def check_new(files: Sequence[Input], inputs_digest: str, directory: Location, a
 
 
 class Repeats:
-    """Refuses a file whose first episodes the dataset has. One episode alone may be equal to another by chance."""
+    """Refuses a file whose first episodes the dataset has. One episode alone may be equal to another by chance.
+
+    Collections of photos have duplicates, so there it takes two in a row.
+    """
 
     _ENOUGH = 2
 
-    def __init__(self, directory: Location) -> None:
-        self._directory, self._file = directory, ""
+    def __init__(self, directory: Location, are_photos: bool = False) -> None:
+        self._directory, self._are_photos, self._file = directory, are_photos, ""
         self._leading, self._has_new = 0, False
 
     def count(self, file: str, is_repeat: bool) -> None:
         """Notes the next episode of `file`, and whether the dataset has its id."""
-        if file != self._file:
+        if file != self._file and not self._are_photos:
             self.end_file()
-            self._file = file
+        self._file = file
         self._has_new |= not is_repeat
-        self._leading += not self._has_new
+        self._leading = (self._leading + 1) * is_repeat if self._are_photos else self._leading + (not self._has_new)
         if self._leading >= self._ENOUGH:
             raise repeated(file, self._directory)
 

@@ -49,9 +49,12 @@ def convert(request: Request) -> list[Converted]:
         drop: Leaves these fields out. Takes wildcards.
         rename: New field names by old name.
         fields: Types that the input does not state, as in `{"image": "uint8:64x64x3"}`, or a `Field` by name.
+            They may be of what `transform` makes, as in `{"latent": "float16:?x?x4"}`, whose size varies.
         sidecars: Adds the captions, JSON and logs that lie beside videos and photos under their names.
         per_episode: Fields to keep whole, as one value per episode.
         resize: `(height, width)` for all images, or such sizes by field.
+        fit: "crop", "pad" or "stretch", for frames of another aspect ratio. Without it, they are stretched only if
+            all have the same one.
         labels: Fields whose images hold ids. They are resized by nearest neighbour, and never coded lossily.
         fps: Resamples video files to this frame rate, and gives it to other inputs that have none.
         transform: Gets each `Episode`, and returns the one to write, a list of several, or None to drop it.
@@ -80,6 +83,7 @@ def convert(request: Request) -> list[Converted]:
         episode_ends: The array of the episodes' cumulative ends, or of their offsets.
         episode_lengths: The array of the episodes' lengths.
         gaps: "cut" or "join", for places inside an episode where steps are missing or time starts anew.
+        episode_per_image: Each image is a photo: an episode of one step.
         group_cameras: Videos or folders of images that differ only in a word of their paths are one episode's fields.
         axes: What arrays' leading axes are: "episode,step", "step,episode", "step", "none" for a file per step,
             or "reversed" if time is the last axis.

@@ -7,17 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from converters.model.refusals import Fix, Question
 from pipeline.base.errors import UsageError
 from pipeline.base.kinds import is_named_as_depth, is_named_as_labels
-from pipeline.base.resizing import resize
+from pipeline.base.resizing import FITS, resize
 from pipeline.base.types import Array
-from pipeline.store.toolkit import Field, conform, decoded
+from pipeline.store.toolkit import Field, conform, decoded, shapes_of
 
 Size = tuple[int | None, int | None]
 
 _FEW_CHANNELS, _MOST_CHANNELS = 4, 32  # of one picture, and of a stack of them
 _SMALLEST_FRAME = 16  # a side; anything smaller is more likely a matrix
 _MOST_LABELS, _LOOKED_AT = 32, 8
+_SAME_ASPECT = 0.02  # as 854x480 is to 1280x720
+_FITS = (
+    Fix("to cut off what juts out", fit="crop"),
+    Fix("to add black borders", fit="pad"),
+    Fix("to distort them", fit="stretch"),
+)
 
 
 class Frames(NamedTuple):
@@ -81,6 +88,12 @@ class Frames(NamedTuple):
         frames = decoded(conform(name, some, self._any_size), self.field)
         return 1 < len(set().union(*(np.unique(frame).tolist() for frame in frames))) <= _MOST_LABELS
 
+    def sizes_in(self, name: str, value: Any) -> list[tuple[int, ...]]:
+        """Each once, in order, and without decoding."""
+        checked = conform(name, value, self._any_size)
+        sizes = (own[self.height_axis : self.height_axis + 2] for own in shapes_of(checked))
+        return [size for size in dict.fromkeys(sizes) if 0 not in size]
+
     @property
     def _any_size(self) -> Field:
         return replace(self.field, shape=self._shape_with((None, None)))
@@ -88,15 +101,21 @@ class Frames(NamedTuple):
     def _shape_with(self, size: Size) -> tuple[Any, ...]:
         return (*self.field.shape[: self.height_axis], *size, *self.field.shape[self.height_axis + 2 :])
 
-    def resized(self, name: str, value: Any, size: tuple[int, int], method: str) -> Any:
+    def resized(self, name: str, value: Any, size: tuple[int, int], method: str, fit: str) -> Any:
         if None in self._shape_with(size):
             raise no_frames(name, self.field)
         checked = conform(name, value, self._any_size)
-        result = np.empty((len(checked), *self._shape_with(size)), self.field.dtype)
+        result = np.zeros((len(checked), *self._shape_with(size)), self.field.dtype)
         for place, frame in enumerate(decoded(checked, self.field)):
             pixels, target = self._channels_last(frame), self._channels_last(result[place])
-            channels = math.prod(pixels.shape[2:])
-            target[...] = resize(pixels.reshape(*pixels.shape[:2], channels), size, method).reshape(target.shape)
+            if not pixels.size:
+                continue
+            box, (height, width) = FITS[fit](pixels.shape[0], pixels.shape[1], size)
+            top, left = (size[0] - height) // 2, (size[1] - width) // 2
+            target = target[top : top + height, left : left + width]
+            target[...] = resize(pixels.reshape(*pixels.shape[:2], -1), (height, width), method, box).reshape(
+                target.shape
+            )
         return result if self.field.per_step else result[0]
 
     def _channels_last(self, frame: Array) -> Array:
@@ -106,6 +125,17 @@ class Frames(NamedTuple):
 def may_be_frames(field: Field) -> bool:
     """Whether a user could have expected it to be resized."""
     return field.is_numeric and sum(side is not None and side >= _SMALLEST_FRAME for side in field.shape) > 1
+
+
+def check_aspect(name: str, size: tuple[int, ...], first: tuple[int, ...]) -> None:
+    """Frames that are all stretched alike may be what the user wants. Others would be distorted against each other."""
+    if abs(math.log(size[0] * first[1] / (size[1] * first[0]))) > _SAME_ASPECT:
+        raise Question(
+            f"{name!r} has frames of {size[0]}x{size[1]}, and others of {first[0]}x{first[1]}. They differ in aspect "
+            "ratio, so resizing would squash some.",
+            fixes=_FITS,
+            remedy="Without --resize, each video or photo keeps its size.",
+        )
 
 
 def no_frames(name: str, field: Field) -> UsageError:

@@ -6,9 +6,11 @@ _TOLERABLE = 2  # frames decoded for each one delivered
 
 
 def describe(tallies: Mapping[str, int]) -> dict[str, float]:
+    """The cost is that of drawing windows evenly or of drawing episodes evenly, whichever is higher."""
+    by_episode = tallies.get("decoded_in_one", 0) / max(tallies.get("delivered_in_one", 0), 1)
     return {
         "keyframe_distance": tallies["steps"] / max(tallies["keyframes"], 1),
-        "decoded_per_step": tallies["decoded"] / max(tallies["delivered"], 1),
+        "decoded_per_step": max(tallies["decoded"] / max(tallies["delivered"], 1), by_episode),
     }
 
 

@@ -64,7 +64,10 @@ def results(
 def explained(recipe: Recipe, entry: Entry, error: DataError) -> BadInput:
     """In the terms of the options."""
     if isinstance(error, MismatchError):
-        problem = BadInput(error.problem, entry.where, _fixes(recipe, error), file=entry.file)
+        remedy = ""
+        if recipe.transform and error.wider:  # which only a call can have
+            remedy = f"In the call, that is fields={{{error.name!r}: {error.wider.type_name!r}}}."
+        problem = BadInput(error.problem, entry.where, _fixes(recipe, error), remedy, entry.file)
     else:
         problem = bad_input(error, entry.where, entry.file)
     problem.__cause__ = error.__cause__ if isinstance(error, BadInput) else error
@@ -73,14 +76,14 @@ def explained(recipe: Recipe, entry: Entry, error: DataError) -> BadInput:
 
 def _fixes(recipe: Recipe, error: MismatchError) -> Iterator[Fix]:
     olds = [name for name in recipe.options.old_names(error.name) if name in recipe.description.names] or [error.name]
+    if error.wider:
+        yield Fix("to allow that", fields={olds[0]: error.wider.type_name})
     if error.wider and error.wider.is_image and None in error.wider.shape[:2]:
         size = recipe.fields[error.name].shape[:2] if error.name in recipe.fields else (None,)
         yield Fix(
             "to make them agree", None in size, resize={olds[0]: "HxW" if None in size else f"{size[0]}x{size[1]}"}
         )
-    if error.wider:
-        yield Fix("to allow that", fields={olds[0]: error.wider.type_name})
-    elif (field := recipe.fields.get(error.name)) and field.dtype_name in ("text", "bytes"):
+    elif not error.wider and (field := recipe.fields.get(error.name)) and field.dtype_name in ("text", "bytes"):
         yield Fix("if that is not all text", fields={olds[0]: Field(bytes, field.shape).type_name})
     yield Fix("to leave that out", drop=olds)
 

@@ -149,10 +149,20 @@ def _as_finished(planned: Converted, job: Job, signature: Signature, sources: Ma
     ]
     links = linked.describe(contents, sources[job.split])
     notes += linked.lines(links) + (linked.copied(links, sources[job.split]) if job.recipe.options.link else [])
+    fields = sources[job.split].fields
+    notes += [
+        f"The frames of {name!r} differ in size, and keep it. Batch them with size_buckets, or with Resize and its fit."
+        for name in sorted(job.recipe.may_vary)
+        if name in fields and not fields[name].is_fixed
+    ]
     if (cut := job.recipe.options.cut) and len(added) <= 1:
         notes.insert(0, f"{flag(cut)} found no place to cut. Check its key and value.")
     return replace(
         planned,
+        fields={
+            name: fields[name] if name in job.recipe.may_vary and name in fields else own
+            for name, own in planned.fields.items()
+        },
         size=contents.shard_bytes + contents.index_bytes(),
         notes=notes,
         finished=True,

@@ -31,8 +31,10 @@ from pipeline.store.toolkit import (
     Lossy,
     MismatchError,
     SizeEstimator,
+    can_vary_later,
     check_joint_order,
     conform_all,
+    with_any_size,
 )
 
 _EPISODES = 8
@@ -60,13 +62,24 @@ def recipe_for(
     members: Members, options: Options, transform: Transform | None, stored: Mapping[str, Field] | None = None
 ) -> Recipe:
     """`stored` are the fields of the dataset that the episodes are to join, or are compared with."""
+    options = options.for_transform() if transform else options
     recipe = Recipe(members.format, members.describe(options, None if transform else stored), transform)
     has_loss = ALL_IMAGES in options.resize or CODECS[options.codecs.get(ALL_IMAGES, "raw")].is_lossy
-    if recipe.description.has_ids and not has_loss:
+    if recipe.description.has_ids and not has_loss and not options.resize:
         return recipe
     first = _first_piece(recipe)
     types = {} if recipe.description.has_ids else _id_types(members, options) or ids.types_of(recipe.description, first)
-    return replace(recipe, id_types=types, like_labels=frozenset(_like_labels(recipe, first) if has_loss else ()))
+    like_labels = frozenset(_like_labels(recipe, first) if has_loss else ())
+    sizes = dict(_first_sizes(recipe, first) if options.resize else ())
+    return replace(recipe, id_types=types, like_labels=like_labels, first_sizes=sizes)
+
+
+def _first_sizes(recipe: Recipe, first: Episode) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for old, value in (first.steps | first.metadata).items():
+        name = recipe.options.new_name(old)
+        with contextlib.suppress(DataError, UsageError):
+            if frames := Frames.of(stages.field_of(recipe.known(name), name, value, old in first.steps)):
+                yield from ((name, size) for size in frames.sizes_in(name, value)[:1])
 
 
 def _first_piece(recipe: Recipe) -> Episode:
@@ -124,16 +137,42 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
         if vectors:
             left = {name: own for name, own in vectors.items() if before_after.is_left_alone(name, before, after)}
             attributes = {**attributes, joints.NAMES: left}
+    flexible = _flexible(recipe, fields)
+    fields |= {name: with_any_size(fields[name]) for name in flexible if _varies(recipe, name, fields[name], seen)}
     recipe = replace(recipe, fields=fields)
     schema.check(recipe)
     if change and base:
         check_joint_order(base.layout, base.attributes, attributes)
-        fields = appending.fitted(fields, schema.asked_codecs(recipe), base.layout.fields, change.directory)
-        recipe = replace(recipe, fields=fields)
+        stored = base.layout.fields
+        # If the dataset was resized, new frames of another size have more likely missed that.
+        was_resized = any("resize" in conversion.get("options", ()) for _, conversion in base.additions)
+        flexible = [name for name in flexible if name in stored and can_vary_later(stored[name]) and not was_resized]
+        fields = appending.fitted(fields, schema.asked_codecs(recipe), stored, change.directory, flexible)
+    may_vary = frozenset(name for name in flexible if can_vary_later(fields[name]) or not fields[name].is_fixed)
+    recipe = replace(recipe, fields=fields, may_vary=may_vary)
     options, asked = recipe.options, frozenset(schema.asked_codecs(recipe))
     lossy = Lossy.checked(options.jpeg_quality, options.keyframes, options.video_quality, asked, base)
-    estimator = SizeEstimator(fields, lossy, options.link)
+    estimator = SizeEstimator(recipe.accepted, lossy, options.link)
     return Sample(recipe, dict(attributes), estimator, _growth(recipe, estimator, seen), findings)
+
+
+def _flexible(recipe: Recipe, fields: Mapping[str, Field]) -> list[str]:
+    """The images whose size follows from the inputs alone."""
+    fixed = [name for name, own in fields.items() if own.per_step and own.is_image and own.is_fixed]
+    declared = [name for name in fixed if (own := recipe.declared(name)) and own.shape]
+    return [name for name in fixed if name not in declared and recipe.format.sizes_may_differ]
+
+
+def _varies(recipe: Recipe, name: str, field: Field, seen: Sequence[_Seen]) -> bool:
+    if any(own.length and own.fields.get(name, field).shape[:2] != field.shape[:2] for own in seen):
+        return True
+    is_as_read = not recipe.transform and not recipe.options.named_in(recipe.options.resize, name)
+    if can_vary_later(field) or not is_as_read or ALL_IMAGES in recipe.options.resize or not recipe.format.frame_sizes:
+        return False
+    sizes = (
+        size for old in recipe.options.old_names(name) for size in recipe.format.frame_sizes(recipe.description, old)
+    )
+    return any(size != field.shape[:2] for size in sizes)
 
 
 def _first_episodes(recipe: Recipe, units: Sequence[Unit], findings: list[Finding]) -> list[_Seen]:
@@ -200,7 +239,7 @@ def _elected(seen: Sequence[_Seen]) -> dict[str, Field]:
 
 def _has_more_alpha(own: Mapping[str, Field], fields: Mapping[str, Field]) -> bool:
     pairs = ((own[name].shape, field.shape) for name, field in fields.items() if name in own and field.is_image)
-    return any(a[:2] == b[:2] and (*a[2:], *b[2:]) in ((4, 3), (2, 3), (2, 1)) for a, b in pairs)
+    return any((*a[2:], *b[2:]) in ((4, 3), (2, 3), (2, 1)) for a, b in pairs)
 
 
 def _fits(episode: Episode, fields: Mapping[str, Field]) -> bool:

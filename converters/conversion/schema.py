@@ -64,6 +64,11 @@ def _type(recipe: Recipe, name: str, value: Any, per_step: bool) -> Field:
     known, declared = recipe.known(name), recipe.declared(name)
     stated = known or (declared if declared and declared.shape else None)
     is_dataset = recipe.description.encoding is not None
+    if recipe.transform and declared and (is_dataset or not _is_in_input(recipe, name)):  # it can only mean the result
+        shape = declared.shape or infer(name, value, per_step).shape
+        return replace(
+            declared, shape=shape, codec=infer(name, value, per_step).codec if _is_encoded(value) else RAW.name
+        )
     if known and is_dataset and not known.is_numeric and _fits(name, value, known, per_step):
         return known  # bytes that look like image files stay bytes
     is_empty = not len(as_steps(name, value, per_step))
@@ -81,6 +86,14 @@ def _type(recipe: Recipe, name: str, value: Any, per_step: bool) -> Field:
     if _is_kept_whole(recipe, name) and found.shape and not found.is_image:
         found = replace(found, shape=(None, *found.shape[1:]))
     return found
+
+
+def _is_in_input(recipe: Recipe, name: str) -> bool:
+    return any(old in recipe.description.names for old in recipe.options.old_names(name))
+
+
+def _is_encoded(value: Any) -> bool:
+    return isinstance(value, EncodedImages | EncodedVideo)
 
 
 def _is_resized(recipe: Recipe, name: str, field: Field) -> bool:
@@ -156,6 +169,8 @@ def check(recipe: Recipe) -> None:
     for flag, settings in (("--codec", options.codecs), ("--resize", options.resize)):
         for given in settings.keys() - {ALL_IMAGES, *aliases}:
             arguments.choice(f"field in {flag}", given, fields)
+    for given in options.fields.keys() - {*fields, *recipe.description.names} if recipe.transform else ():
+        arguments.choice("field in --field", given, [*fields, *recipe.description.names])
     for pattern in options.labels:
         if not any(matches(alias, [pattern]) for alias in aliases):
             arguments.choice("field in --labels", pattern, fields)

@@ -46,7 +46,7 @@ def with_plan(signature: Signature, jobs: Sequence[Job]) -> Signature:
 
 def _plan_of(job: Job) -> tuple[Any, ...]:
     fields = {name: str(field) for name, field in job.recipe.fields.items()}
-    return [task[0] for task in job.tasks], fields, job.compress_together
+    return [task[0][:5] for task in job.tasks], fields, job.compress_together
 
 
 def digest(value: Any) -> str:

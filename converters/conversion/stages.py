@@ -19,7 +19,16 @@ from converters.readers.media.stills import ALPHA
 from pipeline.base import kinds
 from pipeline.base.dtypes import exact_cast, is_float
 from pipeline.base.errors import UsageError
-from pipeline.store.toolkit import EncodedImages, Field, as_steps, infer
+from pipeline.store.toolkit import (
+    EncodedImages,
+    Field,
+    MismatchError,
+    as_steps,
+    conform,
+    infer,
+    shapes_of,
+    with_any_size,
+)
 
 Tell = Callable[[Finding], object]
 
@@ -34,10 +43,17 @@ class Recipe:
     id_types: Mapping[str, Field] = field(default_factory=dict)
     like_labels: frozenset[str] = frozenset()  # fields that only their values show to be ids
     fields: Mapping[str, Field] = field(default_factory=dict)  # the dataset's, once they are known
+    may_vary: frozenset[str] = frozenset()  # those of them whose frames may have another size in each episode
+    first_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the frames that are resized
 
     @property
     def options(self) -> Options:
         return self.description.options
+
+    @property
+    def accepted(self) -> dict[str, Field]:
+        """What the episodes must fit."""
+        return {name: with_any_size(own) if name in self.may_vary else own for name, own in self.fields.items()}
 
     def all_units(self) -> list[Unit]:
         return self.format.units(self.description, 1 << 62)
@@ -101,13 +117,26 @@ def outputs(recipe: Recipe, entry: Entry, tell: Tell, peeks: bool = False) -> It
     items = _rewritten(ids.identified(items, recipe.description, recipe.id_types, entry.where), recipe)
     runs = (own for is_gap, own in itertools.groupby(items, lambda item: isinstance(item, Gap)) if not is_gap)
     for own in runs if recipe.options.gaps == "cut" else [items]:  # going on to the next run reads all of this one
-        output = Output(own, tell_here)
+        output = Output(own if recipe.transform else _of_one_size(own, recipe), tell_here)
         if recipe.transform is None:
             yield output
             continue
         whole = joined(output.pieces)
         for result in transforming.results(recipe.transform, whole, output.facts, entry.file, entry.where):
-            yield Output(result, tell_here)
+            yield Output(_of_one_size(result, recipe), tell_here)
+
+
+def _of_one_size(items: Iterable[Item], recipe: Recipe) -> Iterator[Item]:
+    """Episodes may differ in size. Frames that differ within one are more likely a mistake."""
+    first: dict[str, tuple[int, ...]] = {}
+    for item in items:
+        for name in recipe.may_vary & item.steps.keys() if isinstance(item, Episode) else ():
+            assert isinstance(item, Episode)
+            for shape in shapes_of(conform(name, item.steps[name], field := with_any_size(recipe.fields[name]))):
+                if (own := first.setdefault(name, shape))[:2] != shape[:2]:
+                    problem = f"the frames of {name!r} change from {own[0]}x{own[1]} to {shape[0]}x{shape[1]}."
+                    raise MismatchError(problem, name, field)
+        yield item
 
 
 def _rewritten(items: Iterable[Item], recipe: Recipe) -> Iterator[Item]:
@@ -207,7 +236,10 @@ def _resize(piece: Episode, recipe: Recipe) -> Iterator[Finding]:
                 raise frame_sizes.no_frames(name, own)
             values = piece.steps if own.per_step else piece.metadata
             method = "nearest" if recipe.stays_exact(name, own) else "bilinear"
-            values[name] = frames.resized(name, values[name], (size[0], size[1]), method)
+            if not options.fit and (first := recipe.first_sizes.get(name)):
+                for found in frames.sizes_in(name, values[name]):
+                    frame_sizes.check_aspect(name, found, first)
+            values[name] = frames.resized(name, values[name], (size[0], size[1]), method, options.fit or "stretch")
         elif general and frame_sizes.may_be_frames(own):
             way = Fix(resize={name: "x".join(map(str, general))}).flags if frames else "A transform"
             yield Finding(f"{name!r} stays {own.type_name}, since it may be no image. {way} resizes it", "", True)

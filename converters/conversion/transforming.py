@@ -22,6 +22,11 @@ def results(transform: Transform, whole: Episode, facts: Facts, file: str, where
     returned = _call(transform, Episode(steps, metadata, file, whole.fps, Lineage(range(length), whole.fps)), where)
     found: list[list[Item]] = []
     for number, result in enumerate(returned if isinstance(returned, list) else [returned]):
+        if not result.steps:
+            raise UsageError(
+                f"`transform` returned no per-step field for {where}, and an episode needs one. Keep a small one, such "
+                "as {'step': np.arange(len(episode))}, or add per-episode values with source.with_columns."
+            )
         restored, strides = videos.restored(result.steps)
         fps = _rate(result, strides, whole.fps, length)
         own = facts._replace(padded=_padded(result, facts.padded, length), origin=facts.origin + _place(result, length))

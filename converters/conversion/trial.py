@@ -74,7 +74,7 @@ def _count(sample: sampling.Sample, entries: Iterable[Entry], outcome: Outcome) 
         nonlocal spent
         steps = 0
         for piece in output.pieces:
-            conform_all(piece.steps, recipe.fields, per_step=True)
+            conform_all(piece.steps, recipe.accepted, per_step=True)
             if not steps:
                 conform_all(piece.metadata, recipe.fields, per_step=False)
             steps, spent = steps + len(piece), spent + len(piece) * step_bytes

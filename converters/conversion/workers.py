@@ -13,6 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe, wait
 
 import cloudpickle
@@ -43,7 +44,9 @@ def run(jobs: Sequence[Job], tasks: Sequence[tuple[int, int]], count: int, advan
 
     The first failure stops all workers; finished tasks stay finished.
     """
-    payload, waiting = pickled(jobs), list(reversed(tasks))
+    # A task's units come with the task, since together they may name millions of files.
+    payload = pickled([replace(job, tasks=[[] for _ in job.tasks]) for job in jobs])
+    waiting = [(job, task, jobs[job].tasks[task]) for job, task in reversed(tasks)]
     workers: dict[Connection, subprocess.Popen[bytes]] = {}
     try:
         for _ in range(min(count, len(tasks))):
@@ -102,8 +105,10 @@ def serve(descriptor: int) -> None:
             while True:
                 sys.stdout.flush()
                 connection.send("idle")
-                job, task = connection.recv()
+                job, task, units = connection.recv()
+                jobs[job].tasks[task] = units
                 run_task(jobs[job], task, connection.send)
+                jobs[job].tasks[task] = []
         except Exception as error:
             error.add_note(f"In a worker:\n{traceback.format_exc()}")
             try:

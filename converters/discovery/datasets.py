@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from converters.discovery import series, sidecars, splits, unclaimed
+from converters.discovery import photos, series, sidecars, splits, unclaimed
 from converters.discovery.search import Claim, Found
 from converters.discovery.unclaimed import Other
 from converters.model.declaration import declared_in
@@ -16,14 +16,18 @@ from converters.model.options import Options, matches
 from converters.model.refusals import BadInput, Fix, Pattern, unknown_layout
 from converters.model.sidecars import Sidecars
 from converters.readers import registry
+from converters.readers.images.format import IMAGES
+from converters.readers.images.photos import PHOTOS
+from converters.readers.media import stills
 from converters.readers.records import tfrecord
 from converters.readers.records.format import RECORDS
 from converters.readers.sidecars import survey
+from converters.readers.videos.format import VIDEOS
 from pipeline.base.errors import UsageError, some
 from pipeline.base.jsonfile import LFS_ADVICE
 from pipeline.store.toolkit import Field
 
-_FOR_SOME_FORMATS = [name for name in declared_in(Options) if any(name in own.accepts for own in registry.FORMATS)]
+_FOR_SOME_FORMATS = [n for n in declared_in(Options) if any(n in own.accepts for own in (*registry.FORMATS, PHOTOS))]
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def sort(found: Found, options: Options) -> Sorted:
         return Sorted({"": Members(found.claims[0].format, [claim.input for claim in found.claims])}, [], [])
     if found.problems and not found.claims:
         raise found.problems[0]
-    format, claims = _chosen(_without_excluded(found, options), options)
+    format, claims = _chosen(photos.decided(_without_excluded(found, options), options), options)
     others = _checked(found.others, format)
     damaged = _damaged(others, [claim.input for claim in claims])
     inputs = sorted([claim.input for claim in claims] + damaged, key=lambda own: natural_key(str(own)))
@@ -75,6 +79,8 @@ def sort(found: Found, options: Options) -> Sorted:
     inputs, unused = _with_chosen_sidecars(inputs, format, options)
     used = {f"{own.root}/{sidecar.name}" for own in inputs for sidecar in own.sidecars}
     side = [file for own in seen if own not in taken for file in _files_of(own)] + unused
+    if format is IMAGES:
+        side += [own.companion_at(name) for own in inputs for name in own.companions if not stills.is_numbered(name)]
     side = list({str(file): file for file in side if str(file) not in used}.values())
     side.sort(key=lambda file: natural_key(str(file)))
     groups = _by_split(format, inputs, found.root, options)
@@ -112,7 +118,7 @@ def _with_chosen_sidecars(
         inputs = sidecars.with_neighbours(inputs)
     chosen, unused = [], []
     for given in inputs:
-        is_asked = (options.sidecars or given.is_in_tar) and not given.is_folder
+        is_asked = (options.sidecars or given.is_in_tar) and (format is PHOTOS or not given.is_folder)
         kept = Sidecars(own for own in given.sidecars if is_asked and not matches(own.name, options.drop))
         if len(kept) < len(given.sidecars):
             names = {own.name for own in kept}
@@ -138,7 +144,10 @@ def _chosen(found: Found, options: Options) -> tuple[Format[Any], list[Claim]]:
                 Fix("to leave those out", drop=[Pattern(f"*{s}") for s in sorted(own)]) for own in suffixes if all(own)
             ]
             raise unknown_layout(f"The tars hold inputs of several kinds ({listed}).", fixes=fixes)
-        raise unknown_layout(f"The inputs are of several kinds ({listed}). If one is all you need, name it by a glob.")
+        both = " Read videos and photos together through pipeline.concat." * (IMAGES in first_of and VIDEOS in first_of)
+        raise unknown_layout(
+            f"The inputs are of several kinds ({listed}). If one is all you need, name it by a glob.{both}"
+        )
     if not found.claims:
         return _fallback(found, options), []
     files = Counter[Format[Any]]()

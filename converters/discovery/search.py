@@ -67,7 +67,8 @@ def find(inputs: Paths | EpisodeSource, out: Location, reader: Reader | None, li
         for each in found:
             # A linked folder gives the same files twice. Links to one file under two names are two inputs.
             own = each.input
-            unique.setdefault(identity(own.root) + ("" if own.is_folder else f"/{own.location.name}"), each)
+            kind = each.format.name if isinstance(each, Claim) else ""  # a folder may hold arrays and a preview
+            unique.setdefault(identity(own.root) + (f"//{kind}" if own.is_folder else f"/{own.location.name}"), each)
     every, shards, problems = _with_members(list(unique.values()), formats)
     ordered = sorted(_with_sidecars(every), key=lambda each: natural_key(str(each.input)))
     root = _common_root([place.path if stat.is_dir else place.parent.path for place, stat in matches])

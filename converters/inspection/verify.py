@@ -171,8 +171,8 @@ class _Inputs:
         if not conversion:
             return None
         options = replace(Options(**conversion["options"]), link=False)  # so that the files are decoded as a whole
-        if "ids" not in conversion:  # releases without --gaps joined the steps
-            options = replace(options, gaps="join")
+        if "ids" not in conversion:  # releases without --gaps and --fit joined the steps, and stretched the frames
+            options = replace(options, gaps="join", fit="stretch" if options.resize else None)
         if "inputs" in conversion:
             members = self._members_of_append(conversion, options)
         else:

@@ -67,13 +67,17 @@ class Description:
 
 
 class Unit(NamedTuple):
-    """The least that a worker takes on. It begins in that input; what the last three count is up to the format."""
+    """The least that a worker takes on. It begins in that input; the rest is up to the format.
+
+    `files` are for an input with so many that a worker is told only of its own.
+    """
 
     input: int
     size: int
     start: int = 0
     stop: int | None = None
     first: int = 0
+    files: Sequence[str] = ()
 
 
 class Facts(NamedTuple):
@@ -167,6 +171,8 @@ class Format(Generic[D]):
         is_self_contained: Whether it can hold all of a recording, so that images and texts beside it are not data.
         may_be_previews: Whether its inputs give way to those of a self-contained format.
         holds_only_frames: Whether a table of steps beside its inputs is likely the rest of their episodes.
+        sizes_may_differ: Whether it is usual for episodes to differ in the size of their frames.
+        frame_sizes: Those of a field in all the inputs, for a codec that must know beforehand whether they differ.
     """
 
     name: str
@@ -181,3 +187,5 @@ class Format(Generic[D]):
     is_self_contained: bool = False
     may_be_previews: bool = False
     holds_only_frames: bool = False
+    sizes_may_differ: bool = False
+    frame_sizes: Callable[[D, str], Iterable[tuple[int, ...]]] | None = None

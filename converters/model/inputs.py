@@ -74,8 +74,11 @@ class Input:
     @property
     def files(self) -> list["Input"]:
         """Itself, unless it is a folder, and its companions."""
-        others = [Input(self.root / path, stat.size, stat.stamp, False) for path, stat in self.companions.items()]
+        others = list(map(self.companion_at, self.companions))
         return others if self.is_folder else [self, *others]
+
+    def companion_at(self, path: str) -> "Input":
+        return Input(self.root / path, self.companions[path].size, self.companions[path].stamp, named=False)
 
     def companion(self, path: str) -> "Input":
         """One of its files, by a path that metadata may have given. Raises for what an unfinished download leaves."""

@@ -11,6 +11,7 @@ from converters.model import parsing
 from converters.model.declaration import Flag, Option, declared_in, switch
 from pipeline.base import arguments, kinds
 from pipeline.base.errors import UsageError, unknown
+from pipeline.base.resizing import FITS
 from pipeline.files.paths import PathLike
 from pipeline.store.toolkit import CODECS, SHARD_SIZE, VIDEO, Field, Lossy
 
@@ -53,6 +54,11 @@ class Options:
         Flag("[NAME=]HxW", "Resize one field, or all images.", list, parsing.pairs("--resize", optional_name=True)),
         parsing.frame_sizes,
     )
+    fit: Key = Option(
+        None,
+        Flag("crop|pad|stretch", "What --resize does to frames of another aspect ratio."),
+        lambda how: parsing.one_of("--fit", how, FITS),
+    )
     labels: Option[Names, list[str]] = Option(
         (),
         Flag("NAME", "Images of ids: resized by nearest, never lossily coded. Takes wildcards.", list),
@@ -76,6 +82,7 @@ class Options:
     episode_id: Key = Option(None, Flag("KEY", "An episode begins where this changes."))
     episode_counter: Key = Option(None, Flag("KEY", "An episode begins where this restarts."))
     episode_per_file: Switch = Option(False, switch("Each file is one episode."), bool)
+    episode_per_image: Switch = Option(False, switch("Each image is a photo: an episode of one step."), bool)
     group_cameras: Switch = Option(False, switch("Videos or image folders are cameras of shared episodes."), bool)
     episode_ends: Key = Option(None, Flag("KEY", "The array of the episodes' cumulative ends, or of their offsets."))
     episode_lengths: Key = Option(None, Flag("KEY", "The array of the episodes' lengths."))
@@ -159,7 +166,10 @@ class Options:
         reencodes = any(CODECS[codec].holds_video and CODECS[codec].is_lossy for codec in self.codecs.values())
         if (self.keyframes not in (None, Lossy().video.keyframes) or self.video_quality is not None) and not reencodes:
             raise UsageError("--keyframes and --video-quality apply only to video that is encoded. Add --codec h264.")
-        if len(given := [flag(name) for name in (*BOUNDARIES, *BORDER_ARRAYS) if getattr(self, name)]) > 1:
+        if self.fit and not self.resize:
+            raise UsageError("--fit applies only to frames that are resized. Add --resize HxW.")
+        ways = (*BOUNDARIES, "episode_per_image", *BORDER_ARRAYS)
+        if len(given := [flag(name) for name in ways if getattr(self, name)]) > 1:
             raise UsageError(f"{' and '.join(given)} each say where episodes end. Pass only one.")
 
     def _adopt(self, name: str, field: Field) -> None:
@@ -231,6 +241,13 @@ class Options:
     def declared(self, name: str) -> Field | None:
         return parsing.field_type(self.fields[name]) if name in self.fields else None
 
+    def for_transform(self) -> "Options":
+        """In which `fields` may name what a transform makes."""
+        return replace(self, fields={name: parsing.OfResult(spec) for name, spec in self.fields.items()})
+
+    def may_describe_result(self, name: str) -> bool:
+        return isinstance(self.fields.get(name), parsing.OfResult)
+
     def keeps(self, name: str) -> bool:
         return (not self.keep or matches(name, self.keep)) and not matches(name, self.drop)
 
@@ -256,6 +273,8 @@ class Options:
                     return name
             if option == "drop" and not difflib.get_close_matches(given, list(names), cutoff=0.8):
                 return given  # it may be a key that only later records have
+            if option in ("fields", "per_episode") and self.may_describe_result(given):
+                return given
             raise unknown(f"field in {flag(option)}", given, names)
 
         for key in self.cut_keys:

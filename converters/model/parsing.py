@@ -45,8 +45,15 @@ class Declared(str):
     field: Field
 
 
+class OfResult(str):
+    """A type in a conversion with a transform, whose field the input need not have."""
+
+
 def field_types(fields: Mapping[str, str | Field] | None) -> dict[str, str]:
-    return {name: _declared(spec) if isinstance(spec, Field) else str(spec) for name, spec in (fields or {}).items()}
+    def text(spec: str | Field) -> str:
+        return _declared(spec) if isinstance(spec, Field) else spec if isinstance(spec, OfResult) else str(spec)
+
+    return {name: text(spec) for name, spec in (fields or {}).items()}
 
 
 def _declared(field: Field) -> Declared:

@@ -76,6 +76,7 @@ def _added(held: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
 
 
 SKIP = Fix("to leave such episodes out", on_error="skip")
+PER_IMAGE = Fix("if each image is a photo by itself", episode_per_image=True)
 
 
 class Refusal(Exception):

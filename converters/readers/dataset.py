@@ -54,7 +54,7 @@ def _probe(inputs: Sequence[Input], options: Options, view: StoredView | None = 
     for name in filter(options.keeps, names):
         same = options.old_names(options.new_name(name))
         field = field_for_all([own.fields[old] for own in filled.values() for old in same if old in own.fields])
-        declared = options.declared(name)
+        declared = None if options.may_describe_result(name) else options.declared(name)
         fields[name] = replace(field, dtype=declared.dtype, shape=declared.shape or field.shape) if declared else field
     attributes, findings = several.shared_attributes([dataset.attributes for dataset in filled.values()])
     if any(joints.by_field(dataset.attributes) for dataset in filled.values()):

@@ -30,6 +30,30 @@ class Box(NamedTuple):
         return self.left, self.top, self.left + self.width, self.top + self.height
 
 
+class Framing(NamedTuple):
+    """The `box` of a frame is resized to `size`, and centred on black if that is smaller than the result."""
+
+    box: Box
+    size: tuple[int, int]
+
+
+def _stretched(height: int, width: int, size: tuple[int, int]) -> Framing:
+    return Framing(Box(0, 0, height, width), size)
+
+
+def _padded(height: int, width: int, size: tuple[int, int]) -> Framing:
+    tall, wide = height * size[1] // width, width * size[0] // height
+    return _stretched(height, width, (min(size[0], max(tall, 1)), min(size[1], max(wide, 1))))
+
+
+def _cropped(height: int, width: int, size: tuple[int, int]) -> Framing:
+    tall, wide = min(height, width * size[0] / size[1]), min(width, height * size[1] / size[0])
+    return Framing(Box((height - tall) / 2, (width - wide) / 2, tall, wide), size)
+
+
+FITS = {"stretch": _stretched, "pad": _padded, "crop": _cropped}
+
+
 def resize(pixels: Array, size: tuple[int, int], method: str = "bilinear", box: Box | None = None) -> Array:
     """Resizes one (height, width, channels) image, or a part of it, with antialiasing, and keeps its dtype."""
     top, left, height, width = box = box or Box(0, 0, *pixels.shape[:2])

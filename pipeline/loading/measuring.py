@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from pipeline.base import hashing
+from pipeline.base.dtypes import ValueType
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
 from pipeline.chain.explanation import name_episode
@@ -17,9 +19,19 @@ from pipeline.chain.without_images import large_fields, without_reading
 from pipeline.ops.batch import Batch
 from pipeline.ops.real_values import Values, values_of
 from pipeline.ops.stand_ins import FieldNeeded
+from pipeline.sources.mixture import components_of
 from pipeline.sources.source import EpisodeSource
 from pipeline.statistics.accumulator import Accumulator
-from pipeline.statistics.compute import LARGEST_VECTOR, channel_shape, listed, not_finite, report_values_left_out
+from pipeline.statistics.compute import (
+    LARGEST_VECTOR,
+    channel_shape,
+    has_channels_first,
+    listed,
+    not_finite,
+    pixels_of,
+    report_values_left_out,
+    varying_channels,
+)
 from pipeline.statistics.results import FieldStats, Statistics
 
 T = TypeVar("T")
@@ -80,6 +92,8 @@ def _images_among(names: Sequence[str], batch: Batch) -> list[str]:
 
 def _is_image(found: Values) -> bool:
     """Arrays too large for statistics by dimension count too."""
+    if found.values.dtype == object:
+        return True
     shape = found.values.shape[2:]
     return (len(shape) == 3 and shape[2] <= 4 < min(shape[:2])) or math.prod(shape) > LARGEST_VECTOR
 
@@ -90,7 +104,7 @@ def _summed(chain: Chain, names: Sequence[str], batches: Iterator[Batch]) -> dic
         for name in names:
             found = values_of(batch, name)
             if name not in sums:
-                sums[name] = _Sum(found)
+                sums[name] = _SumOfFrames(chain, name, found) if found.values.dtype == object else _Sum(found)
             if len(places := sums[name].add(found, batch)):
                 sums[name].spoilt |= dict.fromkeys(_episodes_at(chain, batch, name, found, places))
     return sums
@@ -125,9 +139,7 @@ class _Sum:
     def add(self, found: Values, batch: Batch) -> Array:
         """Returns the flat (row, step) places of values that are not finite."""
         values, real, dimensions = found
-        if self._is_image:
-            picks = hashing.below(_FRAME_KEY, batch.samples, real.sum(axis=1).clip(1))
-            real = real & (real.cumsum(axis=1) == picks[:, None] + 1)
+        real = _one_of_each_row(real, batch) if self._is_image else real
         chosen, size = values[real], math.prod(self._shape)
         if dimensions is not None:
             own = np.expand_dims(dimensions[real.nonzero()[0]], tuple(range(1, chosen.ndim - 1)))
@@ -138,3 +150,39 @@ class _Sum:
 
     def result(self) -> FieldStats:
         return self._accumulator.result(self._shape, self._dtype.name)
+
+
+class _SumOfFrames(_Sum):
+    """Of a key whose size varies."""
+
+    def __init__(self, chain: Chain, name: str, first: Values) -> None:
+        frames = [np.asarray(own) for own in first.values.flat]
+        frames = [own for own in frames if own.size] or frames
+        stored = (part.schema.get(name) for part in components_of(chain.source))
+        kind: ValueType | None = next((own for own in stored if own and own.fits(frames[0].shape)), None)
+        if kind is None or kind.is_fixed:  # a transform has made it, and only the values show what varies
+            sides = [set(own) for own in zip(*(frame.shape for frame in frames), strict=False)]
+            is_first = len(sides) > 2 and len(sides[0]) == 1 < len(sides[-1])
+            shape = (*frames[0].shape[:-2], None, None) if is_first else (None, None, *frames[0].shape[2:])
+            kind = ValueType(frames[0].dtype, shape if frames[0].ndim > 1 else (None,))
+        if (channels := varying_channels(kind)) is None:
+            raise UsageError(f"Statistics need real numbers of one shape, or frames, but {name!r} is {kind.type_name}.")
+        self._name, self._kind, self._shape, self._dtype = name, kind, channels, frames[0].dtype
+        self._accumulator, self.spoilt = Accumulator(math.prod(channels)), {}
+
+    def add(self, found: Values, batch: Batch) -> Array:
+        real, spoilt = _one_of_each_row(found.real, batch), []
+        for place, frame in zip(np.flatnonzero(real), found.values[real], strict=True):
+            if frame.size and not self._kind.fits(frame.shape):
+                raise UsageError(f"{self._name!r} has frames of {self._kind.type_name}, and one of {frame.shape}.")
+            self._accumulator.add(pixels_of(frame, self._shape, has_channels_first(self._kind)))
+            spoilt += not_finite(np.array([place]), frame[None])
+        return np.array(spoilt, np.int64)
+
+    def result(self) -> FieldStats:
+        return replace(super().result(), channels_first=has_channels_first(self._kind))
+
+
+def _one_of_each_row(real: Array, batch: Batch) -> Array:
+    picks = hashing.below(_FRAME_KEY, batch.samples, real.sum(axis=1).clip(1))
+    return np.asarray(real & (real.cumsum(axis=1) == picks[:, None] + 1))

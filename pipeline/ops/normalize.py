@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -94,6 +94,9 @@ class Normalize(FieldTransform):
     def apply(self, batch: dict[str, Any]) -> None:
         for name in self.fields:
             result = self._forward(name, batch[name], leading_axes(batch, name))
+            if _holds_frames(result):  # padding is an empty frame, and stays one
+                batch[name] = result
+                continue
             if self.keeps_padding:
                 result = padding.with_padding_kept(batch, name, result)
             batch[name] = padding.with_dimensions_kept(batch, name, result)
@@ -155,12 +158,14 @@ class Normalize(FieldTransform):
     def _checked(self, name: str, x: Any, leading: int, may_be_padded: bool = False) -> tuple[Any, Scaling]:
         x = x if isinstance(x, jax.Array) else np.asarray(x)
         scaling = self._scalings[name]
+        may_be_padded &= not scaling.channels_first
         if may_be_padded and not self._pixels and scaling.centre.ndim and x.shape[-1:] > scaling.centre.shape[-1:]:
             scaling = scaling.widened(x.shape[-1])
         shape = scaling.centre.shape
         if x.dtype.kind not in "biu" and not is_float(x.dtype):
             raise UsageError(f"Normalize needs real numbers of one shape, but {name!r} holds {x.dtype}.")
-        if shape and x.shape[leading:][-len(shape) :] != shape:
+        found = (*x.shape[leading:][:-2], 1, 1) if scaling.channels_first else x.shape[leading:]
+        if shape and found[-len(shape) :] != shape:
             raise UsageError(
                 f"The statistics of {name!r} have the shape {shape}, but its values have {x.shape[leading:]}. Use the "
                 "statistics of this field, and normalize before changing its shape."
@@ -175,12 +180,29 @@ class Normalize(FieldTransform):
         return scaling_in_jax.forward(name, scaling, x) if isinstance(x, jax.Array) else scaling.forward(x)
 
     def _forward(self, name: str, x: Any, leading: int) -> Any:
+        if _holds_frames(x):
+            return _each(lambda frame: self._forward(name, frame, 0), x)
         y = self.scaled(name, x, leading)
         return y.astype(self.dtype) if y.dtype != self.dtype else y
 
     def _backward(self, name: str, y: Any) -> Any:
+        if _holds_frames(y):
+            return _each(lambda frame: self._backward(name, frame), y)
         y, scaling = self._checked(name, y, 0, may_be_padded=True)
         return scaling_in_jax.backward(name, scaling, y) if isinstance(y, jax.Array) else scaling.backward(y)
+
+
+def _holds_frames(values: Any) -> bool:
+    """As a field whose size varies does."""
+    is_ragged = isinstance(values, np.ndarray) and values.dtype == object
+    return is_ragged and all(isinstance(own, np.ndarray) for own in values.flat)
+
+
+def _each(change: Callable[[Array], Array], frames: Array) -> Array:
+    result = np.empty(frames.shape, object)
+    for place, frame in np.ndenumerate(frames):
+        result[place] = change(frame)
+    return result
 
 
 def _dimensions(skip: Any) -> list[int]:

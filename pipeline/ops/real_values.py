@@ -17,7 +17,8 @@ from pipeline.ops.user.origins import leaves
 class Values(NamedTuple):
     """`values` is (rows, steps, ...), with one step if the key has no time axis, and any channels last.
 
-    `real` is (rows, steps). `dimensions` is (rows, last axis), if some of a vector's dimensions are padding.
+    Where the size varies, it holds an array for each step. `real` is (rows, steps). `dimensions` is (rows, last axis),
+    if some of a vector's dimensions are padding.
     """
 
     values: Array
@@ -69,7 +70,8 @@ def _numbers(batch: Batch, name: str) -> Array:
     if (stand_in := stand_in_of(batch, name)) is not None:
         stand_in.refuse()
     value = np.asarray(found[name])
-    if value.dtype.kind not in "biu" and not is_float(value.dtype):
+    dtype = np.asarray(value.flat[0]).dtype if value.dtype == object and value.size else value.dtype
+    if dtype.kind not in "biu" and not is_float(dtype):
         raise UsageError(f"Statistics need real numbers of one shape, but {name!r} holds {value.dtype}.")
     return value.swapaxes(0, 1) if batch.spec.of(name).time_major else value
 

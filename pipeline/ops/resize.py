@@ -7,10 +7,10 @@ import numpy as np
 
 from pipeline.base import arguments, hashing
 from pipeline.base.errors import UsageError
-from pipeline.base.resizing import RESIZE_METHODS, Box
+from pipeline.base.resizing import FITS, RESIZE_METHODS, Box, Framing
 from pipeline.base.types import Array
 from pipeline.ops.frames.field import Frames
-from pipeline.ops.frames.resampling import Framing, Place, resampling
+from pipeline.ops.frames.resampling import Place, resampling
 from pipeline.ops.frames.stage import Stage, View
 from pipeline.ops.frames.transform import FrameTransform
 from pipeline.ops.spatial import Size
@@ -60,31 +60,14 @@ class Resize(_Resizing):
         reduce_jpeg: bool = False,
     ) -> None:
         super().__init__(fields, size, method, reduce_jpeg)
-        arguments.choice("fit", fit, _FITS)
+        arguments.choice("fit", fit, FITS)
         self.fit = fit
 
     def stage_for(self, given: Frames, keys: Array) -> Stage:
         if given.size == self.size:
             return View.unchanged(given)
-        fit = _FITS[self.fit]
+        fit = FITS[self.fit]
         return self._resampling(given, lambda row, height, width: fit(height, width, self.size))
-
-
-def _stretched(height: int, width: int, size: tuple[int, int]) -> Framing:
-    return Framing(Box(0, 0, height, width), size)
-
-
-def _padded(height: int, width: int, size: tuple[int, int]) -> Framing:
-    tall, wide = height * size[1] // width, width * size[0] // height
-    return _stretched(height, width, (min(size[0], max(tall, 1)), min(size[1], max(wide, 1))))
-
-
-def _cropped(height: int, width: int, size: tuple[int, int]) -> Framing:
-    tall, wide = min(height, width * size[0] / size[1]), min(width, height * size[1] / size[0])
-    return Framing(Box((height - tall) / 2, (width - wide) / 2, tall, wide), size)
-
-
-_FITS = {"stretch": _stretched, "pad": _padded, "crop": _cropped}
 
 
 class RandomResizedCrop(_Resizing):

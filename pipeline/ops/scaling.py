@@ -30,6 +30,7 @@ class Scaling:
     high: Array
     stored: np.dtype[Any] | None
     reach: float
+    channels_first: bool = False  # whether the terms end in two axes of 1, for any height and width
 
     def within(self, bound: float) -> "Scaling":
         return replace(self, low=self.low.clip(-bound, bound), high=self.high.clip(-bound, bound))
@@ -87,14 +88,17 @@ def scaling_for(
     if not (kept | (np.isfinite(first) & np.isfinite(spread) & (spread >= 0))).all():
         raise UsageError(f"The {METHODS[method]} of {name!r} are not finite, or give a negative spread. Use `skip`.")
     known = [first, first + spread, *(np.asarray(stats[key], np.float64) for key in ("min", "max") if key in stats)]
+    is_first = bool(stats.get("channels_first"))
+    spread_out: Any = (..., None, None) if is_first else ...
     return Scaling(
-        np.where(kept, 0, first),
-        np.where(kept | (spread < np.finfo(np.float32).tiny), 1, scale),
-        np.where(kept, 0, shift),
-        np.where(kept, -np.inf, limits[0]),
-        np.where(kept, np.inf, limits[1]),
+        np.where(kept, 0, first)[spread_out],
+        np.where(kept | (spread < np.finfo(np.float32).tiny), 1, scale)[spread_out],
+        np.where(kept, 0, shift)[spread_out],
+        np.where(kept, -np.inf, limits[0])[spread_out],
+        np.where(kept, np.inf, limits[1])[spread_out],
         as_dtype(stats["dtype"]) if "dtype" in stats else None,
         max(float(np.fmax.reduce(abs(values), axis=None, initial=0)) for values in known),
+        is_first,
     )
 
 
@@ -102,7 +106,8 @@ def used_stats(name: str, stats: Any, method: str) -> dict[str, Any]:
     """All of a field's statistics that `scaling_for` looks at."""
     stats = _stats_of(name, stats, method)
     used = {key: np.asarray(stats[key], np.float64) for key in (*METHODS[method], "min", "max") if key in stats}
-    return {**used, "dtype": as_dtype(stats["dtype"]) if "dtype" in stats else None}
+    first = {"channels_first": True} if stats.get("channels_first") else {}
+    return {**used, **first, "dtype": as_dtype(stats["dtype"]) if "dtype" in stats else None}
 
 
 def _stats_of(name: str, stats: Any, method: str) -> Mapping[str, Any]:

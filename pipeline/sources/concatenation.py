@@ -9,7 +9,7 @@ from pipeline.base import joints
 from pipeline.base.errors import UsageError
 from pipeline.base.kinds import strictest
 from pipeline.sources.table import EpisodeTable, Segment
-from pipeline.store.format.fields import Field
+from pipeline.store.format.fields import Field, can_vary_later, with_any_size
 from pipeline.store.read.datasets import DatasetGroup
 
 
@@ -19,9 +19,10 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
     filled = [table for table in tables if len(table)] or tables[:1]
     first, size, earlier, added = filled[0], 0, [], []
     total = sum(map(len, filled))
+    varying = [name for name in first.fields if _differ_only_in_size([own.fields.get(name) for own in filled])]
     alike: dict[object, list[tuple[int, Segment]]] = {}
     for table in filled:
-        _check_agreement(first, table)
+        _check_agreement(first, table, varying)
         for segment in table.segments:
             alike.setdefault(_kind_of(segment), []).append((size, segment))
         earlier += [size + own for own in (0, *table.earlier_sizes)]
@@ -37,7 +38,10 @@ def concatenated(tables: Sequence[EpisodeTable]) -> EpisodeTable:
         attributes[joints.NAMES] = names
     segments = tuple(_merged(members, size) for members in alike.values())
     fields = {
-        name: replace(field, kind=strictest(*(table.fields[name].kind for table in filled)))
+        name: replace(
+            with_any_size(field) if name in varying else field,
+            kind=strictest(*(table.fields[name].kind for table in filled)),
+        )
         for name, field in first.fields.items()
     }
     path = " + ".join(table.path for table in tables)
@@ -77,10 +81,19 @@ def _merged(members: list[tuple[int, Segment]], size: int) -> Segment:
     return replace(first, datasets=datasets, episodes=None if is_in_order else episodes)
 
 
-def _check_agreement(first: EpisodeTable, other: EpisodeTable) -> None:
+def _differ_only_in_size(fields: Sequence[Field | None]) -> bool:
+    """As videos and photos may. Arrays that each have one size are more likely a mistake."""
+    images = [own for own in fields if own and own.is_image and own.per_step]
+    if len(images) < len(fields) or len({own.shape for own in images}) == 1:
+        return False
+    is_usual = any(can_vary_later(own) or not own.is_fixed for own in images)
+    return is_usual and len({with_any_size(own).type_name for own in images}) == 1
+
+
+def _check_agreement(first: EpisodeTable, other: EpisodeTable, varying: Sequence[str]) -> None:
     for name in {**first.fields, **other.fields}:
         ours, theirs = _kind(first.fields.get(name)), _kind(other.fields.get(name))
-        if ours != theirs:
+        if ours != theirs and name not in varying:
             raise UsageError(
                 f"{name!r} is {ours} in {first.path}, but {theirs} in {other.path}. concat needs the same fields; a "
                 "Mixture takes sources that differ."

@@ -3,12 +3,13 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from pipeline.base import arguments, axes, hashing
-from pipeline.base.dtypes import is_float
+from pipeline.base.dtypes import ValueType, frame_axes, is_float
 from pipeline.base.errors import DataWarning, UsageError, some
 from pipeline.base.types import Array
 from pipeline.sampling.permutation import permute
@@ -57,16 +58,18 @@ def statistics(
         _add_all_values(source, own, per_step, {name: counts for name in own if (counts := padded(name)).any()}, spoilt)
     for name in shapes.keys() - vectors:
         for episode, frame in _sampled_frames(source, name, padded(name), frames, seed):
-            sums[name].add(frame.reshape(-1, math.prod(shapes[name])))
+            sums[name].add(pixels_of(frame, shapes[name], has_channels_first(known[name])))
             spoilt[name].update(not_finite(np.array([episode]), frame[None]))
-    result = Statistics({name: sums[name].result(shapes[name], known[name].dtype_name) for name in names})
+    found = {name: sums[name].result(shapes[name], known[name].dtype_name) for name in names}
+    result = Statistics({n: replace(own, channels_first=has_channels_first(known[n])) for n, own in found.items()})
     report_values_left_out(result, {name: listed(sorted(own), name_of) for name, own in spoilt.items()})
     return result
 
 
 def _default_fields(known: Mapping[str, Field]) -> tuple[str, ...]:
     vectors = tuple(name for name, field in known.items() if is_vector(field))
-    floats = [name for name, field in known.items() if field.is_fixed and is_float(field.dtype) and not field.is_image]
+    usable = {name: field for name, field in known.items() if field.is_fixed or varying_channels(field) is not None}
+    floats = [name for name, field in usable.items() if is_float(field.dtype) and not field.is_image]
     if large := [name for name in floats if name not in vectors]:
         message = f"Leaving out {some(large)}: too large for statistics by dimension. Name them to sample them."
         warnings.warn(message, DataWarning, stacklevel=_CALLER)
@@ -104,9 +107,29 @@ def channel_shape(image: tuple[int, ...]) -> tuple[int, ...]:
     return image[-1:] if len(image) > 2 and image[-1] <= LARGEST_VECTOR else ()
 
 
+def varying_channels(field: ValueType) -> tuple[int, ...] | None:
+    """The other axes of frames, such as latents, whose height or width varies. None for any other field."""
+    if field.is_fixed or field.dtype.kind == "c" or (sides := frame_axes(field)) is None:
+        return None
+    rest = tuple(side or 0 for axis, side in enumerate(field.shape) if axis not in sides)
+    is_frame = rest or field.shape == (None, None)  # ?x4 is a list of boxes
+    return rest if is_frame and 0 < math.prod(rest) <= LARGEST_VECTOR else None
+
+
+def has_channels_first(field: ValueType) -> bool:
+    return bool(varying_channels(field)) and frame_axes(field) != (0, 1)
+
+
+def pixels_of(frame: Array, channels: tuple[int, ...], are_first: bool) -> Array:
+    """A row for each."""
+    return frame.reshape(math.prod(channels), -1).T if are_first else frame.reshape(-1, math.prod(channels))
+
+
 def _shape(name: str, field: Field) -> tuple[int, ...]:
     if is_vector(field):
         return field.known_shape
+    if (channels := varying_channels(field)) is not None:
+        return channels
     # An array too large for statistics by dimension, such as a depth map, is taken as an image.
     if field.is_image or (field.is_fixed and field.dtype.kind != "c"):
         if not field.is_image and len(field.shape) > 2 and axes.looks_channels_first(field.shape[-3:]):
@@ -115,7 +138,7 @@ def _shape(name: str, field: Field) -> tuple[int, ...]:
                 f"Give a Loader transforms=[ChannelsLast({name!r})], and use loader.stats."
             )
         return channel_shape(field.known_shape)
-    raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or images.")
+    raise UsageError(f"{name!r} is {field.type_name}. Statistics need real numbers of a fixed shape, or frames.")
 
 
 def _add_all_values(

@@ -37,6 +37,7 @@ class FieldStats:
         inf_count: The number of infinities.
         rank_error: The most by which a percentile is off, as a share of the values. 0 means that it is exact.
         dtype: The field's dtype.
+        channels_first: Whether the entries are for the axes before a height and a width, as in 16x?x?.
     """
 
     count: Array
@@ -50,6 +51,7 @@ class FieldStats:
     inf_count: Array
     rank_error: float
     dtype: str
+    channels_first: bool = False
 
     def __getitem__(self, name: str) -> Any:
         arguments.choice("statistic", name, vars(self))
@@ -60,6 +62,8 @@ class FieldStats:
 
     def to_json(self) -> dict[str, Any]:
         document = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        if not self.channels_first:
+            del document["channels_first"]
         counts = {name: document[name].tolist() for name in _COUNTS}
         # JSON has no NaN, which is what a dimension without a finite value gets.
         values = {
@@ -73,7 +77,8 @@ class FieldStats:
         arrays |= {name: np.array(document[name], np.float64) for name in _VALUES}
         if len({array.shape for array in arrays.values()}) > 1:
             raise ValueError("its lists differ in length")
-        return cls(**arrays, rank_error=float(document["rank_error"]), dtype=str(document["dtype"]))
+        rank_error, is_first = float(document["rank_error"]), bool(document.get("channels_first"))
+        return cls(**arrays, rank_error=rank_error, dtype=str(document["dtype"]), channels_first=is_first)
 
 
 class Statistics(Mapping[str, FieldStats]):

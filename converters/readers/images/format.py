@@ -15,7 +15,7 @@ from converters.model.episode import PIECE_BYTES, Episode, concatenated
 from converters.model.format import Entry, Facts, Format, Gap, Item, Unit, failed
 from converters.model.inputs import Folder, Input
 from converters.model.options import Options
-from converters.model.refusals import BadInput, Fix, bad_input, unknown_layout
+from converters.model.refusals import PER_IMAGE, BadInput, Fix, bad_input, unknown_layout
 from converters.readers import timeline
 from converters.readers.media import cameras, stills
 from pipeline.base import limits
@@ -32,15 +32,17 @@ class Series(NamedTuple):
 
 
 def _recognise(folder: Folder) -> Iterator[Input]:
+    """Those without a number too, since all may turn out to be photos."""
     numbered = {name: stat for name, stat in folder.files.items() if stills.is_numbered(name)}
     unknown = stills.without_images(replace(folder, files=numbered))
     others = unknown.files.keys() - set(unknown.with_magic(sniff_image))
-    if frames := {name: stat for name, stat in numbered.items() if name not in others}:
-        yield folder.whole(frames, is_weak=len(frames) < _FEWEST_FRAMES)
+    frames = numbered.keys() - others
+    if images := {name: stat for name, stat in folder.files.items() if name in frames or stills.is_named_so(name)}:
+        yield folder.whole(images, is_weak=len(frames) < _FEWEST_FRAMES)
 
 
 def _probe(inputs: Sequence[Input], options: Options) -> cameras.Grouped:
-    episodes = cameras.group(inputs, lambda folder: len(folder.companions), options)
+    episodes = cameras.group(inputs, lambda folder: sum(map(stills.is_numbered, folder.companions)), options)
     found: list[str] = []
     errors = []
     for _, own in cameras.spread(episodes):
@@ -49,7 +51,7 @@ def _probe(inputs: Sequence[Input], options: Options) -> cameras.Grouped:
         except BadInput as error:
             errors.append(error)
     if not found:
-        raise unknown_layout(errors[0].problem, errors[0].where)
+        raise unknown_layout(errors[0].problem, errors[0].where, [PER_IMAGE])
     names = list(dict.fromkeys([*found, "file_name"]))
     return cameras.Grouped(
         inputs=inputs,
@@ -74,7 +76,7 @@ def _fields_of(inputs: Sequence[Input], own: cameras.Cameras) -> dict[str, Serie
 def _series(folder: Input) -> dict[str, Series]:
     """Sorts a folder's frames by the text in their names, and each such series by the one number that varies."""
     alike: dict[tuple[str, ...], dict[str, list[str]]] = {}
-    for name in folder.companions:
+    for name in filter(stills.is_numbered, folder.companions):
         parts = re.split(r"([0-9]+)", name.rpartition(".")[0])
         alike.setdefault(tuple(parts[::2]), {})[name] = parts[1::2]
     found: dict[str, list[tuple[Decimal, str]]] = {}
@@ -173,4 +175,5 @@ IMAGES = Format(
     units=cameras.units,
     holds_only_frames=True,
     may_be_previews=True,
+    sizes_may_differ=True,
 )

@@ -101,7 +101,7 @@ def _groupings(paths: list[str]) -> list[tuple[Grouping, list[str]]]:
         shared = [own for own in episodes.values() if len(own) > 1]
         names = sorted({name for own in shared for name in own})
         holds_all = sum(map(len, episodes.values())) == len(paths)  # not so with a.mp4 beside a.mkv
-        are_all_named = all(name in names and _is_camera(name) for own in episodes.values() for name in own)
+        are_all_named = all(name in names and is_camera(name) for own in episodes.values() for name in own)
         are_shards = any(_SHARD.fullmatch(name) for name in names)  # each may number its members from 0
         if (
             holds_all
@@ -115,7 +115,7 @@ def _groupings(paths: list[str]) -> list[tuple[Grouping, list[str]]]:
 
 def _rank(episodes: Grouping, names: list[str]) -> tuple[int, int]:
     """Named cameras come first, and of those the fewest in numbered episodes: left and right, not 0_left and 1_left."""
-    return (not all(_numbered(episodes)), len(names)) if all(map(_is_camera, names)) else (2, 0)
+    return (not all(_numbered(episodes)), len(names)) if all(map(is_camera, names)) else (2, 0)
 
 
 def _numbered(episodes: Grouping) -> list[re.Match[str] | None]:
@@ -137,18 +137,18 @@ def _at_word(word: int, side: int, path: str) -> tuple[str, str]:
     joint = joints[word - (word > 0)]
     halves = stem[: joint.start()], stem[joint.end() :]
     key, name = halves[1 - side], halves[side]
-    is_sound = name[:1].isalpha() and not (_EPISODE.match(name) or _is_camera(key)) and re.search("[0-9]", key)
-    is_telling = _is_camera(name) or ((numbered := _EPISODE.fullmatch(key)) and numbered[1])
+    is_sound = name[:1].isalpha() and not (_EPISODE.match(name) or is_camera(key)) and re.search("[0-9]", key)
+    is_telling = is_camera(name) or ((numbered := _EPISODE.fullmatch(key)) and numbered[1])
     return (f"{folder}/{key}", name) if is_sound and is_telling else (path, "")
 
 
-def _is_camera(name: str) -> bool:
+def is_camera(name: str) -> bool:
     return bool(_CAMERA.search(name)) and not _TASK.search(name)
 
 
 def _are_cameras(episodes: Grouping, names: list[str], sample: Iterable[list[int]], is_inside: bool) -> bool | None:
     """None if both readings are plausible. `sample` has some episodes' lengths. `is_inside` is for EPISODE/CAMERA."""
-    are_named, numbered = all(map(_is_camera, names)), _numbered(episodes)
+    are_named, numbered = all(map(is_camera, names)), _numbered(episodes)
     are_words_in_numbered = is_inside and all(numbered) and not re.search("[0-9]", "".join(names))
     are_words_in_episodes = are_words_in_numbered and all(own and own[1] for own in numbered)
     is_grid = 2 * sum(len(own) == len(names) for own in episodes.values()) > len(episodes)
@@ -170,7 +170,7 @@ def _are_cameras(episodes: Grouping, names: list[str], sample: Iterable[list[int
         return None if agree else False
     if are_equal and (len(set(agreeing)) > 1 or are_words_in_numbered):
         return True
-    are_hinted_at = are_words_in_episodes or 2 * sum(map(_is_camera, names)) >= len(names)
+    are_hinted_at = are_words_in_episodes or 2 * sum(map(is_camera, names)) >= len(names)
     return None if are_equal or (agree and len(set(agreeing)) > 2) or are_hinted_at else False
 
 

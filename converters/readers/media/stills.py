@@ -1,4 +1,4 @@
-"""A photo, or one file of a folder of frames. TIFF and AVIF become PNG, which loses nothing. Others keep their bytes."""
+"""A photo, or one file of a folder of frames. It keeps its bytes, but TIFF and AVIF become PNG, without loss."""
 
 import io
 import itertools
@@ -25,7 +25,7 @@ _FAILURES = (ValueError, RuntimeError, OSError, EOFError, SyntaxError, TypeError
 FAILURES = (*_FAILURES, Image.DecompressionBombError)
 _SUBFILE, _ORIENTATION, _SAMPLES, _PLANES = 254, 274, 277, 284  # tags
 _REDUCED = 1
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".heif")
+_SUFFIXES = tuple(".png .jpg .jpeg .jpe .jfif .bmp .webp .gif .tif .tiff .avif .heic .heif".split())  # noqa: SIM905
 
 
 def without_images(folder: Folder) -> Folder:

@@ -83,7 +83,8 @@ def describe(
     fields |= {name: Field(own.dtype, own.shape, False) for name, own in blanks.items()}
     unseen = {n: Field(own.dtype, own.shape) for n, own in stored.items() if n not in given and _may_be_log(own)}
     if any(kind.is_sampled for kind in kinds):  # --field may name a column that only later logs have
-        unseen |= {n: parsing.field_type(own) for n, own in options.fields.items() if n not in {*found.names, *fields}}
+        later = [n for n in options.fields if n not in {*found.names, *fields} and not options.may_describe_result(n)]
+        unseen |= {name: parsing.field_type(options.fields[name]) for name in later}
     fields |= unseen
     findings = (
         []

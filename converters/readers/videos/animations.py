@@ -57,6 +57,11 @@ def length(file: Input) -> int:
         return getattr(image, "n_frames", 1)
 
 
+def frame_size(file: Input) -> tuple[int, int]:
+    with warnings.catch_warnings(action="ignore"), _opened(file) as image:
+        return image.height, image.width
+
+
 def digest(file: Input) -> int:
     hasher = xxhash.xxh3_64()
     with file.open() as source:

@@ -139,6 +139,16 @@ def can_keep(file: Input) -> bool:
     return False
 
 
+def frame_size(file: Input) -> tuple[int, ...] | None:
+    """That of its first frame, as it is shown."""
+    with contextlib.suppress(DataError):  # it is refused when it is loaded
+        if _is_animation(file):
+            return animations.frame_size(file)
+        with video_file.opened(file) as opened:
+            return next((frame.pixels().shape[:2] for frame in opened.frames()), None)
+    return None
+
+
 def length(file: Input) -> int:
     if _is_animation(file):
         return animations.length(file)

@@ -64,6 +64,13 @@ def _probe(inputs: Sequence[Input], options: Options) -> Grouped:
     )
 
 
+def _frame_sizes(description: Grouped, name: str) -> Iterator[tuple[int, ...]]:
+    numbers = (
+        number for _, own in description.episodes for camera, number in own.items() if (camera or "video") == name
+    )
+    return filter(None, (footage.frame_size(description.inputs[number]) for number in numbers))
+
+
 def _read(description: Grouped, unit: Unit) -> Iterator[Entry]:
     path, own = description.episodes[unit.start]
     files = {name or "video": description.inputs[number] for name, number in own.items()}
@@ -152,6 +159,8 @@ VIDEOS: Format[Grouped] = Format(
     units=cameras.units,
     name_hint=r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m?ts|wmv|asf|y4m|ivf|h?26[45]|hevc)$",
     holds_only_frames=True,
+    sizes_may_differ=True,
+    frame_sizes=_frame_sizes,
 )
 # Those that were not named. Beside any other input they are previews.
 ANIMATIONS = replace(VIDEOS, name="animations", recognise=_recognise_animations, name_hint="", may_be_previews=True)

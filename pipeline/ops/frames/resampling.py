@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.base import resizing
 from pipeline.base.errors import DataError
-from pipeline.base.resizing import Box
+from pipeline.base.resizing import Box, Framing
 from pipeline.base.types import Array, Bytes
 from pipeline.ops.frames.bilinear import Bilinear
 from pipeline.ops.frames.field import Frames
@@ -17,13 +17,6 @@ from pipeline.store.codecs import jpeg, orientation
 
 _REDUCTIONS = (8, 4, 2)  # those that libjpeg does quickly
 _LEAST_DETAIL = 0.9  # decoded pixels for each of the result's, along a side
-
-
-class Framing(NamedTuple):
-    """The `box` of a frame is resized to `size`, and centred on black if that is smaller than the result."""
-
-    box: Box
-    size: tuple[int, int]
 
 
 Place = Callable[[int, int, int], Framing]  # of a row, and a frame's height and width; all rows get one size

@@ -34,7 +34,9 @@ class EncodedImages:
         self.files = [bytes(file) for file in files]
         turns = [orientations] * len(self) if orientations is None or isinstance(orientations, int) else orientations
         if len(turns) != len(self) or not {None, *orientation.TURNS}.issuperset(turns):
-            raise UsageError(f"orientations must be from 1 to 8, for all files or for each, but is {orientations!r:.80}.")
+            raise UsageError(
+                f"orientations must be from 1 to 8, for all files or for each, but is {orientations!r:.80}."
+            )
         self.headers = [imagefiles.probe(file, turn) for file, turn in zip(self.files, turns, strict=True)]
         self.orientations = [header.orientation for header in self.headers]
         widest = np.result_type(np.uint8, *{header.dtype for header in self.headers})

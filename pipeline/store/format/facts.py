@@ -29,6 +29,8 @@ def default(fact: str, table: Array) -> Array:
 def without_section(fact: str, table: Array, manifest: Manifest) -> Array:
     """Its values in a dataset that has no section for it."""
     values = default(fact, table)
+    if fact.startswith(SIZES) and (field := manifest.layout.fields.get(fact.removeprefix(SIZES))) and field.is_image:
+        values[:] = field.known_shape[:2] if field.is_fixed else 0
     for episodes in manifest.implied_padding.get(fact.removeprefix(PADDED), ()):
         values[episodes.start : episodes.stop] = table["length"][episodes.start : episodes.stop].clip(max=1)
     return values

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -88,6 +88,16 @@ class Field(ValueType):
     def __str__(self) -> str:
         how = f"{self.codec}, {self.kind}" if self.kind else self.codec
         return f"{self.type_name} per {'step' if self.per_step else 'episode'} ({how})"
+
+
+def with_any_size(field: Field) -> Field:
+    """An image `field` whose height and width vary: `with_any_size(Field("uint8", (8, 8, 3)))`."""
+    return replace(field, shape=(None, None, *field.shape[2:]))
+
+
+def can_vary_later(field: Field) -> bool:
+    """Whether the records of a `field` say their own size, and so are also those of `with_any_size(field)`."""
+    return field.coder.holds_images or field.coder.holds_video
 
 
 def check_names(fields: Mapping[str, Field]) -> None:

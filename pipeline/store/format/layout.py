@@ -1,6 +1,6 @@
 """Which fields share records, and in which order an episode's records lie."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from pipeline.base.lazy import cached_property
 from pipeline.base.types import Array
 from pipeline.store.codecs.registry import CODECS
 from pipeline.store.format import container
-from pipeline.store.format.fields import Field, check_names
+from pipeline.store.format.fields import Field, can_vary_later, check_names, with_any_size
 
 OFFSETS = "offsets"  # the codec of a group that says where the records of other groups lie
 ENTRY_BYTES = 16  # a payload's offset from the start of the episode and its size, as two int64
@@ -97,6 +97,13 @@ class Layout:
         """A kind changes no stored byte."""
         fields = {name: replace(field, kind=kinds.get(name, field.kind)) for name, field in self.fields.items()}
         return Layout(fields, self.groups)
+
+    def with_any_size(self, names: Collection[str]) -> "Layout":
+        """Changes no stored byte either."""
+        assert all(can_vary_later(self.fields[name]) for name in names)
+        fields = {name: with_any_size(field) if name in names else field for name, field in self.fields.items()}
+        changed = [self.group_of[name] for name in names]
+        return Layout(fields, tuple(replace(own, step_bytes=0) if own in changed else own for own in self.groups))
 
     def to_json(self) -> dict[str, Any]:
         fields = [{"name": name, **field.to_json()} for name, field in self.fields.items()]

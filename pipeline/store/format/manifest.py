@@ -24,7 +24,7 @@ _NO_FIELDS = {"fps": FPS, "parents": PARENTS, "origins": ORIGINS, "skipped": SKI
 SIZES = "_sizes/"
 _BY_FIELD = {"padded": PADDED, "sizes": SIZES}  # a field's name follows these
 VIDEO_TALLIES = ("steps", "keyframes", "decoded", "delivered")
-_LINKED_TALLIES = ("linked_steps", "linked_bytes")
+_LATER_TALLIES = ("decoded_in_one", "delivered_in_one", "linked_steps", "linked_bytes")
 _CHECKSUMS = {"records": "crc32c-chained", "files": "xxh3-64"}
 
 
@@ -167,9 +167,7 @@ class Manifest:
             dict(document["conversion"].items()),
             tuple(Append(_count(a["first"]), dict(a["conversion"].items())) for a in document.get("appends", ())),
             {
-                name: {
-                    key: _count(tally[key]) for key in (*VIDEO_TALLIES, *filter(tally.__contains__, _LINKED_TALLIES))
-                }
+                name: {key: _count(tally[key]) for key in (*VIDEO_TALLIES, *filter(tally.__contains__, _LATER_TALLIES))}
                 for name, tally in document.get("video", {}).items()
             },
             {name: _count(value) for name, value in _encoding(document).items()},

@@ -102,6 +102,18 @@ def is_dense_for(field: Field, out: Array | FrameSink) -> bool:
     return not field.is_fixed and isinstance(out, np.ndarray) and out.dtype != object
 
 
+def is_ragged_for(field: Field | None, out: object) -> bool:
+    """Whether a view lets a field's one shape vary, as `concat` does for images of unlike sizes."""
+    return isinstance(out, np.ndarray) and out.dtype.hasobject and field is not None and field.is_fixed
+
+
+def unstack(values: Array, rows: Array, out: Array) -> None:
+    """Puts the frames of the `rows` that are true into an array of arrays."""
+    for place in np.ndindex(out.shape):
+        if rows[place[0]]:
+            out[place] = values[place].copy()
+
+
 def stack(name: str, values: Array, out: Array) -> None:
     """Copies an array of arrays into a dense one. None leaves its place alone, and an empty array is padding."""
     shape = out.shape[values.ndim :]

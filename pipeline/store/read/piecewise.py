@@ -1,15 +1,16 @@
 """Executes a plan some of whose outputs are sinks. Their frames pass through a small buffer, a piece at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from pipeline.store.codecs.sink import PIECE_BYTES, FrameSink
+from pipeline.store.format.fields import Field
 from pipeline.store.read.plan import Outputs, ReadPlan, RowError, StepRead
 from pipeline.store.read.shards import ShardBytes
 
 
-def execute(source: ShardBytes, plan: ReadPlan, out: Outputs) -> None:
+def execute(source: ShardBytes, plan: ReadPlan, out: Outputs, fields: Mapping[str, Field]) -> None:
     """As `source.execute`."""
     if all(isinstance(output, np.ndarray) for output in out.values()):
         source.execute(plan, out)
@@ -24,13 +25,13 @@ def execute(source: ShardBytes, plan: ReadPlan, out: Outputs) -> None:
     if whole:
         source.execute(plan.with_reads(tuple(whole)), out)
     for read in in_pieces:
-        _feed(source, plan, read, out[read.targets[0].key])
+        _feed(source, plan, read, out[name := read.targets[0].key], fields[str(name)])
 
 
-def _feed(source: ShardBytes, plan: ReadPlan, read: StepRead, sink: FrameSink) -> None:
+def _feed(source: ShardBytes, plan: ReadPlan, read: StepRead, sink: FrameSink, field: Field) -> None:
     (target,), width = read.targets, read.steps.shape[1]
     at_once = max(1, PIECE_BYTES // target.size)
-    buffer = np.empty((at_once, *sink.blank.shape), sink.blank.dtype)
+    buffer = np.empty((at_once, *field.known_shape), field.dtype)
     for rows, columns in _pieces(plan, width, at_once):
         steps = np.ascontiguousarray(read.steps[rows, columns])
         frames = buffer[: steps.size]

@@ -174,8 +174,11 @@ class Reading:
         read, fields = self.read, self.read.datasets.layout.fields
         dense = [name for name in read.indexed if decoding.is_dense_for(fields[name], out[name])]
         given, out = out, out | {n: np.full(out[n].shape[: 1 + fields[n].per_step], None, object) for n in dense}
+        ragged = [name for name in read.request.steps if decoding.is_ragged_for(fields.get(name), out.get(name))]
+        if ragged:
+            out |= {name: fields[name].empty(out[name].shape) for name in ragged}
         if read.plan.reads:
-            piecewise.execute(self.bytes, read.plan, out)
+            piecewise.execute(self.bytes, read.plan, out, fields)
         for name, own in read.indexed.items():
             decoding.put_blanks(fields[name], own, out[name])
         to_decode: list[Records | LinkedRecords] = [*self._records, *self.linked]
@@ -183,6 +186,8 @@ class Reading:
             decoding.decode(fields[records.name], records, read.plan, self.bytes, out[records.name])
         for name in dense:
             decoding.stack(name, out[name], given[name])
+        for name in ragged:
+            decoding.unstack(out[name], read.request.episodes >= 0, given[name])
         for name in read.datasets.columns.intersection(read.request.steps):
             read.datasets.copy_column(name, read.request.episodes, out[name])
         images = [own for name, own in read.indexed.items() if name in read.datasets.compressed_images]

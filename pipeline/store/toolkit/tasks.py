@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from pipeline.store.format import index
 from pipeline.store.format.fields import Field
-from pipeline.store.format.fields import Field
+from pipeline.store.format.layout import Layout
 from pipeline.store.write import commit, draft, parts
 from pipeline.store.write.change import Change
 from pipeline.store.write.linking import Linker
 from pipeline.store.write.lossy import Lossy
 from pipeline.store.write.part import Part, PartNumber
+from pipeline.store.write.values import shapes_of
 from pipeline.store.write.writer import EpisodeWriter
 
 _HIGHEST_PSNR = 999.0  # JSON has no infinity
@@ -31,11 +32,14 @@ class PartWriter(EpisodeWriter):
     Args:
         change: One that has been begun. If several attempts write the same part of it, the first to finish counts.
         link_root: With this, packets that know their place are not copied. It is the folder that holds the inputs.
+        may_vary: Fields that come to vary in size with the first episode whose frames have another.
         settings: The keywords of `EpisodeWriter`.
     """
 
-    def __init__(self, change: Change, link_root: str | None = None, **settings: Any) -> None:
-        self._change = change
+    def __init__(
+        self, change: Change, link_root: str | None = None, may_vary: Collection[str] = (), **settings: Any
+    ) -> None:
+        self._change, self._may_vary = change, may_vary
         self._linker = None if link_root is None else Linker(change.directory, link_root)
         self._skipped: list[dict[str, str]] = []
         self._dropped = 0
@@ -54,6 +58,11 @@ class PartWriter(EpisodeWriter):
 
     def _as_declared(self, name: str, value: Any, field: Field) -> Field:
         return field  # the conversion has chosen its codec
+
+    def _with_room_for(self, steps: Mapping[str, Any], layout: Layout) -> Layout:
+        fixed = {name: own for name in self._may_vary if (own := layout.fields[name]).is_fixed and name in steps}
+        odd = [name for name, own in fixed.items() if any(s[:2] != own.shape[:2] for s in shapes_of(steps[name]))]
+        return layout.with_any_size(odd) if odd else layout
 
     def _finish(self, written: Part) -> None:
         self._draft.finish_part(written)
@@ -80,6 +89,9 @@ class PartWriter(EpisodeWriter):
         with self._spill_file() if spills else contextlib.nullcontext() as spill:
             layout, episode = self._encode(pieces, metadata, spill, digests=False)
             id, parent, padded, origin = identify()
+            for name in self._may_vary:
+                if self._layout and self._layout.fields[name] != layout.fields[name]:
+                    self._written.state_frame_size(name, self._layout.fields[name].known_shape[:2])
             self._store(layout, episode, id, fps, parent, padded, origin)
         place = self._old_ids.searchsorted(np.uint64(id))
         return bool(place < len(self._old_ids) and self._old_ids[place] == id)

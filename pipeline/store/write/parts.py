@@ -12,6 +12,7 @@ from pipeline.base.errors import DataError, OutageError, UsageError, some
 from pipeline.files.location import Location
 from pipeline.files.paths import PathLike, locate
 from pipeline.store.format import facts, history, index, manifest, names, origins
+from pipeline.store.format.fields import can_vary_later, with_any_size
 from pipeline.store.format.layout import Layout
 from pipeline.store.format.manifest import Append, Manifest
 from pipeline.store.write import appending, commit
@@ -155,15 +156,23 @@ def _differ(first: Any, second: Any) -> bool:
 
 
 def _agreed(layout: Layout, part: Part) -> Layout:
-    """The layout with the kinds that only this part states."""
+    """The layout with the kinds that only this part states, and the sizes that only it lets vary."""
     own = part.manifest.layout
     layout, own = appending.with_stated_kinds(layout, own.fields), appending.with_stated_kinds(own, layout.fields)
+    layout, own = _with_sizes_of(layout, own), _with_sizes_of(own, layout)
     for name in {**layout.fields, **own.fields}:
         if (expected := layout.fields.get(name, "missing")) != (found := own.fields.get(name, "missing")):
             raise _misfit(part, f"{name!r} is {found} in {part}, but {expected} before it", "fields")
     if layout.groups != own.groups:
         raise _misfit(part, f"The records in {part} hold other steps than those before it", "compress_together")
     return layout
+
+
+def _with_sizes_of(layout: Layout, other: Layout) -> Layout:
+    fixed = {name: field for name, field in layout.fields.items() if field.is_fixed and can_vary_later(field)}
+    return layout.with_any_size(
+        [name for name, field in fixed.items() if other.fields.get(name) == with_any_size(field)]
+    )
 
 
 def _misfit(part: Part, problem: str, setting: str) -> DataError:

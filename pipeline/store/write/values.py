@@ -190,6 +190,16 @@ def decoded(values: Values, field: Field) -> Iterator[Array]:
     return iter(values)
 
 
+def shapes_of(values: Values) -> list[tuple[int, ...]]:
+    """Those that the steps of conformed `values` have, without decoding: `shapes_of(np.zeros((9, 7)))` is `[(7,)]`."""
+    if isinstance(values, EncodedImages):
+        shapes = [(header.height, header.width, values.channels) for header in values.headers]
+        return list(dict.fromkeys(shapes))
+    if isinstance(values, EncodedVideo):
+        return list(dict.fromkeys(clip.stream.shape for clip in values.clips))
+    return list(dict.fromkeys(np.shape(own) for own in (values[:1] if _is_plain_array(values) else values)))
+
+
 def flat_bytes(values: Any) -> Array:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 
@@ -211,8 +221,20 @@ def _check_shape(name: str, shape: tuple[int, ...], field: Field) -> None:
         return
     wider = None
     if len(shape) == len(field.shape):
-        wider = Field(field.dtype, [a if a == b else None for a, b in zip(field.shape, shape, strict=True)])
+        differing = {axis for axis, side in enumerate(field.shape) if side != shape[axis]}
+        varying = _sides_of_frames(field, differing) or differing
+        wider = Field(field.dtype, [None if axis in varying else side for axis, side in enumerate(field.shape)])
     raise MismatchError(f"{name!r} holds values of shape {field.shape}, but found one of shape {shape}.", name, wider)
+
+
+def _sides_of_frames(field: Field, differing: set[int]) -> set[int] | None:
+    """Where the height of images or latents differs, the width will next."""
+    if len(field.shape) != 3 or not (field.is_image or is_float(field.dtype)):
+        return None
+    first, _, last = field.known_shape
+    if not field.is_image and 0 not in differing and (2 in differing or first < last):
+        return {1, 2}
+    return {0, 1} if 2 not in differing else None
 
 
 def _cast(name: str, value: Any, field: Field) -> Array:

@@ -98,10 +98,12 @@ class VideoTrack:
         return np.concatenate([part[0] for part in self._by_step])
 
     def tallies(self) -> Counter[str]:
-        """How many steps and entry points there are, and what all typical windows together would decode and deliver."""
+        """How many steps and entry points there are, and what typical windows decode and deliver: all, and one."""
         _, entries, shown = np.concatenate(self._by_step, axis=1)
         width = min(TYPICAL_WINDOW, self._steps)
         windows = self._steps - width + 1 if self._steps else 0
         decoded = (abs(shown[self._steps - windows :] - entries[:windows]) + 1).sum()
         costs = {"keyframes": len(np.unique(entries)), "decoded": int(decoded), "delivered": windows * width}
+        if windows:  # a loader's default draws each episode as often, however long it is
+            costs |= {"decoded_in_one": round(decoded / windows), "delivered_in_one": width}
         return Counter(steps=self._steps, **costs, **self._linked)

@@ -194,6 +194,7 @@ class EpisodeWriter:
             if self._layout and not self._written:  # the first episode of an append
                 appending.check_dtypes(self._layout, self._declared, {**steps, **metadata})
             layout = layout or Layout.for_fields(self._resolve(steps, metadata), self._together)
+            layout = layout if encoder else self._with_room_for(steps, layout)
             encoder = encoder or Encoder(
                 layout, self._lossy, spill, digests, self._linker.key if self._linker else None
             )
@@ -245,6 +246,9 @@ class EpisodeWriter:
         for name in arguments.names(self._codecs, fields):
             fields[name] = replace(fields[name], codec=self._codecs[name])
         return fields
+
+    def _with_room_for(self, steps: Mapping[str, Any], layout: Layout) -> Layout:
+        return layout
 
     def _as_declared(self, name: str, value: Any, field: Field) -> Field:
         return values.keeping_files(name, value, field)

@@ -49,6 +49,11 @@ class Written:
         for name, value in {**stated, **sizes}.items():
             self._fact(name, len(self) - 1).extend(np.array(value, facts.field_of(name).dtype).tobytes())
 
+    def state_frame_size(self, name: str, size: tuple[int, ...]) -> None:
+        """Of all episodes so far, in a field whose size varies from here on."""
+        fact = manifest.SIZES + name
+        self._facts.setdefault(fact, bytearray(np.array(size, facts.field_of(fact).dtype).tobytes() * len(self)))
+
     def _fact(self, name: str, episodes: int) -> bytearray:
         """Its section, filled up to this many episodes."""
         section = self._facts.setdefault(name, bytearray())
