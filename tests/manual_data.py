@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 from array_record.python.array_record_module import ArrayRecordWriter
+from PIL import Image
 from pyarrow import csv, parquet
 
 import converters
@@ -25,6 +26,7 @@ def write_all(folder):
     write_video(folder / "clips" / "walk.mp4", moving(120), options={"g": "60", "sc_threshold": "0"})
     _write_own_layouts(folder)
     _write_corpus(folder)
+    _write_photos(folder / "photos")
     _write_pushes(folder / "pushes")
     _write_rlds(folder / "bridge_dataset" / "1.0.0")
     for split, count in (("train", 12), ("val", 4)):
@@ -62,6 +64,12 @@ def _write_own_layouts(folder):
     for run in runs:
         write_video(folder / "lab" / run.film, moving(len(run.commands)))
     put(folder / "lab" / "monday.pkl", pickle.dumps(runs))
+
+
+def _write_photos(folder):
+    folder.mkdir()
+    for number, size in enumerate([(48, 64), (64, 48), (40, 40)]):
+        Image.fromarray(moving(1, size)[0]).save(folder / f"{number}.jpg")
 
 
 def _write_corpus(folder):

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from benchmarks import epochs, linking, report
+from benchmarks import epochs, linking, photos, report
 from benchmarks.harness import Result, Settings, summary
 from tests.helpers import ROOT, write_coded
 from tests.videos import moving, write_video
@@ -34,6 +34,12 @@ def test_linking_is_timed_beside_decoding(tmp_path):
     result = next(linking.measure(tmp_path, clip, 2, Settings(tmp_path, tmp_path, [], None, 1, 0.05, 1)))
     assert "| ours, linking / PyAV, decoding every frame |" in report.markdown(result)
     assert all(row["median"] > 0 for row in result.rows.values())
+
+
+def test_photos_are_converted_at_two_sizes(tmp_path):
+    (result,) = photos.million(Settings(tmp_path, tmp_path, [], None, 1, 0.05, 2e-5))
+    assert list(result.rows) == ["4 photos", "20 photos"]
+    assert "| Seconds to open |" in report.markdown(result)
 
 
 def test_ratios_are_taken_within_rounds_and_can_miss():
