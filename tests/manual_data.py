@@ -74,8 +74,8 @@ def _write_photos(folder):
 
 def _write_corpus(folder):
     """Clips with sidecars in `plays`, and the same in `shards`."""
-    for number, steps in enumerate([20, 24]):
-        write_video(folder / "plays" / f"{number}.mp4", moving(steps))
+    for number, (steps, size) in enumerate([(20, (48, 64)), (24, (64, 40))]):
+        write_video(folder / "plays" / f"{number}.mp4", moving(steps, size))
         put(folder / "plays" / f"{number}.txt", f"lap {number}".encode())
         put(folder / "plays" / f"{number}.csv", b"steer\n" + b"0.5\n" * steps)
         put_json(folder / "plays" / f"{number}.json", {"score": steps})
