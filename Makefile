@@ -2,18 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 KERNEL := pipeline/kernel
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard $(KERNEL)/*.[ch])
 
-.PHONY: demo test lint bench wheel kernel bounds
+.PHONY: demo test stress lint bench wheel kernel bounds
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
 # Many tests start a Python, which would otherwise compile all that it imports each time.
-test: export PYTHONDONTWRITEBYTECODE :=
+test stress: export PYTHONDONTWRITEBYTECODE :=
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not stress' $(ARGS)
+
+stress: $(VENV)/.dev
+	$(PYTEST) -m stress $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

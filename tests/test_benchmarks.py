@@ -4,10 +4,14 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import epochs, linking, photos, report
 from benchmarks.harness import Result, Settings, summary
 from tests.helpers import ROOT, write_coded
 from tests.videos import moving, write_video
+
+pytestmark = pytest.mark.stress
 
 
 def test_a_run_writes_a_table_json_and_a_chart(tmp_path):

@@ -26,6 +26,8 @@ from tests.converters import inputs
 from tests.helpers import coded, example, framed, index_of, put, video_example, write, write_manifest
 from tests.store.test_store import png
 
+pytestmark = pytest.mark.stress
+
 OURS = (pipeline.DataError, pipeline.UsageError)
 WORDS = st.sampled_from(
     ["", "-1", "0", "3", "raw", "zstd", "png", "offsets", "text", "bytes", "zlib", "uint8", "../x", "video"]

@@ -92,6 +92,7 @@ SAMPLING = {
 @pytest.mark.parametrize("how", SAMPLING)
 @pytest.mark.parametrize("codec", ["h264", "jpeg", "png"])
 @pytest.mark.parametrize("before, after", [([], []), ([SMALL], AUGMENT)], ids=["alone", "augmented"])
+@pytest.mark.stress
 def test_every_kind_of_sampling_gives_the_same_batches(cameras, folder, codec, how, before, after):
     settings = {"global_batch_size": 4, **SAMPLING[how]}
     check(lambda cache: Loader(cameras(codec), **settings, transforms=[*before, *cache, *after]), folder)

@@ -17,7 +17,7 @@ from tests.helpers import episodes, example, framed, put, run_python, video_exam
 from tests.videos import write_video
 from tests.warm import WarmPython
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
+pytestmark = [pytest.mark.stress, pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")]
 
 CAPPED = """
     import resource, psutil

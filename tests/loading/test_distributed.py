@@ -70,6 +70,7 @@ def test_the_state_is_saved_by_whichever_processes_save(results):
     assert [report["elsewhere"] for report in results[2]] == [[24], [24, 24]]
 
 
+@pytest.mark.stress
 def test_the_example_trainer_survives_sigkill_and_sigterm_with_identical_losses(python, tmp_path):
     noise = np.random.default_rng(0)  # so that the loss shows which batch it is of
     videos = [noise.integers(0, 256, (length, 8, 6, 3), np.uint8) for length in [9, 14, 6, 21] * 6]

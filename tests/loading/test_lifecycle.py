@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.helpers import finish, write_coded
 
 SETUP = """
@@ -43,6 +45,7 @@ def test_iterators_leave_nothing_behind(python, source):
     assert python.run(SETUP + code, source.path).err == ""
 
 
+@pytest.mark.stress
 def test_forked_and_spawned_children_carry_on(python, source):
     code = """
         import warnings
@@ -86,6 +89,7 @@ def test_ctrl_c_keeps_the_state_and_exits(python, source):
         assert finish(process).err == ""
 
 
+@pytest.mark.stress
 def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(python, source):
     code = """
         import random, signal

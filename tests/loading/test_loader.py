@@ -173,7 +173,7 @@ def test_settings_that_cannot_work_are_refused_up_front(long_enough, settings, m
 
 
 @pytest.mark.parametrize(
-    "settings", [{"stride": 0}, {"starts": "all"}, {"pad": "zeros"}, {"offsets": {"a": []}}, {"offsets": {"a": 3}}]
+    "settings", [{"stride": 0}, {"starts": "all"}, {"pad": "zeros"}, {"offsets": {"a": []}}, {"offsets": {"a": 0.5}}]
 )
 def test_impossible_windows_are_refused(settings):
     with pytest.raises(pipeline.UsageError):

@@ -102,6 +102,7 @@ def state_of(out):
     ("name", "fault"),
     [*((name, "kill") for name in CHANGES if name != "convert over"), ("write more", "full"), ("convert over", "full")],
 )
+@pytest.mark.stress
 def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(python, tmp_path, monkeypatch, name, fault):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     for number, split in enumerate(("train", "val") if name == "in place" else ("train",)):

@@ -21,7 +21,10 @@ from pipeline.files import retry
 from tests import stores
 from tests.interleaving import Killed
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+pytestmark = [
+    pytest.mark.stress,
+    pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
+]
 
 IS_THOROUGH = "FUZZ_EXAMPLES" in os.environ
 REFUSALS = (pipeline.UsageError, pipeline.DataError)

@@ -13,7 +13,7 @@ import pipeline
 from tests.helpers import digest, finish, take
 from tests.warm import WarmPython
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is absent")
+pytestmark = [pytest.mark.stress, pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is absent")]
 
 SETUP = """
 import json, os, socket, sys

@@ -140,10 +140,10 @@ def test_following_the_advice_gives_the_right_dataset(tmp_path, case):
     assert converters.verify(tmp_path / "out", tmp_path / "in").ok is (case != "damage")
 
 
-def test_frames_of_two_sizes_are_offered_the_first_size(tmp_path):
+def test_frames_of_two_sizes_are_offered_to_keep_them(tmp_path):
     for number, size in enumerate([(8, 6), (4, 4)]):
         npz(tmp_path / "in" / f"{number}.npz", **pick(coded(0, 3, size)))
-    assert follow(tmp_path / "in", tmp_path / "out")[0] == "--resize video=8x6"
+    assert follow(tmp_path / "in", tmp_path / "out")[0] == "--field 'video=uint8:?x?x3'"
 
 
 def test_advice_that_fails_is_not_given(tmp_path):
@@ -186,7 +186,7 @@ def test_most_episodes_are_not_skipped_while_a_flag_keeps_them(tmp_path):
 
 
 def test_the_first_episode_does_not_set_the_schema_against_the_others(tmp_path):
-    assert "Pass --resize video=8x6" in advice(tmp_path, {0: {"video": coded(0, 5, (4, 4))["video"]}})
+    assert "pass --resize video=8x6" in advice(tmp_path, {0: {"video": coded(0, 5, (4, 4))["video"]}})
     (report,) = converters.convert(tmp_path / "in", tmp_path / "out", on_error="skip", workers=1)
     assert (report.episodes, report.fields["video"].shape) == (5, (8, 6, 3))
 

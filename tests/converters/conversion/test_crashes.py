@@ -206,6 +206,8 @@ import fcntl, socket, struct
 with socket.socket() as control:
     fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # SIOCSIFFLAGS: up and running
 from converters.cli import main
+
+pytestmark = pytest.mark.stress
 main()
 """
     flags = ["--runner", "FnApiRunner", "--direct_running_mode=multi_processing", "--direct_num_workers=2"]

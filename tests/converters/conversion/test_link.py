@@ -459,6 +459,7 @@ def test_views_and_mixtures_give_the_batches_of_copies(tmp_path, monkeypatch, fr
 
 
 @pytest.mark.parametrize("where", ["both", "inputs", "dataset"])
+@pytest.mark.stress
 def test_the_inputs_and_the_dataset_may_each_lie_in_a_bucket(tmp_path, bucket, where):
     write_lerobot(tmp_path / "in")
     bucket.files.put(str(tmp_path / "in"), f"{bucket.name}/in", recursive=True)
@@ -524,6 +525,7 @@ def test_the_frame_cache_takes_whole_groups_of_linked_video_and_then_needs_no_re
 
 
 @pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.stress
 def test_a_video_in_a_bucket_that_changes_goes_or_is_forbidden_is_named(tmp_path, bucket, remote, is_cached):
     source, file = remote(cache=tmp_path / "cache" if is_cached else None).select([1]), f"{bucket.name}/in/1.mp4"
     for change, kind, problem in (

@@ -46,11 +46,12 @@ def test_raw_video_of_the_wrong_size(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "shape"), [({"resize": "4x2"}, (4, 2, 3)), ({"fields": {"raw_video": "uint8:?x?x3"}}, (None, None, 3))]
+    ("options", "shape"),
+    [({"resize": "4x2", "fit": "crop"}, (4, 2, 3)), ({"fields": {"raw_video": "uint8:?x?x3"}}, (None, None, 3))],
 )
 def test_frames_of_two_sizes_need_a_flag(tmp_path, options, shape):
     records = [video_example(coded(0, 3, size)["video"]) for size in ((8, 6), (8, 6), (6, 8))]
-    with pytest.raises(pipeline.DataError, match=r"record 2.*--resize.*--field"):
+    with pytest.raises(pipeline.DataError, match=r"record 2.*--field.*--resize video=8x6 --fit crop"):
         converted(tmp_path, records)
     assert converted(tmp_path, records, **options)[2]["video"][0].shape == (shape[0] or 6, shape[1] or 8, 3)
     assert pipeline.EpisodeSource(tmp_path / "out").fields["video"].shape == shape
@@ -197,6 +198,7 @@ def test_no_episode_runs_across_a_missing_shard(tmp_path, cut, missing):
 
 @pytest.mark.parametrize("damaged", [0, 3, 4, 5, 20, 34, 35, 55])
 @pytest.mark.parametrize("cut", CUTS[1:], ids=str)
+@pytest.mark.stress
 def test_a_bad_step_never_leaves_an_episode_with_a_hole(tmp_path, cut, damaged):
     write_steps(tmp_path / "in", damaged)
     found = []

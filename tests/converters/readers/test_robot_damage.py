@@ -15,6 +15,8 @@ from tests.converters.test_limits import CAPPED, zeros_stream
 from tests.helpers import run_python
 from tests.robots import edit_column, edit_json, write_lerobot, write_minari, write_zarr
 
+pytestmark = pytest.mark.stress
+
 ROUNDS = int(os.environ.get("FUZZ_EXAMPLES", 30))
 ODD_VALUES = [None, -1, 0, 1.5, 2**70, float("nan"), "", "x", "{", [], [0], [[]], {}, {"id": "zlib"}, True]
 

@@ -72,6 +72,7 @@ def test_a_compressed_record_may_be_larger_than_the_read_size():
     assert read(gzip.compress(framed(record, b"x"), 1)) == [record, b"x"]
 
 
+@pytest.mark.stress
 def test_a_cut_at_any_byte_names_file_record_and_offset(tmp_path):
     for cut in range(1, len(FILE)):
         file = put(tmp_path / "data", FILE[:cut])
@@ -84,6 +85,7 @@ def test_a_cut_at_any_byte_names_file_record_and_offset(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.stress
 def test_a_flip_in_any_byte_names_file_record_and_offset(tmp_path):
     for byte in range(len(FILE)):
         data = FILE[:byte] + bytes([FILE[byte] ^ 1 << byte % 8]) + FILE[byte + 1 :]

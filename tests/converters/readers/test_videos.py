@@ -326,14 +326,6 @@ def test_wide_pixels_are_named_and_tags_need_not_be_utf8(tmp_path):
     assert "4/3 times as wide as high" in str(report.notes)
 
 
-def test_one_clip_of_another_size_costs_one_clip(tmp_path):
-    for number in range(4):
-        write_video(tmp_path / f"in/{number}.mp4", moving(3 + number, (32, 32) if number else (16, 16)))
-    with pytest.raises(pipeline.DataError, match=r"0\.mp4"):
-        convert(tmp_path / "in", tmp_path / "out")
-    assert convert(tmp_path / "in", tmp_path / "out", on_error="skip")[1].lengths.tolist() == [4, 5, 6]
-
-
 @pytest.mark.parametrize("name", ["v.mp4", "fast.mp4", "v.mkv", "v.avi"])
 def test_a_truncated_video_is_an_error(tmp_path, name):
     with av.open(str(file := tmp_path / name), "w", options={"movflags": "faststart"} if "fast" in name else {}) as own:

@@ -110,6 +110,7 @@ def test_a_truncated_shard_is_an_error_and_other_bus_errors_still_kill(dataset, 
     assert errors.count("Fatal Python error: Bus error") == (handler in ("before", "after", "around"))
 
 
+@pytest.mark.stress
 def test_a_shard_that_shrinks_and_grows_under_several_threads_gives_errors_or_the_truth(dataset):
     code = """
         source, whole = opened(), open(shard, "rb").read()
