@@ -41,7 +41,7 @@ class LazyFrames(NDArrayOperatorsMixin):
         return len(self._steps)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(_sliced(self._buffer.decoded(), self._slices), dtype, copy=copy)
+        return (np.array if copy else np.asarray)(_sliced(self._buffer.decoded(), self._slices), dtype)
 
     def __getitem__(self, index: Any) -> Any:
         buffer = self._buffer
