@@ -20,7 +20,7 @@ from pipeline.sampling.goals import Goal
 from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import OTHER_FIELDS, Window, as_window
 from pipeline.sources.exclusion import Ids, excluding
-from pipeline.sources.mixture import Mixture, components_of
+from pipeline.sources.mixture import Component, Mixture, components_of
 from pipeline.sources.source import EpisodeSource
 from pipeline.store.format.fields import Field
 
@@ -57,9 +57,11 @@ class ReadWindows(grain.transforms.Map):
         check_combination(source, windows, sampling, goals)
         known = {name: field for part in components for name, field in part.schema.items()}
         for own in windows:
+            _check_some_source_has(own.offsets, components, known)
             _check_offsets(own, known)
         check_goal_fields(goals, known)
         names = None if fields is None else arguments.names(fields, None if mixed else known)
+        _check_some_source_has(names or (), components, known)
         self.goals, self.is_stream = goals, sampling == STREAM
         self._arguments: dict[str, Any] = {
             "window": window,
@@ -130,6 +132,15 @@ def _check_pad(settings: WindowSettings, known: Mapping[str, Field]) -> None:
             arguments.choice("field in pad", name, [*known, OTHER_FIELDS])
         if left := [name for name, field in settings.fields.items() if field.per_step and not window.pad_of(name)]:
             raise UsageError(f"pad does not say how to fill {some(map(repr, left))}. Add '*': 'edge' or '*': 'zero'.")
+
+
+def _check_some_source_has(names: Iterable[str], components: Sequence[Component], known: Mapping[str, Field]) -> None:
+    for name in names:
+        if name not in known and all(name in part.absent for part in components):
+            raise UsageError(
+                f"No source gives {name!r}, so its shape is unknown. Leave it out of `absent`, `fields`, the offsets "
+                "and the transforms. If the model needs it, add zeros and a false mask to each batch."
+            )
 
 
 def _check_offsets(window: Window, known: Mapping[str, Field]) -> None:

@@ -158,6 +158,12 @@ def test_fields_that_only_look_alike_are_refused(tmp_path, first, second, messag
         Loader(mixed, 4, 2, fields=list(mixed.components[0].schema))
 
 
+@pytest.mark.parametrize("window", [2, Window(2, offsets={"wrist_2": 0})])
+def test_a_camera_that_no_source_has_is_not_taken_for_a_misspelling(arm, window):
+    with pytest.raises(pipeline.UsageError, match="No source gives 'wrist_2', so its shape is unknown.*add zeros"):
+        Loader(Mixture({"arm": arm}, absent={"arm": ["wrist_2"]}), window, 2, fields=["wrist", "wrist_2"])
+
+
 def test_an_absent_alternative_is_never_picked(tmp_path):
     both = write(tmp_path, [{"first": np.ones(3), "second": np.full(3, 2.0)}])
     mixed = Mixture({"a": both, "b": both}, absent={"b": ["first"]})
