@@ -176,7 +176,10 @@ class Normalize(FieldTransform):
         """One field's values, before they are cast to `dtype`. The `leading` axes are rows and steps."""
         x, scaling = self._checked(name, x, leading)
         if self._pixels and x.dtype != np.uint8:
-            raise UsageError(f"Without `stats`, Normalize scales uint8 pixels, but {name!r} is {x.dtype}. Pass stats=.")
+            raise UsageError(
+                f"Without `stats`, Normalize scales uint8 pixels, but {name!r} is {x.dtype}. Give it uint8 from 0 to "
+                "255, or pass stats=."
+            )
         return scaling_in_jax.forward(name, scaling, x) if isinstance(x, jax.Array) else scaling.forward(x)
 
     def _forward(self, name: str, x: Any, leading: int) -> Any:

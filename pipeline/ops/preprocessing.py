@@ -23,6 +23,8 @@ from pipeline.ops.goals import with_goals
 from pipeline.ops.inputs import InputKey, Inputs, inputs_of
 from pipeline.ops.nesting import flattened, nest
 from pipeline.ops.normalize import Normalize
+from pipeline.ops.resize import CenterResizedCrop, Resize
+from pipeline.ops.spatial import CenterCrop
 from pipeline.ops.spec import DISTANCE, MASK, BatchSpec, GoalLink, KeySpec, dimensions_of, kind_to_keep, mask_of
 from pipeline.ops.structure import PadVector, Rename
 from pipeline.ops.transform import BatchTransform
@@ -73,7 +75,18 @@ class Preprocessing:
         values = {key: _as_row(key, value) for key, value in given.items()}
         specs = {key: self._spec(key, values, inputs[key]) for key in values}
         batch, missing = Batch(values, np.zeros(1, np.int64), 0, BatchSpec(specs)), list[str]()
+        steps = {key: values[key].shape[1 + bool(specs[key].per_step) :] for key in values}
+        unlike = {key: known.shape for key, known in inputs.items() if known and not known.fits(steps[key])}
         for transform in with_goals(self._transforms, _goal_links(inputs))[0]:
+            for key in [key for key in unlike if not set(names[key]).isdisjoint(transform.fields)]:
+                if isinstance(transform, CenterCrop | PadVector):  # the result would look right
+                    raise UsageError(
+                        f"{key!r} has the shape {values[key].shape[1:]}, but a step had {unlike[key]} in training, so "
+                        f"{transform!r} would give the model other values. Give it the stored shape or, for a camera, "
+                        "put a Resize to that size first in Preprocessing's transforms."
+                    )
+                if isinstance(transform, Resize | CenterResizedCrop | PickOne):
+                    del unlike[key]
             missing += [name for name in transform.fields if name not in batch]
             if any(name in batch for name in transform.fields):
                 batch = (

@@ -196,6 +196,18 @@ def test_a_misnamed_key_does_not_pass_unscaled():
             call(values)
 
 
+@pytest.mark.parametrize("steps", [(), (2,)])
+def test_a_crop_or_padding_does_not_hide_another_shape_than_trainings(source, tmp_path, steps):
+    transforms = [p.Rename({"image": "top"}), p.RandomCrop(["top", "grey"], 16), p.PadVector("state", 8)]
+    Loader(source, 2, 2, goals={"goal": p.Goal("grey", last=1)}, transforms=transforms)
+    preprocessing, large = saved(transforms, tmp_path), np.zeros((*steps, 40, 56, 3), np.uint8)
+    for key, value in {"image": large, "goal/grey": large[..., 0], "state": np.ones((*steps, 2), np.float32)}.items():
+        with pytest.raises(UsageError, match=f"'{key}' has the shape .* in training.*put a Resize"):
+            preprocessing({key: value})
+    resizing = saved([p.Resize("image", (20, 28)), *transforms], tmp_path)
+    assert resizing({"image": large})["top"].shape == (*steps, 16, 16, 3)
+
+
 def test_what_cannot_be_saved_is_refused_by_name():
     def to_deltas(sample):
         return sample
