@@ -60,10 +60,12 @@ class Survey(NamedTuple):
 @contextlib.contextmanager
 def opened(file: Input | bytes) -> Iterator["VideoFile"]:
     av, settings = video.import_av(), {"format_whitelist": _FORMATS}
+    # Tags need not be UTF-8. PyAV 19 lets them pass, and has dropped the argument.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
         with (
             io.BytesIO(file) if isinstance(file, bytes) else damage.watched(file) as source,
-            av.open(source, buffer_size=_READ_BYTES, container_options=settings, metadata_errors="ignore") as container,
+            av.open(source, buffer_size=_READ_BYTES, container_options=settings, **lenient) as container,
         ):
             yield VideoFile(av, container)
     except av.FFmpegError as error:
