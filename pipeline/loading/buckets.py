@@ -20,7 +20,8 @@ from pipeline.ops.user.wrapping import as_batch_transforms
 from pipeline.sampling.starts import SelectedStarts, Starts
 from pipeline.sampling.streams import STREAM
 from pipeline.sampling.window import Window, as_window
-from pipeline.sources.mixture import Component
+from pipeline.sources.exclusion import Ids, excluding
+from pipeline.sources.mixture import Component, components_of
 from pipeline.sources.source import EpisodeSource
 
 
@@ -76,6 +77,7 @@ def size_buckets(
     if fields is None:
         fields = [name for name, own in source.fields.items() if own.is_fixed]
     fields = list(dict.fromkeys([field, *arguments.names(fields)]))
+    excluded = _excluded(source, options.pop("exclude", None), chosen, names)
     loaders, batches = {}, {}
     for number in np.unique(chosen[chosen >= 0]).tolist():
         bucket, episodes = buckets[name := names[number]], source.select(chosen == number)
@@ -85,6 +87,7 @@ def size_buckets(
             bucket.window,
             bucket.global_batch_size,
             fields=fields,
+            exclude=source.ids[excluded & (chosen == number)],
             transforms=[*resizing, *transforms],
             **options,
         )
@@ -109,11 +112,33 @@ def _check(source: object, buckets: Mapping[str, SizeBucket], options: Mapping[s
         raise UsageError(f"Each SizeBucket has its own {min(own)}, so leave it out of size_buckets.")
 
 
+def _excluded(source: EpisodeSource, exclude: Ids | None, chosen: Array, names: Sequence[str]) -> Array:
+    """A bucket cannot be dropped for it, since that would change every other row and the state."""
+    marked = components_of(excluding(source, exclude))[0].source.excluded
+    if marked is None:
+        return np.zeros(len(source), bool)
+    if emptied := [names[number] for number in np.setdiff1d(chosen[chosen >= 0], chosen[~marked])]:
+        raise UsageError(
+            f"exclude leaves no episode in the bucket {some(map(repr, emptied))}. Exclude fewer, or start a new order "
+            "without them: pass source.select(~np.isin(source.ids, ids)) as the source."
+        )
+    return marked
+
+
+def _rates(source: EpisodeSource, window: Window) -> Array | None:
+    """Clips must have one if the window goes by time. A photo gets 0."""
+    if window.fps is None:
+        return None
+    Component("", source.select(source.lengths > 1)).rates_for(window)
+    return np.nan_to_num(source.fps)
+
+
 def _starts(source: EpisodeSource, window: Window, sampling: str) -> Array:
     """How many windows each episode gives. One whose weight is 0 gives none."""
     selected, weights = source.constraints
     window = Window(1) if sampling == STREAM else window
-    valid = Starts(source.lengths, window, sampling == "tile", Component("", source).rates_for(window))
+    rates = _rates(source, window)
+    valid = Starts(source.lengths if rates is None else source.lengths * (rates > 0), window, sampling == "tile", rates)
     starts = valid if selected is None else SelectedStarts(valid, selected)
     counts = np.zeros(len(source), np.int64)
     counts[starts.episodes] = starts.counts
@@ -128,7 +153,7 @@ def _chosen(
     heights, widths = sizes.clip(1).T
     for number, (bucket, counts) in enumerate(zip(buckets, starts, strict=True)):
         (height, width), window = bucket.size, bucket.window
-        is_padded = source.lengths < window.spans(Component("", source).rates_for(window))
+        is_padded = source.lengths < window.spans(_rates(source, window))
         # By products and one division, so that equal ratios tie exactly on every CPU.
         ours, theirs = heights * width, widths * height
         distortion = np.maximum(ours, theirs) / np.minimum(ours, theirs)

@@ -88,6 +88,26 @@ def test_those_that_fit_no_bucket_are_counted(source):
         size_buckets(source, "video", {"long": SizeBucket(50, 8, 2)})
 
 
+def test_a_window_by_time_takes_the_clips_and_leaves_photos_to_their_bucket(tmp_path):
+    with pipeline.EpisodeWriter(tmp_path) as writer:
+        for steps, fps in (1, None), (7, 30), (3, 10), (3, None):
+            writer.write({"video": np.zeros((steps, 8, 8, 3), np.uint8), "step": np.arange(steps)}, fps=fps)
+    source = pipeline.EpisodeSource(tmp_path)
+    buckets = {"clip": SizeBucket(pipeline.Window(3, fps=10), 8, 2), "photo": SizeBucket(1, 8, 1)}
+    loaders = size_buckets(source.select(range(3)), "video", buckets, shuffle=False).loaders
+    assert loaders["clip"].batch_at(0)["step"].tolist() == [[0, 3, 6], [0, 1, 2]]
+    assert loaders["photo"].source.lengths.tolist() == [1]
+    with pytest.raises(pipeline.UsageError, match="needs every episode's rate.*episode 3"):
+        size_buckets(source, "video", buckets)
+
+
+def test_exclude_reaches_every_bucket_and_names_one_that_it_empties(source):
+    alternate = size_buckets(source, "video", BUCKETS, exclude=iter(source.ids[[0, 2, 7]]), num_epochs=1)
+    assert sorted(n for batch in alternate for n in batch["number"][batch["_valid"]]) == [1, 3, 4, 5, 6, 8]
+    with pytest.raises(pipeline.UsageError, match=r"no episode in the bucket 'wide'.*source\.select"):
+        size_buckets(source, "video", BUCKETS, exclude=source.ids[[0, 2, 3]])
+
+
 def test_the_options_go_to_every_loader(source, tmp_path):
     transforms = [pipeline.RandomFlip("video"), pipeline.Normalize("video")]
     options = {"fields": "number", "exclude": [source.ids[0]], "seed": 2}
