@@ -121,9 +121,19 @@ def outputs(recipe: Recipe, entry: Entry, tell: Tell, peeks: bool = False) -> It
         if recipe.transform is None:
             yield output
             continue
-        whole = joined(output.pieces)
+        whole = _with_dense_frames(joined(output.pieces), recipe)
         for result in transforming.results(recipe.transform, whole, output.facts, entry.file, entry.where):
             yield Output(_of_one_size(result, recipe), tell_here)
+
+
+def _with_dense_frames(whole: Episode, recipe: Recipe) -> Episode:
+    """Frames whose size varies only between episodes come to a transform as one array, whatever their codec."""
+    steps = dict(whole.steps)
+    for name, values in whole.steps.items():
+        is_of_arrays = isinstance(values, np.ndarray) and values.dtype == object
+        if is_of_arrays and (known := recipe.known(name)) and known.is_numeric and known.shape.count(None) == 2:
+            steps[name] = np.stack(list(values)) if len(shapes_of(values)) == 1 else values
+    return replace(whole, steps=steps)
 
 
 def _of_one_size(items: Iterable[Item], recipe: Recipe) -> Iterator[Item]:

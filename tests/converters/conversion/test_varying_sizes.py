@@ -138,6 +138,15 @@ def test_a_transforms_field_varies_once_it_is_declared(tmp_path, inputs, name, s
         converted(tmp_path, inputs, transform=encode, fields={"latnet": "float16"}, overwrite=True)
 
 
+@pytest.mark.parametrize("codec", ["raw", "zstd", "png"])
+def test_a_transform_gets_a_stored_clip_as_one_array_whatever_its_codec(tmp_path, codec):
+    videos, encode = clips(tmp_path / "in", [WIDE, TALL]), latents_of("latent", False)
+    converters.convert(tmp_path / "in", tmp_path / "stored", workers=1, codecs=codec)
+    source = converted(tmp_path, "stored", transform=encode, fields={"latent": "float16:?x?x5"})
+    expected = [encode(converters.Episode({"video": video})).steps["latent"] for video in videos]
+    assert_same([np.stack(source[n]["latent"]) for n in range(2)], expected)
+
+
 def test_a_transform_must_leave_a_per_step_field(tmp_path):
     clips(tmp_path / "in", [WIDE])
     with pytest.raises(pipeline.UsageError, match="no per-step field.*with_columns"):
