@@ -86,7 +86,7 @@ def check_new(files: Sequence[Input], inputs_digest: str, directory: Location, a
 class Repeats:
     """Refuses a file whose first episodes the dataset has. One episode alone may be equal to another by chance.
 
-    Collections of photos have duplicates, so there it takes two in a row.
+    Collections of photos have duplicates, so there it takes two in a row that are neighbours in the dataset too.
     """
 
     _ENOUGH = 2
@@ -94,15 +94,17 @@ class Repeats:
     def __init__(self, directory: Location, are_photos: bool = False) -> None:
         self._directory, self._are_photos, self._file = directory, are_photos, ""
         self._leading, self._has_new = 0, False
+        self._last: int | None = None
 
-    def count(self, file: str, is_repeat: bool) -> None:
-        """Notes the next episode of `file`, and whether the dataset has its id."""
+    def count(self, file: str, held: int | None) -> None:
+        """Notes the next episode of `file`, and the number of the dataset's episode with its id, if there is one."""
         if file != self._file and not self._are_photos:
             self.end_file()
-        self._file = file
-        self._has_new |= not is_repeat
-        self._leading = (self._leading + 1) * is_repeat if self._are_photos else self._leading + (not self._has_new)
-        if self._leading >= self._ENOUGH:
+        follows = self._last is not None and held == self._last + 1
+        self._file, self._last = file, held
+        self._has_new |= held is None
+        self._leading += not self._has_new
+        if follows if self._are_photos else self._leading >= self._ENOUGH:
             raise repeated(file, self._directory)
 
     def end_file(self) -> None:

@@ -64,7 +64,7 @@ def _fill(writer: PartWriter, job: Job, number: int, advance: Callable[[int], No
                 if isinstance(result, BadInput):
                     skip(result)
                 else:
-                    repeats.count(entry.file, is_repeat=result)
+                    repeats.count(entry.file, result)
             if result is None:
                 writer.count_dropped()
             if (untold := min(untold + entry.size, left)) >= 1 << 20:
@@ -75,7 +75,7 @@ def _fill(writer: PartWriter, job: Job, number: int, advance: Callable[[int], No
     advance(left)
 
 
-def _write(writer: PartWriter, output: Output) -> bool:
+def _write(writer: PartWriter, output: Output) -> int | None:
     ahead = list(itertools.islice(output.pieces, 2))
 
     def steps() -> Iterator[dict[str, Any]]:

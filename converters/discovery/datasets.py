@@ -27,6 +27,7 @@ from pipeline.base.errors import UsageError, some
 from pipeline.base.jsonfile import LFS_ADVICE
 from pipeline.store.toolkit import Field
 
+_FEWEST_PHOTOS = 3  # beside videos, to be more than a logo and a figure
 _FOR_SOME_FORMATS = [n for n in declared_in(Options) if any(n in own.accepts for own in (*registry.FORMATS, PHOTOS))]
 
 
@@ -70,6 +71,7 @@ def sort(found: Found, options: Options) -> Sorted:
         return Sorted({"": Members(found.claims[0].format, [claim.input for claim in found.claims])}, [], [])
     if found.problems and not found.claims:
         raise found.problems[0]
+    found = _without_dropped_images(found, options)
     format, claims = _chosen(photos.decided(_without_excluded(found, options), options), options)
     others = _checked(found.others, format)
     damaged = _damaged(others, [claim.input for claim in claims])
@@ -86,6 +88,7 @@ def sort(found: Found, options: Options) -> Sorted:
     groups = _by_split(format, inputs, found.root, options)
     findings = [*series.copies(inputs), *([] if options.merge_splits else splits.merged_folders(groups, found.root))]
     findings += [Finding(f"not converted, since it is {own.kind}", str(own.input)) for own in others if own.is_foreign]
+    findings += _photos_beside(side, options) if format is VIDEOS else []
     pointers = [BadInput(f"it {LFS_ADVICE}", own.input) for own in others if own.kind == unclaimed.POINTER]
     lost = [*found.problems, *series.missing_shards(found.tars)]
     members = {
@@ -94,7 +97,33 @@ def sort(found: Found, options: Options) -> Sorted:
     }
     wanted = frozenset(file for file in unused if file.size)
     unconverted = wanted.union(unclaimed.with_data(side, inputs, format.is_self_contained))
-    return Sorted(members, side, [file for file in side if file in unconverted], wanted)
+    return Sorted(
+        members, side, [file for file in side if file in unconverted], frozenset() if format is IMAGES else wanted
+    )
+
+
+def _photos_beside(side: Sequence[Input], options: Options) -> list[Finding]:
+    names = [own for own in side if stills.is_named_so(own.location.name) and not own.location.name.startswith(".")]
+    names = [own for own in names if not matches(own.location.name, options.drop)]
+    text = "not converted, since photos are stored apart from videos. Convert them by a glob, and use pipeline.concat"
+    return [Finding(text, str(own), is_harmless=True) for own in names if len(names) >= _FEWEST_PHOTOS]
+
+
+def _without_dropped_images(found: Found, options: Options) -> Found:
+    """A tar's images are one input, from which --drop '*.depth.png' takes some."""
+    if not (patterns := list(filter(stills.is_named_so, options.drop))):
+        return found
+    claims, others = [], list(found.others)
+    for own, format in found.claims:
+        dropped = {n for n in own.companions if matches(n, patterns)} if format is IMAGES and own.is_in_tar else ()
+        if 0 < len(dropped) < len(own.companions):
+            others += [Other(own.companion_at(name), unclaimed.SIDE) for name in dropped]
+            kept = {name: stat for name, stat in own.companions.items() if name not in dropped}
+            others += [Other(file, unclaimed.SIDE) for file in sidecars.files_of(own)]  # unless they are used
+            beside = Sidecars(sidecar for sidecar in own.sidecars if sidecar.media in kept)
+            own = replace(own, size=sum(stat.size for stat in kept.values()), companions=kept, sidecars=beside)
+        claims.append(Claim(own, format))
+    return found._replace(claims=claims, others=others)
 
 
 def _without_excluded(found: Found, options: Options) -> Found:

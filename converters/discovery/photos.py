@@ -1,6 +1,7 @@
 """Tells whether folders of images hold photos, or each the frames of an episode."""
 
 import contextlib
+import glob
 import io
 import itertools
 import re
@@ -15,7 +16,7 @@ from converters.discovery import unclaimed
 from converters.discovery.search import Claim, Found
 from converters.model.inputs import Input, natural_key
 from converters.model.options import Options
-from converters.model.refusals import PER_IMAGE, Fix, Question
+from converters.model.refusals import PER_IMAGE, Fix, Pattern, Question
 from converters.readers.images.format import IMAGES
 from converters.readers.images.photos import PHOTOS
 from converters.readers.media import cameras, stills
@@ -26,6 +27,7 @@ from pipeline.base.types import Array
 _NAMES, _FOLDERS, _OPENED = 256, 3, 6  # that are looked at
 _CAPTIONS = (".txt", ".cls")
 _FROM_A_CAMERA = re.compile(r"(?i)_?(DSC[FN_]?|PXL_|GOPR|DJI_|photo|(?-i:IMG[-_]))")
+_PER_FOLDER = Fix("if each folder is an episode", episode_per_file=True)
 _THUMBNAIL = 8
 _LEAST_CONTRAST, _LEAST_CHANGE, _MOST_CORRELATION = 20, 16, 0.4
 
@@ -61,16 +63,39 @@ def _are_photos(folders: Sequence[Input], options: Options) -> bool:
         votes[_is_a_series(own)] += len(own.companions)
     if votes[False] > votes[True]:
         return True
-    if options.episode_per_file or options.group_cameras or options.gaps or options.align or options.fps:
+    if options.episode_per_file or options.group_cameras:
         return False
+    asks_for_frames = options.gaps or options.align or options.fps
     sample = [own for own in cameras.spread(folders) if len(own.companions) > 1 or own.sidecars][:_FOLDERS]
-    if sample and all(own.is_in_tar and _has_sidecars(own, (*_CAPTIONS, ".json")) for own in sample):
-        return True  # as in WebDataset
-    signs = [(own, sign) for own in sample if (sign := _sign_of_photos(own))]
+    if sample and all(own.is_in_tar and _has_sidecars(own, (*_CAPTIONS, ".json")) for own in sample):  # WebDataset
+        if further := _further_images(sample[0]):
+            fixes = [Fix("to keep one photo of each", drop=further), PER_IMAGE, _PER_FOLDER]
+            raise Question("its samples have several images, and a photo's episode holds one.", sample[0], fixes)
+        if asks_for_frames:
+            raise _question(sample[0], "each has a sidecar")
+        return True
+    signs = [(own, sign) for own in sample if not asks_for_frames and (sign := _sign_of_photos(own))]
     if 2 * len(signs) > len(sample):
-        problem = f"its images are numbered like an episode's frames, but {signs[0][1]}, like separate photos."
-        raise Question(problem, signs[0][0], [PER_IMAGE, Fix("if each folder is an episode", episode_per_file=True)])
+        raise _question(*signs[0])
     return False
+
+
+def _question(folder: Input, sign: str) -> Question:
+    problem = f"its images are numbered like an episode's frames, but {sign}, like separate photos."
+    return Question(problem, folder, [PER_IMAGE, _PER_FOLDER])
+
+
+def _key(name: str) -> str:
+    """What 7.jpg and 7.depth.png share, but not frame.7.png and frame.8.png."""
+    return re.sub(r"(\.[a-zA-Z][^.]*)+$", "", name)
+
+
+def _further_images(folder: Input) -> list[Pattern]:
+    """Those beside the plainest of the first sample that has several."""
+    for key, names in itertools.groupby(itertools.islice(folder.companions, _NAMES), _key):
+        if further := sorted(names, key=len)[1:]:
+            return [Pattern("*" + glob.escape(name.removeprefix(key))) for name in further]
+    return []
 
 
 def _pattern(name: str) -> str:
@@ -86,9 +111,8 @@ def _is_a_series(folder: Input) -> bool:
 
 
 def _has_sidecars(folder: Input, suffixes: tuple[str, ...]) -> bool:
-    return 2 * len({own.media for own in folder.sidecars if own.name.lower().endswith(suffixes)}) > len(
-        folder.companions
-    )
+    described = {_key(own.media) for own in folder.sidecars if own.name.lower().endswith(suffixes)}
+    return bool(described) and 2 * len(described) > len(set(map(_key, folder.companions)))
 
 
 def _sign_of_photos(folder: Input) -> str:

@@ -44,9 +44,10 @@ class PartWriter(EpisodeWriter):
         self._skipped: list[dict[str, str]] = []
         self._dropped = 0
         self.findings: dict[str, Any] = {}  # the reader's, as plain JSON
-        self._old_ids = np.zeros(0, np.uint64)
+        ids = np.zeros(0, np.uint64)
         if change.base:
-            self._old_ids = np.sort(index.read_table(change.directory / change.base.index, change.base)["id"])
+            ids = index.read_table(change.directory / change.base.index, change.base)["id"]
+        self._old_ids, self._old_numbers = np.unique(ids, return_index=True)
         super().__init__(change.directory, **settings)
 
     def _begin(self, mode: str, part: PartNumber | None) -> contextlib.AbstractContextManager[draft.Draft]:
@@ -74,8 +75,8 @@ class PartWriter(EpisodeWriter):
         fps: float | None,
         identify: Callable[[], tuple[int, int | None, Mapping[str, int], str]],
         spills: bool,
-    ) -> bool:
-        """Writes an episode, and says whether the dataset that is appended to has its id already.
+    ) -> int | None:
+        """Writes an episode. If the dataset that is appended to has its id already, returns that episode's number.
 
             writer.add([steps], metadata, 30, lambda: (id, None, {}, "a.npz"), spills=False)
 
@@ -94,7 +95,7 @@ class PartWriter(EpisodeWriter):
                     self._written.state_frame_size(name, self._layout.fields[name].known_shape[:2])
             self._store(layout, episode, id, fps, parent, padded, origin)
         place = self._old_ids.searchsorted(np.uint64(id))
-        return bool(place < len(self._old_ids) and self._old_ids[place] == id)
+        return int(self._old_numbers[place]) if place < len(self._old_ids) and self._old_ids[place] == id else None
 
     def count_skipped(self, where: str, why: str) -> None:
         """Lists a bad episode by its place and its fault: `writer.count_skipped("a.npz", "It is cut short.")`."""

@@ -202,6 +202,52 @@ def test_photos_get_their_captions_from_a_folder_or_a_tar(tmp_path):
     assert (source.ids.tolist(), source.column("caption").tolist()) == expected
 
 
+def shard(tmp_path, **members):
+    with tarfile.open(tmp_path / "0.tar", "w") as tar:
+        for n in range(3):
+            for suffix, make in {
+                "jpg": lambda n: image(picture(n), "JPEG"),
+                "txt": b"photo %d".__mod__,
+                **members,
+            }.items():
+                tar.add(put(tmp_path / f"in/{n}.{suffix}", make(n)), f"{n}.{suffix}")
+    return tmp_path / "0.tar"
+
+
+def test_samples_of_several_images_ask_and_the_others_can_be_dropped(tmp_path):
+    shard(tmp_path, **{"depth.png": lambda n: image(picture(n)[..., 0].astype(np.uint16))})
+    with pytest.raises(pipeline.UsageError, match=r"--drop '\*\.depth\.png', which gives 3 episodes of 1 step"):
+        converted(tmp_path, "0.tar")
+    source = converted(tmp_path, "0.tar", drop="*.depth.png")
+    assert source.column("caption").tolist() == ["photo 0", "photo 1", "photo 2"]
+    assert_same(frames(source), [shown(image(picture(n), "JPEG")) for n in range(3)])
+    assert converters.verify(tmp_path / "out", tmp_path / "0.tar").ok
+
+
+def test_a_rate_alone_makes_no_video_of_captioned_photos(tmp_path):
+    with pytest.raises(pipeline.UsageError, match="--episode-per-image.*--episode-per-file"):
+        converted(tmp_path, shard(tmp_path), fps=10)
+    (report,) = converters.convert(tmp_path / "0.tar", tmp_path / "out", fps=10, episode_per_file=True, workers=1)
+    (note,) = [note for note in report.notes if "0.txt" in note]
+    assert (report.episodes, report.steps) == (1, 3) and "--sidecars" not in note  # frames take none
+
+
+def test_photos_beside_videos_are_named(tmp_path):
+    write_video(tmp_path / "in/clips/run.mp4", moving(3))
+    for seed, name in enumerate(["cat", "dog", "owl"]):
+        put(tmp_path / f"in/photos/{name}.jpg", image(picture(seed), "JPEG"))
+    (report,) = converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
+    assert "cat.jpg and 2 more: not converted, since photos" in "".join(report.notes)
+
+
+def test_an_append_takes_duplicates_in_a_row(tmp_path):
+    for folder, seeds in {"in": [0, 1, 2, 3], "more": [0, 0, 2, 4]}.items():  # as a site's placeholder comes
+        for name, seed in zip("abcd", seeds, strict=True):
+            put(tmp_path / f"{folder}/{name}.jpg", image(picture(seed), "JPEG"))
+    converted(tmp_path)
+    assert len(converted(tmp_path, "more", append=True, overwrite=False)) == 8
+
+
 def test_an_append_takes_a_duplicate_but_not_the_same_photos_again(tmp_path):
     for folder, seeds in {"in": [0, 1, 2], "more": [3, 1, 4], "again": [5, 0, 1]}.items():
         for name, seed in zip("abc", seeds, strict=True):
