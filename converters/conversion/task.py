@@ -59,13 +59,14 @@ def _fill(writer: PartWriter, job: Job, number: int, advance: Callable[[int], No
         skip(problem)
     with reading.entries(recipe, job.tasks[number], tally.add) as entries:
         for entry in entries:
-            result = None
+            is_dropped = True
             for result in reading.results(recipe, entry, functools.partial(_write, writer), tally.add):
+                is_dropped = False
                 if isinstance(result, BadInput):
                     skip(result)
                 else:
                     repeats.count(entry.file, result)
-            if result is None:
+            if is_dropped:
                 writer.count_dropped()
             if (untold := min(untold + entry.size, left)) >= 1 << 20:
                 advance(untold)

@@ -22,12 +22,12 @@ from converters.readers.media import stills
 from converters.readers.records import tfrecord
 from converters.readers.records.format import RECORDS
 from converters.readers.sidecars import survey
-from converters.readers.videos.format import VIDEOS
+from converters.readers.videos.format import ANIMATIONS, VIDEOS
 from pipeline.base.errors import UsageError, some
 from pipeline.base.jsonfile import LFS_ADVICE
 from pipeline.store.toolkit import Field
 
-_FEWEST_PHOTOS = 3  # beside videos, to be more than a logo and a figure
+_FEWEST_PICTURES = 3  # to be more than a logo and a figure
 _FOR_SOME_FORMATS = [n for n in declared_in(Options) if any(n in own.accepts for own in (*registry.FORMATS, PHOTOS))]
 
 
@@ -88,7 +88,7 @@ def sort(found: Found, options: Options) -> Sorted:
     groups = _by_split(format, inputs, found.root, options)
     findings = [*series.copies(inputs), *([] if options.merge_splits else splits.merged_folders(groups, found.root))]
     findings += [Finding(f"not converted, since it is {own.kind}", str(own.input)) for own in others if own.is_foreign]
-    findings += _photos_beside(side, options) if format is VIDEOS else []
+    findings += _pictures_beside(side, options) if format in (VIDEOS, ANIMATIONS, PHOTOS) else []
     pointers = [BadInput(f"it {LFS_ADVICE}", own.input) for own in others if own.kind == unclaimed.POINTER]
     lost = [*found.problems, *series.missing_shards(found.tars)]
     members = {
@@ -102,11 +102,12 @@ def sort(found: Found, options: Options) -> Sorted:
     )
 
 
-def _photos_beside(side: Sequence[Input], options: Options) -> list[Finding]:
+def _pictures_beside(side: Sequence[Input], options: Options) -> list[Finding]:
+    """Photos beside videos, or animations among photos."""
     names = [own for own in side if stills.is_named_so(own.location.name) and not own.location.name.startswith(".")]
     names = [own for own in names if not matches(own.location.name, options.drop)]
-    text = "not converted, since photos are stored apart from videos. Convert them by a glob, and use pipeline.concat"
-    return [Finding(text, str(own), is_harmless=True) for own in names if len(names) >= _FEWEST_PHOTOS]
+    text = "not converted, since photos and videos are stored apart. Convert them by a glob, and use pipeline.concat"
+    return [Finding(text, str(own), is_harmless=True) for own in names if len(names) >= _FEWEST_PICTURES]
 
 
 def _without_dropped_images(found: Found, options: Options) -> Found:

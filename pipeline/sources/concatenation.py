@@ -96,7 +96,7 @@ def _check_agreement(first: EpisodeTable, other: EpisodeTable, varying: Sequence
         if ours != theirs and name not in varying:
             raise UsageError(
                 f"{name!r} is {ours} in {first.path}, but {theirs} in {other.path}. concat needs the same fields; a "
-                "Mixture takes sources that differ."
+                "Mixture takes sources that differ. Or add a per-episode field with source.with_columns."
             )
 
 

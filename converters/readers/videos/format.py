@@ -41,6 +41,8 @@ def _recognise_animations(folder: Folder) -> Iterator[Input]:
         votes = (animations.is_animation(folder.file(name)) for name in telling)
         cast = list(itertools.islice((vote for vote in votes if vote is not None), 1 if suffix == ".png" else _VOTERS))
         if cast and 2 * sum(cast) >= len(cast):
+            if 2 * len(names) < sum(map(stills.is_named_so, folder.files)):  # among photos, each speaks for itself
+                names = [name for name in names if animations.is_animation(folder.file(name)) is not False]
             yield from (folder.file(name, is_weak=not folder.has_named_files) for name in names)
 
 

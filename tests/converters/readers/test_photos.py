@@ -240,6 +240,17 @@ def test_photos_beside_videos_are_named(tmp_path):
     assert "cat.jpg and 2 more: not converted, since photos" in "".join(report.notes)
 
 
+def test_animations_among_photos_are_named_and_cost_no_still_gif(tmp_path):
+    for seed, name in enumerate([*(f"{letter}.jpg" for letter in "abcdefghijklm"), "still.gif"]):
+        put(tmp_path / "in" / name, image(picture(seed), "GIF" if "gif" in name else "JPEG"))
+    for name in "xyz":
+        more = [Image.fromarray(picture(1))]
+        put(tmp_path / f"in/{name}.gif", image(picture(0), "GIF", save_all=True, append_images=more))
+    (report,) = converters.convert(tmp_path / "in", tmp_path / "out", workers=1)
+    assert pipeline.EpisodeSource(tmp_path / "out").column("file_name")[-2:].tolist() == ["m.jpg", "still.gif"]
+    assert "x.gif and 2 more: not converted" in "".join(report.notes) and not report.dropped
+
+
 def test_an_append_takes_duplicates_in_a_row(tmp_path):
     for folder, seeds in {"in": [0, 1, 2, 3], "more": [0, 0, 2, 4]}.items():  # as a site's placeholder comes
         for name, seed in zip("abcd", seeds, strict=True):
