@@ -2,7 +2,8 @@
 
 python examples/next_frame.py DATASET CHECKPOINTS [STEPS]
 
-The frames are the field `video`: convert with `--rename FIELD=video` if yours have another name.
+It needs the `examples` extra. The frames are the field `video`: convert with `--rename FIELD=video` if yours have
+another name. For a dataset with splits, pass one of them, such as DATASET/train.
 On several hosts, call jax.distributed.initialize() before main().
 """
 

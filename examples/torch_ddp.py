@@ -1,6 +1,8 @@
 """Trains with DistributedDataParallel, saves when it is preempted, and resumes on any number of ranks.
 
 torchrun --standalone --nproc-per-node 2 examples/torch_ddp.py DATASET CHECKPOINTS [STEPS]
+
+It needs the `torch` extra, and a dataset whose `action` is a vector.
 """
 
 import os
