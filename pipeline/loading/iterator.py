@@ -209,6 +209,8 @@ class LoaderIterator(grain.DatasetIterator):
 
         Leaving a `with` block, or dropping the iterator, does so too.
         """
+        if self._is_exiting():  # Grain's wrappers close their parents when they are collected
+            return
         self._call_off_requests()
         with self._lock.held:
             self._closed = True
@@ -235,7 +237,11 @@ class LoaderIterator(grain.DatasetIterator):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+    def _is_exiting(self, ask: Callable[[], bool] = sys.is_finalizing) -> bool:
+        """By then the threads have ended, and the modules' globals may be gone."""
+        return ask()
+
+    def __del__(self) -> None:
         # With a time limit, since a collection can interrupt a thread that holds a lock which the readers need.
-        if not exiting():
+        if not self._is_exiting():
             self._stop(_PATIENCE)

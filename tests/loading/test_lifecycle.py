@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.helpers import finish, write_coded
+from tests.helpers import finish, run_python, write_coded
 
 SETUP = """
         import gc, itertools, multiprocessing, os, resource, sys, threading, time, psutil, pipeline
@@ -62,6 +62,14 @@ def test_forked_and_spawned_children_carry_on(python, source):
         assert list(map(digest, take(iterator, 2))) == expected
     """
     assert python.run(SETUP + code, source.path).err == ""
+
+
+def test_a_wrapped_iterator_that_outlives_the_modules_ends_quietly(source):
+    code = """
+        os.kept = iter(loader.map(pipeline.nest)), list(sys.modules.values())  # Python empties os after our modules
+        next(os.kept[0])
+    """
+    assert run_python(SETUP + code, source.path).err == ""
 
 
 def test_ctrl_c_keeps_the_state_and_exits(python, source):
