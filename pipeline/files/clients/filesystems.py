@@ -187,12 +187,16 @@ class FileSystem(Client):
         return filesystem
 
     async def delete(self, url: str, *, is_dir: bool) -> None:
+        _, bucket, key = split_url(url)
+
         def delete(filesystem: Any, path: str) -> None:
             if not is_dir:
                 filesystem.rm_file(path)
             elif self._scheme not in _BUCKETS:
                 filesystem.rmdir(path)
-            elif split_url(url)[2]:  # all that is left of a folder in a bucket is its placeholder
+            elif key and self._scheme in _S3:  # an older rm_file drops the slash, and so names another object
+                filesystem.call_s3("delete_object", Bucket=bucket, Key=f"{key.rstrip('/')}/")
+            elif key:  # all that is left of a folder in a bucket is its placeholder
                 filesystem.rm_file(f"{path}/")
 
         await self._call(url, 0, delete)
