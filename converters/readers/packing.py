@@ -46,4 +46,6 @@ def of(name: str, array: Any, attributes: Mapping[str, Any], options: Options) -
             fixes=[Fix("to store the values as they are", packed="keep"), Fix("to apply those", packed="unpack")],
         )
     missing = tuple(numbers[key] for key in _MISSING if key in numbers)
-    return Packing(float(scale), float(offset), missing, np.result_type(array.dtype, np.float32, scale, offset))
+    # By their types: NumPy 1 would go by the numbers' values, and so give other ids.
+    dtypes = [numbers[key].dtype for key in numbers.keys() - _MISSING]
+    return Packing(float(scale), float(offset), missing, np.result_type(array.dtype, np.float32, *dtypes))
