@@ -1,7 +1,7 @@
 """pyproject.toml declares what the code needs."""
 
 import ast
-import importlib.util
+import importlib.metadata
 import shlex
 import sys
 import tomllib
@@ -45,7 +45,7 @@ def test_the_advice_for_an_extra_names_what_the_extra_installs():
 @pytest.mark.parametrize("has_pip", [True, False])
 def test_the_advice_installs_into_this_python_and_never_names_this_package(has_pip, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/my envs/bin/python")
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: has_pip)
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [name] * has_pip)
     tool = [sys.executable, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "--python", sys.executable]
     assert shlex.split(extras.install_command("remote")) == [*tool, *PROJECT["optional-dependencies"]["remote"]]
     assert not any(PROJECT["name"] in extras.install_command(extra) for extra in extras.REQUIREMENTS)

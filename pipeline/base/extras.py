@@ -4,7 +4,7 @@ It names the extra's own packages. Asking for `episode-pipeline[extra]` would fe
 and `.[extra]` needs a clone.
 """
 
-import importlib.util
+import importlib.metadata
 import shlex
 import sys
 
@@ -23,6 +23,6 @@ REQUIREMENTS = {
 
 def install_command(extra: str) -> str:
     """For this Python, whichever is first on the PATH. An environment that uv made has no pip."""
-    if importlib.util.find_spec("pip"):
+    if list(importlib.metadata.distributions(name="pip")):
         return shlex.join([sys.executable, "-m", "pip", "install", *REQUIREMENTS[extra]])
     return shlex.join(["uv", "pip", "install", "--python", sys.executable, *REQUIREMENTS[extra]])
