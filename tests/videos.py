@@ -19,8 +19,11 @@ def moving(count, size=(48, 64)):
 
 def write_video(path, frames, codec="libx264", options=None, pixels="yuv420p", rate=25, times=None, prepare=None):
     path.parent.mkdir(parents=True, exist_ok=True)
+    options = options or QUIET.get(codec, {})
+    if codec == "libx265" and len(frames) <= 2:  # with B-frames, it would leave their decoding times uninitialized
+        options = {**options, "bf": "0"}
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, rate, options=options or QUIET.get(codec, {}))
+        stream = container.add_stream(codec, rate, options=options)
         stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
         if prepare:
             prepare(container, stream)

@@ -1,5 +1,6 @@
 """Small inputs of many kinds, and a newcomer who follows the advice of each refusal."""
 
+import functools
 import io
 import pickle
 import re
@@ -38,6 +39,7 @@ def image(pixels, kind="PNG", **settings):
     return file.getvalue()
 
 
+@functools.cache  # x264 need not give the same bytes twice
 def movie(length, codec="libx264", container="mp4"):
     """A video file, and its frames as PyAV decodes them."""
     file = io.BytesIO()

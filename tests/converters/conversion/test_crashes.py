@@ -16,6 +16,8 @@ from pipeline.files import local
 from tests.helpers import episodes, files_of, finish, put, run_python, write_videos
 from tests.warm import WarmPython
 
+pytestmark = pytest.mark.stress
+
 SIZE = 5000
 
 
@@ -206,8 +208,6 @@ import fcntl, socket, struct
 with socket.socket() as control:
     fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # SIOCSIFFLAGS: up and running
 from converters.cli import main
-
-pytestmark = pytest.mark.stress
 main()
 """
     flags = ["--runner", "FnApiRunner", "--direct_running_mode=multi_processing", "--direct_num_workers=2"]

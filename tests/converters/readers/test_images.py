@@ -2,9 +2,9 @@
 
 import io
 
-import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 import converters
@@ -32,7 +32,8 @@ def converted(tmp_path, is_whole=True, **options):
 @pytest.mark.parametrize(("dtype", "channels"), [("uint8", 3), ("uint16", 1), ("uint16", 3), ("float32", 1)])
 def test_tiff_frames_keep_their_bits(tmp_path, dtype, channels):
     video = (np.arange(3 * 8 * 6 * channels) * 131).astype(dtype).reshape(3, 8, 6, channels)
-    write(tmp_path / "in", video, lambda frame: bytes(imagecodecs.tiff_encode(frame.squeeze())), "tif")
+    for number, frame in enumerate(video):
+        tifffile.imwrite(put(tmp_path / "in" / f"{number}.tif", b""), frame.squeeze())
     assert_same(converted(tmp_path)[0][0]["video"], video)
 
 
