@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+CONSTRAINTS ?= constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 KERNEL := pipeline/kernel
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard $(KERNEL)/*.[ch])
