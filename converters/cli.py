@@ -23,7 +23,7 @@ from converters.inspection import verify as verification
 from converters.inspection.audit import anomalies, showing
 from converters.model.declaration import Flag, Option, declared_in
 from converters.model.parsing import LINKED_ROOT
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.base.version import __version__
 from pipeline.files.paths import locate
@@ -70,7 +70,7 @@ def _flag(name: str, text: str) -> Any:
 
 
 LinkedRoot = Annotated[Many, _option(LINKED_ROOT.metavar, LINKED_ROOT.help)]
-_FLAGGED = [(option, option.flag) for option in declared_in(Request).values() if option.flag]
+_FLAGGED = [(option, option.flag) for option in declared_in(ConvertCall).values() if option.flag]
 
 
 def _parameter(option: Option[Any, Any], flag: Flag) -> inspect.Parameter:

@@ -11,7 +11,7 @@ from converters.model.episode import Episode, Transform
 from pipeline.store.toolkit import EncodedImages, Field
 
 
-class Values:
+class SeenValues:
     """The shapes that each field has had, and the rows of the `vectors`."""
 
     def __init__(self, vectors: Collection[str]) -> None:
@@ -36,7 +36,7 @@ class Values:
         return observed
 
 
-def narrowed(name: str, field: Field, before: Values, after: Values) -> Field:
+def narrowed(name: str, field: Field, before: SeenValues, after: SeenValues) -> Field:
     """As by `tokens[:16]`. One episode cannot tell that from `x[:-1]`, so the input's side must be seen to vary."""
     olds, news = _sides(before.shapes[name], field), _sides(after.shapes[name], field)
     if not olds or not news:
@@ -46,7 +46,7 @@ def narrowed(name: str, field: Field, before: Values, after: Values) -> Field:
     return replace(field, shape=shape)
 
 
-def is_left_alone(name: str, before: Values, after: Values) -> bool:
+def is_left_alone(name: str, before: SeenValues, after: SeenValues) -> bool:
     """If not, the names of its dimensions may no longer be true."""
     return bool(after.rows[name]) and after.rows[name] <= before.rows[name]
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from converters.conversion import appending, runs
 from converters.conversion.job import Job
-from converters.conversion.runs import Run
+from converters.conversion.runs import ConversionRun
 from converters.conversion.signature import differences
 from converters.conversion.terminal import size_text
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 from converters.readers.dataset import is_stored
 from pipeline.base.errors import DataError, UsageError, some
 from pipeline.files.local import Local
@@ -38,7 +38,9 @@ def check_targets(out: Location, jobs: Sequence[Job], mode: str, inputs_digest: 
             appending.check_new(job.recipe.description.inputs, inputs_digest, job.out, additions_of(job.change.base))
 
 
-def check_rivals(out: Location, run: Run, earlier: Sequence[Run], changes: Sequence[Change], request: Request) -> None:
+def check_rivals(
+    out: Location, run: ConversionRun, earlier: Sequence[ConversionRun], changes: Sequence[Change], request: ConvertCall
+) -> None:
     """Refuses to overtake the finished parts of another run."""
     if request.mode == OVERWRITE or run.continues(earlier):
         return
@@ -49,7 +51,7 @@ def check_rivals(out: Location, run: Run, earlier: Sequence[Run], changes: Seque
         raise unfinished_other(out, run, [other for other in earlier if other.job in rivals])
 
 
-def unfinished_other(out: Location, run: Run, others: Sequence[Run]) -> UsageError:
+def unfinished_other(out: Location, run: ConversionRun, others: Sequence[ConversionRun]) -> UsageError:
     causes = differences(others[0].signature, run.signature) if others else ["origin"]
     if others and others[0].appends != run.appends:
         causes.append("use of --append")
@@ -62,7 +64,9 @@ def unfinished_other(out: Location, run: Run, others: Sequence[Run]) -> UsageErr
     )
 
 
-def obsolete_datasets(out: Location, jobs: Sequence[Job], mode: str, earlier: Sequence[Run]) -> dict[str, Change]:
+def obsolete_datasets(
+    out: Location, jobs: Sequence[Job], mode: str, earlier: Sequence[ConversionRun]
+) -> dict[str, Change]:
     """What earlier conversions left beside the new datasets, by split. Its episodes could overlap theirs."""
     read = [file.location for job in jobs if is_stored(job.recipe.format) for file in job.recipe.description.inputs]
     spared = [*read, *(job.out for job in jobs)]

@@ -17,7 +17,7 @@ from converters.discovery import datasets, search
 from converters.discovery.datasets import Members
 from converters.model.declaration import with_arguments_of
 from converters.model.options import Options
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 from converters.readers.dataset import is_stored
 from pipeline.base.cores import available_cores
 from pipeline.base.errors import UsageError
@@ -28,8 +28,8 @@ from pipeline.sources.source import EpisodeSource
 from pipeline.store.toolkit import Change, LinkSettings
 
 
-@with_arguments_of(Request)
-def convert(request: Request) -> list[Converted]:
+@with_arguments_of(ConvertCall)
+def convert(request: ConvertCall) -> list[Converted]:
     """Converts files, globs, directories or datasets, and returns a report for each dataset that they become.
 
         (report,) = converters.convert("recordings", "data/videos", resize=(64, 64), codecs="zstd")
@@ -116,7 +116,7 @@ def convert(request: Request) -> list[Converted]:
         return _convert(request, options, found, target)
 
 
-def _convert(request: Request, options: Options, found: search.Found, target: Location) -> list[Converted]:
+def _convert(request: ConvertCall, options: Options, found: search.Found, target: Location) -> list[Converted]:
     inputs = datasets.sort(found, options)
     members = inputs.splits
     reads_files = not all(is_stored(own.format) for own in members.values())
@@ -150,7 +150,7 @@ def _convert(request: Request, options: Options, found: search.Found, target: Lo
         return report.describe(jobs, signature, inputs, finished)
 
 
-def _rewritten(members: dict[str, Members], changes: dict[str, Change], request: Request) -> list[Location]:
+def _rewritten(members: dict[str, Members], changes: dict[str, Change], request: ConvertCall) -> list[Location]:
     """The input datasets that the output replaces."""
     read = [file.location for own in members.values() if is_stored(own.format) for file in own.inputs]
     both = [one for one in read if any(is_same_place(one, other.directory) for other in changes.values())]
@@ -161,7 +161,7 @@ def _rewritten(members: dict[str, Members], changes: dict[str, Change], request:
     return both
 
 
-def _run_tasks(request: Request, jobs: Sequence[Job], pending: Tasks) -> None:
+def _run_tasks(request: ConvertCall, jobs: Sequence[Job], pending: Tasks) -> None:
     if request.runner and pending:
         beam.run(jobs, pending, request.runner, request.beam_options)
     else:

@@ -27,14 +27,14 @@ _FITS = (
 )
 
 
-class Frames(NamedTuple):
+class FrameAxes(NamedTuple):
     """A field seen as pictures. Their width follows their height, and any other axes count as channels."""
 
     field: Field
     height_axis: int
 
     @classmethod
-    def of(cls, field: Field) -> "Frames | None":
+    def of(cls, field: Field) -> "FrameAxes | None":
         """None unless one end of the shape is few enough to be channels.
 
         `axes.looks_channels_first` picks the likelier reading of what is known to be an image. Here a field may be

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from converters.conversion.signature import Signature, digest
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 from pipeline.base.errors import DataError, UsageError
 from pipeline.files.location import Location
 from pipeline.store.toolkit import APPEND, OVERWRITE, Change, additions_of, read_commit
@@ -15,7 +15,7 @@ FOLDER = ".converting"  # it outlives the splits' own folders of unfinished work
 
 
 @dataclass(frozen=True)
-class Run:
+class ConversionRun:
     """Its file is named by its content, so no run can write or remove another's by being late."""
 
     signature: Signature
@@ -31,7 +31,7 @@ class Run:
     def write(self, out: Location) -> None:
         self.file(out).write(json.dumps(asdict(self)).encode())
 
-    def continues(self, earlier: Sequence["Run"]) -> bool:
+    def continues(self, earlier: Sequence["ConversionRun"]) -> bool:
         return any((run.job, run.generations) == (self.job, self.generations) for run in earlier)
 
     def published(self, out: Location) -> set[str]:
@@ -49,7 +49,7 @@ def place_of(out: Location, split: str) -> Location:
     return out / split if split else out
 
 
-def read_all(out: Location) -> list[Run]:
+def read_all(out: Location) -> list[ConversionRun]:
     """The runs that have begun in `out`, and not ended."""
     folder, runs = out / FOLDER, []
     for name in sorted(folder.children()):
@@ -59,7 +59,7 @@ def read_all(out: Location) -> list[Run]:
             )
         if name.startswith("run-"):
             with contextlib.suppress(FileNotFoundError):  # it has just ended
-                runs.append(Run(**(folder / name).read_json()))
+                runs.append(ConversionRun(**(folder / name).read_json()))
     return runs
 
 
@@ -77,7 +77,7 @@ def end(out: Location, generations: Mapping[str, int]) -> None:
 
 
 def published_before(
-    out: Location, changes: Mapping[str, Change], signature: Signature, request: Request, is_in_place: bool
+    out: Location, changes: Mapping[str, Change], signature: Signature, request: ConvertCall, is_in_place: bool
 ) -> set[str]:
     """The splits that an unfinished run with this signature has published. A finished one counts only for a task."""
     holding = {split for split, change in changes.items() if _holds(change, signature, is_in_place)}
@@ -96,7 +96,7 @@ def _holds(change: Change, signature: Signature, is_in_place: bool) -> bool:
     return signature in made_by
 
 
-def check_not_half_rewritten(out: Location, own: Run, earlier: Sequence[Run]) -> None:
+def check_not_half_rewritten(out: Location, own: ConversionRun, earlier: Sequence[ConversionRun]) -> None:
     """Refuses a rewrite in place that would transform some splits twice."""
     for run in earlier if own.is_in_place else ():
         done = run.published(out) if run.is_in_place else set()

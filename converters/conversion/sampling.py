@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converters.conversion import appending, before_after, ids, reading, schema, stages
-from converters.conversion.frame_sizes import Frames
+from converters.conversion.frame_sizes import FrameAxes
 from converters.conversion.stages import Output, Recipe
 from converters.discovery.datasets import Members
 from converters.model.episode import PIECE_BYTES, Episode, Transform
@@ -78,7 +78,7 @@ def _first_sizes(recipe: Recipe, first: Episode) -> Iterator[tuple[str, tuple[in
     for old, value in (first.steps | first.metadata).items():
         name = recipe.options.new_name(old)
         with contextlib.suppress(DataError, UsageError):
-            if frames := Frames.of(stages.field_of(recipe.known(name), name, value, old in first.steps)):
+            if frames := FrameAxes.of(stages.field_of(recipe.known(name), name, value, old in first.steps)):
                 yield from ((name, size) for size in frames.sizes_in(name, value)[:1])
 
 
@@ -112,7 +112,7 @@ def _like_labels(recipe: Recipe, first: Episode) -> Iterator[str]:
         if options.keeps(old) and not options.named_in({**options.resize, **options.codecs}, name):
             with contextlib.suppress(DataError):
                 field = stages.field_of(recipe.known(name), name, value, old in first.steps)
-                frames = Frames.of(field)
+                frames = FrameAxes.of(field)
                 if frames and recipe.kind(name, field) == kinds.PICTURE and frames.have_few_values(name, value):
                     yield name
 
@@ -122,7 +122,7 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
         reading.raise_unless_skipped(recipe, problem)
     base, findings, attributes = change.base if change else None, list[Finding](), recipe.description.attributes
     vectors = joints.by_field(attributes)
-    before, after = before_after.Values(vectors), before_after.Values(vectors)
+    before, after = before_after.SeenValues(vectors), before_after.SeenValues(vectors)
     seen = _first_episodes(
         replace(recipe, transform=recipe.transform and before.feeding(recipe.transform)), units, findings
     )

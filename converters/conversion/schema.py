@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from converters.conversion import frame_sizes
-from converters.conversion.frame_sizes import Frames
+from converters.conversion.frame_sizes import FrameAxes
 from converters.conversion.stages import Recipe
 from converters.model.episode import Episode
 from converters.model.options import matches
@@ -37,7 +37,7 @@ def _field(recipe: Recipe, name: str, value: Any, per_step: bool) -> Field:
     was_moved = per_step and _was_per_episode(recipe, name)
     found = infer(name, value, per_step) if was_moved else _type(recipe, name, value, per_step)
     field = replace(found, per_step=per_step, codec=ZSTD.name if found.coder.holds_video else found.codec)
-    if Frames.of(field) and (kind := recipe.kind(name, field)) and _is_worth_storing(recipe, name, field, kind):
+    if FrameAxes.of(field) and (kind := recipe.kind(name, field)) and _is_worth_storing(recipe, name, field, kind):
         field = replace(field, kind=kind)
     try:
         return replace(field, codec=_asked(recipe, name, field) or _codec(recipe, name, value, field))
@@ -98,7 +98,7 @@ def _is_encoded(value: Any) -> bool:
 
 def _is_resized(recipe: Recipe, name: str, field: Field) -> bool:
     size = recipe.options.named_in(recipe.options.resize, name) or recipe.options.resize.get(ALL_IMAGES)
-    return bool(size and (frames := Frames.of(field)) and list(frames.size) == size)
+    return bool(size and (frames := FrameAxes.of(field)) and list(frames.size) == size)
 
 
 def _fits(name: str, value: Any, field: Field, per_step: bool) -> bool:
@@ -177,7 +177,7 @@ def check(recipe: Recipe) -> None:
     for name, field in fields.items():
         if field.per_step and recipe.declared(name) and _is_kept_whole(recipe, name) and not recipe.transform:
             raise UsageError(f"{name!r} is declared per episode, but has a value per step. Move it with a transform.")
-        if options.is_labels(name) and not Frames.of(field):
+        if options.is_labels(name) and not FrameAxes.of(field):
             raise UsageError(f"--labels names images of ids, but {name!r} is {field.type_name}. Leave it out.")
         if options.is_labels(name) and _asked(recipe, name, field) and field.coder.is_lossy:
             raise UsageError(f"{name!r} holds --labels, which {field.codec} would change. Give it png or zstd.")
@@ -205,6 +205,6 @@ def _check_general(recipe: Recipe, fields: Mapping[str, Field]) -> None:
             "--codec finds no picture that it fits.", "", fixes, f"Leave it out, or name a field: NAME={codec}."
         )
     if size and not recipe.transform and not any(_is_resized(recipe, *item) for item in fields.items()):
-        likely = [name for name, field in fields.items() if frame_sizes.may_be_frames(field) and Frames.of(field)]
+        likely = [name for name, field in fields.items() if frame_sizes.may_be_frames(field) and FrameAxes.of(field)]
         fixes = [Fix("if that holds frames", resize=dict.fromkeys(likely, "x".join(map(str, size))))] if likely else []
         raise Question("No field is surely an image, so none would be resized.", fixes=fixes)

@@ -13,14 +13,14 @@ import xxhash
 from converters.conversion.job import Job
 from converters.discovery.datasets import Members
 from converters.model.options import Options
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 from pipeline.files.location import Location
 
 Signature = dict[str, str]
 
 
 def signature_of(
-    datasets: dict[str, Members], options: Options, request: Request, rewritten: Sequence[Location]
+    datasets: dict[str, Members], options: Options, request: ConvertCall, rewritten: Sequence[Location]
 ) -> Signature:
     """`rewritten` are the inputs that the output replaces. What they hold plays no part, since it will change."""
     inputs = []

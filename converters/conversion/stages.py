@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from converters.conversion import frame_sizes, gaps, ids, sidecars, transforming
-from converters.conversion.frame_sizes import Frames
+from converters.conversion.frame_sizes import FrameAxes
 from converters.model.episode import PIECE_BYTES, Episode, Transform, joined
 from converters.model.findings import Finding
 from converters.model.format import Description, Entry, Facts, Format, Gap, Item, Unit
@@ -239,7 +239,7 @@ def _resize(piece: Episode, recipe: Recipe) -> Iterator[Finding]:
     fields |= {name: field_of(recipe.known(name), name, own, False) for name, own in piece.metadata.items()}
     image_sizes = {(field.shape[0], field.shape[1]) for field in fields.values() if field.is_image}
     for name, own in fields.items():
-        frames, named = Frames.of(own), options.named_in(options.resize, name)
+        frames, named = FrameAxes.of(own), options.named_in(options.resize, name)
         is_meant = frames and (options.is_labels(name) or frames.are_surely_frames(name, image_sizes))
         if size := named or (general if is_meant else None):
             if not frames:

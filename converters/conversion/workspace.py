@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 from converters.conversion import appending, checks, ids, runs
 from converters.conversion.job import Job, all_tasks
-from converters.conversion.runs import Run
+from converters.conversion.runs import ConversionRun
 from converters.conversion.signature import Signature, digest
 from converters.model.findings import Tally
 from converters.model.options import Options
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 from pipeline.base.errors import DataError, OutageError, UsageError
 from pipeline.files.location import Location
 from pipeline.store import toolkit
@@ -25,7 +25,7 @@ def carry_out(
     out: Location,
     jobs: Sequence[Job],
     signature: Signature,
-    request: Request,
+    request: ConvertCall,
     options: Options,
     is_in_place: bool,
     run_tasks: Callable[[Sequence[Job], Tasks], None],
@@ -47,7 +47,7 @@ def carry_out(
     jobs = [replace(job, change=replace(job.change, job=name)) for job in jobs]
     rest = sorted((job for job in jobs if job.split not in done), key=lambda job: job.split)  # rivals meet at the first
     generations = {job.split: job.change.generation - (job.split in done) for job in jobs}
-    run = Run(signature, appends, is_in_place, bool(request.task), name, generations)
+    run = ConversionRun(signature, appends, is_in_place, bool(request.task), name, generations)
     obsolete = checks.obsolete_datasets(out, jobs, request.mode, earlier)
     if rest:
         runs.check_not_half_rewritten(out, run, earlier)
@@ -102,7 +102,7 @@ def _pending(jobs: Sequence[Job], done: set[str]) -> Tasks:
     return pairs
 
 
-def _claim(out: Location, run: Run, jobs: Sequence[Job], request: Request) -> None:
+def _claim(out: Location, run: ConversionRun, jobs: Sequence[Job], request: ConvertCall) -> None:
     """Of two job arrays that start at once, only one gets past this. A run without tasks takes over."""
     for change in [job.change for job in jobs] if request.is_resumable else ():
         with contextlib.suppress(FileNotFoundError):  # the other tasks have finished, and swept
@@ -112,10 +112,10 @@ def _claim(out: Location, run: Run, jobs: Sequence[Job], request: Request) -> No
 
 def _run_own_tasks(
     out: Location,
-    run: Run,
+    run: ConversionRun,
     jobs: Sequence[Job],
     pending: Tasks,
-    request: Request,
+    request: ConvertCall,
     run_tasks: Callable[[Sequence[Job], Tasks], None],
 ) -> None:
     share, shares = request.task or (0, 1)
@@ -132,12 +132,12 @@ def _run_own_tasks(
         raise
 
 
-def _forget(out: Location, run: Run) -> None:
+def _forget(out: Location, run: ConversionRun) -> None:
     run.file(out).remove()
     (out / runs.FOLDER).remove_if_empty()
 
 
-def _publish(out: Location, run: Run, job: Job, described: Mapping[str, Any]) -> None:
+def _publish(out: Location, run: ConversionRun, job: Job, described: Mapping[str, Any]) -> None:
     """Another task may publish the same parts first, and sweep them away."""
     change = job.change
     try:
@@ -174,7 +174,7 @@ def _join(job: Job, described: Mapping[str, Any]) -> None:
 
 
 def _complete_and_refuse(
-    out: Location, jobs: Sequence[Job], done: set[str], earlier: Sequence[Run], described: Mapping[str, Any]
+    out: Location, jobs: Sequence[Job], done: set[str], earlier: Sequence[ConversionRun], described: Mapping[str, Any]
 ) -> NoReturn:
     """For a transform without a version, whose earlier run has published what cannot be taken back.
 

@@ -24,7 +24,7 @@ _COPY = "Copying the tar again may help."
 _FAILURES = (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
 
 
-class Listing(NamedTuple):
+class TarListing(NamedTuple):
     tar: Tar
     problems: list[BadInput]
 
@@ -43,12 +43,12 @@ class _Headers(io.BufferedReader):
         return super().read(size)
 
 
-def listed(files: Sequence[Input]) -> Iterator[Listing]:
+def listed(files: Sequence[Input]) -> Iterator[TarListing]:
     with ThreadPoolExecutor(_THREADS) as pool:
         yield from (map if isinstance(files[0].location, Local) else pool.map)(_listing, files)
 
 
-def _listing(file: Input) -> Listing:
+def _listing(file: Input) -> TarListing:
     is_local = isinstance(file.location, Local)
     raw = io.FileIO(str(file)) if is_local else RangeStream(ReadAhead(file.location).read, file.size)
     with _Headers(raw) as stream:
@@ -67,7 +67,7 @@ def _listing(file: Input) -> Listing:
         elif not _add(tree, header.name, (target.offset, target.size)):
             remedy = "Skipping keeps the last. Give each its own name to keep all."
             problems.append(BadInput("the tar has several members of this name.", f"{file}/{header.name}", (), remedy))
-    return Listing(Tar.of(file.location, Stat(False, file.size, file.stamp), tree), problems)
+    return TarListing(Tar.of(file.location, Stat(False, file.size, file.stamp), tree), problems)
 
 
 def _add(tree: Tree, name: str, span: tuple[int, int]) -> bool:

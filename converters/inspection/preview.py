@@ -19,34 +19,34 @@ from pipeline.store.toolkit import Field
 _SHEET_FRAMES, _GIF_FRAMES, _FRAMES_IN_A_LINE = 32, 300, 8
 
 
-class Clip(NamedTuple):
+class Shown(NamedTuple):
     episode: int
     steps: Array
 
 
-def episode_clip(source: EpisodeSource, episode: int, out: Location) -> list[Clip]:
+def episode_clip(source: EpisodeSource, episode: int, out: Location) -> list[Shown]:
     """Evenly spaced steps, so that a long episode makes a picture of bounded size."""
     source.read(episode, 0, 0, [])  # refuses an episode that does not exist
     length = int(source.lengths[episode])
     if not length:
         raise UsageError(f"Episode {episode} is empty. Pick another with --episode.")
     count = min(length, _GIF_FRAMES if drawing.file_format(out) == "gif" else _SHEET_FRAMES)
-    return [Clip(episode % len(source), np.linspace(0, length - 1, count).round().astype(np.int64))]
+    return [Shown(episode % len(source), np.linspace(0, length - 1, count).round().astype(np.int64))]
 
 
-def first_clips(source: EpisodeSource, rows: int) -> list[Clip]:
+def first_clips(source: EpisodeSource, rows: int) -> list[Shown]:
     """As many evenly spaced steps of each of the first episodes that have any."""
     episodes = source.lengths.nonzero()[0][:rows]
     if not len(episodes):
         raise UsageError(f"{source.path} gives no step to draw. Check its filter or split.")
     count = min(int(source.lengths[episodes].max()), _FRAMES_IN_A_LINE)
     spaced = np.linspace(0, source.lengths[episodes] - 1, count, axis=1).round().astype(np.int64)
-    return [Clip(*own) for own in zip(episodes.tolist(), spaced, strict=True)]
+    return [Shown(*own) for own in zip(episodes.tolist(), spaced, strict=True)]
 
 
 def batch_clips(
     source: EpisodeSource, step: int, seed: int, window: Window, batch_size: int, sampling: str
-) -> list[Clip]:
+) -> list[Shown]:
     """The windows that a Loader with these settings gives at this training step."""
     arguments.choice("sampling mode", sampling, MODES)
     order = Order(source.lengths, window, sampling, True, seed, "")
@@ -54,10 +54,10 @@ def batch_clips(
         raise UsageError(f"No episode has the {window.span} steps that the window needs. Pass a shorter --window.")
     size = arguments.batch_size("--batch-size", batch_size)
     episodes, starts = order.locate(arguments.integer("--step", step, 0) * size + np.arange(size))
-    return [Clip(int(episode), start + window.steps()) for episode, start in zip(episodes, starts, strict=True)]
+    return [Shown(int(episode), start + window.steps()) for episode, start in zip(episodes, starts, strict=True)]
 
 
-def write(source: EpisodeSource, clips: Sequence[Clip], fields: Sequence[str], out: Location, fps: float) -> None:
+def write(source: EpisodeSource, clips: Sequence[Shown], fields: Sequence[str], out: Location, fps: float) -> None:
     """Several fields appear side by side. By default these are all the images."""
     drawing.file_format(out)
     names = _shown(source.fields, fields)

@@ -18,7 +18,7 @@ from pipeline.store.toolkit import APPEND, CREATE, OVERWRITE
 
 
 @dataclass(frozen=True)
-class Request(Options):
+class ConvertCall(Options):
     """What is declared here, and not in `Options`, is not stored in manifests."""
 
     inputs: Paths | EpisodeSource

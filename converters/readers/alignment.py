@@ -64,7 +64,7 @@ def _usual_length(steps: Mapping[str, Any]) -> int:
     lengths = sorted(map(len, steps.values()), reverse=True)
     if lengths[0] - lengths[-1] <= 1:  # all follow the steps, so none is a side array
         return statistics.mode(lengths)
-    columns = {name: timeline.Column((len(own),), len(getattr(own, "shape", ())) > 3) for name, own in steps.items()}
+    columns = {name: timeline.ArrayInfo((len(own),), len(getattr(own, "shape", ())) > 3) for name, own in steps.items()}
     return timeline.ranked_lengths(columns)[0]
 
 

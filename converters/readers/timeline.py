@@ -18,14 +18,14 @@ _JITTER = Decimal("2.5")  # times the usual rise, where files' numbers are times
 _LONGEST_VECTOR = 64  # a longer list is unlikely to have the episode's length by chance
 
 
-class Column(NamedTuple):
+class ArrayInfo(NamedTuple):
     """What is known of an array before it is read."""
 
     shape: tuple[int, ...]
     holds_frames: bool
 
     @classmethod
-    def of(cls, array: Any) -> "Column":
+    def of(cls, array: Any) -> "ArrayInfo":
         is_pixels = array.dtype.name in ("uint8", "uint16") and len(array.shape) > 2
         return cls(tuple(array.shape), is_pixels or getattr(array, "holds_frames", False))
 
@@ -42,7 +42,7 @@ def step_words(name: str) -> tuple[str, ...]:
     return tuple(match[0].lower() for match in _STEP_WORDS.finditer(name))
 
 
-def ranked_lengths(columns: Mapping[str, Column]) -> list[int]:
+def ranked_lengths(columns: Mapping[str, ArrayInfo]) -> list[int]:
     """The lengths that occur, by their votes. The size of an array only breaks a tie."""
     ballots: dict[int, dict[str, float]] = {}
     for name, column in columns.items():
@@ -63,7 +63,7 @@ def may_be_vector(name: str, steps: int) -> bool:
     return not is_named_like_steps(name) and steps > 1 and (steps <= _LONGEST_VECTOR or "goal" in name)
 
 
-def is_one_step(columns: Mapping[str, Column], scalars: Iterable[str]) -> bool:
+def is_one_step(columns: Mapping[str, ArrayInfo], scalars: Iterable[str]) -> bool:
     """Whether these are a picture or vectors of one step, whose entries would otherwise be taken for steps."""
     of_steps = [column.shape for name, column in columns.items() if is_named_like_steps(name)]
     has_frames = any(column.holds_frames and not column.is_one_picture for column in columns.values())

@@ -28,7 +28,7 @@ _PATIENCE_AT_EXIT, _LULL = 2.0, 0.05
 
 _turns = itertools.count(URGENT + 1)
 _interrupted: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-_awaited: dict["Job[Any]", threading.Thread] = {}
+_awaited: dict["BackgroundJob[Any]", threading.Thread] = {}
 
 
 def next_turn() -> int:
@@ -82,7 +82,7 @@ def soon(function: Callable[[], None]) -> None:
     _runtime().loop.call_soon_threadsafe(function)
 
 
-class Job(Generic[T]):
+class BackgroundJob(Generic[T]):
     """A coroutine on the loop. Unlike a `concurrent.futures.Future`, it has no lock that Ctrl-C can leave taken."""
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
@@ -127,7 +127,7 @@ class Job(Generic[T]):
 def run(make: Callable[[], Coroutine[Any, Any, T]]) -> T:
     _raise_if_interrupted()
     try:
-        return Job(make).result()
+        return BackgroundJob(make).result()
     finally:
         if Slots.is_exiting and "obstore" in sys.modules:
             _let_native_threads_leave()

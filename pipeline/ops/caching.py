@@ -15,7 +15,7 @@ from pipeline.ops.frames.program import joined, joined_from_file
 from pipeline.ops.frames.stage import Stage, View
 from pipeline.ops.frames.transform import FrameTransform
 from pipeline.ops.transform import BatchTransform
-from pipeline.store.read.frame_cache import Recipe, Writers
+from pipeline.store.read.frame_cache import FrameChange, Writers
 
 
 class CacheFrames(BatchTransform):
@@ -67,7 +67,7 @@ class RecipeStep(NamedTuple):
         return f"{type(self.transform).__name__}{settings} of {frames}"
 
 
-class FrameRecipe(Recipe):
+class FrameRecipe(FrameChange):
     """Transforms that are `cacheable`, for frames that are `stored` so."""
 
     def __init__(self, stored: Frames, steps: Sequence[RecipeStep]) -> None:

@@ -10,7 +10,7 @@ import pipeline
 from converters.conversion import advice, workers
 from converters.conversion import convert as conversion
 from converters.conversion.task import run_task
-from converters.model.request import Request
+from converters.model.request import ConvertCall
 
 _FIRST = re.compile(r"Pass --.*?, which gives ([\d,]+) episodes? of [\d, to]+ steps?( from a sample)?")
 _UNASKED = 1000  # more workers than any test asks for
@@ -40,7 +40,7 @@ def _only_workers_that_a_test_asks_for_are_processes(monkeypatch):
 @pytest.fixture(autouse=True)
 def _advice_is_followed(monkeypatch, tmp_path_factory):
     """Whenever a test meets a refusal with tried advice, a whole conversion must keep that advice's promise."""
-    options_of, tried, requests = Request.options, advice.tried, []
+    options_of, tried, requests = ConvertCall.options, advice.tried, []
 
     def follow(error, request, options):
         match = _FIRST.search(str(error))
@@ -68,5 +68,5 @@ def _advice_is_followed(monkeypatch, tmp_path_factory):
                 pytest.fail(f"{error}\nFollowing that gave: {second}")
             raise
 
-    monkeypatch.setattr(Request, "options", lambda request: requests.append(request) or options_of(request))
+    monkeypatch.setattr(ConvertCall, "options", lambda request: requests.append(request) or options_of(request))
     monkeypatch.setattr(advice, "tried", followed)

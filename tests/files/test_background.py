@@ -49,7 +49,7 @@ def test_calls_that_block_share_a_bounded_number_of_threads(gate):
         threads.add(threading.current_thread())
         return gate.wait()
 
-    job = background.Job(lambda: background.together([background.in_thread(call) for _ in range(300)]))
+    job = background.BackgroundJob(lambda: background.together([background.in_thread(call) for _ in range(300)]))
     until(lambda: len(threads) > background.MOST_THREADS // 2)
     gate.set()
     assert job.result() == [True] * 300
@@ -64,7 +64,7 @@ def test_calls_that_hang_make_way_and_their_threads_end(gate, monkeypatch):
         threads.append(threading.current_thread())
         gate.wait()
 
-    jobs = [background.Job(lambda: background.in_thread(hang)) for _ in range(background.MOST_THREADS)]
+    jobs = [background.BackgroundJob(lambda: background.in_thread(hang)) for _ in range(background.MOST_THREADS)]
     until(lambda: len(threads) > background.MOST_THREADS // 2)
     for job in jobs:
         job.cancel()
@@ -88,7 +88,7 @@ def test_an_interrupted_thread_stops_waiting_and_may_ask_for_no_more():
         thread, waiting = pool.submit(threading.current_thread).result(), pool.submit(background.run, for_ever)
         assert begun.wait(30)
         background.interrupt(iter([thread]))
-        later = pool.submit(background.run, for_ever), pool.submit(background.Job(for_ever).result)
+        later = pool.submit(background.run, for_ever), pool.submit(background.BackgroundJob(for_ever).result)
         for outcome in (waiting, *later):
             with pytest.raises(InterruptedError):
                 outcome.result(30)

@@ -76,7 +76,7 @@ def no_botocore(monkeypatch):
 
 
 def reads(file, count):
-    return background.Job(lambda: read_ranges([(file, 0, 4)] * count, background.next_turn()))
+    return background.BackgroundJob(lambda: read_ranges([(file, 0, 4)] * count, background.next_turn()))
 
 
 def test_idle_connections_are_bounded_for_all_buckets_together(server, monkeypatch, no_botocore):

@@ -55,7 +55,7 @@ class Anomaly:
     text: str
 
 
-class Found(NamedTuple):
+class Audited(NamedTuple):
     source: EpisodeSource
     episode: int  # in the source
     kind: str
@@ -94,7 +94,7 @@ def audit(
 
 def find(
     given: EpisodeSource | PathLike, progress: bool | None, linked_root: Paths | None, options: Mapping[str, Any] | None
-) -> list[Found]:
+) -> list[Audited]:
     if isinstance(given, Mixture):
         raise UsageError("audit compares the episodes of one source, and a Mixture has several. Audit each of them.")
     if not isinstance(given, EpisodeSource):
@@ -116,15 +116,15 @@ def find(
 Surveys = Sequence[tuple[EpisodeSource, Survey]]
 
 
-def _of_episodes(source: EpisodeSource, seen: Survey) -> Iterator[Found]:
-    yield from (Found(source, episode, "damaged", None, [], text, 0) for episode, text in seen.damage.items())
+def _of_episodes(source: EpisodeSource, seen: Survey) -> Iterator[Audited]:
+    yield from (Audited(source, episode, "damaged", None, [], text, 0) for episode, text in seen.damage.items())
     for kind, listed, text in (("not_finite", seen.not_finite, "NaN or infinite"), ("blank", seen.blank, "one colour")):
         counts: dict[str, int] = defaultdict(int)
         for _, name, _ in listed:
             counts[name] += 1
         for episode, name, steps in listed:
             share = len(steps) / max(int(source.lengths[episode]), 1)
-            yield Found(source, episode, kind, name, steps, text, share, counts[name] == len(source) > 1)
+            yield Audited(source, episode, kind, name, steps, text, share, counts[name] == len(source) > 1)
 
 
 def _pooled(
@@ -145,7 +145,7 @@ def _pooled(
         yield name, rows, vectors.Summary(*map(np.concatenate, columns)), all_leaps
 
 
-def _of_vectors(surveys: Surveys) -> Iterator[Found]:
+def _of_vectors(surveys: Surveys) -> Iterator[Audited]:
     for name, rows, summary, leaps in _pooled(surveys):
         first = rows[0][0]
         names = joints.names_of(first.attributes, name, first.fields[name]) or range(summary.size.shape[1])
@@ -153,7 +153,7 @@ def _of_vectors(surveys: Surveys) -> Iterator[Found]:
         for row, dimensions, factor in vectors.scales(summary):
             which = f", in dimension {some(names[own] for own in dimensions)}" if dimensions else ""
             text = f"{factor:.3g} times the other episodes' values{which}"
-            yield Found(*rows[row], "scale", name, [], text, abs(math.log(factor)))
+            yield Audited(*rows[row], "scale", name, [], text, abs(math.log(factor)))
             scaled.add(row)
         jumps = defaultdict(list)
         for leap, factor in vectors.jumps(summary, leaps, is_command=bool(_COMMAND.search(name))):
@@ -162,10 +162,10 @@ def _of_vectors(surveys: Surveys) -> Iterator[Found]:
         for row, own in jumps.items():
             factor, worst = max(own)
             text = f"dimension {names[worst.dimension]} changes by {worst.size:.3g}, {factor:.0f} times the usual most"
-            yield Found(*rows[row], "jump", name, sorted({leap.step for _, leap in own}), text, factor)
+            yield Audited(*rows[row], "jump", name, sorted({leap.step for _, leap in own}), text, factor)
 
 
-def _frozen(surveys: Surveys) -> Iterator[Found]:
+def _frozen(surveys: Surveys) -> Iterator[Audited]:
     summaries = {name: summary for name, _, summary, _ in _pooled(surveys)}
     paces = {name: float(np.median(own.pace.sum(axis=1))) for name, own in summaries.items()}
     # A command may change while the robot stands, and so may noise. So a measured state that is smooth is asked first.
@@ -194,10 +194,10 @@ def _frozen(surveys: Surveys) -> Iterator[Found]:
         for (source, episode), runs in episodes.items():
             if own := [step for run in runs if len(run) >= _OUT_OF_SIGHT * usual for step in run[1:]]:
                 share = len(own) / int(source.lengths[episode])
-                yield Found(source, episode, "frozen", name, own, "the same frame while the robot moves", share)
+                yield Audited(source, episode, "frozen", name, own, "the same frame while the robot moves", share)
 
 
-def _copies(surveys: Surveys) -> Iterator[Found]:
+def _copies(surveys: Surveys) -> Iterator[Audited]:
     """Clips of one recording count as copies only across splits."""
     by_content: dict[int, tuple[EpisodeSource, int]] = {}
     by_parent: dict[int, tuple[EpisodeSource, int]] = {}
@@ -209,10 +209,10 @@ def _copies(surveys: Surveys) -> Iterator[Found]:
                 (other, number), text = (same, "the same steps as") if same != own else (related, "the recording of")
                 store, stored = other.table.stored(number)
                 place = "" if store is source.table.stored(episode)[0] else f"{store.directory}, "
-                yield Found(*own, "copy", None, [], f"{text} {place}{store.name_of(stored)}", other is not source)
+                yield Audited(*own, "copy", None, [], f"{text} {place}{store.name_of(stored)}", other is not source)
 
 
-def _lengths(sources: Sequence[EpisodeSource]) -> Iterator[Found]:
+def _lengths(sources: Sequence[EpisodeSource]) -> Iterator[Audited]:
     logs = np.sort(np.log(np.concatenate([source.lengths for source in sources]).clip(1)))
     middle, quarter = float(np.median(logs)) if len(logs) else 0, (len(logs) + 2) // 4
     spread = logs[-1 - quarter] - logs[quarter] if len(logs) > 2 else math.inf
@@ -221,4 +221,4 @@ def _lengths(sources: Sequence[EpisodeSource]) -> Iterator[Found]:
         distances = np.abs(np.log(source.lengths.clip(1)) - middle)
         for episode in ((distances > limit) | (source.lengths == 0)).nonzero()[0].tolist():
             text = f"{source.lengths[episode]:,} steps, where the median is {math.exp(middle):,.0f}"
-            yield Found(source, episode, "length", None, [], text, float(distances[episode]))
+            yield Audited(source, episode, "length", None, [], text, float(distances[episode]))

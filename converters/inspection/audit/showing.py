@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from converters.conversion.terminal import counted, table
 from converters.inspection import drawing, preview
-from converters.inspection.audit.anomalies import Found
+from converters.inspection.audit.anomalies import Audited
 from converters.inspection.audit.survey import is_camera
 from pipeline.base.errors import some
 from pipeline.files.location import Location
@@ -19,13 +19,13 @@ _SHEET_ROWS, _SHEET_STEPS = 16, 6
 _PLOT = (320, 128)
 
 
-def _shown(found: Sequence[Found], most: int) -> list[Found]:
+def _shown(found: Sequence[Audited], most: int) -> list[Audited]:
     """So many of each kind and field, so that one that is everywhere hides no other."""
     counts = Counter[tuple[str, str | None]]()
     return [own for own in found if counts.update([own[2:4]]) or counts[own[2:4]] <= most]
 
 
-def lines(found: Sequence[Found]) -> Iterator[str]:
+def lines(found: Sequence[Audited]) -> Iterator[str]:
     shown = [own.anomaly() for own in _shown(found, _ROWS_OF_A_KIND)[:_ROWS]]
     has_splits = len({own.dataset for own in shown}) > 1
     rows = [["episode", "kind", "field", "steps", "found", "origin"]]
@@ -45,14 +45,14 @@ def _spans(steps: Sequence[int]) -> str:
     return some((f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in runs), 3)
 
 
-def draw(found: Sequence[Found], out: Location) -> None:
+def draw(found: Sequence[Audited], out: Location) -> None:
     """A line for each of the worst: the field's curves if it has numbers, and a camera around the steps."""
     damaged = {own[:2] for own in found if own.kind == "damaged"}
     readable = [own for own in found if own[:2] not in damaged and own.source.lengths[own.episode]]
     drawing.save_lines([_line(own) for own in _shown(readable, 4)[:_SHEET_ROWS]], out)
 
 
-def _line(found: Found) -> Image.Image:
+def _line(found: Audited) -> Image.Image:
     source, episode, kind, name, steps, text = found[:6]
     length, fields = int(source.lengths[episode]), source.fields
     first, last = (max(steps[0] - 1, 0), min(steps[-1] + 1, length - 1)) if steps else (0, length - 1)

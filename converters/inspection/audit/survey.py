@@ -33,7 +33,7 @@ _NOT_MOTION = re.compile(
 )
 
 
-class Still(NamedTuple):
+class Standstill(NamedTuple):
     steps: range
     motion: dict[str, float]  # by field, the median change in those steps
 
@@ -46,7 +46,7 @@ class Survey:
     damage: dict[int, str] = field(default_factory=dict)
     not_finite: list[tuple[int, str, list[int]]] = field(default_factory=list)
     blank: list[tuple[int, str, list[int]]] = field(default_factory=list)
-    still: list[tuple[int, str, Still]] = field(default_factory=list)
+    still: list[tuple[int, str, Standstill]] = field(default_factory=list)
     run_lengths: list[tuple[str, float]] = field(default_factory=list)  # of each episode's cameras, on average
     summaries: list[tuple[str, Array, vectors.Summary, list[vectors.Leap]]] = field(default_factory=list)
 
@@ -150,9 +150,9 @@ def _by_row(pieces: Iterator[Array], rows: int) -> list[Iterable[Array]]:
     return list(np.concatenate(list(pieces), axis=1)) if rows > 1 else [(f for piece in pieces for f in piece[0])]
 
 
-def _still(steps: range, moves: dict[str, Array], row: int) -> Still:
+def _still(steps: range, moves: dict[str, Array], row: int) -> Standstill:
     own = {name: vectors.changes(values[row : row + 1, steps.start : steps.stop]) for name, values in moves.items()}
-    return Still(steps, {name: float(np.median(changes.sum(axis=2))) for name, changes in own.items()})
+    return Standstill(steps, {name: float(np.median(changes.sum(axis=2))) for name, changes in own.items()})
 
 
 def _not_finite(values: Array) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ from typing import Any
 from converters.model.episode import PIECE_BYTES
 from converters.readers import damage
 from converters.readers.hdf5 import groups
-from converters.readers.tables.table import Readahead
+from converters.readers.tables.table import BlockReader
 from pipeline.base import limits
 from pipeline.base.errors import DataError, import_extra
 
@@ -70,7 +70,7 @@ class Dataset:
             limits.check(f"The size in bytes of one chunk of {self._name!r}", chunk_bytes, limits.VALUE_BYTES)
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             if _load_filters(self._name, dataset) and dataset.chunks[0] * row_bytes <= _HELD_BYTES:
-                self._rows = Readahead(dataset.__getitem__, self.shape[0], dataset.chunks[0])
+                self._rows = BlockReader(dataset.__getitem__, self.shape[0], dataset.chunks[0])
         self._is_checked = True
 
     def unwritten(self) -> range:

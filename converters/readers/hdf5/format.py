@@ -17,7 +17,7 @@ from converters.readers import damage, packing
 from converters.readers.hdf5 import context, groups, unwritten
 from converters.readers.hdf5.arrays import Dataset, as_data_errors, open_file
 from converters.readers.tables import reading
-from converters.readers.tables.table import Table, TableDescription, Unreadable, View, members
+from converters.readers.tables.table import DerivedArray, Table, TableDescription, Unreadable, members
 from converters.readers.units import even_units
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
@@ -146,8 +146,8 @@ def _table(blank: Table, episode: Any, root: str) -> Table:
     return replace(blank, arrays=arrays, metadata=metadata, is_compressed=is_compressed)
 
 
-def _unpacked(stored: Any, rule: packing.Packing) -> View:
-    return View(stored.shape, rule.dtype, lambda steps: rule.unpacked(stored[steps]))
+def _unpacked(stored: Any, rule: packing.Packing) -> DerivedArray:
+    return DerivedArray(stored.shape, rule.dtype, lambda steps: rule.unpacked(stored[steps]))
 
 
 def _with_true_values(table: Table, options: Options) -> Table:

@@ -11,7 +11,7 @@ from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
 from converters.readers import timeline
 from converters.readers.hdf5.arrays import Dataset
-from converters.readers.tables.table import Table, Unreadable, View, check_size, step_bytes, steps_at_once
+from converters.readers.tables.table import DerivedArray, Table, Unreadable, check_size, step_bytes, steps_at_once
 from pipeline.base import limits
 from pipeline.base.errors import some
 
@@ -47,12 +47,14 @@ def settled(table: Table, options: Options) -> Table:
     arrays = {**table.arrays, **dict.fromkeys(holes, Unreadable("was never written."))}
     if end == length:
         return replace(table, arrays=arrays)
-    arrays |= {n: View((end, *own.shape[1:]), own.dtype, own.__getitem__) for n, own in timed.items() if n not in holes}
+    arrays |= {
+        n: DerivedArray((end, *own.shape[1:]), own.dtype, own.__getitem__) for n, own in timed.items() if n not in holes
+    }
     return table.noting(Finding("--absent-chunks trim: the blank steps at the end are left out"), arrays=arrays)
 
 
 def _timed(datasets: Mapping[str, Dataset], options: Options) -> dict[str, Dataset]:
-    columns = {name: timeline.Column.of(own) for name, own in datasets.items() if own.shape and options.needs(name)}
+    columns = {name: timeline.ArrayInfo.of(own) for name, own in datasets.items() if own.shape and options.needs(name)}
     if not columns or options.axes in ("none", "reversed") or options.episode_ends or options.episode_lengths:
         return {}
     length = timeline.ranked_lengths(columns)[0]

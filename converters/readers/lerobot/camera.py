@@ -19,7 +19,7 @@ from pipeline.base.types import Array
 from pipeline.store.toolkit import video
 
 
-class Footage(NamedTuple):
+class FrameTimes(NamedTuple):
     """What a video's packets tell without being decoded."""
 
     path: str
@@ -33,9 +33,9 @@ class Footage(NamedTuple):
     linkable: Linkable | None
 
 
-def footage_of(dataset: LeRobotDataset, camera: str, path: str, links: bool) -> Footage:
+def footage_of(dataset: LeRobotDataset, camera: str, path: str, links: bool) -> FrameTimes:
     if (known := dataset.videos.get(camera)) and known.path == path:
-        return Footage(*known)
+        return FrameTimes(*known)
     file, episodes = dataset.input.companion(path), dataset.in_video[camera, path]
     with video_file.opened(file) as opened:
         finder = PacketFinder(opened, file, links, dataset.info.features[camera].depth_scale)
@@ -47,7 +47,7 @@ def footage_of(dataset: LeRobotDataset, camera: str, path: str, links: bool) -> 
         if len(times) > sum(episode.length for episode in episodes):
             findings.append(lost("spare_frames", "the video has more frames than its episodes have steps"))
         told = [finding._replace(where=str(file)) for finding in findings]
-        dataset.videos[camera] = found = Footage(
+        dataset.videos[camera] = found = FrameTimes(
             path, file, opened.codec, opened.pixels, times, keyframes, places, told, finder.result()
         )
         return found
@@ -56,7 +56,7 @@ def footage_of(dataset: LeRobotDataset, camera: str, path: str, links: bool) -> 
 class Camera:
     """Decodes from the keyframe before the first wanted frame to the last. `depth` is a depth video's scale."""
 
-    def __init__(self, footage: Footage, frames: Array, keeps_packets: bool, depth: str) -> None:
+    def __init__(self, footage: FrameTimes, frames: Array, keeps_packets: bool, depth: str) -> None:
         self._footage, self._depth, self._untaken = footage, depth, frames
         self._keeper = Keeper(trusts_standard=True) if keeps_packets else None
         self._frames = self._decoded(footage.times[frames].tolist())

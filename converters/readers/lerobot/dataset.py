@@ -19,7 +19,7 @@ from converters.readers.lerobot import columns, texts
 from converters.readers.lerobot.episodes import NO_SPLIT, ListedEpisode, by_split, listed_episodes, parquet_files
 from converters.readers.lerobot.info import Info, read_info, top_folder
 from converters.readers.lerobot.joints import Joints, joints_of
-from converters.readers.lerobot.rows import Rows, Run, rows_in, scan
+from converters.readers.lerobot.rows import RowRange, RowReader, rows_in, scan
 from pipeline.base.errors import DataError, some
 
 _SAMPLED_EPISODES = 5
@@ -43,7 +43,7 @@ class LeRobotDataset:
     input: Input
     info: Info
     episodes: Sequence[ListedEpisode]
-    scanned: Mapping[int, list[Run]] | None
+    scanned: Mapping[int, list[RowRange]] | None
     lacking: Mapping[int, Mapping[str, str]]
     in_video: Mapping[tuple[str, str], list[ListedEpisode]]
     columns: Sequence[str]
@@ -99,11 +99,11 @@ def plain_columns(info: Info, file: arrow.Parquet) -> list[str]:
 
 
 def _sample(
-    given: Input, info: Info, episodes: Sequence[ListedEpisode], scanned: Mapping[int, list[Run]] | None
+    given: Input, info: Info, episodes: Sequence[ListedEpisode], scanned: Mapping[int, list[RowRange]] | None
 ) -> list[tuple[ListedEpisode, Any]]:
     """The first rows of episodes that are spread out, so that no one file decides for all."""
     sample = []
-    with contextlib.closing(Rows(given, scanned)) as rows:
+    with contextlib.closing(RowReader(given, scanned)) as rows:
         for episode in episodes[:: math.ceil(len(episodes) / _SAMPLED_EPISODES) or 1]:
             with contextlib.suppress(DataError):
                 file = rows.file((runs := rows.of(episode))[0].path)
@@ -113,7 +113,7 @@ def _sample(
 
 
 def _lacking(
-    given: Input, episodes: Sequence[ListedEpisode], scanned: Mapping[int, list[Run]] | None, unreadable: list[str]
+    given: Input, episodes: Sequence[ListedEpisode], scanned: Mapping[int, list[RowRange]] | None, unreadable: list[str]
 ) -> dict[int, dict[str, str]]:
     @functools.cache
     def problem(path: str) -> str:
@@ -168,7 +168,7 @@ def _unconverted(
     given: Input,
     info: Info,
     episodes: Sequence[ListedEpisode],
-    scanned: Mapping[int, list[Run]] | None,
+    scanned: Mapping[int, list[RowRange]] | None,
     unreadable: Sequence[str],
 ) -> Iterator[Finding]:
     lengths = {episode.number: episode.length for episode in episodes}

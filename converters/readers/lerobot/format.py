@@ -17,7 +17,7 @@ from converters.readers.lerobot.dataset import LeRobotDataset, complete, open_da
 from converters.readers.lerobot.episodes import NO_SPLIT, TRAIN, ListedEpisode, by_split, listed_episodes
 from converters.readers.lerobot.info import PATH, read_info, top_folder
 from converters.readers.lerobot.loading import EpisodeLoader
-from converters.readers.lerobot.rows import Rows
+from converters.readers.lerobot.rows import RowReader
 from converters.readers.media.keeping import DECODED_EXPANSION
 from converters.readers.metadata import described
 from converters.readers.units import shares, units_of
@@ -146,7 +146,7 @@ def read(description: LeRobotDescription, unit: Unit) -> Iterator[Entry]:
     dataset, sizes = description.datasets[unit.input], description.sizes[unit.input]
     episodes, span = description.episodes[unit.input], slice(unit.start, unit.stop)
     orders = description.orders.get(str(dataset.input), {})
-    with contextlib.closing(Rows(dataset.input, dataset.scanned)) as rows:
+    with contextlib.closing(RowReader(dataset.input, dataset.scanned)) as rows:
         for episode, size in zip(episodes[span], sizes[span], strict=True):
             metadata = {name: cast(_said(episode).get(key)) for name, (key, cast) in description.extras.items()}
             loader = EpisodeLoader(dataset, description.options, orders, rows, episode, metadata)

@@ -13,10 +13,10 @@ from converters.model.format import Facts, Item
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
 from converters.readers.lerobot import columns, matching, texts
-from converters.readers.lerobot.camera import Camera, Footage, footage_of
+from converters.readers.lerobot.camera import Camera, FrameTimes, footage_of
 from converters.readers.lerobot.dataset import LeRobotDataset, lost, plain_columns
 from converters.readers.lerobot.episodes import ListedEpisode
-from converters.readers.lerobot.rows import Rows, Run, require
+from converters.readers.lerobot.rows import RowRange, RowReader, require
 from converters.readers.media.keeping import UNKEPT_ADVICE, CannotKeepError
 from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
@@ -34,7 +34,7 @@ class EpisodeLoader:
     dataset: LeRobotDataset
     options: Options
     orders: Mapping[str, list[int]]
-    rows: Rows
+    rows: RowReader
     episode: ListedEpisode
     metadata: dict[str, Any]
 
@@ -97,7 +97,7 @@ class EpisodeLoader:
         if not is_told and (tasks := texts.untold(self.episode, dataset.lookups, tables())):
             yield lost("tasks", f"no row leads to {some(map(repr, sorted(tasks)), 2)}, which the list of episodes has")
 
-    def _shot(self, camera: str, timestamps: Array) -> tuple[Footage, Array]:
+    def _shot(self, camera: str, timestamps: Array) -> tuple[FrameTimes, Array]:
         path = self.episode.videos[camera].path
         try:
             footage = footage_of(self.dataset, camera, path, self.options.link)
@@ -108,10 +108,10 @@ class EpisodeLoader:
 
     def _pieces(
         self,
-        runs: Sequence[Run],
+        runs: Sequence[RowRange],
         plain: Sequence[str],
         clocks: Mapping[str, Array],
-        shots: Mapping[str, tuple[Footage, Array]],
+        shots: Mapping[str, tuple[FrameTimes, Array]],
         as_packets: Sequence[str],
         first: int,
         most_steps: int,
@@ -133,7 +133,7 @@ class EpisodeLoader:
                 steps |= {name: camera.take(stop - start) for name, camera in cameras.items()}
                 yield Episode(steps, self.metadata, fps=info.fps)
 
-    def _columns(self, runs: Sequence[Run], plain: Sequence[str], start: int, stop: int) -> dict[str, Any]:
+    def _columns(self, runs: Sequence[RowRange], plain: Sequence[str], start: int, stop: int) -> dict[str, Any]:
         dataset, keeps, steps = self.dataset, self.options.keeps, {}
         kept, table = list(filter(keeps, dataset.columns)), self.rows.read(runs, plain, start, stop)
         images = [name for name in kept if name not in plain]
@@ -152,7 +152,7 @@ class EpisodeLoader:
         return steps
 
 
-def _why_unkept(footage: Footage, depth_scale: str) -> str:
+def _why_unkept(footage: FrameTimes, depth_scale: str) -> str:
     if depth_scale and video.millimetres(depth_scale).dtype != np.uint16:
         return "depth beyond 65 m needs 32 bits"
     return "" if footage.codec in video.DECODERS else f"they are {footage.codec}"

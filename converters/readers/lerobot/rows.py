@@ -18,19 +18,19 @@ from pipeline.base.errors import DataError, some
 _MOST_RUNS = 16  # of one episode; more show that rows are shuffled
 
 
-class Run(NamedTuple):
+class RowRange(NamedTuple):
     path: str
     start: int
     stop: int
 
 
-def rows_in(runs: Sequence[Run]) -> int:
+def rows_in(runs: Sequence[RowRange]) -> int:
     return sum(run.stop - run.start for run in runs)
 
 
-def scan(given: Input, paths: Sequence[str]) -> tuple[dict[int, list[Run]], list[str]]:
+def scan(given: Input, paths: Sequence[str]) -> tuple[dict[int, list[RowRange]], list[str]]:
     """The runs by episode, and why files cannot be read. Pointers go stale, so the rows' `episode_index` decides."""
-    found: dict[int, list[Run]] = {}
+    found: dict[int, list[RowRange]] = {}
     problems = []
     for path in paths:
         try:
@@ -41,8 +41,8 @@ def scan(given: Input, paths: Sequence[str]) -> tuple[dict[int, list[Run]], list
     return found, problems
 
 
-def _runs_of(given: Input, path: str) -> dict[int, list[Run]]:
-    found: dict[int, list[Run]] = defaultdict(list)
+def _runs_of(given: Input, path: str) -> dict[int, list[RowRange]]:
+    found: dict[int, list[RowRange]] = defaultdict(list)
     with contextlib.closing(arrow.Parquet(given.companion(path), path)) as table:
         if "episode_index" not in table.columns:
             raise DataError(f"{path} has no column 'episode_index'.")
@@ -53,25 +53,25 @@ def _runs_of(given: Input, path: str) -> dict[int, list[Run]]:
             for start, stop in itertools.pairwise(edges):
                 runs = found[numbers[start].item()]
                 first = runs.pop().start if runs and runs[-1].stop == at + start else at + start
-                runs.append(Run(path, first, at + stop))
+                runs.append(RowRange(path, first, at + stop))
                 if len(runs) > _MOST_RUNS:
                     raise DataError(f"{path} has the rows of its episodes mixed. Sort it by 'index'.")
             at += len(numbers)
     return found
 
 
-class Rows:
+class RowReader:
     """Keeps the last file open, since the next episode is likely in it too. `scanned` is for files that are shared."""
 
-    def __init__(self, given: Input, scanned: Mapping[int, list[Run]] | None) -> None:
+    def __init__(self, given: Input, scanned: Mapping[int, list[RowRange]] | None) -> None:
         self._given, self._scanned = given, scanned
         self._open: arrow.Parquet | None = None
 
-    def of(self, episode: ListedEpisode) -> list[Run]:
+    def of(self, episode: ListedEpisode) -> list[RowRange]:
         if not episode.length:
             raise DataError("it has no steps.")
         path, scanned = episode.data_path, self._scanned
-        runs = [Run(path, 0, self.file(path).rows)] if scanned is None else scanned.get(episode.number, [])
+        runs = [RowRange(path, 0, self.file(path).rows)] if scanned is None else scanned.get(episode.number, [])
         for choice in (runs, [run for run in runs if run.path == path]):  # a left-over file may hold it again
             if rows_in(choice) == episode.length:
                 return choice
@@ -84,13 +84,13 @@ class Rows:
             self._open = arrow.Parquet(self._given.companion(path), path)
         return self._open
 
-    def read(self, runs: Sequence[Run], columns: Sequence[str], start: int, stop: int) -> Any:
+    def read(self, runs: Sequence[RowRange], columns: Sequence[str], start: int, stop: int) -> Any:
         """A table of an episode's steps."""
         tables = list(self._tables(runs, columns, start, stop))
         with arrow.as_data_errors(runs[0].path):
             return arrow.import_arrow().concat_tables(tables)
 
-    def _tables(self, runs: Sequence[Run], columns: Sequence[str], start: int, stop: int) -> Iterator[Any]:
+    def _tables(self, runs: Sequence[RowRange], columns: Sequence[str], start: int, stop: int) -> Iterator[Any]:
         for path, first, end in runs:
             if start < end - first and stop > 0:
                 require(file := self.file(path), columns)

@@ -42,7 +42,7 @@ class Packet(bytes):
     offset: int  # in the file
 
 
-class Survey(NamedTuple):
+class PacketSurvey(NamedTuple):
     """What a video's packets tell."""
 
     id: int
@@ -107,7 +107,7 @@ class VideoFile:
                     watch(packet)
                 yield packet
 
-    def survey(self, most: int | None = None, watch: Callable[[Any], None] | None = None) -> Survey:
+    def survey(self, most: int | None = None, watch: Callable[[Any], None] | None = None) -> PacketSurvey:
         """Reads the packets, or the first `most`, and decodes none. The file must then be opened anew."""
         hasher, found = xxhash.xxh3_64(self.pixels.to_bytes(8, "little")), []
         for packet in itertools.islice(self._packets(watch), most):
@@ -117,13 +117,13 @@ class VideoFile:
             else:
                 found.append(packet.dts if self._has_only_dts else packet.pts)
         if None in found:  # such a stream has one rate by its standard
-            return Survey(hasher.intdigest(), len(found), timing.Pace(self._time_base, self.rate), [])
+            return PacketSurvey(hasher.intdigest(), len(found), timing.Pace(self._time_base, self.rate), [])
         ticks, delay = np.sort(found), self._decoder.reorder_depth
         lacks_order = delay and not self._has_only_dts and np.array_equal(ticks, found)
         # A clip that was cut without encoding lacks the B-frames before its last frames.
         whole = ticks[:-delay] if delay and len(ticks) > _LONGEST_DELAY and not np.array_equal(ticks, found) else ticks
         pace = timing.pace_of(whole, self._time_base, self.rate)
-        return Survey(hasher.intdigest(), len(found), pace, found if lacks_order else [])
+        return PacketSurvey(hasher.intdigest(), len(found), pace, found if lacks_order else [])
 
     def findings(self, is_depth: bool = False) -> list[Finding]:
         """What the file holds and its frames will not. Alpha counts unless decoding has shown it to be opaque."""

@@ -11,7 +11,7 @@ from converters.model.inputs import Input
 from converters.readers import damage
 from converters.readers.metadata import count
 from converters.readers.minari import arrow, hdf5
-from converters.readers.minari.storage import Storage
+from converters.readers.minari.storage import EpisodeStorage
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import Field
@@ -36,7 +36,7 @@ def data_format(metadata: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def opened(given: Input, metadata: dict[str, Any]) -> Iterator[Storage]:
+def opened(given: Input, metadata: dict[str, Any]) -> Iterator[EpisodeStorage]:
     with contextlib.ExitStack() as files:
         if (kind := data_format(metadata)) == "hdf5":
             yield hdf5.Hdf5Storage(files.enter_context(damage.watched(given.companion(hdf5.FILE))), files)
@@ -69,13 +69,13 @@ def describe(given: Input) -> MinariDataset:
     return MinariDataset(metadata, numbers, missing, attributes, columns, even, uneven)
 
 
-def _names(storage: Storage, number: int) -> list[str]:
+def _names(storage: EpisodeStorage, number: int) -> list[str]:
     with contextlib.suppress(DataError):
         return list(storage.columns(number))
     return []
 
 
-def _usual_columns(storage: Storage, numbers: list[int]) -> list[str]:
+def _usual_columns(storage: EpisodeStorage, numbers: list[int]) -> list[str]:
     """Those on which two episodes agree, of which the first ones lie far apart."""
     votes, problems = Counter[tuple[str, ...]](), []
     for number in dict.fromkeys([*numbers[:: max(len(numbers) // 3, 1)], *numbers]):

@@ -18,7 +18,7 @@ from converters.readers.alignment import fitted
 from converters.readers.metadata import count, described
 from converters.readers.minari import arrow, hdf5
 from converters.readers.minari.dataset import IS_LAST, METADATA, MinariDataset, data_format, describe, opened
-from converters.readers.minari.storage import Storage, StoredColumn, is_transition
+from converters.readers.minari.storage import EpisodeStorage, StoredColumn, is_transition
 from converters.readers.several import shared_attributes, shared_names
 from converters.readers.units import even_units
 from pipeline.base import limits
@@ -108,7 +108,7 @@ def _read(description: MinariDescription, unit: Unit) -> Iterator[Entry]:
             yield Entry(f"{given}, episode {number}", load, given.size // len(dataset.numbers), steps)
 
 
-def _pieces(dataset: MinariDataset, storage: Storage, number: int, options: Options) -> Iterator[Item]:
+def _pieces(dataset: MinariDataset, storage: EpisodeStorage, number: int, options: Options) -> Iterator[Item]:
     def for_id_only(name: str) -> contextlib.suppress:
         return contextlib.suppress(*[] if options.keeps(name) else [DataError])
 

@@ -10,7 +10,7 @@ class StoredColumn(NamedTuple):
     read: Callable[[int, int], Any]
 
 
-class Storage(Protocol):
+class EpisodeStorage(Protocol):
     def numbers(self) -> list[int]:
         """Those of the episodes that are there."""
 

@@ -18,7 +18,7 @@ from numpy.lib import format as npy
 from converters.model.episode import PIECE_BYTES
 from converters.model.text import as_text
 from converters.readers import damage, unpickle
-from converters.readers.tables.table import Readahead
+from converters.readers.tables.table import BlockReader
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.base.types import Array
@@ -63,7 +63,7 @@ class StoredArray:
         length = (*self.shape, 1)[0]
         self._row_bytes = self._size // max(length, 1)
         rows = functools.partial(StoredArray._rows, weakref.proxy(self))  # a cycle would keep what is held for long
-        self._ahead = Readahead(rows, length, max(1, _READAHEAD // max(self._row_bytes, 1)))
+        self._ahead = BlockReader(rows, length, max(1, _READAHEAD // max(self._row_bytes, 1)))
 
     def _at(self, offset: int) -> IO[bytes]:
         with as_data_errors():

@@ -93,7 +93,7 @@ def _run_in(item: dict[Any, Any]) -> tuple[int, bool] | None:
     shapes = {name: shape for name, own in _leaves(item, "", None) if (shape := _shape(own))}
     if not shapes:
         return None
-    length = timeline.ranked_lengths({name: timeline.Column(own, len(own) > 3) for name, own in shapes.items()})[0]
+    length = timeline.ranked_lengths({name: timeline.ArrayInfo(own, len(own) > 3) for name, own in shapes.items()})[0]
     timed = {name: len(shape) for name, shape in shapes.items() if abs(shape[0] - length) <= 1}
     has_rewards = any(map(axes.ONE_NUMBER.fullmatch, timed)) and length > 1
     has_table = any(rank in (2, 4) for rank in timed.values())

@@ -116,23 +116,23 @@ def _has_flags_of_one_step(found: Mapping[str, list[Any]]) -> bool:
 
 def _shapes(
     sample: Features, elements: Collection[str], typed: Collection[str], options: Options
-) -> dict[str, timeline.Column]:
+) -> dict[str, timeline.ArrayInfo]:
     """Of a sample's tensors, videos and lists of image files."""
     columns = {}
     for name, feature in sample.items():
         if options.is_per_episode(name):
             continue
         if name in typed and array_of(feature).shape:
-            columns[name] = timeline.Column.of(array_of(feature))
+            columns[name] = timeline.ArrayInfo.of(array_of(feature))
         elif name in elements and isinstance(feature, list) and len(feature) > 1 and any(map(sniff_image, feature)):
-            columns[name] = timeline.Column((len(feature),), holds_frames=True)
+            columns[name] = timeline.ArrayInfo((len(feature),), holds_frames=True)
     return columns
 
 
 def _by_vote(
     samples: Sequence[Features], elements: Collection[str], typed: Collection[str], options: Options
 ) -> Clock | None:
-    def strongest(columns: dict[str, timeline.Column]) -> str:
+    def strongest(columns: dict[str, timeline.ArrayInfo]) -> str:
         length = timeline.ranked_lengths(columns)[0]
         agreeing = [name for name, column in columns.items() if column.shape[0] == length]
         return max(agreeing, key=lambda name: (timeline.is_named_like_steps(name), columns[name].holds_frames))
@@ -144,7 +144,7 @@ def _by_vote(
     return Clock(commonest(strongest(columns) for _, columns in each), _ITEM)
 
 
-def _is_one_step(sample: Features, columns: dict[str, timeline.Column]) -> bool:
+def _is_one_step(sample: Features, columns: dict[str, timeline.ArrayInfo]) -> bool:
     scalars = {name for name, flat in sample.items() if isinstance(flat, np.ndarray) and flat.size == 1}
     return timeline.is_one_step(columns, scalars - set(columns))
 

@@ -8,7 +8,7 @@ from converters.model.format import Unit
 from converters.model.inputs import START_BYTES, Input
 from converters.readers.records import arrayrecord, tfrecord
 from converters.readers.records.record import Record
-from converters.readers.records.tfds.catalogue import Shard
+from converters.readers.records.tfds.catalogue import TfdsShard
 from converters.readers.units import even_units
 from pipeline.files.local import Local
 
@@ -26,7 +26,7 @@ def is_compressed(file: Input) -> bool:
 
 
 def records(file: Input, start: int = 0, stop: int | None = None, number: int = 0) -> Iterator[Record]:
-    count = file.count if isinstance(file, Shard) else None
+    count = file.count if isinstance(file, TfdsShard) else None
     with file.open() as stream:
         is_array_record = _is_array_record(file, stream.read(START_BYTES))
         stream.seek(0)

@@ -10,7 +10,16 @@ import numpy as np
 from converters.model.options import Options
 from converters.readers.records import clock, inference, layout, lists, tensors
 from converters.readers.records.clock import LENGTH, Clock, array_of, integer
-from converters.readers.records.layout import Column, Features, Layout, by_name, commonest, fitted, mostly, readable
+from converters.readers.records.layout import (
+    FeatureReader,
+    Features,
+    RecordLayout,
+    by_name,
+    commonest,
+    fitted,
+    mostly,
+    readable,
+)
 from converters.readers.records.protos import Example, Flat
 from pipeline.base.errors import DataError, some
 from pipeline.store.toolkit import Field
@@ -28,7 +37,7 @@ def is_typed(flat: Flat) -> bool:
     return lists.is_video(flat) or tensors.is_in(flat)
 
 
-def fit(examples: Sequence[Example], options: Options) -> Layout:
+def fit(examples: Sequence[Example], options: Options) -> RecordLayout:
     typed = {
         name: any(len(flat) > 1 for flat in flats)
         for name, flats in by_name([split(example, options)[0] for example in examples]).items()
@@ -49,7 +58,7 @@ def fit(examples: Sequence[Example], options: Options) -> Layout:
         raise clock.question(samples, keys, options)
     names = [name for name in found if name in elements or name in typed]
     columns = _columns(samples, names, elements, counter, in_steps, options)
-    return Layout(columns, options, partial(_counted, typed, counter))
+    return RecordLayout(columns, options, partial(_counted, typed, counter))
 
 
 def _opened(example: Example, typed: Mapping[str, bool], options: Options) -> Features:
@@ -89,17 +98,17 @@ def _columns(
     counter: Clock,
     in_steps: set[str],
     options: Options,
-) -> dict[str, Column]:
+) -> dict[str, FeatureReader]:
     """If any key lies under `steps/`, as in RLDS, only those can be per step."""
     timed = readable(lambda sample: (sample, counter.steps(sample)), samples)
 
-    def column(name: str) -> Column:
+    def column(name: str) -> FeatureReader:
         flats, lengths = zip(*((sample[name], steps) for sample, steps in timed if name in sample), strict=True)
         if name not in elements:
             arrays = list(map(array_of, flats))
             per_step = (name == counter.name and counter.element is not None) and not options.is_per_episode(name)
             per_step = per_step or inference.has_steps(name, arrays, lengths, options)
-            return Column(inference.of_tensors(name, arrays, per_step, per_step, options), as_it_is)
+            return FeatureReader(inference.of_tensors(name, arrays, per_step, per_step, options), as_it_is)
         element = elements[name]
         if (name in in_steps or not in_steps) and not options.is_per_episode(name):
             sizes = [_Size(inference.count(flat, element), n) for flat, n in zip(flats, lengths, strict=True) if n]
@@ -110,8 +119,8 @@ def _columns(
                 field = element if width == 1 else Field(element.dtype, (width,))
                 if not in_steps and name != counter.name and field.is_numeric and not element.shape:
                     inference.ask_if_chance(name, field, [n and n + surplus for n in lengths], options)
-                return Column(field, partial(_divided, surplus))
-        return Column(inference.whole(name, element, flats, False, options), lists.one)
+                return FeatureReader(field, partial(_divided, surplus))
+        return FeatureReader(inference.whole(name, element, flats, False, options), lists.one)
 
     return fitted(names, column, options)
 
@@ -184,13 +193,13 @@ def split_raw_video(example: Example, options: Options) -> tuple[Features, int]:
     return {name: found[name] for name in sorted(found.keys() - {LENGTH, *_FRAME_KEYS})}, integer(found, LENGTH)
 
 
-def fit_raw_video(examples: Sequence[Example], options: Options) -> Layout:
+def fit_raw_video(examples: Sequence[Example], options: Options) -> RecordLayout:
     samples = [split_raw_video(example, options)[0] | {LENGTH: example.features[LENGTH]} for example in examples]
     found = {name: own for name, own in by_name(samples).items() if name not in ("video", LENGTH)}
     elements = fitted(found, lambda name: inference.element(name, found[name], options), options)
     columns = _columns(samples, list(elements), elements, Clock(LENGTH), set(), options)
     video = options.declared("video") or commonest(readable(_frame_type, examples))
-    return Layout({**columns, "video": Column(video, _frames)}, options, split_raw_video)
+    return RecordLayout({**columns, "video": FeatureReader(video, _frames)}, options, split_raw_video)
 
 
 def _frame_type(example: Example) -> Field:

@@ -14,7 +14,7 @@ from converters.model.options import BOUNDARIES, Options
 from converters.model.refusals import BadInput, Refusal, bad_input, unknown_layout
 from converters.readers import alignment
 from converters.readers.records import arrayrecord, files, flat, jasmine, protos, sequences, steps, tfrecord
-from converters.readers.records.layout import Features, Layout, commonest, readable
+from converters.readers.records.layout import Features, RecordLayout, commonest, readable
 from converters.readers.records.record import Record
 from converters.readers.records.tfds import catalogue, schema
 from converters.readers.records.tfds import layout as tfds
@@ -30,7 +30,7 @@ _MAJORITY = 3  # records, for which the sample may be three times as large
 class _Decoding(NamedTuple):
     title: str
     split: Callable[[Any, Options], tuple[Features, object]]
-    fit: Callable[[Sequence[Any], Options], Layout]
+    fit: Callable[[Sequence[Any], Options], RecordLayout]
 
 
 _SEQUENCES = _Decoding("SequenceExample", sequences.split, sequences.fit)
@@ -43,8 +43,8 @@ _JASMINE = _Decoding("pickled ArrayRecord (Jasmine)", jasmine.split, jasmine.fit
 
 
 @dataclass(frozen=True, kw_only=True)
-class Records(Description):
-    decoder: Layout
+class RecordFiles(Description):
+    decoder: RecordLayout
 
 
 def _recognise(folder: Folder) -> list[Input]:
@@ -119,7 +119,7 @@ def _chosen(inputs: Sequence[Input], samples: dict[str, Any], options: Options) 
     return usual, samples
 
 
-def _probe(inputs: Sequence[Input], options: Options) -> Records:
+def _probe(inputs: Sequence[Input], options: Options) -> RecordFiles:
     if options.has_boundary:
         options.refuse("records of one step", "per_episode", "steps_from", "align")
     decoding, samples = _chosen(inputs, _sample(inputs, options), options)
@@ -137,7 +137,7 @@ def _probe(inputs: Sequence[Input], options: Options) -> Records:
     except DataError as error:
         raise bad_input(error, where) from error
     fields = {name: column.field for name, column in layout.columns.items() if column.is_typed}
-    return Records(
+    return RecordFiles(
         inputs=inputs,
         options=layout.options,
         layout=decoding.title,
@@ -150,14 +150,14 @@ def _probe(inputs: Sequence[Input], options: Options) -> Records:
     )
 
 
-def _units(records: Records, size: int) -> list[Unit]:
+def _units(records: RecordFiles, size: int) -> list[Unit]:
     if records.options.episode_per_file:
         return unit_per_input(records, size)
     units = files.units(records.inputs, size)
     return steps.grouped(units, size) if records.options.cut else list(units)
 
 
-def _read(records: Records, unit: Unit) -> Iterator[Entry]:
+def _read(records: RecordFiles, unit: Unit) -> Iterator[Entry]:
     def decode(record: Record) -> tuple[Episode, list[Finding]]:
         parsed = _parse(record.take())
         if isinstance(parsed, jasmine.Pickled) != (records.layout == _JASMINE.title):

@@ -9,7 +9,7 @@ from converters.model.options import Options
 from converters.model.refusals import Question
 from converters.readers import unpickle
 from converters.readers.records import flat, inference, lists
-from converters.readers.records.layout import Column, Features, Layout, by_name, commonest, fitted
+from converters.readers.records.layout import FeatureReader, Features, RecordLayout, by_name, commonest, fitted
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import Field
 
@@ -34,20 +34,22 @@ def split(record: Pickled, options: Options) -> Pickled:
     return record
 
 
-def fit(samples: Sequence[Pickled], options: Options) -> Layout:
+def fit(samples: Sequence[Pickled], options: Options) -> RecordLayout:
     samples = [sample for sample in samples if sample.steps] or samples
 
-    def column(name: str) -> Column:
+    def column(name: str) -> FeatureReader:
         values, steps = zip(*((own[name], steps) for own, steps in samples if name in own), strict=True)
         if name != "video":
-            return Column(Field(bytes, (), inference.has_steps(name, values, steps, options)), flat.as_it_is, False)
+            return FeatureReader(
+                Field(bytes, (), inference.has_steps(name, values, steps, options)), flat.as_it_is, False
+            )
         if (field := options.declared(name)) and field.shape:
-            return Column(field, _frames)
+            return FeatureReader(field, _frames)
         size = commonest(len(video) // max(count, 1) for (video,), count in zip(values, steps, strict=True))
         problem = f"'raw_video' has {size:,} bytes per step, but the record does not hold the frames' shape."
         raise Question(problem, fixes=[inference.type_fix(name, size)])
 
-    return Layout(fitted(by_name([sample.values for sample in samples]), column, options), options, split)
+    return RecordLayout(fitted(by_name([sample.values for sample in samples]), column, options), options, split)
 
 
 def _frames(name: str, video: list[bytes], field: Field, steps: int) -> Any:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 Features = dict[str, Any]  # what a record holds, by field name and in the fields' order
 
 
-class Column(NamedTuple):
+class FeatureReader(NamedTuple):
     """`read` takes the field's name, its feature, its type, and the number of steps if that is known by then."""
 
     field: Field
@@ -31,10 +31,10 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     """`split` gives a parsed record's features and its number of steps. With None, the first column tells that."""
 
-    columns: Mapping[str, Column]
+    columns: Mapping[str, FeatureReader]
     options: Options
     split: Callable[[Any, Options], tuple[Features, int | None]]
     others_lack: str = "other records lack"

@@ -9,7 +9,7 @@ import numpy as np
 
 from converters.model.options import Options
 from converters.readers.records import inference, lists
-from converters.readers.records.layout import Column, Features, Layout, by_name, fitted, mostly, readable
+from converters.readers.records.layout import FeatureReader, Features, RecordLayout, by_name, fitted, mostly, readable
 from converters.readers.records.protos import Example, Flat
 from pipeline.base import limits
 from pipeline.base.errors import DataError
@@ -62,13 +62,13 @@ def split_numbered(example: Example, options: Options) -> tuple[Features, None]:
     return _with_context({name: listed(own) for name, own in by_step.items()}, context)
 
 
-def fit(examples: Sequence[Example], options: Options) -> Layout:
+def fit(examples: Sequence[Example], options: Options) -> RecordLayout:
     own = split if examples[0].lists else split_numbered
     found = by_name([own(example, options)[0] for example in examples])
-    return Layout(fitted(found, lambda name: _column(name, found[name], options), options), options, own)
+    return RecordLayout(fitted(found, lambda name: _column(name, found[name], options), options), options, own)
 
 
-def _column(name: str, samples: list[Any], options: Options) -> Column:
+def _column(name: str, samples: list[Any], options: Options) -> FeatureReader:
     per_step = not options.is_per_episode(name)
     listed = [own for own in samples if isinstance(own, _FeatureList)]
     if 2 * len(listed) >= len(samples):
@@ -76,12 +76,12 @@ def _column(name: str, samples: list[Any], options: Options) -> Column:
         if not per_step:
             is_file = field.coder.holds_images
             field = Field(bytes, (None,), False) if is_file else Field(field.dtype, (None, *field.shape), False)
-        return Column(field, _steps)
+        return FeatureReader(field, _steps)
     flats = [own for own in samples if not isinstance(own, _FeatureList)]
     if options.fields.get(name) != "bytes" and mostly(map(lists.is_video, filter(len, flats))):
         frames = readable(lambda flat: lists.video(name, flat).frames, flats[:3])  # it has steps like a list
-        return Column(inference.of_tensors(name, frames, per_step, per_step, options), lists.video)
-    return Column(inference.single(name, flats, False, options), _context)
+        return FeatureReader(inference.of_tensors(name, frames, per_step, per_step, options), lists.video)
+    return FeatureReader(inference.single(name, flats, False, options), _context)
 
 
 def _steps(name: str, feature: Any, field: Field, steps: int | None) -> Any:

@@ -14,7 +14,7 @@ from converters.model.options import Options
 from converters.model.refusals import BadInput, bad_input
 from converters.readers.cuts import Cut
 from converters.readers.records import files, inference, lists
-from converters.readers.records.layout import Column, Features, Layout, by_name, fitted
+from converters.readers.records.layout import FeatureReader, Features, RecordLayout, by_name, fitted
 from converters.readers.records.protos import Example
 from converters.readers.records.record import Record
 from pipeline.base.errors import DataError
@@ -27,11 +27,11 @@ def split(example: Example, options: Options) -> tuple[Features, None]:
     return dict(sorted(lists.plain_features(example, options).items())), None
 
 
-def fit(examples: Sequence[Example], options: Options) -> Layout:
+def fit(examples: Sequence[Example], options: Options) -> RecordLayout:
     """Every key is one value."""
     found = by_name([split(example, options)[0] for example in examples])
     fields = fitted(found, lambda name: inference.single(name, found[name], False, options), options)
-    return Layout({name: Column(field, lists.one) for name, field in fields.items()}, options, split)
+    return RecordLayout({name: FeatureReader(field, lists.one) for name, field in fields.items()}, options, split)
 
 
 def grouped(units: Iterable[Unit], size: int) -> list[Unit]:

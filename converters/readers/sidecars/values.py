@@ -17,27 +17,32 @@ _EXACT, _INT64 = 2**53, 2**63
 _LARGE, _JSON, _OBJECT, _EMPTY = "large", "json", "object", "empty"  # beside the names of dtypes
 
 
-class ValueType(NamedTuple):
+class SidecarType(NamedTuple):
     dtype: str
     shape: tuple[int, ...] = ()
 
 
-_SCALARS = {bool: ValueType("bool"), int: ValueType("int64"), float: ValueType("float64"), str: ValueType("text")}
+_SCALARS = {
+    bool: SidecarType("bool"),
+    int: SidecarType("int64"),
+    float: SidecarType("float64"),
+    str: SidecarType("text"),
+}
 
 
-def type_of(value: Any, depth: int = 0) -> ValueType | None:
+def type_of(value: Any, depth: int = 0) -> SidecarType | None:
     if value is None:
         return None
     if isinstance(value, np.ndarray | np.generic):
-        return ValueType("text" if value.dtype.kind == "U" else value.dtype.name, value.shape)
+        return SidecarType("text" if value.dtype.kind == "U" else value.dtype.name, value.shape)
     if type(value) is int and abs(value) > _EXACT:
-        return ValueType(_LARGE if -_INT64 <= value < _INT64 else _JSON)
+        return SidecarType(_LARGE if -_INT64 <= value < _INT64 else _JSON)
     if not isinstance(value, list) or depth > 8:
-        return _SCALARS.get(type(value), ValueType(_JSON))
+        return _SCALARS.get(type(value), SidecarType(_JSON))
     items = {type_of(item, depth + 1) for item in value}
     shapes = {item.shape if item else () for item in items} or {()}
     dtype = _shared({item.dtype for item in items if item}, None in items) if len(shapes) == 1 else _JSON
-    return ValueType(_JSON) if dtype == _JSON else ValueType(dtype, (len(value), *shapes.pop()))
+    return SidecarType(_JSON) if dtype == _JSON else SidecarType(dtype, (len(value), *shapes.pop()))
 
 
 def _shared(dtypes: Collection[str], has_holes: bool) -> str:
@@ -56,13 +61,13 @@ class Seen:
     """The values of one key so far, and of the keys in those that are objects."""
 
     def __init__(self) -> None:
-        self.types: set[ValueType] = set()
+        self.types: set[SidecarType] = set()
         self.count = self.nulls = 0
         self.inner: dict[str, Seen] = {}
 
     def add(self, value: Any, depth: int = 0) -> None:
         if isinstance(value, dict) and depth < limits.NESTING:
-            self.types.add(ValueType(_OBJECT))
+            self.types.add(SidecarType(_OBJECT))
             for key, own in value.items():
                 if key in self.inner or len(self.inner) <= (_MOST_KEYS if depth else limits.FIELDS):
                     (self.inner.get(key) or self.inner.setdefault(key, Seen())).add(own, depth + 1)
@@ -71,7 +76,7 @@ class Seen:
         self.count, self.nulls = self.count + (value is not None), self.nulls + (value is None)
 
     def leaves(self, key: Key = ()) -> Iterator[tuple[Key, "Seen"]]:
-        if key and (self.types != {ValueType(_OBJECT)} or not 0 < len(self.inner) <= _MOST_KEYS):
+        if key and (self.types != {SidecarType(_OBJECT)} or not 0 < len(self.inner) <= _MOST_KEYS):
             yield key, self
             return
         for name, own in self.inner.items():

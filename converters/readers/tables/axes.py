@@ -11,8 +11,8 @@ from converters.model.episode import PIECE_BYTES
 from converters.model.options import Options
 from converters.model.refusals import Fix, Question
 from converters.readers import timeline
-from converters.readers.tables.table import Items, Table, TableDescription, View, check_size, column
-from converters.readers.timeline import Column
+from converters.readers.tables.table import DerivedArray, Items, Table, TableDescription, check_size, column
+from converters.readers.timeline import ArrayInfo
 from pipeline.base.errors import DataError
 
 EPISODES = Fix("if the first axis counts episodes", axes="episode,step")
@@ -42,9 +42,9 @@ class _Batch:
         self._at_once = max(budget // max(episode_bytes, 1), len(array.shape) == 1)
         self._first, self._block = -1, None
 
-    def clip(self, episode: int) -> View:
+    def clip(self, episode: int) -> DerivedArray:
         shape = tuple(side for axis, side in enumerate(self.array.shape) if axis != self.axis)
-        return View(shape, self.array.dtype, functools.partial(self._read, episode))
+        return DerivedArray(shape, self.array.dtype, functools.partial(self._read, episode))
 
     def _read(self, episode: int, steps: Any) -> Any:
         if not self._at_once:  # one episode alone is larger than a block
@@ -57,13 +57,13 @@ class _Batch:
         return self._block[episode - first, ...][steps]
 
 
-def _reversed(name: str, array: Any) -> View:
+def _reversed(name: str, array: Any) -> DerivedArray:
     @functools.cache
     def whole() -> Any:
         check_size(name, array)
         return array[()].T
 
-    return View(array.shape[::-1], array.dtype, lambda steps: whole()[steps])
+    return DerivedArray(array.shape[::-1], array.dtype, lambda steps: whole()[steps])
 
 
 def entry_of(array: Any, number: int) -> Any:
@@ -81,7 +81,7 @@ def time_first(table: Table, options: Options) -> Iterator[Table]:
         return
     axis = str(options.axes).split(",").index("episode")
     wide = {
-        name: Column(array.shape[axis:], Column.of(array).holds_frames)
+        name: ArrayInfo(array.shape[axis:], ArrayInfo.of(array).holds_frames)
         for name, array in table.arrays.items()
         if options.needs(name) and (len(array.shape) > 1 or (_is_ragged(array) and not axis))
     }
@@ -108,7 +108,7 @@ def _is_ragged(array: Any) -> bool:
     return isinstance(array, Items) and array.is_ragged
 
 
-def _check_unpadded(table: Table, wide: Mapping[str, Column], count: int, axis: int, options: Options) -> None:
+def _check_unpadded(table: Table, wide: Mapping[str, ArrayInfo], count: int, axis: int, options: Options) -> None:
     room = min((table.arrays[name].shape[1 - axis] for name in wide if table.arrays[name].shape[1:]), default=0)
     for name, array in table.arrays.items():
         is_candidate = LENGTHS.fullmatch(name) and array.shape == (count,) and array.dtype.kind in "iu"
@@ -127,7 +127,7 @@ def check_first_is_time(table: Table, arrays: Mapping[str, Any], description: Ta
     _check_ragged(table, arrays)
     name, widest = max(arrays.items(), key=lambda item: len(item[1].shape))
     may_be_step = len(description.inputs) > 1 and not (table.is_episode or description.lengths_vary)
-    is_picture = Column.of(widest).is_one_picture or (may_be_step and len(arrays) == 1 and _may_be_picture(widest))
+    is_picture = ArrayInfo.of(widest).is_one_picture or (may_be_step and len(arrays) == 1 and _may_be_picture(widest))
     has_one_reward = len(widest.shape) == 1 and any(
         map(ONE_NUMBER.fullmatch, (name for name, own in table.arrays.items() if not own.shape))
     )
@@ -163,7 +163,7 @@ def _may_be_picture(array: Any) -> bool:
 
 def _may_be_clips(arrays: Mapping[str, Any], widest: Any, is_episode: bool, lengths_vary: bool) -> bool:
     """Whether the second axis may count steps or episodes, and not joints, cameras or an image's rows."""
-    shape, holds_frames = widest.shape, Column.of(widest).holds_frames
+    shape, holds_frames = widest.shape, ArrayInfo.of(widest).holds_frames
     if len(shape) < 2 or not shape[0]:
         return False
     # Observations may have a step more than actions.

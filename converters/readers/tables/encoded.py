@@ -9,7 +9,7 @@ from converters.model.findings import Finding
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix
 from converters.readers.media import embedded
-from converters.readers.tables.table import Table, View, column
+from converters.readers.tables.table import DerivedArray, Table, column
 from pipeline.base import limits
 from pipeline.base.errors import DataError
 from pipeline.store.toolkit import AS_STORED, EncodedImages, probe_image, sniff_image
@@ -19,14 +19,14 @@ _SMALLEST_FILE = 32
 _SEARCHED_ROWS = 32  # a camera may give nothing at first
 
 
-def _image_rows(name: str, rows: Any) -> View:
+def _image_rows(name: str, rows: Any) -> DerivedArray:
     def read(steps: slice) -> EncodedImages:
         files = list(map(_unpadded, rows[steps]))
         if b"" in files:
             raise no_image(name, steps.start + files.index(b""))
         return EncodedImages(files, orientations=AS_STORED)
 
-    return View(rows.shape[:1], np.dtype(object), read, rows.shape[1], holds_frames=True)
+    return DerivedArray(rows.shape[:1], np.dtype(object), read, rows.shape[1], holds_frames=True)
 
 
 def _unpadded(row: Any) -> bytes:
@@ -39,11 +39,11 @@ def no_image(name: str, step: int) -> BadInput:
     )
 
 
-def _video(loaded: embedded.Embedded, size: int) -> View:
+def _video(loaded: embedded.Embedded, size: int) -> DerivedArray:
     frames: Any = loaded.frames
     # Each cut between pieces repeats the packets from the keyframe before it, so pieces of packets are long.
     step_bytes = 0 if isinstance(frames, np.ndarray) else size // len(frames) + 1
-    return View(
+    return DerivedArray(
         frames.shape,
         frames.dtype,
         lambda at: frames if at == slice(0, len(frames)) else frames[at],

@@ -17,7 +17,7 @@ from converters.model.refusals import ALIGN, BadInput, Fix, Pattern, Question, p
 from converters.readers import alignment, timeline
 from converters.readers.tables import axes, borders
 from converters.readers.tables.table import Table, TableDescription
-from converters.readers.timeline import Column
+from converters.readers.timeline import ArrayInfo
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 
@@ -80,8 +80,8 @@ def _candidates(arrays: Mapping[str, Any], options: Options) -> dict[str, Any]:
     }
 
 
-def _voters(arrays: Mapping[str, Any], options: Options) -> dict[str, Column]:
-    return {name: Column.of(array) for name, array in _candidates(arrays, options).items()}
+def _voters(arrays: Mapping[str, Any], options: Options) -> dict[str, ArrayInfo]:
+    return {name: ArrayInfo.of(array) for name, array in _candidates(arrays, options).items()}
 
 
 def assign(table: Table, description: TableDescription) -> Roles:
@@ -122,7 +122,7 @@ def assign(table: Table, description: TableDescription) -> Roles:
     return Roles([0, *edges], timed, listed, whole, [*findings, *(told if edges[-1] == end else [])])
 
 
-def _length(table: Table, columns: Mapping[str, Column], options: Options) -> int:
+def _length(table: Table, columns: Mapping[str, ArrayInfo], options: Options) -> int:
     """That of the key which the user named, or the one that the arrays agree on."""
     key = options.steps_from or next((name for name in options.cut_keys if name in columns), None)
     if key is None:
@@ -137,7 +137,7 @@ def _length(table: Table, columns: Mapping[str, Column], options: Options) -> in
 
 
 def _other_layouts(
-    table: Table, columns: Mapping[str, Column], odd: list[str], length: int, description: TableDescription
+    table: Table, columns: Mapping[str, ArrayInfo], odd: list[str], length: int, description: TableDescription
 ) -> list[Fix]:
     """Under which the arrays of other lengths would fit, since the table is not one run of steps."""
     may_be_step = len(description.inputs) > 1 and not table.is_episode
@@ -161,7 +161,7 @@ def _check_listed(listed: Mapping[str, Any], options: Options) -> list[Finding]:
 
 
 def _disagreement(
-    columns: Mapping[str, Column], odd: list[str], length: int, count: int, about: TableDescription, fixes: list[Fix]
+    columns: Mapping[str, ArrayInfo], odd: list[str], length: int, count: int, about: TableDescription, fixes: list[Fix]
 ) -> BadInput:
     """`count` is the number of episodes that the table is cut into, and `fixes` come first."""
     options, usual = about.options, [name for name in columns if name not in odd]
@@ -181,7 +181,7 @@ def _disagreement(
     return BadInput(f"{seen}{f' in {count:,} episodes' if count > 1 else ''}.", fixes=fixes)
 
 
-def _may_follow_steps(name: str, column: Column) -> bool:
+def _may_follow_steps(name: str, column: ArrayInfo) -> bool:
     return len(column.shape) > 1 or column.holds_frames or column.shape[0] > 8 or timeline.is_named_like_steps(name)
 
 

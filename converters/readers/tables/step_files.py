@@ -12,7 +12,7 @@ from converters.model.inputs import Input
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix, bad_input
 from converters.readers import timeline
-from converters.readers.tables.table import Table, View, stacked
+from converters.readers.tables.table import DerivedArray, Table, stacked
 from pipeline.base.errors import DataError, some
 from pipeline.base.types import Array
 
@@ -55,7 +55,7 @@ class _StepCache:
 def table(files: Sequence[Input], size: int, options: Options, load: Load) -> Table:
     cache = _StepCache(files, options, load)
     arrays = {
-        name: View((len(files), *first.shape), first.dtype, functools.partial(cache.values, name))
+        name: DerivedArray((len(files), *first.shape), first.dtype, functools.partial(cache.values, name))
         for name, first in cache.first.items()
     }
     return Table(files[0].root.path, size, arrays, gaps=_gaps([file.location.name for file in files]))

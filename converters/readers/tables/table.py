@@ -77,7 +77,7 @@ class Unreadable:
 
 
 @dataclass(frozen=True)
-class View:
+class DerivedArray:
     """An array that `read` makes of others, given a slice of its steps."""
 
     shape: tuple[int, ...]
@@ -96,7 +96,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Items(View):
+class Items(DerivedArray):
     """A list of arrays. They are stacked a piece at a time, since a pickle can hold one array at every step."""
 
     items: Sequence[Array] = ()
@@ -112,7 +112,7 @@ class Items(View):
         )
 
 
-class Readahead:
+class BlockReader:
     """Reads on to a multiple of `block` rows. Short episodes ask for few, and a structured array's fields for the same.
 
     Else HDF5 would decompress a chunk for each, and a zip would be inflated from its start for each step back.
@@ -145,13 +145,13 @@ def members(name: str, array: Any) -> dict[str, Any]:
     return {f"{name}/{part}".removeprefix("/"): _member(array, part) for part in array.dtype.names}
 
 
-def _member(array: Any, name: str) -> View:
+def _member(array: Any, name: str) -> DerivedArray:
     own = array.dtype[name]
 
     def read(steps: Any) -> Any:
         return array[steps][name] if array.shape else array[()][name][steps]
 
-    return View((*array.shape, *own.shape), own.base, read, step_bytes(array))
+    return DerivedArray((*array.shape, *own.shape), own.base, read, step_bytes(array))
 
 
 def default_name(array: Any) -> str:

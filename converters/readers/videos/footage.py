@@ -77,7 +77,7 @@ def of(file: Input, options: Options, may_keep: bool | None, most: int | None) -
     return Footage(survey.id, timing.stored_rate(survey.pace, options), parts(), resampled)
 
 
-class _Step(NamedTuple):
+class _ShownFrame(NamedTuple):
     number: int
     time: Fraction | None
     frame: Any = None
@@ -88,9 +88,9 @@ def _steps(
 ) -> Iterator[timing.T | Gap]:
     """`timing.steps`, which notes the frames that --fps takes. A second pass over the file notes the same."""
 
-    def numbered() -> Iterator[_Step]:
+    def numbered() -> Iterator[_ShownFrame]:
         for noted.count, frame in enumerate(frames, 1):
-            yield _Step(noted.count - 1, frame.time, frame)
+            yield _ShownFrame(noted.count - 1, frame.time, frame)
 
     if not options.fps:
         yield from timing.steps(frames, pace, options)
@@ -112,7 +112,7 @@ def _scanned(
 
     if not options.fps and not pace.has_holes:  # the usual case, for which times cost more than all else
         return pieces(range(len(whole))[:most])
-    frames = (_Step(number, tick * pace.tick) for number, tick in enumerate(linkable.ticks.tolist()))
+    frames = (_ShownFrame(number, tick * pace.tick) for number, tick in enumerate(linkable.ticks.tolist()))
     steps = itertools.islice(_steps(frames, pace, options, resampled), most)
     return _in_pieces(steps, lambda own: pieces([step.number for step in own]))
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from converters.model.options import Options
 from converters.model.refusals import BadInput, Fix, Question
-from converters.readers.zarr.array import Rows, ZarrArray
-from converters.readers.zarr.store import Store
+from converters.readers.zarr.array import ChunkReader, ZarrArray
+from converters.readers.zarr.store import ZarrStore
 from pipeline.base.errors import DataError
 
 _SPARSE = re.compile(r"(?<![a-z])(rew(ard)?|done|termina[a-z]+|truncat[a-z]+|timeout|success|is_first|is_last)s?$")
@@ -28,7 +28,7 @@ def refusal(name: str, array: ZarrArray, key: str, options: Options) -> Question
     return Question(problem, fixes=[skip, fill, Fix("to leave that array out", drop=[name])])
 
 
-def may_fill(name: str, store: Store, array: ZarrArray, ends: Sequence[int], options: Options) -> bool:
+def may_fill(name: str, store: ZarrStore, array: ZarrArray, ends: Sequence[int], options: Options) -> bool:
     """Whether its absent chunks hold the fill value. An absent file is asked about now, and not hours later."""
     numbers = range(0, -(-min(ends[-1], array.shape[0]) // array.chunks[0]), array.per_shard[0])
     keys = (
@@ -47,12 +47,12 @@ def may_fill(name: str, store: Store, array: ZarrArray, ends: Sequence[int], opt
     return False
 
 
-def _is_sparse(store: Store, array: ZarrArray, ends: Sequence[int]) -> bool:
+def _is_sparse(store: ZarrStore, array: ZarrArray, ends: Sequence[int]) -> bool:
     """Whether it is a reward or a flag, and its stored chunks show that the others were left out on purpose."""
     tall, end, name = array.chunks[0], min(ends[-1], array.shape[0]), array.path.lower()
     if not _SPARSE.search(name) or math.prod(array.shape[1:]) != 1 or end // tall > _MOST_CHUNKS:
         return False
-    rows, column = Rows(store, array, 0, lambda key: None), next(array.columns())
+    rows, column = ChunkReader(store, array, 0, lambda key: None), next(array.columns())
     with contextlib.suppress(DataError):  # damage is raised in its episode's turn
         stored = [number for number in range(-(-end // tall)) if rows.place((number, *column))]
         if not stored or (_AT_EVERY_END.search(name) and {(stop - 1) // tall for stop in ends if stop} - set(stored)):

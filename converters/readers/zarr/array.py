@@ -18,7 +18,7 @@ import numpy as np
 
 from converters.readers.metadata import EXTRA, count
 from converters.readers.zarr import codecs
-from converters.readers.zarr.store import Store
+from converters.readers.zarr.store import ZarrStore
 from pipeline.base import jsonfile, limits
 from pipeline.base.errors import DataError, import_extra
 from pipeline.base.lazy import cached_property
@@ -126,13 +126,13 @@ def _open(document: dict[str, Any], shape: Shape, chunks: Shape, files: dict[str
         return zarr.open_array(zarr.storage.MemoryStore(buffers, read_only=True), mode="r", zarr_format=version)
 
 
-class Rows:
+class ChunkReader:
     """Reads an array up to row `end`. Chunks ignore episodes, so it keeps the rows that the next one needs.
 
     `on_absent` hears the key of an absent chunk, and raises unless that is to hold the fill value.
     """
 
-    def __init__(self, store: Store, array: ZarrArray, end: int, on_absent: Callable[[str], None]) -> None:
+    def __init__(self, store: ZarrStore, array: ZarrArray, end: int, on_absent: Callable[[str], None]) -> None:
         self._store, self._array, self._end, self._on_absent = store, array, min(end, array.shape[0]), on_absent
         self._first, self._held = 0, np.empty((0, *array.shape[1:]), array.dtype)
         self._index = functools.lru_cache(64)(functools.partial(_shard_index, store, array))
@@ -211,7 +211,7 @@ class Rows:
         return data
 
 
-def _shard_index(store: Store, array: ZarrArray, key: str) -> Array:
+def _shard_index(store: ZarrStore, array: ZarrArray, key: str) -> Array:
     """Each chunk's offset and size. zarr-python does not tell which are absent."""
     assert array.sharding
     if store.sizes[key] < 200 and store.read(key, 0, 200).startswith(jsonfile.LFS_POINTER):

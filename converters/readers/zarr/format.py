@@ -21,8 +21,8 @@ from converters.readers.several import shared_attributes, shared_names
 from converters.readers.tables.table import plain
 from converters.readers.units import shares, units_of
 from converters.readers.zarr import absent
-from converters.readers.zarr.array import Rows, ZarrArray, describe
-from converters.readers.zarr.store import GROUP_FILES, Store, opened
+from converters.readers.zarr.array import ChunkReader, ZarrArray, describe
+from converters.readers.zarr.store import GROUP_FILES, ZarrStore, opened
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
 from pipeline.files.location import Location
@@ -117,7 +117,7 @@ def _probe(inputs: Sequence[Input], options: Options) -> ZarrDescription:
     )
 
 
-def _contents(store: Store, given: Input) -> _Contents:
+def _contents(store: ZarrStore, given: Input) -> _Contents:
     documents, folders = {}, set()
     for key in sorted(store.sizes):
         path, _, name = key.rpartition("/")
@@ -134,7 +134,7 @@ def _contents(store: Store, given: Input) -> _Contents:
     array = describe(ENDS, documents[ENDS])
     if len(array.shape) != 1 or array.dtype.kind not in "iu" or not 0 < array.shape[0] <= _MOST_EPISODES:
         raise DataError(f"{ENDS} must list whole numbers, at least one, but is {array.dtype}{list(array.shape)}.")
-    ends = Rows(store, array, 0, _lack_ends).read(0, array.shape[0]).astype(np.int64)
+    ends = ChunkReader(store, array, 0, _lack_ends).read(0, array.shape[0]).astype(np.int64)
     ends = np.trim_zeros(ends, "b") if ends.any() else ends  # a recording that was cut off leaves room for more
     if (falls := np.diff(ends, prepend=0) < 0).any():
         raise DataError(f"{ENDS} must rise, but falls to {ends[falls.argmax()]:,} at episode {falls.argmax()}.")
@@ -152,7 +152,7 @@ def _lack_ends(key: str) -> None:
     raise DataError(f"the chunk {key} is absent, as after an unfinished copy. Copy it again.")
 
 
-def _fields(store: Store, contents: _Contents, options: Options, given: Input) -> dict[str, BufferField]:
+def _fields(store: ZarrStore, contents: _Contents, options: Options, given: Input) -> dict[str, BufferField]:
     fields, problems, steps = {}, dict[str, BadInput](), contents.ends[-1]
     for name, path in contents.paths.items():
         try:
@@ -178,7 +178,7 @@ def _fields(store: Store, contents: _Contents, options: Options, given: Input) -
     return {name: f for name, f in fields.items() if options.align or not f.per_step or f.array.shape[0] in fits}
 
 
-def _field(store: Store, name: str, contents: _Contents, options: Options) -> BufferField:
+def _field(store: ZarrStore, name: str, contents: _Contents, options: Options) -> BufferField:
     path, ends = contents.paths[name], contents.ends
     array = describe(path, contents.documents[path])
     per_step = path.startswith("data/") and not array.shape[0] == len(ends) != ends[-1]
@@ -229,7 +229,10 @@ def _read(description: ZarrDescription, unit: Unit) -> Iterator[Entry]:
 
     with opened(given) as store:
         ends = {name: bounds[episodes.stop] if own.per_step else episodes.stop for name, own in fields.items()}
-        rows = {name: Rows(store, fields[name].array, ends[name], functools.partial(on_absent, name)) for name in ends}
+        rows = {
+            name: ChunkReader(store, fields[name].array, ends[name], functools.partial(on_absent, name))
+            for name in ends
+        }
         for episode in episodes:
             steps = range(bounds[episode], bounds[episode + 1])
             yield Entry(

@@ -18,7 +18,7 @@ _ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeErro
 _DAMAGED = "the zip is damaged or truncated ({reason}). Copy it again."
 
 
-class Store(NamedTuple):
+class ZarrStore(NamedTuple):
     sizes: Mapping[str, int]  # of all its files
     read: Callable[[str, int, int], bytes]  # from a start, at most so many bytes
 
@@ -27,10 +27,10 @@ class Store(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(given: Input) -> Iterator[Store]:
+def opened(given: Input) -> Iterator[ZarrStore]:
     if given.is_folder:
         sizes = {key: stat.size for key, stat in given.companions.items()}
-        yield Store(sizes, lambda key, start, size: (given.location / key).read(start, size))
+        yield ZarrStore(sizes, lambda key, start, size: (given.location / key).read(start, size))
         return
     with damage.watched(given) as source:
         if source.read(len(jsonfile.LFS_POINTER)) == jsonfile.LFS_POINTER:
@@ -41,7 +41,7 @@ def opened(given: Input) -> Iterator[Store]:
             yield _zipped(archive)
 
 
-def _zipped(archive: zipfile.ZipFile) -> Store:
+def _zipped(archive: zipfile.ZipFile) -> ZarrStore:
     """The store may lie in a folder of the archive."""
     names = [name for name in archive.namelist() if not name.startswith("__MACOSX/") and name[-1:] != "/"]
     groups = {name.removesuffix(file) for name in names for file in GROUP_FILES if f"/{name}".endswith(f"/{file}")}
@@ -62,4 +62,4 @@ def _zipped(archive: zipfile.ZipFile) -> Store:
             del unfinished[next(iter(unfinished))]
         return data
 
-    return Store({key: member.file_size for key, member in files.items()}, read)
+    return ZarrStore({key: member.file_size for key, member in files.items()}, read)

@@ -179,7 +179,7 @@ class _Download(_Pending):
         super().__init__(read, disk)
         self._budget, self._share, self._is_urgent = budget, _Share(background.next_turn()), is_urgent
         turn, share = background.URGENT if is_urgent else self._share.turn, self._share
-        self._job = background.Job(lambda: _download(read, disk, budget, share, turn))
+        self._job = background.BackgroundJob(lambda: _download(read, disk, budget, share, turn))
 
     def wait(self) -> Reading:
         is_old_news = self._job.has_ended and not self._is_urgent

@@ -34,7 +34,7 @@ class Writers(NamedTuple):
     of_file: Callable[[Bytes, Array], None]
 
 
-class Recipe(abc.ABC):
+class FrameChange(abc.ABC):
     """What is done to each of a field's frames before it is kept. A frame of zeros must give zeros."""
 
     result: ValueType
@@ -49,13 +49,13 @@ class CachedField(NamedTuple):
     """A read gives such a field as its recipe makes it, also from a dataset that has no need of the cache."""
 
     cache: "FrameCache"
-    recipe: Recipe
+    recipe: FrameChange
 
 
 class Use(NamedTuple):
     store: Store
     field: str
-    recipe: Recipe
+    recipe: FrameChange
 
 
 class FrameEntries:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 import converters
 import pipeline
 from converters.conversion import stages
-from converters.conversion.frame_sizes import Frames
+from converters.conversion.frame_sizes import FrameAxes
 from converters.discovery import search
 from pipeline.files.local import Local
 from pipeline.store.toolkit import LinkSettings
@@ -60,10 +60,10 @@ def test_rgba_among_rgb_loses_its_alpha_and_says_so(tmp_path, options):
 
 
 def test_resizing_decodes_a_bounded_stretch_at_a_time(tmp_path, monkeypatch):
-    video, sizes, resize = coded(0, 20)["video"], [], Frames.resized
+    video, sizes, resize = coded(0, 20)["video"], [], FrameAxes.resized
     write(tmp_path / "in", video)
     monkeypatch.setattr(stages, "PIECE_BYTES", 400)
-    monkeypatch.setattr(Frames, "resized", lambda *args: (sizes.append(len(args[2])), resize(*args))[1])
+    monkeypatch.setattr(FrameAxes, "resized", lambda *args: (sizes.append(len(args[2])), resize(*args))[1])
     assert_same(converted(tmp_path, resize="8x6")[0][0]["video"], video)
     assert max(sizes) == 4
 

@@ -17,7 +17,7 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shard(Input):
+class TfdsShard(Input):
     """A file of a TFDS directory. Where the directory lists it, with its split and its number of records.
 
     `missing` are listed shards that are not there. Each is named by one shard only, of its own split if there is any.
@@ -44,7 +44,7 @@ def shards(folder: Folder, names: Collection[str]) -> list[Input]:
         if name in names or (path in listed and not folder.starts.get(name, b"").startswith(jsonfile.LFS_POINTER)):
             split, count = listed.get(path, ("", None))
             file = vars(folder.file(name, companions=own))
-            found[path] = Shard(**file, directory=directory, split=split, count=count)
+            found[path] = TfdsShard(**file, directory=directory, split=split, count=count)
     first_of = {shard.split: path for path, shard in reversed(found.items())}
     for path, (split, _) in listed.items() if found and not folder.has_named_files else ():
         parent = replace(directory, path=path).parent
@@ -63,7 +63,7 @@ def _directory_of(folder: Folder, has_records: bool) -> Location | None:
 
 
 def directory_of(inputs: Sequence[Input]) -> Location | None:
-    found = {file.directory for file in inputs if isinstance(file, Shard)}
+    found = {file.directory for file in inputs if isinstance(file, TfdsShard)}
     if len(found) > 1:
         raise UsageError(f"The inputs hold several TFDS datasets ({some(sorted(map(str, found)))}). Pass one.")
     return next(iter(found), None)
@@ -73,7 +73,7 @@ def splits(inputs: Sequence[Input], options: Options) -> Mapping[str, Sequence[I
     directory_of(inputs)
     groups: dict[str, list[Input]] = {}
     for file in inputs:
-        groups.setdefault(file.split if isinstance(file, Shard) else "", []).append(file)
+        groups.setdefault(file.split if isinstance(file, TfdsShard) else "", []).append(file)
     if set(groups) == {""}:
         return {}
     if "" in groups:
@@ -84,7 +84,7 @@ def splits(inputs: Sequence[Input], options: Options) -> Mapping[str, Sequence[I
 
 def problems(inputs: Sequence[Input]) -> list[BadInput]:
     remedy = "Fetch it, or pass the shards that you have as files or a glob."
-    paths = [path for file in inputs if isinstance(file, Shard) for path in file.missing]
+    paths = [path for file in inputs if isinstance(file, TfdsShard) for path in file.missing]
     count = f" {len(paths):,} shards are missing in all." * (len(paths) > 1)
     return [BadInput(f"{_INFO} lists this shard, but it is missing.{count}", path, remedy=remedy) for path in paths]
 

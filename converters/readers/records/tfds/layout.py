@@ -13,7 +13,7 @@ from converters.model.options import Options
 from converters.model.refusals import ALIGN, Fix, Question
 from converters.model.text import as_text
 from converters.readers.records import clock, inference, lists
-from converters.readers.records.layout import Column, Features, Layout, commonest, mostly
+from converters.readers.records.layout import FeatureReader, Features, RecordLayout, commonest, mostly
 from converters.readers.records.protos import Example
 from converters.readers.records.tfds import leaves as stored
 from converters.readers.records.tfds.schema import Leaf
@@ -43,22 +43,22 @@ def _split(names: Sequence[str], keys: set[str], example: Example, options: Opti
     return dict.fromkeys([*names, *sorted(example.features.keys() - keys)], example), None
 
 
-def fit(leaves: Leaves, samples: Sequence[Example], options: Options) -> Layout:
+def fit(leaves: Leaves, samples: Sequence[Example], options: Options) -> RecordLayout:
     """With a cut, a record is one step and every leaf is one value."""
     refined = {name: _refined(name, leaf, samples, options) for name, leaf in leaves.items()}
     timed = set() if options.has_boundary else _timed(refined, samples, options)
-    columns: dict[str, Column] = {}
+    columns: dict[str, FeatureReader] = {}
     # A leaf of no or unknown width cannot tell the number of steps, so it waits for those that can.
     for name in sorted(refined, key=lambda name: (not stored.tells_count(refined[name]), not options.needs(name))):
         fields = _fields_of(name, refined[name], name in timed)
         read = partial(_values, name, refined[name], fields)
-        columns |= {own: Column(_as_declared(own, field, options), read) for own, field in fields.items()}
+        columns |= {own: FeatureReader(_as_declared(own, field, options), read) for own, field in fields.items()}
         counts = [glob.escape(own) for own in fields if own != name]  # they are kept or dropped with their values
         if not options.keeps(name):
             options = replace(options, drop=[*options.drop, *counts])
         elif options.keep:
             options = replace(options, keep=[*options.keep, *counts])
-    return Layout(columns, options, partial(_split, list(columns), _keys(leaves)), "the schema lacks")
+    return RecordLayout(columns, options, partial(_split, list(columns), _keys(leaves)), "the schema lacks")
 
 
 def _refined(name: str, leaf: Leaf, samples: Sequence[Example], options: Options) -> Leaf:
