@@ -5,12 +5,14 @@ import shutil
 import sys
 import tarfile
 
+from PIL import Image
+
 from benchmarks import data
 from benchmarks.conversion import WORKERS, timed
 from benchmarks.harness import Result, apart, summary
 from benchmarks.packets import encode
 
-_SHARDS, _CLIPS, _DIFFERENT = 4, 400, 8
+_SHARDS, _CLIPS, _PHOTOS, _DIFFERENT = 4, 400, 8000, 8
 
 
 def _write_clips(folder, count, settings):
@@ -18,6 +20,12 @@ def _write_clips(folder, count, settings):
         encode(folder / f"{number:06}.mp4", frames)
     for number in range(_DIFFERENT, count):
         shutil.copy(folder / f"{number % _DIFFERENT:06}.mp4", folder / f"{number:06}.mp4")
+
+
+def _write_photos(folder, count, settings):
+    (frames,) = data.episodes(settings.videos, 256, 256, 1, length=_DIFFERENT)
+    for number in range(count):
+        Image.fromarray(frames[number % _DIFFERENT]).save(folder / f"{number:06}.jpg", quality=90)
 
 
 def _prepare(folder, write, count, settings):
@@ -55,3 +63,4 @@ def _measure(what, write, count, flags, settings):
 
 def converting(settings):
     yield _measure("clips", _write_clips, _CLIPS, [], settings)
+    yield _measure("photos", _write_photos, _PHOTOS, ["--episode-per-image"], settings)
