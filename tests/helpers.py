@@ -119,6 +119,7 @@ def _fill(feature, values):
         feature.bytes_list.value.extend(value.encode() if isinstance(value, str) else value for value in values)
     else:
         values = np.ravel(values)
+        values = values.astype(np.int64) if values.dtype == bool else values
         (feature.float_list if values.dtype.kind == "f" else feature.int64_list).value.extend(values.tolist())
 
 

@@ -205,7 +205,8 @@ def test_a_refusal_does_not_echo_credentials(server):
 
 def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server):
     code = f"""
-        import atexit, contextlib, os, signal
+        import atexit, contextlib, os, signal, warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # from Python 3.12 on
 
         @atexit.register  # first, so that it runs last
         def look_ahead_once_more():
@@ -222,7 +223,7 @@ def test_a_forked_child_reads_and_the_parent_exits_quietly_in_mid_flight(server)
             os._exit(int(source.read(4)["code"][0] != 5000))
         print(os.waitpid(child, 0)[1])
         file = source.table.segments[0].datasets.stores[0].directory / "manifest.json"
-        jobs = [background.Job(lambda: file.fetch(0, 8, 1)) for _ in range(8)]
+        jobs = [background.BackgroundJob(lambda: file.fetch(0, 8, 1)) for _ in range(8)]
     """
     assert vars(run_python(code)) == {"out": "0\n8\n", "err": ""}
 

@@ -248,7 +248,7 @@ VARYING = {"fields": {"x": Field("uint8", (None, None, 1), codec="video")}}
         ([np.broadcast_to(np.uint8(0), (2**13 + 1, 2**13, 1))], VARYING, "pixels in a frame"),
         ([np.zeros((0, 4, 1), np.uint8)], VARYING, "holds images"),
         ([1], {"attributes": {"deep": nested(200)}}, "nested more than 100"),
-        ([1], {"attributes": {"deep": nested(5000)}}, "plain JSON"),
+        ([1], {"attributes": {"deep": nested(5000)}}, "plain JSON|nested more than 100"),
         ([1], {"attributes": {"long": "a" * 10_000}}, "size in bytes"),
     ],
 )
