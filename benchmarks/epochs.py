@@ -6,9 +6,13 @@ import os
 import shutil
 import statistics
 import subprocess
+import threading
 import time
 from functools import partial
 from pathlib import Path
+
+import av
+import numpy as np
 
 from benchmarks import data, lerobot_set, loaders
 from benchmarks.harness import BATCH, CORES, Result, apart, race, summary
@@ -18,6 +22,7 @@ from benchmarks.lerobot_set import CAMERAS
 EPISODES, SIDE, CHUNK = 4, 224, 50
 PEERS = ("LeRobot", "Lance")
 PLAIN, COLD, WARM = "ours, no cache", "ours, cold cache", "ours, warm cache"
+BARE = "bare decoding"
 AUGMENTED = ", crop and jitter"
 
 
@@ -38,6 +43,24 @@ def ours_from_files(root, path, side, link=False):
 
     converters.convert(root, path, link=link, progress=False)
     yield from ours(path, side)
+
+
+def bare_decoding(clip):
+    """Random frames from packets in memory, each from its keyframe on, with no RGB and no resizing."""
+    local = threading.local()
+
+    def batch(step):
+        if not vars(local):
+            local.container = av.open(str(clip))
+            local.container.streams.video[0].thread_count = 1
+            local.packets = [packet for packet in local.container.demux(video=0) if packet.size]
+        decoder, packets = local.container.streams.video[0].codec_context, local.packets
+        for last in np.random.default_rng(step).integers(len(packets), size=BATCH * len(CAMERAS)):
+            first = next(number for number in range(last, -1, -1) if packets[number].is_keyframe)
+            assert sum(len(decoder.decode(packet)) for packet in [*packets[first : last + 1], None])
+            decoder.flush_buffers()
+
+    return loaders.in_threads(batch)
 
 
 def peer(python, name, root, converted, side):
@@ -99,9 +122,11 @@ def measure(folder, clip, episodes, settings, side=SIDE, footage="made up"):
         for augmented in (False, True)
         for name, own_cache in ((WARM, cache), (PLAIN, None))
     }
+    contenders[BARE] = partial(bare_decoding, clip)
     result = race(f"{job}: later epochs", "samples", BATCH, contenders | peers, settings)
     result.compare(WARM, PLAIN, 20)
     result.compare(WARM + AUGMENTED, PLAIN + AUGMENTED, 8)
+    result.compare(PLAIN, BARE)
     if peers:
         result.compare(WARM, "LeRobot", 30)
         result.compare(PLAIN, "Lance", 1.3)

@@ -55,7 +55,7 @@ class Result:
     def best(self, *prefixes):
         return max((name for name in self.rows if name.startswith(prefixes)), key=self.median)
 
-    def compare(self, ours, other, at_least):
+    def compare(self, ours, other, at_least=None):
         """The median of the ratios within each round, since the machine's speed drifts between rounds."""
         ratios = [a / b for a, b in zip(self.rows[ours]["rounds"], self.rows[other]["rounds"], strict=True)]
         self.check(f"{ours} / {other}", statistics.median(ratios), at_least=at_least)

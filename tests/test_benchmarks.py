@@ -27,7 +27,7 @@ def test_a_run_writes_a_table_json_and_a_chart(tmp_path):
 def test_fine_tuning_runs_from_a_lerobot_set_to_a_warm_cache(tmp_path):
     clip = write_video(tmp_path / "clip.mp4", moving(20), options={"g": "2", "bf": "0"}, rate=30)
     results = list(epochs.measure(tmp_path, clip, 2, Settings(tmp_path, tmp_path, [], None, 1, 0.05, 1), side=32))
-    assert [len(result.rows) for result in results] == [2, 2, 4]
+    assert [len(result.rows) for result in results] == [2, 2, 5]
     assert all(row["median"] > 0 for result in results for row in result.rows.values())
     assert "| ours, warm cache / ours, no cache |" in report.markdown(results[-1])
     assert results[1].checks[-1]["value"] == 2 * 20 * 3 * (32 * 32 * 3 + 9) / 1e6
