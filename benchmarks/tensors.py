@@ -28,6 +28,14 @@ def _as_tensors(path, batch):
     return pipeline.torch.Loader(pipeline.EpisodeSource(path), WINDOW, batch)
 
 
+def _by_hand(path, batch):
+    """The least that any tensors cost."""
+    import torch
+
+    for arrays in loaders.ours(path, WINDOW, batch):
+        yield {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
 def beside_numpy(settings):
     with data.scratch(settings.warm) as folder:
         apart(_prepare, folder, settings)
@@ -35,7 +43,9 @@ def beside_numpy(settings):
             contenders = {
                 "ours, tensors": partial(_as_tensors, folder / name, batch),
                 "ours, NumPy": partial(loaders.ours, folder / name, WINDOW, batch),
+                "bare from_numpy": partial(_by_hand, folder / name, batch),
             }
             result = race(f"PyTorch, {title}, cached", "steps", batch * WINDOW, contenders, settings)
             result.compare("ours, tensors", "ours, NumPy", 0.95)
+            result.compare("ours, tensors", "bare from_numpy")
             yield result
