@@ -302,3 +302,13 @@ def test_photos_and_videos_are_read_together(tmp_path, codec):
     buckets = {"clip": pipeline.SizeBucket(4, (24, 32), 2), "photo": pipeline.SizeBucket(1, (32, 24), 2)}
     loader = pipeline.size_buckets(both, "video", buckets)
     assert {loader.batch_at(step)["video"].shape for step in range(4)} == {(2, 4, 24, 32, 3), (2, 1, 32, 24, 3)}
+
+
+def test_a_task_holds_a_bounded_number_of_photos(tmp_path, monkeypatch):
+    monkeypatch.setattr("converters.readers.images.photos._MOST_IN_A_UNIT", 2)
+    monkeypatch.setattr("converters.conversion.job._MOST_PHOTOS", 4)
+    for number in range(10):
+        put(tmp_path / "in" / f"{number}.png", image(picture(number)))
+    source = converted(tmp_path, episode_per_image=True)
+    assert source.column("file_name").tolist() == [f"{number}.png" for number in range(10)]
+    assert len(list((tmp_path / "out").glob("*.array_record"))) == 3
