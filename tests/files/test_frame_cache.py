@@ -173,6 +173,7 @@ HARM = {
 @pytest.mark.parametrize("harm", HARM)
 @pytest.mark.parametrize("is_open", [False, True])
 @pytest.mark.parametrize("codec", ["h264", "jpeg"])
+@pytest.mark.stress
 def test_damaged_frames_are_decoded_again_and_mended(local, folder, harm, is_open):
     epoch(local, folder)
     loader, plain = loader_of(local, CacheFrames(folder), window=2), loader_of(local, window=2)

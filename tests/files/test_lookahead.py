@@ -19,7 +19,10 @@ from pipeline.store.read import fetcher
 from pipeline.store.read.shards import ShardBytes
 from tests.helpers import LENGTHS, assert_same, coded, take, write, write_coded
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+pytestmark = [
+    pytest.mark.stress,
+    pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
+]
 
 WINDOW = Window(3, stride=2, offsets={"action": [-1, 30]}, pad="zero")
 

@@ -12,6 +12,8 @@ import pytest
 from tests.helpers import digest, finish, take, write
 from tests.loading.distributed_job import make_loader
 
+pytestmark = pytest.mark.stress
+
 
 @contextlib.contextmanager
 def job(python, count, devices, *arguments):
@@ -70,7 +72,6 @@ def test_the_state_is_saved_by_whichever_processes_save(results):
     assert [report["elsewhere"] for report in results[2]] == [[24], [24, 24]]
 
 
-@pytest.mark.stress
 def test_the_example_trainer_survives_sigkill_and_sigterm_with_identical_losses(python, tmp_path):
     noise = np.random.default_rng(0)  # so that the loss shows which batch it is of
     videos = [noise.integers(0, 256, (length, 8, 6, 3), np.uint8) for length in [9, 14, 6, 21] * 6]

@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import finish, run_python, write_coded
 
+pytestmark = pytest.mark.stress
+
 SETUP = """
         import gc, itertools, multiprocessing, os, resource, sys, threading, time, psutil, pipeline
         from tests.helpers import digest, take
@@ -45,7 +47,6 @@ def test_iterators_leave_nothing_behind(python, source):
     assert python.run(SETUP + code, source.path).err == ""
 
 
-@pytest.mark.stress
 def test_forked_and_spawned_children_carry_on(python, source):
     code = """
         import warnings
@@ -97,7 +98,6 @@ def test_ctrl_c_keeps_the_state_and_exits(python, source):
         assert finish(process).err == ""
 
 
-@pytest.mark.stress
 def test_interrupts_at_any_moment_change_no_batch_and_let_the_process_end(python, source):
     code = """
         import random, signal

@@ -83,6 +83,7 @@ def test_it_is_a_grain_source(source):
     assert_same(dataset[4]["video"], coded(4, 9)["video"] / np.float32(255))
 
 
+@pytest.mark.stress
 def test_it_works_in_data_loader_workers(python, source):
     code = """
         import sys, grain, pipeline

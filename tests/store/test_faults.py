@@ -13,6 +13,8 @@ import converters
 import pipeline
 from tests.helpers import assert_same, coded, episodes, index_of, shards_of, take, write, write_manifest
 
+pytestmark = pytest.mark.stress
+
 FILES = {
     "shard": lambda folder: shards_of(folder)[1],
     "index": index_of,

@@ -171,6 +171,7 @@ def test_a_writer_without_episodes_does_not_reset_the_quality(tmp_path, empty):
     assert_same(source[1], source[0])
 
 
+@pytest.mark.stress
 def test_a_late_frame_fetches_nothing_between_it_and_its_header(tmp_path):
     frames = np.random.default_rng(0).integers(0, 256, (120, 128, 128, 3), np.uint8)
     source = write(tmp_path, [{"video": frames}], codecs={"video": "h264"}, keyframes=2, video_quality=5)

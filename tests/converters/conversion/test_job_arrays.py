@@ -19,6 +19,8 @@ from pipeline.files.local import Local
 from tests.helpers import assert_same, coded, everything, files_of, put, write
 from tests.interleaving import Hosts, Shuffle, Stall, no_locks
 
+pytestmark = pytest.mark.stress
+
 ORDERS = int(os.environ.get("FUZZ_EXAMPLES", 6))
 STRIDE = 1 if "FUZZ_EXAMPLES" in os.environ else 2
 SETTINGS = {"shard_size": 1, "workers": 1, "on_error": "skip", "progress": False}

@@ -442,6 +442,7 @@ def test_converting_it_gives_a_copy_that_stands_alone(tmp_path, frames):
 
 @pytest.mark.parametrize("executor", dict.fromkeys([kernel.variants()[0], kernel.REFERENCE]))
 @pytest.mark.parametrize("is_a_disk", [True, False])
+@pytest.mark.stress
 def test_views_and_mixtures_give_the_batches_of_copies(tmp_path, monkeypatch, frames, executor, is_a_disk):
     monkeypatch.setattr(disks, "is_a_disk", lambda directory: is_a_disk)
     monkeypatch.setenv(kernel.SWITCH, executor)

@@ -130,6 +130,7 @@ def with_hole(folder, codec="libx264"):
 @pytest.mark.parametrize(
     "options", [{"fps": 12}, {"fps": 25}, {"fps": 45}, {"gaps": "cut"}, {"gaps": "cut", "fps": 12}], ids=str
 )
+@pytest.mark.stress
 def test_each_step_has_the_row_of_the_frame_that_it_shows(tmp_path, how, options):
     frames = played(with_hole(tmp_path / "in", "mpeg4" if how == "decoded" else "libx264"))
     put(tmp_path / "in" / "a.csv", log(range(60), "frame").encode())

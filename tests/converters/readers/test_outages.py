@@ -26,6 +26,8 @@ from tests.converters import inputs
 from tests.helpers import put, write_videos
 from tests.videos import moving
 
+pytestmark = pytest.mark.stress
+
 
 def two_files(suffix, write):
     def make(root):

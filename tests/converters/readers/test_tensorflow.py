@@ -206,6 +206,7 @@ SCHEMAS = "bair berkeley kuka maniskill moving_mnist mt_opt rlu_atari robomimic 
 
 
 @pytest.mark.parametrize("name", SCHEMAS.split())
+@pytest.mark.stress
 def test_published_schemas_round_trip(tmp_path, tf, tfds, samples, name):
     (schema,) = (samples / "tfds_schemas").glob(f"{name}*")
     features = tfds.features.FeatureConnector.from_json(json.loads(schema.read_text()))

@@ -29,6 +29,8 @@ from pipeline.store.read.ranges import ranges_of
 from tests.helpers import assert_same
 from tests.store.kernel import emulated
 
+pytestmark = pytest.mark.stress
+
 NATIVE = {name: executors.of_variant(name).execute for name in kernel.variants() if name != kernel.REFERENCE}
 VARIANTS = emulated.executors(os.environ["KERNEL_UNDER_TEST"]) if "KERNEL_UNDER_TEST" in os.environ else NATIVE
 BLOCK, UNTOUCHED = 65512, 0xA5

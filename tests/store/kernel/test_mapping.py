@@ -11,6 +11,8 @@ from pipeline import kernel
 from pipeline.files import disks, handles
 from tests.helpers import assert_same, coded, digest, run_python, take, write, write_coded
 
+pytestmark = pytest.mark.stress
+
 SIZE = (64, 64)
 
 
@@ -110,7 +112,6 @@ def test_a_truncated_shard_is_an_error_and_other_bus_errors_still_kill(dataset, 
     assert errors.count("Fatal Python error: Bus error") == (handler in ("before", "after", "around"))
 
 
-@pytest.mark.stress
 def test_a_shard_that_shrinks_and_grows_under_several_threads_gives_errors_or_the_truth(dataset):
     code = """
         source, whole = opened(), open(shard, "rb").read()
