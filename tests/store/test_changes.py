@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import functools
+import json
 import os
 import pickle
 import shutil
@@ -238,6 +239,15 @@ def nested(depth):
     return functools.reduce(lambda inner, _: [inner], range(depth), 0)
 
 
+def json_gives_up(depth):
+    """From Python 3.12 on, it may get far enough for our own limit to speak first."""
+    try:
+        json.dumps(nested(depth))
+    except RecursionError:
+        return True
+    return False
+
+
 VARYING = {"fields": {"x": Field("uint8", (None, None, 1), codec="video")}}
 
 
@@ -248,7 +258,7 @@ VARYING = {"fields": {"x": Field("uint8", (None, None, 1), codec="video")}}
         ([np.broadcast_to(np.uint8(0), (2**13 + 1, 2**13, 1))], VARYING, "pixels in a frame"),
         ([np.zeros((0, 4, 1), np.uint8)], VARYING, "holds images"),
         ([1], {"attributes": {"deep": nested(200)}}, "nested more than 100"),
-        ([1], {"attributes": {"deep": nested(5000)}}, "plain JSON|nested more than 100"),
+        ([1], {"attributes": {"deep": nested(5000)}}, "plain JSON" if json_gives_up(5000) else "nested more than 100"),
         ([1], {"attributes": {"long": "a" * 10_000}}, "size in bytes"),
     ],
 )

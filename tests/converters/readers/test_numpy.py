@@ -46,7 +46,8 @@ def test_arrays_of_other_lengths_objects_and_damage(tmp_path):
         )
     with pytest.raises(pipeline.DataError, match="--per-episode goal"):
         converted(tmp_path)
-    with pytest.raises(pipeline.DataError, match="'info' holds .*set"):
+    held = r"pickled objects, and it refers to builtins\.set" if np.__version__.startswith("1.") else "set"
+    with pytest.raises(pipeline.DataError, match=f"'info' holds {held}"):
         converted(tmp_path, per_episode="goal")
     assert converted(tmp_path, per_episode="goal", drop="info")[2]["goal"].tolist() == [0, 1, 2]
     data = bytearray((folder / "1.npz").read_bytes())
