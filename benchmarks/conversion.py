@@ -71,7 +71,7 @@ def raw(settings):
         for name, runs in timings.items():
             seconds, cpu, peak = zip(*runs, strict=True)
             result.rows[name] = summary([megabytes / s for s in seconds], cpu_ms=1000 * min(cpu), peak_mb=max(peak))
-        result.compare("ours", "script, 2 processes", None)
+        result.compare("ours", "script, 2 processes")
         result.compare("ours", "cp", 0.5)
         yield result
 

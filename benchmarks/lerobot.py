@@ -102,7 +102,7 @@ def measure(name, folder, frames, episodes, rounds):
     result = Result(f"Converting LeRobot, {episodes * LENGTH:,} frames of {SIZE[0]}x{SIZE[1]} in {name}", "frames/s")
     result.rows = {contender: summary(own) for contender, own in rates.items()}
     result.compare("ours", "PyAV, to RGB", 0.7)
-    result.compare("ours", "PyAV, no RGB", None)
+    result.compare("ours", "PyAV, no RGB")
     result.check("output / input", _bytes(out) / _bytes(root), at_most=1.15)
     return result
 

@@ -65,8 +65,8 @@ def cached(settings):
             result = race(f"Video, {size_name(shape)}, cached", "frames", BATCH * WINDOW, contenders, settings)
         result.compare("ours, raw", "bare NumPy gather", 0.9 if shape == SHAPES[0] else 0.75)
         result.compare("ours, float32", "bare NumPy gather", 0.35 if shape == SHAPES[0] else 0.25)
-        result.compare("ours, raw", "np.memmap, no checksums", None)
-        result.compare("ours, raw", result.best(*peers), None)
+        result.compare("ours, raw", "np.memmap, no checksums")
+        result.compare("ours, raw", result.best(*peers))
         result.compare("ours, raw", "tf.data, uint8", 25)
         result.compare("ours, float32", "tf.data, float32", 12)
         yield result
@@ -91,7 +91,7 @@ def zstd(settings):
             }
             result = race(f"zstd, {size_name(shape)}, cached", "frames", BATCH * WINDOW, contenders, settings)
         result.compare("ours", "bare decompression", 0.85)
-        result.compare("ours", result.best("Jasmine"), None)
+        result.compare("ours", result.best("Jasmine"))
         yield result
 
 
@@ -160,7 +160,7 @@ def cold(settings):
             "Grain, episode records": partial(loaders.grain_raw, folder / "raw.array_record", SHAPES[0]),
         }
         result, _ = _race_cold("Video, 90x160x3, cold", contenders, folder, max(1, count // BATCH), settings)
-    result.compare("ours, raw", result.best("tf.data", "Grain"), None)
+    result.compare("ours, raw", result.best("tf.data", "Grain"))
     yield result
 
 

@@ -158,9 +158,10 @@ def sample(recipe: Recipe, units: Sequence[Unit], change: Change | None) -> Samp
 
 def _flexible(recipe: Recipe, fields: Mapping[str, Field]) -> list[str]:
     """The images whose size follows from the inputs alone."""
+    if not recipe.format.sizes_may_differ:
+        return []
     fixed = [name for name, own in fields.items() if own.per_step and own.is_image and own.is_fixed]
-    declared = [name for name in fixed if (own := recipe.declared(name)) and own.shape]
-    return [name for name in fixed if name not in declared and recipe.format.sizes_may_differ]
+    return [name for name in fixed if not ((declared := recipe.declared(name)) and declared.shape)]
 
 
 def _varies(recipe: Recipe, name: str, field: Field, seen: Sequence[_Seen]) -> bool:

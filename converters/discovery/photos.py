@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
+from PIL.ExifTags import Base
 
 from converters.discovery import unclaimed
 from converters.discovery.search import Claim, Found
@@ -23,6 +24,7 @@ from converters.readers.media import cameras, stills
 from converters.readers.videos.format import VIDEOS
 from pipeline.base.errors import UsageError
 from pipeline.base.types import Array
+from pipeline.store.toolkit import AS_STORED, TURNS
 
 _NAMES, _FOLDERS, _OPENED = 256, 3, 6  # that are looked at
 _CAPTIONS = (".txt", ".cls")
@@ -139,7 +141,7 @@ def _glance(folder: Input, name: str) -> tuple[tuple[int, int], Array] | None:
     """The size, and a grey thumbnail. A damaged file is refused when it is loaded."""
     file = io.BytesIO((folder.root / name).read())
     with contextlib.suppress(*stills.FAILURES), warnings.catch_warnings(action="ignore"), Image.open(file) as image:
-        size = image.size[::-1] if image.getexif().get(274) in (5, 6, 7, 8) else image.size
+        size = TURNS.get(image.getexif().get(Base.Orientation, AS_STORED), TURNS[AS_STORED]).size(*image.size)
         image.draft("L", (_THUMBNAIL, _THUMBNAIL))
         return size, np.array(image.convert("L").resize((_THUMBNAIL,) * 2, Image.Resampling.BOX), float).ravel()
     return None

@@ -69,8 +69,9 @@ def size_buckets(
     _check(source, buckets, loader_options)
     names, sampling = sorted(buckets), loader_options.get("sampling", "episode")
     sizes, is_image = source.frame_sizes(field), source.fields[field].is_image
-    starts = [_starts(source, buckets[name].window, sampling) for name in names]
-    chosen = _chosen(source, sizes, is_image, [buckets[name] for name in names], starts)
+    rates = [_rates(source, buckets[name].window) for name in names]
+    starts = [_starts(source, buckets[name].window, own, sampling) for name, own in zip(names, rates, strict=True)]
+    chosen = _chosen(source, sizes, is_image, [buckets[name] for name in names], rates, starts)
     _report_left_out(source, field, sizes, chosen)
     options = dict(loader_options)
     transforms, fields = as_batch_transforms(options.pop("transforms", ())), options.pop("fields", None)
@@ -133,11 +134,10 @@ def _rates(source: EpisodeSource, window: Window) -> Array | None:
     return np.nan_to_num(source.fps)
 
 
-def _starts(source: EpisodeSource, window: Window, sampling: str) -> Array:
+def _starts(source: EpisodeSource, window: Window, rates: Array | None, sampling: str) -> Array:
     """How many windows each episode gives. One whose weight is 0 gives none."""
     selected, weights = source.constraints
-    window = Window(1) if sampling == STREAM else window
-    rates = _rates(source, window)
+    window, rates = (Window(1), None) if sampling == STREAM else (window, rates)
     valid = Starts(source.lengths if rates is None else source.lengths * (rates > 0), window, sampling == "tile", rates)
     starts = valid if selected is None else SelectedStarts(valid, selected)
     counts = np.zeros(len(source), np.int64)
@@ -146,14 +146,19 @@ def _starts(source: EpisodeSource, window: Window, sampling: str) -> Array:
 
 
 def _chosen(
-    source: EpisodeSource, sizes: Array, is_image: bool, buckets: Sequence[SizeBucket], starts: Sequence[Array]
+    source: EpisodeSource,
+    sizes: Array,
+    is_image: bool,
+    buckets: Sequence[SizeBucket],
+    rates: Sequence[Array | None],
+    starts: Sequence[Array],
 ) -> Array:
     """The number of each episode's bucket, or -1."""
     chosen, best = np.full(len(source), -1), np.full((len(source), 5), np.inf)
     heights, widths = sizes.clip(1).T
     for number, (bucket, counts) in enumerate(zip(buckets, starts, strict=True)):
         (height, width), window = bucket.size, bucket.window
-        is_padded = source.lengths < window.spans(_rates(source, window))
+        is_padded = source.lengths < window.spans(rates[number])
         # By products and one division, so that equal ratios tie exactly on every CPU.
         ours, theirs = heights * width, widths * height
         distortion = np.maximum(ours, theirs) / np.minimum(ours, theirs)
