@@ -289,13 +289,15 @@ def test_a_disk_is_advised_of_the_pages_that_will_be_read(web, both, advised, mo
 
 
 def test_advice_stops_while_all_is_cached_and_resumes_when_it_is_not(tmp_path, advised, monkeypatch):
-    blocks = 0
+    # Advice is decided when a read is begun, and is only sure to have been given once its batch is taken.
+    blocks, beyond_look_ahead = 0, 100
     monkeypatch.setattr(readahead, "_blocks_read", lambda: blocks)
     with iter(Loader(write(tmp_path, [coded(0, 9)]), 1, 256, fields="code", num_threads=1)) as iterator:
-        take(iterator, 20)
+        take(iterator, beyond_look_ahead)
+        assert advised
         advised.clear()
-        take(iterator, 20)
+        take(iterator, beyond_look_ahead)
         assert not advised
         blocks = 8
-        take(iterator, 24)
+        take(iterator, beyond_look_ahead)
         assert advised
