@@ -15,6 +15,7 @@ from converters.model.format import Description, Entry, Facts, Format, Gap, Item
 from converters.model.options import Options
 from converters.model.parsing import ALL_IMAGES
 from converters.model.refusals import BadInput, Fix, Question
+from converters.readers import packing
 from converters.readers.media.stills import ALPHA
 from pipeline.base import kinds
 from pipeline.base.dtypes import exact_cast, is_float
@@ -114,7 +115,8 @@ def outputs(recipe: Recipe, entry: Entry, tell: Tell, peeks: bool = False) -> It
         items = sidecars.added(items, entry.media, recipe.description, bool(peek))
     if recipe.description.encoding is None:  # a dataset's gaps were settled when it was made
         items = gaps.handled(items, recipe.options, watches=not has_sidecars)
-    items = _rewritten(ids.identified(items, recipe.description, recipe.id_types, entry.where), recipe)
+    items = ids.identified(items, recipe.description, recipe.id_types, entry.where)
+    items = _rewritten(packing.unpacked(items, recipe.options) if "packed" in recipe.format.accepts else items, recipe)
     runs = (own for is_gap, own in itertools.groupby(items, lambda item: isinstance(item, Gap)) if not is_gap)
     for own in runs if recipe.options.gaps == "cut" else [items]:  # going on to the next run reads all of this one
         output = Output(own if recipe.transform else _of_one_size(own, recipe), tell_here)

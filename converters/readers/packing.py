@@ -1,51 +1,87 @@
-"""Packed values, by netCDF's CF conventions: an array's value is stored * scale_factor + add_offset."""
+"""Packed values, by netCDF's CF conventions: an array's value is stored * scale_factor + add_offset.
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+Formats give the array as it is stored, and its attributes as the fields NAME/scale_factor and so on. It is unpacked
+once the episode has its id, so that --packed moves no episode to another split.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from converters.model.episode import Episode
 from converters.model.findings import Finding
+from converters.model.format import Item
 from converters.model.options import Options
 from converters.model.refusals import Fix, Question
 from pipeline.base.types import Array
 
+_NEUTRAL = {"scale_factor": 1, "add_offset": 0}
 _MISSING = ("_FillValue", "missing_value")
-ATTRIBUTES = ("scale_factor", "add_offset", *_MISSING)  # spent once the values are unpacked
+_ATTRIBUTES = (*_NEUTRAL, *_MISSING)
 
 
-class Packing(NamedTuple):
-    scale: float
-    offset: float
-    missing: tuple[Any, ...]
-    dtype: np.dtype[Any]
-
-    def unpacked(self, stored: Any) -> Array:
-        values = np.asarray(stored, np.float64) * self.scale + self.offset
-        return np.where(np.isin(stored, self.missing), np.nan, values).astype(self.dtype)
-
-    def finding(self, name: str) -> Finding:
-        return Finding(f"{name!r} is unpacked by its scale_factor and add_offset", is_harmless=True)
+def as_fields(name: str, array: Any, attributes: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    """For a format whose attributes are otherwise no fields. Only the array's dtype and shape are looked at."""
+    given = {key: attributes[key] for key in _ATTRIBUTES if key in attributes}
+    numbers = {key: _number(value, (), 0) for key, value in given.items()}
+    return {f"{name}/{key}": value for key, value in given.items()} if _applies(name, array, numbers, options) else {}
 
 
-def of(name: str, array: Any, attributes: Mapping[str, Any], options: Options) -> Packing | None:
-    """How to unpack an array, of which only the dtype and shape are looked at. None if it is to stay as stored."""
-    given = {key: np.ravel(attributes[key]) for key in ATTRIBUTES if key in attributes}
-    numbers = {key: value[0] for key, value in given.items() if value.size == 1 and value.dtype.kind in "iuf"}
-    scale, offset = numbers.get("scale_factor", 1), numbers.get("add_offset", 0)
-    is_usable = array.dtype.kind in "iuf" and not {"scale_factor", "add_offset"} & (given.keys() - numbers.keys())
-    if not is_usable or (scale, offset) == (1, 0) or options.packed == "keep":
-        return None
+def unpacked(items: Iterable[Item], options: Options) -> Iterator[Item]:
+    for item in items:
+        yield from _unpacked(item, options) if isinstance(item, Episode) else [item]
+
+
+def _unpacked(piece: Episode, options: Options) -> Iterator[Item]:
+    values = piece.steps | piece.metadata
+    for name, stored in values.copy().items():
+        given = {key: own for key in _ATTRIBUTES if (own := f"{name}/{key}") in values}
+        if not given or not isinstance(stored, np.ndarray | np.generic):
+            continue
+        # Files of one step each have attributes of their own.
+        shapes = {key: stored.shape[: own in piece.steps] for key, own in given.items()}
+        numbers = {key: _number(values[own], shapes[key], stored.ndim) for key, own in given.items()}
+        if _applies(name, stored, numbers, options):
+            values = {key: value for key, value in values.items() if key not in given.values()}
+            values[name] = _scaled(stored, {key: own for key, own in numbers.items() if own is not None})
+            if options.needs(name):
+                yield Finding(f"{name!r} is unpacked by its scale_factor and add_offset", is_harmless=True)
+    steps, metadata = ({name: values[name] for name in own if name in values} for own in (piece.steps, piece.metadata))
+    yield replace(piece, steps=steps, metadata=metadata)
+
+
+def _number(value: Any, steps: tuple[int, ...], axes: int) -> Array | None:
+    """One number, or one for each of the `steps`, shaped for an array with so many `axes`."""
+    array = np.asarray(value)
+    is_usable = array.dtype.kind in "iuf" and array.size == math.prod(steps)
+    return array.reshape(steps + (1,) * (axes - len(steps))) if is_usable else None
+
+
+def _applies(name: str, array: Any, numbers: Mapping[str, Array | None], options: Options) -> bool:
+    scale, offset = (numbers.get(key, np.array(neutral)) for key, neutral in _NEUTRAL.items())
+    if scale is None or offset is None or array.dtype.kind not in "iuf" or options.packed == "keep":
+        return False
+    if (scale == 1).all() and (offset == 0).all():
+        return False
     # Floats may have been scaled already, and a frame's scale may be that of its size.
-    if not options.packed and (array.dtype.kind == "f" or (array.dtype.kind == "u" and len(array.shape) > 2)):
-        if not options.needs(name):
-            return None
+    is_doubtful = array.dtype.kind == "f" or (array.dtype.kind == "u" and len(array.shape) > 2)
+    if is_doubtful and not options.packed and options.needs(name):
         raise Question(
-            f"{name!r} holds {array.dtype.name}, and has scale_factor {scale:g} and add_offset {offset:g}, "
-            "which may or may not be meant for its values.",
+            f"{name!r} holds {array.dtype.name}, and has scale_factor {scale.flat[0]:g} and add_offset "
+            f"{offset.flat[0]:g}, which may or may not be meant for its values.",
             fixes=[Fix("to store the values as they are", packed="keep"), Fix("to apply those", packed="unpack")],
         )
-    missing = tuple(numbers[key] for key in _MISSING if key in numbers)
-    # By their types: NumPy 1 would go by the numbers' values, and so give other ids.
+    return not is_doubtful or bool(options.packed)
+
+
+def _scaled(stored: Any, numbers: Mapping[str, Array]) -> Any:
+    scale, offset = (numbers.get(key, neutral) for key, neutral in _NEUTRAL.items())
+    values = np.asarray(stored, np.float64) * scale + offset
+    for key in numbers.keys() & _MISSING:
+        values = np.where(stored == numbers[key], np.nan, values)
+    # By their types, since NumPy 1 would go by the numbers' values.
     dtypes = [numbers[key].dtype for key in numbers.keys() - _MISSING]
-    return Packing(float(scale), float(offset), missing, np.result_type(array.dtype, np.float32, *dtypes))
+    return values.astype(np.result_type(stored.dtype, np.float32, *dtypes))[()]

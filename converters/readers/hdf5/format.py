@@ -13,11 +13,11 @@ from converters.model.format import Entry, Format, Unit, failed
 from converters.model.inputs import START_BYTES, Folder, Input
 from converters.model.options import Options
 from converters.model.refusals import Fix, Question
-from converters.readers import damage, packing
+from converters.readers import damage
 from converters.readers.hdf5 import context, groups, unwritten
 from converters.readers.hdf5.arrays import Dataset, as_data_errors, open_file
 from converters.readers.tables import reading
-from converters.readers.tables.table import DerivedArray, Table, TableDescription, Unreadable, members
+from converters.readers.tables.table import Table, TableDescription, Unreadable, members
 from converters.readers.units import even_units
 from pipeline.base import limits
 from pipeline.base.errors import DataError, some
@@ -146,10 +146,6 @@ def _table(blank: Table, episode: Any, root: str) -> Table:
     return replace(blank, arrays=arrays, metadata=metadata, is_compressed=is_compressed)
 
 
-def _unpacked(stored: Any, rule: packing.Packing) -> DerivedArray:
-    return DerivedArray(stored.shape, rule.dtype, lambda steps: rule.unpacked(stored[steps]))
-
-
 def _with_true_values(table: Table, options: Options) -> Table:
     """Deals with what HDF5 would hand out as if it were the recording."""
     arrays, findings = dict(table.arrays), []
@@ -168,17 +164,7 @@ def _with_true_values(table: Table, options: Options) -> Table:
                 Finding(f"{name!r} takes its values from other files; any that are inputs are converted twice")
             )
     _check_matlab_axes(table, options)
-    table = unwritten.settled(table.noting(*findings, arrays=arrays), options)
-    for name, array in table.arrays.items():
-        spent = {key: f"{name}/{key}" for key in packing.ATTRIBUTES if f"{name}/{key}" in table.metadata}
-        if spent and (
-            rule := packing.of(name, array, {key: table.metadata[own] for key, own in spent.items()}, options)
-        ):
-            metadata = {key: value for key, value in table.metadata.items() if key not in spent.values()}
-            table = table.noting(
-                rule.finding(name), arrays={**table.arrays, name: _unpacked(array, rule)}, metadata=metadata
-            )
-    return table
+    return unwritten.settled(table.noting(*findings, arrays=arrays), options)
 
 
 def _check_matlab_axes(table: Table, options: Options) -> None:

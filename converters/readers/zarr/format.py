@@ -40,7 +40,7 @@ class BufferField(NamedTuple):
     per_step: bool
     is_kept: bool  # else it is read only for the episodes' ids
     fills: bool  # whether its absent chunks hold the fill value
-    packed: packing.Packing | None
+    packing: Mapping[str, Any]  # its attributes as fields, if it is to be unpacked
 
 
 class ReplayBuffer(NamedTuple):
@@ -112,6 +112,7 @@ def _probe(inputs: Sequence[Input], options: Options) -> ZarrDescription:
         names=names,
         attributes=attributes,
         findings=findings + disputed,
+        outside_id=frozenset(name for buffer in buffers for own in buffer.fields.values() for name in own.packing),
         compressed=True,
         buffers=buffers,
     )
@@ -184,7 +185,8 @@ def _field(store: ZarrStore, name: str, contents: _Contents, options: Options) -
     per_step = path.startswith("data/") and not array.shape[0] == len(ends) != ends[-1]
     fills = absent.may_fill(name, store, array, ends if per_step else range(1, len(ends) + 1), options)
     attributes = contents.documents[path].get("attributes") or store.document(f"{path}/.zattrs")
-    return BufferField(array, per_step, options.keeps(name), fills, packing.of(name, array, attributes, options))
+    packed = packing.as_fields(name, array, attributes, options) if options.keeps(name) else {}
+    return BufferField(array, per_step, options.keeps(name), fills, packed)
 
 
 def _findings(contents: _Contents, fields: Mapping[str, BufferField]) -> Iterator[Finding]:
@@ -196,7 +198,6 @@ def _findings(contents: _Contents, fields: Mapping[str, BufferField]) -> Iterato
         yield Finding(f"the last {spare:,} rows belong to no episode ({SPARE_ROWS!r})", lost=(SPARE_ROWS,))
     if empty := np.flatnonzero(np.diff(contents.ends, prepend=0) == 0).tolist():
         yield Finding(f"episode {some(empty)} has no steps", is_harmless=True)
-    yield from (field.packed.finding(name) for name, field in kept.items() if field.packed)
 
 
 def _read(description: ZarrDescription, unit: Unit) -> Iterator[Entry]:
@@ -215,14 +216,14 @@ def _read(description: ZarrDescription, unit: Unit) -> Iterator[Entry]:
         for name, field in fields.items():
             try:
                 if field.per_step == per_step:
-                    stored = rows[name].read(start, stop)
-                    yield name, field.packed.unpacked(stored) if field.packed else plain(stored)
+                    yield name, plain(rows[name].read(start, stop))
             except DataError:
                 if field.is_kept:
                     raise
 
     def pieces(episode: int, steps: range) -> Iterator[Item]:
         metadata = {name: own[0] for name, own in values(False, episode, episode + 1)}
+        metadata |= {name: own for field in fields.values() for name, own in field.packing.items()}
         for start in steps[::at_once] or [steps.start]:
             yield Episode(dict(values(True, start, min(start + at_once, steps.stop))), metadata)
         yield from filled.values()

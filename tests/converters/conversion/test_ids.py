@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import zarr
 
 import converters
 import pipeline
@@ -48,6 +49,20 @@ def test_no_option_that_keeps_the_steps_changes_an_id(tmp_path, kind):
     plain = ids(tmp_path / "in", tmp_path / "out")
     assert plain == write(tmp_path / "own", map(files, EPISODES) if kind == "tfrecord" else EPISODES).ids.tolist()
     assert [options for options in OPTIONS if ids(tmp_path / "in", tmp_path / "out", **options) != plain] == []
+
+
+@pytest.mark.parametrize("kind", ["hdf5", "zarr"])
+def test_packed_values_count_as_they_are_stored(tmp_path, kind):
+    force, scale = np.int16([1, 2, 3]), {"scale_factor": 0.25}
+    if kind == "hdf5":
+        hdf5(tmp_path / "in" / "a.h5", {"force": force}, {"force": scale})
+    else:
+        buffer = zarr.open_group(tmp_path / "in")
+        buffer.create_array("data/force", data=force, attributes=scale)
+        buffer.create_array("meta/episode_ends", data=np.array([3]))
+    stored = write(tmp_path / "own", [({"force": force}, {"force/scale_factor": 0.25} if kind == "hdf5" else {})])
+    for packed in (None, "keep", "unpack"):
+        assert ids(tmp_path / "in", tmp_path / "out", packed=packed) == stored.ids.tolist()
 
 
 def test_the_ways_round_a_refusal_give_the_same_ids(tmp_path):

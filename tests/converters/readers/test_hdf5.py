@@ -237,6 +237,19 @@ def test_packed_values_are_unpacked(tmp_path):
     assert (kept["force"].tolist(), kept["force/scale_factor"]) == ([0, 2, -1], 0.25)
 
 
+def test_files_of_one_step_are_each_unpacked_by_their_own_scale(tmp_path):
+    for step, scale in enumerate([0.5, 1.0, 4.0]):
+        hdf5(tmp_path / "in" / f"{step}.h5", {"wind": np.int16([2, 6])}, {"wind": {"scale_factor": scale}})
+    assert_same(converted(tmp_path, axes="none"), [{"wind": np.array([[1.0, 3], [2, 6], [8, 24]])}])
+
+
+def test_a_packed_value_of_the_episode_is_unpacked_whatever_is_kept(tmp_path):
+    arrays = {"action": np.ones((3, 2)), "mass": np.int16(6)}
+    hdf5(tmp_path / "in" / "a.h5", arrays, {"mass": {"scale_factor": [0.5]}})
+    (found,) = converted(tmp_path, keep=["action", "mass"])
+    assert (sorted(found), found["mass"].tolist()) == (["action", "mass"], 3)
+
+
 def test_a_scale_on_frames_is_asked_about(tmp_path):
     depth = np.full((2, 8, 8), 1500, np.uint16)
     hdf5(tmp_path / "in" / "a.h5", {"depth": depth}, {"depth": {"scale_factor": 0.001}})
