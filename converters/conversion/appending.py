@@ -86,25 +86,25 @@ def check_new(files: Sequence[Input], inputs_digest: str, directory: Location, a
 class Repeats:
     """Refuses a file whose first episodes the dataset has. One episode alone may be equal to another by chance.
 
-    Collections of photos have duplicates, so there it takes two in a row that are neighbours in the dataset too.
+    Where duplicates are usual, as among photos, it takes two in a row that are neighbours in the dataset too.
     """
 
     _ENOUGH = 2
 
-    def __init__(self, directory: Location, are_photos: bool = False) -> None:
-        self._directory, self._are_photos, self._file = directory, are_photos, ""
+    def __init__(self, directory: Location, has_duplicates: bool) -> None:
+        self._directory, self._has_duplicates, self._file = directory, has_duplicates, ""
         self._leading, self._has_new = 0, False
         self._last: int | None = None
 
     def count(self, file: str, held: int | None) -> None:
         """Notes the next episode of `file`, and the number of the dataset's episode with its id, if there is one."""
-        if file != self._file and not self._are_photos:
+        if file != self._file and not self._has_duplicates:
             self.end_file()
         follows = self._last is not None and held == self._last + 1
         self._file, self._last = file, held
         self._has_new |= held is None
         self._leading += not self._has_new
-        if follows if self._are_photos else self._leading >= self._ENOUGH:
+        if follows if self._has_duplicates else self._leading >= self._ENOUGH:
             raise repeated(file, self._directory)
 
     def end_file(self) -> None:

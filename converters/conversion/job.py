@@ -20,7 +20,7 @@ from pipeline.store.toolkit import Change
 _TASKS_AIMED_AT = 16
 _SMALLEST_TASK = 8 << 20  # so that tiny files share a shard
 _SMALLEST_LINKING_TASK = 128 << 20  # which takes about as long as starting a worker
-_MOST_PHOTOS = 1 << 14  # of a task, whose worker holds half a kilobyte for each
+_MOST_FILES = 1 << 14  # of a task, whose worker holds half a kilobyte for each
 _SMALLEST_SHARD = 128 << 10
 
 
@@ -73,10 +73,10 @@ def plan(split: str, members: Members, change: Change, options: Options, transfo
 
 
 def _tasks(units: list[Unit], size: int) -> Iterator[list[Unit]]:
-    first = held = photos = 0
+    first = held = files = 0
     for number, unit in enumerate(units):
-        if held and (held + unit.size > size or photos + len(unit.files) > _MOST_PHOTOS):
+        if held and (held + unit.size > size or files + len(unit.files) > _MOST_FILES):
             yield units[first:number]
-            first, held, photos = number, 0, 0
-        held, photos = held + unit.size, photos + len(unit.files)
+            first, held, files = number, 0, 0
+        held, files = held + unit.size, files + len(unit.files)
     yield units[first:]

@@ -12,7 +12,6 @@ from converters.conversion.schema import asked_codecs
 from converters.conversion.stages import Output
 from converters.model.findings import Tally
 from converters.model.refusals import BadInput
-from converters.readers.images.photos import PHOTOS
 from pipeline.store.toolkit import CODECS, PartWriter, video
 
 
@@ -48,7 +47,7 @@ def _writer(job: Job, number: int) -> PartWriter:
 
 
 def _fill(writer: PartWriter, job: Job, number: int, advance: Callable[[int], None]) -> None:
-    recipe, tally, repeats = job.recipe, Tally(), Repeats(job.out, job.recipe.format is PHOTOS)
+    recipe, tally, repeats = job.recipe, Tally(), Repeats(job.out, job.recipe.format.has_duplicates)
     left, untold = job.input_bytes(number), 0
 
     def skip(problem: BadInput) -> None:

@@ -172,6 +172,7 @@ class Format(Generic[D]):
         may_be_previews: Whether its inputs give way to those of a self-contained format.
         holds_only_frames: Whether a table of steps beside its inputs is likely the rest of their episodes.
         sizes_may_differ: Whether it is usual for episodes to differ in the size of their frames.
+        has_duplicates: Whether it is usual for some of its files to be copies of others.
         frame_sizes: Those of a field in all the inputs, for a codec that must know beforehand whether they differ.
     """
 
@@ -188,4 +189,5 @@ class Format(Generic[D]):
     may_be_previews: bool = False
     holds_only_frames: bool = False
     sizes_may_differ: bool = False
+    has_duplicates: bool = False
     frame_sizes: Callable[[D, str], Iterable[tuple[int, ...]]] | None = None

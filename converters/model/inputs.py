@@ -186,6 +186,6 @@ def inside(path: str) -> str:
     return "/".join(parts)
 
 
-def natural_key(path: str) -> tuple[list[list[str | int]], str]:
-    parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
-    return [[int(text) if i % 2 else text for i, text in enumerate(part)] for part in parts], path
+def natural_key(path: str) -> tuple[str, str]:
+    """Sorts part by part, and numbers by their value. It is text, since lists would take far more memory."""
+    return re.sub("0*([0-9]+)", lambda number: f"\1{len(number[1]):c}{number[1]}", path.replace("/", "\0")), path

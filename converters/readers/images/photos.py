@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ import xxhash
 from converters.model.episode import Episode
 from converters.model.findings import Finding
 from converters.model.format import Description, Entry, Facts, Format, Item, Unit
-from converters.model.inputs import Input
+from converters.model.inputs import Input, natural_key
 from converters.model.options import Options
 from converters.readers.images.format import IMAGES
 from converters.readers.media import cameras, stills
@@ -78,18 +77,13 @@ def _pixels(inputs: Sequence[Input]) -> tuple[np.dtype[Any], int]:
 def _units(description: _Photos, size: int) -> list[Unit]:
     units = []
     for number, folder in enumerate(description.inputs):
-        names, start, held = sorted(folder.companions, key=_natural), 0, 0
+        names, start, held = sorted(folder.companions, key=natural_key), 0, 0
         for stop, name in enumerate(names, 1):
             held += folder.companions[name].size
             if held >= size // 8 or stop - start == _MOST_IN_A_UNIT or stop == len(names):
                 units.append(Unit(number, held, start, stop, files=names[start:stop]))
                 start, held = stop, 0
     return units
-
-
-def _natural(name: str) -> str:
-    """The order of `natural_key`, in a fraction of its memory."""
-    return re.sub("[0-9]+", lambda digits: "\0" + digits[0].zfill(24), name)
 
 
 def _read(description: _Photos, unit: Unit) -> Iterator[Entry]:
@@ -144,4 +138,5 @@ PHOTOS = Format(
     accepts=("episode_per_image", "sidecars"),
     units=_units,
     sizes_may_differ=True,
+    has_duplicates=True,
 )

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.base import resizing
-from pipeline.base.errors import DataError
 from pipeline.base.resizing import Box, Framing
 from pipeline.base.types import Array, Bytes
 from pipeline.ops.frames.bilinear import Bilinear
@@ -84,7 +83,7 @@ class _FastResample(_Resample):
         try:
             pixels = turn.view(jpeg.reduced(file, self._channels, reduction))
         except ValueError as error:
-            raise DataError(f"An image cannot be decoded: {error}.") from error
+            raise jpeg.undecodable(error) from error
         # The last row and column stand for fewer pixels than the rest, and a flip makes them the first.
         top, left = box.top + -height % reduction * turn.flips_rows, box.left + -width % reduction * turn.flips_columns
         box = Box(top / reduction, left / reduction, box.height / reduction, box.width / reduction)

@@ -122,7 +122,7 @@ def decode(record: Bytes, dtype: np.dtype[Any], channels: int, out: Array | None
         else:
             pixels = _convert(_decode_any(kind, data), dtype, channels)
     except _DECODER_ERRORS as error:
-        raise DataError(f"An image cannot be decoded: {error}.") from error
+        raise jpeg.undecodable(error) from error
     if turn != AS_STORED:
         pixels = np.ascontiguousarray(TURNS[turn].view(pixels))
     if out is None:
@@ -138,7 +138,7 @@ def check(data: bytes) -> None:
     try:
         jpeg.reduced(data, 1, 8) if (kind := sniff(data)) == "jpeg" else _decode_any(kind, data)
     except _DECODER_ERRORS as error:
-        raise DataError(f"An image cannot be decoded: {error}.") from error
+        raise jpeg.undecodable(error) from error
 
 
 def _decode_any(kind: str | None, data: Bytes) -> Array:

@@ -17,6 +17,10 @@ _EXACT = (False, False)  # no fast DCT, and no fast upsampling
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 
 
+def undecodable(error: Exception) -> DataError:
+    return DataError(f"An image cannot be decoded: {error}.")
+
+
 def header(file: Bytes) -> tuple[int, int, int]:
     """Height, width and channels. Raises ValueError."""
     try:
@@ -30,7 +34,7 @@ def size(file: Bytes) -> tuple[int, int]:
     try:
         return header(file)[:2]
     except ValueError as error:
-        raise DataError(f"An image cannot be decoded: {error}.") from error
+        raise undecodable(error) from error
 
 
 def decode(file: Bytes, channels: int, out: Array | None = None) -> Array:
@@ -64,7 +68,7 @@ def decoder_into(out: Array, reduction: int) -> Callable[[Bytes], None]:
         try:
             pixels = _tolerantly(simplejpeg.decode_jpeg, file, settings)
         except ValueError as error:
-            raise DataError(f"An image cannot be decoded: {error}.") from error
+            raise undecodable(error) from error
         if pixels.shape != shape:
             raise DataError(f"An image is {pixels.shape[0]}x{pixels.shape[1]}, but its field is {height}x{width}.")
 

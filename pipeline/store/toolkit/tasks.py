@@ -57,9 +57,6 @@ class PartWriter(EpisodeWriter):
         """The `fields` are all of them, so that no part's first episode adds one of its own."""
         return {name: replace(own, codec=self._codecs.get(name, own.codec)) for name, own in self._declared.items()}
 
-    def _as_declared(self, name: str, value: Any, field: Field) -> Field:
-        return field  # the conversion has chosen its codec
-
     def _with_room_for(self, steps: Mapping[str, Any], layout: Layout) -> Layout:
         fixed = {name: own for name in self._may_vary if (own := layout.fields[name]).is_fixed and name in steps}
         odd = [name for name, own in fixed.items() if any(s[:2] != own.shape[:2] for s in shapes_of(steps[name]))]

@@ -238,7 +238,7 @@ class EpisodeWriter:
             if declared and not declared.per_step and name in steps:
                 raise DataError(f"{name!r} is declared per episode, but came among the steps. Pass it as metadata.")
             if declared:
-                fields[name] = self._as_declared(name, value, replace(declared, per_step=name in steps))
+                fields[name] = values.keeping_files(name, value, replace(declared, per_step=name in steps))
             else:
                 fields[name] = values.infer(name, value, name in steps)
         fields = {**self._declared, **fields}
@@ -249,9 +249,6 @@ class EpisodeWriter:
 
     def _with_room_for(self, steps: Mapping[str, Any], layout: Layout) -> Layout:
         return layout
-
-    def _as_declared(self, name: str, value: Any, field: Field) -> Field:
-        return values.keeping_files(name, value, field)
 
     def _turn(self) -> contextlib.AbstractContextManager[object]:
         """Refuses a forked child before it waits for the lock, which a thread of its parent may have held."""

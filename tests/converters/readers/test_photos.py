@@ -306,7 +306,7 @@ def test_photos_and_videos_are_read_together(tmp_path, codec):
 
 def test_a_task_holds_a_bounded_number_of_photos(tmp_path, monkeypatch):
     monkeypatch.setattr("converters.readers.images.photos._MOST_IN_A_UNIT", 2)
-    monkeypatch.setattr("converters.conversion.job._MOST_PHOTOS", 4)
+    monkeypatch.setattr("converters.conversion.job._MOST_FILES", 4)
     for number in range(10):
         put(tmp_path / "in" / f"{number}.png", image(picture(number)))
     source = converted(tmp_path, episode_per_image=True)
