@@ -13,13 +13,21 @@ INLINE void copy_items(uint8_t *restrict to, int64_t to_stride, const uint8_t *r
         for (int64_t byte = 0; byte < size; byte++) to[i * to_stride + byte] = from[i * from_stride + byte];
 }
 
+// From three bytes a pixel to four, as the resizer takes them. The fourth keeps its value.
+typedef void Spread(uint8_t *to, const uint8_t *from, int64_t count);
+
+static void spread_pixels(uint8_t *to, const uint8_t *from, int64_t count) {
+    for (int64_t x = 0; x < count; x++) memcpy(to + 4 * x, from + 3 * x, 3);
+}
+
 // The usual strides are spelled out, since a compiler makes vector code only of those that it knows.
 INLINE void copy_line(uint8_t *to, const int64_t *to_strides, const uint8_t *from, const int64_t *from_strides,
-                      int64_t width, int64_t channels) {
+                      int64_t width, int64_t channels, Spread *spread) {
     int64_t to_step = to_strides[0], from_step = from_strides[0];
     bool packed = to_strides[1] == 1 && from_strides[1] == 1;
     if (packed && to_step == channels && from_step == channels) memcpy(to, from, width * channels);
     else if (packed && channels == 3 && to_step == 3 && from_step == 4) copy_items(to, 3, from, 4, width, 3);
+    else if (packed && channels == 3 && to_step == 4 && from_step == 3) spread(to, from, width);
     else if (packed && channels == 3)
         for (int64_t x = 0; x < width; x++) memcpy(to + x * to_step, from + x * from_step, 3);
     else
@@ -30,12 +38,12 @@ INLINE void copy_line(uint8_t *to, const int64_t *to_strides, const uint8_t *fro
         }
 }
 
-INLINE void copy_frames(const Frames *to, const Frames *from, const int64_t shape[4]) {
+INLINE void copy_frames(const Frames *to, const Frames *from, const int64_t shape[4], Spread *spread) {
     for (int64_t frame = 0; frame < shape[0]; frame++)
         for (int64_t y = 0; y < shape[1]; y++)
             copy_line(to->pixels + frame * to->strides[0] + y * to->strides[1], to->strides + 2,
                       from->pixels + frame * from->strides[0] + y * from->strides[1], from->strides + 2, shape[2],
-                      shape[3]);
+                      shape[3], spread);
 }
 
 INLINE void add_weighted(uint32_t *restrict sums, const uint8_t *restrict from, uint32_t weight, int64_t count) {
@@ -177,6 +185,18 @@ INLINE void line_to_rgb(Matrix by, uint8_t *restrict to, const uint8_t *restrict
 
 #define AVX2 __attribute__((target("avx2")))
 
+// By hand, since the compiler's own code takes three times as long.
+AVX2 static void spread_avx2(uint8_t *to, const uint8_t *from, int64_t count) {
+    __m256i places = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1));
+    for (; count >= 10; count -= 8, to += 32, from += 24) {  // the loads reach into the tenth pixel
+        __m256i first = _mm256_castsi128_si256(_mm_loadu_si128((const void *)from));
+        __m256i pixels = _mm256_inserti128_si256(first, _mm_loadu_si128((const void *)(from + 12)), 1);
+        __m256i old = _mm256_loadu_si256((const void *)to);
+        _mm256_storeu_si256((void *)to, _mm256_blendv_epi8(_mm256_shuffle_epi8(pixels, places), old, places));
+    }
+    spread_pixels(to, from, count);
+}
+
 AVX2 INLINE __m256i weighted_avx2(__m256i levels, int16_t zero, int16_t factor) {
     __m256i eighths = _mm256_slli_epi16(_mm256_sub_epi16(levels, _mm256_set1_epi16(zero)), 3);
     return _mm256_mulhi_epi16(eighths, _mm256_set1_epi16(factor));
@@ -220,9 +240,9 @@ AVX2 INLINE void line_to_rgb_avx2(Matrix by, uint8_t *to, const uint8_t *y, cons
 INLINE uint8_t *line_of(const Plane *plane, int64_t line) { return plane->pixels + line * plane->stride; }
 
 // The same source, compiled for each instruction set.
-#define DEFINE_LOOPS(NAME, TARGET, LINE_TO_RGB)                                                                 \
+#define DEFINE_LOOPS(NAME, TARGET, SPREAD, LINE_TO_RGB)                                                         \
     TARGET static void copy_##NAME(const Frames *to, const Frames *from, const int64_t shape[4]) {              \
-        copy_frames(to, from, shape);                                                                           \
+        copy_frames(to, from, shape, SPREAD);                                                                   \
     }                                                                                                           \
     TARGET static void blend_##NAME(const Blend *by, uint8_t *to, const uint8_t *from, int64_t line_bytes) {    \
         blend_lines(by, to, from, line_bytes);                                                                  \
@@ -238,7 +258,7 @@ INLINE uint8_t *line_of(const Plane *plane, int64_t line) { return plane->pixels
     }                                                                                                           \
     const PixelLoops NAME = {copy_##NAME, blend_##NAME, recolour_##NAME, to_rgb_##NAME}
 
-DEFINE_LOOPS(PORTABLE_PIXELS, , line_to_rgb);
+DEFINE_LOOPS(PORTABLE_PIXELS, , spread_pixels, line_to_rgb);
 #if defined(__x86_64__)
-DEFINE_LOOPS(AVX2_PIXELS, AVX2, line_to_rgb_avx2);
+DEFINE_LOOPS(AVX2_PIXELS, AVX2, spread_avx2, line_to_rgb_avx2);
 #endif

@@ -49,6 +49,15 @@ def test_copying_between_any_strides(native):
         assert_same(whole, before[1])  # nothing around it was touched
 
 
+def test_three_channels_go_into_four_at_any_width(native):
+    rng = np.random.default_rng(0)
+    for width in range(1, 40):
+        frames, whole = (rng.integers(0, 256, (1, 2, width, channels), np.uint8) for channels in (3, 4))
+        expected = np.concatenate([frames, whole[..., 3:]], axis=3)
+        native.copy(frames, whole[..., :3])
+        assert_same(whole, expected)
+
+
 def test_blending_lines(native):
     rng = np.random.default_rng(0)
     for given, wanted, line_bytes, count in rng.integers(1, [20, 20, 700, 6], (50, 4)).tolist():
