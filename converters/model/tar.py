@@ -23,19 +23,19 @@ _HELD = 4  # tars for each thread, and stretches of each
 
 
 class ReadAhead:
-    """Reads a tar. A bucket's is fetched in long stretches while the reads follow each other, as with photos."""
+    """Reads small members together. A bucket's tar is fetched in long stretches while the reads follow each other."""
 
     def __init__(self, file: Location) -> None:
-        self._file = file
+        self._file, self._is_local = file, isinstance(file, Local)
         self._held: deque[tuple[int, bytes]] = deque(maxlen=_HELD)
 
     def read(self, start: int, size: int) -> bytes:
-        if isinstance(self._file, Local) or size >= _STREAM:
+        if size >= (_GLANCE if self._is_local else _STREAM):
             return self._file.read(start, size)
         for at, data in self._held:
             if at <= start and start + size <= at + len(data):
                 return data[start - at : start - at + size]
-        follows = any(at <= start <= at + len(data) + _NEAR for at, data in self._held)
+        follows = not self._is_local and any(at <= start <= at + len(data) + _NEAR for at, data in self._held)
         self._held.append((start, self._file.read(start, _STREAM if follows else size + _GLANCE)))
         return self._held[-1][1][:size]
 
