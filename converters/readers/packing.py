@@ -36,8 +36,8 @@ def unpacked(items: Iterable[Item], options: Options) -> Iterator[Item]:
 
 
 def _unpacked(piece: Episode, options: Options) -> Iterator[Item]:
-    values = piece.steps | piece.metadata
-    for name, stored in values.copy().items():
+    values, spent = piece.steps | piece.metadata, set[str]()
+    for name, stored in values.items():
         given = {key: own for key in _ATTRIBUTES if (own := f"{name}/{key}") in values}
         if not given or not isinstance(stored, np.ndarray | np.generic):
             continue
@@ -45,11 +45,11 @@ def _unpacked(piece: Episode, options: Options) -> Iterator[Item]:
         shapes = {key: stored.shape[: own in piece.steps] for key, own in given.items()}
         numbers = {key: _number(values[own], shapes[key], stored.ndim) for key, own in given.items()}
         if _applies(name, stored, numbers, options):
-            values = {key: value for key, value in values.items() if key not in given.values()}
+            spent.update(given.values())
             values[name] = _scaled(stored, {key: own for key, own in numbers.items() if own is not None})
             if options.needs(name):
                 yield Finding(f"{name!r} is unpacked by its scale_factor and add_offset", is_harmless=True)
-    steps, metadata = ({name: values[name] for name in own if name in values} for own in (piece.steps, piece.metadata))
+    steps, metadata = ({key: values[key] for key in own if key not in spent} for own in (piece.steps, piece.metadata))
     yield replace(piece, steps=steps, metadata=metadata)
 
 

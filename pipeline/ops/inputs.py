@@ -15,10 +15,6 @@ class InputKey(NamedTuple):
     kind: str | None = None  # as `kind_to_keep` gives it
     goal_of: str | None = None  # the field whose transforms it follows
 
-    def fits(self, step: tuple[int, ...]) -> bool:
-        sides = (None,) * len(step) if self.shape is None else self.shape
-        return len(sides) == len(step) and all(side in (None, own) for side, own in zip(sides, step, strict=True))
-
     def merged(self, other: "InputKey") -> "InputKey":
         """What holds for both."""
         shape = None

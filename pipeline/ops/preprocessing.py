@@ -75,8 +75,12 @@ class Preprocessing:
         values = {key: _as_row(key, value) for key, value in given.items()}
         specs = {key: self._spec(key, values, inputs[key]) for key in values}
         batch, missing = Batch(values, np.zeros(1, np.int64), 0, BatchSpec(specs)), list[str]()
-        steps = {key: values[key].shape[1 + bool(specs[key].per_step) :] for key in values}
-        unlike = {key: known.shape for key, known in inputs.items() if known and not known.fits(steps[key])}
+        trained = {key: known.shape for key, known in inputs.items() if known and known.shape is not None}
+        unlike = {
+            key: shape
+            for key, shape in trained.items()
+            if not ValueType(values[key].dtype, shape).fits(values[key].shape[1 + bool(specs[key].per_step) :])
+        }
         for transform in with_goals(self._transforms, _goal_links(inputs))[0]:
             for key in [key for key in unlike if not set(names[key]).isdisjoint(transform.fields)]:
                 if isinstance(transform, CenterCrop | PadVector):  # the result would look right
